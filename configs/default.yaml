@@ -1,0 +1,82 @@
+# Every setting and its default. A --hyp file overrides this one, and flags override both.
+# Each key is also a flag: batch_size is --batch-size. Keys at the top level belong to train.py.
+
+# What to train
+data: null  # data set: a YAML, a folder or an annotation file; null generates a set of shapes
+cfg: null  # model: n, s, m, l or a YAML; null takes the model in `weights`, else n
+weights: null  # checkpoint to start from; null trains from scratch
+imgsz: 640  # long side of the images, in pixels
+
+# How long
+epochs: null  # passes over the data; null is 100, or as many as fit in `time`
+time: null  # wall time from launch until the best weights are saved: 90s, 5m, 2h
+patience: null  # stop after this many epochs without a better mAP; 0 never stops; null scales with the run
+val_period: null  # epochs between validations; null keeps validation under a tenth of the run
+
+# Where
+device: ""  # cpu, mps, 0, or 0,1,2,3; empty is every visible GPU, else the CPU
+batch_size: null  # images per step over all devices; null is 8 per CPU rank and 8 to 32 per GPU
+precision: auto  # auto, fp32, fp16 or bf16; auto takes the fastest that the device has
+data_parallel: false  # drive several GPUs from one process (DataParallel) instead of one each (DDP)
+workers: 8  # most threads per GPU that prepare batches
+cache_gb: null  # memory for decoded images, per machine; null is a quarter of its RAM
+seed: 0  # decides the first weights and every batch
+project: runs/train  # parent of the run's folder
+name: exp  # the run's folder; a number is added if it exists
+exist_ok: false  # write into the folder even if it exists
+noplots: false  # write no plot and no pictures
+
+# Recipe. Lengths are shares of the run, so they suit a minute and a day alike.
+muon_lr: 0.02  # peak rate of Muon, which trains the convolution filters
+adam_lr: 0.01  # peak rate of Adam, which trains the stem, gains, biases and output layers
+filter_decay: 3.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
+warmup: 0.03  # share of the run over which the rates rise
+cooldown: 0.7  # share of the run, at its end, over which the rates fall to zero
+ema: 0.04  # share of the run that the averaged weights remember; 0 turns averaging off
+box_gain: 2.0  # weight of the box loss; the class loss has 1
+start_size: 0.5  # images start at this share of `imgsz` and grow; raised where objects are small
+
+# Augmentation
+mosaic: 1.0  # chance that a picture is tiled from four images
+mixup: 0.0  # chance that a picture is blended with a second one
+close_mosaic_share: 0.25  # share of the run, at its end, without mosaic and mixup
+scale: 0.3  # zoom within 1 +- this
+translate: 0.1  # largest shift, as a share of the side
+degrees: 0.0  # largest rotation, either way
+fliplr: 0.5  # chance of a left-right flip
+flipud: 0.0  # chance of an up-down flip
+hsv_h: 0.015  # largest hue shift, as a share of the colour circle
+hsv_s: 0.4  # saturation factor within 1 +- this
+hsv_v: 0.3  # brightness factor within 1 +- this
+
+val:
+  weights: null  # checkpoint; null takes the newest run's, else the demo weights
+  data: null  # data set; null takes the one that the checkpoint was trained on
+  task: val  # split to score: train, val or test
+  imgsz: null  # long side of the images; null takes the checkpoint's
+  device: ""  # cpu, mps or a GPU id; empty is the first GPU, else the CPU
+  batch_size: 16  # images per forward pass
+  conf_thres: 0.001  # lowest confidence kept
+  iou_thres: 0.6  # overlap above which NMS drops the weaker box
+  max_det: 300  # most boxes per image
+  save_json: false  # write the detections in COCO's results format
+  project: runs/val  # parent of the output folder
+  name: exp  # the output folder; a number is added if it exists
+  exist_ok: false  # write into the folder even if it exists
+
+detect:
+  weights: null  # checkpoint; null takes the newest run's, else the demo weights
+  source: []  # image files, folders or globs; empty takes the two sample pictures
+  imgsz: null  # long side of the images; null takes the checkpoint's
+  device: ""  # cpu, mps or a GPU id; empty is the first GPU, else the CPU
+  conf_thres: 0.25  # lowest confidence kept
+  iou_thres: 0.45  # overlap above which NMS drops the weaker box
+  max_det: 1000  # most boxes per image
+  classes: []  # class ids or names to keep; empty keeps all
+  agnostic_nms: false  # let boxes of different classes suppress each other
+  save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
+  save_conf: false  # add the confidence to each row
+  nosave: false  # write no drawn images
+  project: runs/detect  # parent of the output folder
+  name: exp  # the output folder; a number is added if it exists
+  exist_ok: false  # write into the folder even if it exists

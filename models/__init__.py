@@ -1,0 +1,1 @@
+"""Network blocks, heads and the builder that turns a layer list into a detector."""

@@ -1,0 +1,1 @@
+"""Everything under the commands, one subject to a file or folder."""

@@ -1,0 +1,68 @@
+"""A checkpoint is one safetensors file: data, never code. docs/formats.md describes it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from utils.errors import InputError
+from utils.files import write_atomic
+from utils.images import PAD_VALUE
+
+FORMAT = 1
+METADATA_KEY = "lookonce"
+PREPROCESSING = {"color": "RGB", "divide_by": 255, "anchor": "top-left", "pad_value": PAD_VALUE}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    definition: dict[str, Any]  # in the form of a model YAML
+    names: list[str]
+    imgsz: int
+    settings: dict[str, Any]  # of the run that made it
+    fingerprint: str  # of the data that it was trained on
+    metrics: dict[str, float]
+    weights: Mapping[str, Tensor]
+    # Only `last` has these two.
+    state: dict[str, Any] | None = None
+    state_tensors: Mapping[str, Tensor] = field(default_factory=dict)
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    header = dict(vars(checkpoint))
+    tensors = {
+        f"{group}/{name}": tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for group in ("weights", "state_tensors")
+        for name, tensor in header.pop(group).items()
+    }
+    metadata = json.dumps({"format": FORMAT, "preprocessing": PREPROCESSING, **header})
+    write_atomic(path, safetensors.torch.save(tensors, {METADATA_KEY: metadata}))
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    advice = "Give the best.safetensors or last.safetensors of a Lookonce run."
+    groups: dict[str, dict[str, Tensor]] = {"weights": {}, "state_tensors": {}}
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            if METADATA_KEY not in (file.metadata() or {}):
+                raise InputError(f"{path}: is a safetensors file, but not a Lookonce checkpoint. {advice}")
+            header = json.loads(file.metadata()[METADATA_KEY])
+            if header.pop("format") > FORMAT:
+                raise InputError(f"{path}: was written by a newer Lookonce. Upgrade to open it.")
+            for key in file.keys():  # noqa: SIM118 - not a dict
+                group, _, name = key.partition("/")
+                groups[group][name] = file.get_tensor(key).clone()  # the file may be replaced while it is in use
+        del header["preprocessing"]  # format 1 has only the one above
+        return Checkpoint(**header, **groups)  # type: ignore[arg-type]
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error}). Check the path and its permissions.") from None
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
+        fault = "is cut off, damaged or not a checkpoint"
+        if path.suffix.lower() in (".pt", ".pth", ".onnx"):
+            fault = f"is a {path.suffix} file, which Lookonce does not open"
+        raise InputError(f"{path}: {fault}. {advice}") from None

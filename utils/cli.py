@@ -1,0 +1,88 @@
+"""The command line that all commands share: flags made from the settings, --json, messages and exit codes."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NoReturn, get_origin
+
+from utils.config import DEFAULTS, SECTIONS, flag_name
+from utils.errors import InputError, LookonceError, suggest
+from utils.settings import CommonSettings
+
+# Spelt out, so that a future flag with the same prefix cannot break them.
+SHORT_FORMS = {
+    "imgsz": ["--img", "--img-size"],
+    "batch_size": ["--batch"],
+    "epochs": ["--epoch"],
+    "weights": ["--weight"],
+    "workers": ["--worker"],
+    "conf_thres": ["--conf"],
+    "iou_thres": ["--iou"],
+    "classes": ["--class"],
+    "agnostic_nms": ["--agnostic"],
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, kind: type[CommonSettings], description: str | None) -> None:
+        super().__init__(
+            description=description,
+            argument_default=argparse.SUPPRESS,  # so that a flag left out does not override a --hyp file
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        types = {field.name: field.type for field in fields(kind)}
+        for key, default, comment in documented_defaults(kind):
+            options: dict[str, Any] = {"metavar": "X", "help": f"{comment} (default: {default})"}
+            if types[key] is bool:
+                options = {"action": "store_true", "help": comment}
+            elif get_origin(types[key]) is tuple:
+                options["nargs"] = "+"
+            self.add_argument(flag_name(key), *SHORT_FORMS.get(key, []), dest=key, **options)
+        self.add_argument("--hyp", nargs="+", action="extend", metavar="FILE", help="settings files; later ones win")
+        self.add_argument("--json", action="store_true", help="print the result to stdout as one JSON document")
+
+    def error(self, message: str) -> NoReturn:
+        unknown = re.match(r"unrecognized arguments: (--[^ =]+)", message)
+        if unknown:
+            raise InputError(f"unknown flag {unknown[1]}. {suggest(unknown[1], self._option_string_actions)}")
+        raise InputError(f"{message}. See --help.")
+
+
+def documented_defaults(kind: type[CommonSettings]) -> list[tuple[str, str, str]]:
+    """(key, default, comment) for each of a command's settings, as written in default.yaml."""
+    parts = re.split(r"^(\w+):\n", DEFAULTS.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    text = parts[parts.index(SECTIONS[kind]) + 1] if kind in SECTIONS else parts[0]
+    return re.findall(r"^ *(\w+): (.+?) +# (.+)$", text, flags=re.MULTILINE)
+
+
+def run_command(parser: Parser, run: Callable[..., Mapping[str, Any]], argv: Sequence[str] | None) -> int:
+    """Call `run` with the flags in `argv`, and return the exit code."""
+    try:
+        flags = vars(parser.parse_args(argv))
+        as_json = flags.pop("json", False)
+        result = run(**flags)
+    except LookonceError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 1
+    if as_json and result:
+        print(json.dumps(result, indent=2))
+    return 0
+
+
+def typed_as(command: str) -> str:
+    """How this user starts a command, for the hints that say what to type next."""
+    script = Path(sys.argv[0])
+    if script.suffix != ".py" or __name__.count(".") > 1:  # installed, this module is one package deeper
+        return f"lookonce {command}"
+    python = Path(sys.executable)
+    if python.is_relative_to(Path.cwd()):
+        python = python.relative_to(Path.cwd())
+    return f"{python} {script.with_name(command + '.py')}"

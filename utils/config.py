@@ -1,0 +1,81 @@
+"""Resolve settings once: configs/default.yaml < --hyp files < flags, into a typed, frozen object."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import yaml
+
+from utils.files import ROOT
+from utils.settings import CommonSettings, DetectSettings, Range, TrainSettings, ValSettings
+from utils.yaml_files import Node, read_yaml
+
+DEFAULTS = ROOT / "configs" / "default.yaml"
+DEMO = ROOT / "configs" / "demo.yaml"
+FORMAT = 1  # of opt.yaml
+SECTIONS: dict[type, str] = {ValSettings: "val", DetectSettings: "detect"}
+
+Settings = TypeVar("Settings", bound=CommonSettings)
+
+
+def resolve_settings(kind: type[Settings], flags: Mapping[str, object]) -> Settings:
+    """`flags` holds settings by name, and under 'hyp' one settings file or several."""
+    given = {key: Node.of(value, flag_name(key)) for key, value in flags.items()}
+    Node(given, "flags").mapping([*_keys(kind), "hyp"])
+    files = given.pop("hyp", Node([], "")).one_or_many()
+    chosen: dict[str, Node] = {}
+    for file in files:
+        if file.text():
+            chosen |= read_settings(Path(file.text()).expanduser(), kind)
+    chosen |= given
+
+    nodes = read_settings(DEFAULTS, kind) | chosen
+    if kind is TrainSettings and nodes["data"].is_null:
+        demo = read_settings(DEMO, kind)
+        if not (nodes["epochs"].is_null and nodes["time"].is_null):
+            del demo["time"]
+        nodes |= {key: node for key, node in demo.items() if key not in chosen or chosen[key].is_null}
+    return kind(**{field.name: _convert(nodes[field.name], field.type) for field in fields(kind)})
+
+
+def read_settings(path: Path, kind: type[CommonSettings]) -> dict[str, Node]:
+    """One command's part of a settings file. The other parts are checked for misspelt keys too."""
+    top = dict(read_yaml(path).mapping([*_keys(TrainSettings), *SECTIONS.values(), "format"]))
+    version = top.pop("format", None)
+    if version and version.integer() > FORMAT:
+        raise version.error(f"format {version.text()} comes from a newer Lookonce. Upgrade to read it.")
+    parts = {other: top.pop(name, Node({}, "")).mapping(_keys(other)) for other, name in SECTIONS.items()}
+    return {key: replace(node, place=f"{node.place}: {key}") for key, node in parts.get(kind, top).items()}
+
+
+def settings_yaml(settings: TrainSettings) -> str:
+    return yaml.safe_dump({"format": FORMAT, **asdict(settings)}, sort_keys=False, allow_unicode=True)
+
+
+def flag_name(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def _keys(kind: type[CommonSettings]) -> list[str]:
+    return [field.name for field in fields(kind)]
+
+
+def _convert(node: Node, kind: Any) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if type(None) in arguments:
+        return None if node.is_null else _convert(node, arguments[0])
+    if origin is Annotated:
+        value, rule = _convert(node, arguments[0]), arguments[1]
+        if isinstance(rule, Range):
+            rule.check(value, node)
+        else:
+            rule(node)
+        return value
+    if origin is Literal:
+        return node.choice(arguments)
+    if origin is tuple:
+        return () if node.is_null else tuple(item.text() for item in node.one_or_many())
+    if kind is str and node.place.endswith("device"):  # `device: [0, 1]` is a natural way to write 0,1
+        return ",".join(item.text() for item in node.one_or_many())
+    return {bool: node.boolean, int: node.integer, float: node.number, str: node.text}[kind]()

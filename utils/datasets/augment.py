@@ -1,0 +1,119 @@
+"""Augmentation is first drawn as parameters, then applied. One affine map per tile moves pixels and boxes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from utils.boxes import Floats, areas, transform_boxes
+from utils.datasets.cache import ImageCache
+from utils.datasets.records import Record
+from utils.images import PAD_VALUE, Pixels
+from utils.settings import TrainSettings
+
+MIN_VISIBLE = 0.25  # a box with less of its area left in the picture loses its label
+Window = tuple[int, int, int, int]  # left, top, right, bottom on the canvas
+
+
+@dataclass(frozen=True)
+class Tile:
+    record: Record
+    matrix: Floats  # (2, 3), from the cached image to the canvas
+    window: Window
+
+
+@dataclass(frozen=True)
+class Sample:
+    layers: list[list[Tile]]  # a layer's tiles cover the canvas; mixup blends two layers
+    color: Floats  # (3, 3), applied to RGB
+
+
+@dataclass(frozen=True)
+class Augmenter:
+    settings: TrainSettings
+    records: Sequence[Record]
+    cache: ImageCache
+
+    def draw(self, rng: Random, record: Record, size: tuple[int, int], zoom: float, mixing: bool) -> Sample:
+        """Plan one picture of `size` around `record`. `mixing` allows mosaic and mixup."""
+        firsts = [record]
+        if mixing and rng.random() < self.settings.mixup:
+            firsts.append(rng.choice(self.records))
+        layers = []
+        width, height = size
+        for first in firsts:
+            if mixing and rng.random() < self.settings.mosaic:
+                x, y = (round(side * rng.uniform(0.25, 0.75)) for side in size)
+                windows = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
+                rng.shuffle(windows)
+            else:
+                windows = [(0, 0, width, height)]
+            members = [first, *rng.choices(self.records, k=len(windows) - 1)]
+            layers.append([self._draw_tile(rng, *pair, zoom) for pair in zip(members, windows, strict=True)])
+        return Sample(layers, self._draw_color(rng))
+
+    def _draw_tile(self, rng: Random, record: Record, window: Window, zoom: float) -> Tile:
+        settings = self.settings
+        zoom *= 1 + rng.uniform(-1, 1) * settings.scale
+        angle = math.radians(rng.uniform(-1, 1) * settings.degrees)
+        zoom_x = -zoom if rng.random() < settings.fliplr else zoom
+        zoom_y = -zoom if rng.random() < settings.flipud else zoom
+        linear = [
+            (zoom_x * math.cos(angle), -zoom_y * math.sin(angle)),
+            (zoom_x * math.sin(angle), zoom_y * math.cos(angle)),
+        ]
+        width, height = self.cache.size(record)
+        rows = []
+        for (by_x, by_y), start, end in zip(linear, window[:2], window[2:], strict=True):
+            # Any crop of an image larger than its window is equally likely, so that little is padding.
+            slack = abs(abs(by_x) * width + abs(by_y) * height - (end - start))
+            center = (start + end) / 2 + rng.uniform(-0.5, 0.5) * slack
+            center += rng.uniform(-1, 1) * settings.translate * (end - start)
+            rows.append((by_x, by_y, center - (by_x * width + by_y * height) / 2))
+        return Tile(record, np.array(rows), window)
+
+    def _draw_color(self, rng: Random) -> Floats:
+        """Hue, saturation and value as one matrix: a turn about the grey axis, a stretch from it, and a gain."""
+        angle = rng.uniform(-1, 1) * self.settings.hsv_h * math.tau
+        saturation = 1 + rng.uniform(-1, 1) * self.settings.hsv_s
+        value = 1 + rng.uniform(-1, 1) * self.settings.hsv_v
+        grey = np.full((3, 3), 1 / 3)
+        quarter_turn = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
+        return value * (grey + saturation * (math.cos(angle) * (np.eye(3) - grey) + math.sin(angle) * quarter_turn))
+
+    def render(self, sample: Sample, canvas: Pixels) -> None:
+        """Paint the sample over all of the (H, W, 3) canvas."""
+        self._render_layer(sample.layers[0], canvas)
+        for layer in sample.layers[1:]:
+            other = np.empty_like(canvas)
+            self._render_layer(layer, other)
+            cv2.addWeighted(canvas, 0.5, other, 0.5, 0, dst=canvas)
+        cv2.transform(canvas, sample.color, dst=canvas)
+
+    def _render_layer(self, tiles: Sequence[Tile], canvas: Pixels) -> None:
+        for tile in tiles:
+            left, top, right, bottom = tile.window
+            # OpenCV puts a pixel's centre at whole coordinates; boxes put its corner there.
+            matrix = tile.matrix.copy()
+            matrix[:, 2] += (matrix[:, 0] + matrix[:, 1] - 1) / 2 - (left, top)
+            canvas[top:bottom, left:right] = cv2.warpAffine(
+                self.cache.get(tile.record), matrix, (right - left, bottom - top), borderValue=(PAD_VALUE,) * 3
+            )
+
+    def labels(self, sample: Sample) -> tuple[Floats, NDArray[np.int64]]:
+        """The sample's (n, 4) xyxy boxes on the canvas, and their (n,) classes."""
+        boxes, classes = [], []
+        for tile in (tile for layer in sample.layers for tile in layer):
+            record = tile.record
+            size = np.array(record.size * 2)
+            cached = np.minimum(np.maximum(record.boxes_xyxy, 0), size) * (self.cache.size(record) * 2 / size)
+            whole = transform_boxes(cached, tile.matrix)
+            cut = np.minimum(np.maximum(whole, tile.window[:2] * 2), tile.window[2:] * 2)
+            kept = (areas(cut) > MIN_VISIBLE * areas(whole)) & ~record.crowd
+            boxes.append(cut[kept])
+            classes.append(record.classes[kept])
+        return np.concatenate(boxes), np.concatenate(classes)

@@ -1,0 +1,89 @@
+"""A generated data set: filled shapes in cluttered scenes. It lets a first run work with no data at all."""
+
+import math
+import os
+import tempfile
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from utils.boxes import Floats, areas, intersections, xyxy_to_yolo
+from utils.errors import LookonceError
+from utils.files import cache_folder
+from utils.images import Pixels
+from utils.logs import log
+
+NAMES = ("circle", "square", "triangle", "star")
+SPLITS = {"train": 600, "val": 100}
+VERSION = 1  # raise it when the pictures change, so that an old cache is not reused
+
+
+def shapes_dataset() -> Path:
+    """The set's YAML, in the user's cache folder. It is generated on first use."""
+    folder = cache_folder() / f"shapes-{VERSION}"
+    expected = 2 * sum(SPLITS.values())
+    if not (folder / "data.yaml").exists() or sum(1 for _ in folder.glob("*/*/*")) != expected:
+        log(f"Generating {sum(SPLITS.values())} pictures of shapes in {folder}")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            # Built apart and moved in file by file, so that two runs can do this at once.
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                for path in write_shapes(Path(scratch), SPLITS):
+                    target = folder / path.relative_to(scratch)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    os.replace(path, target)
+        except OSError as error:
+            raise LookonceError(f"{folder}: cannot be written ({error.strerror}). Set XDG_CACHE_HOME to a folder that can.") from None
+    return folder / "data.yaml"
+
+
+def write_shapes(folder: Path, splits: dict[str, int], size: tuple[int, int] = (256, 192)) -> list[Path]:
+    """Write a YOLO data set, and return its files with data.yaml last."""
+    files = []
+    for split_number, (split, count) in enumerate(splits.items()):
+        for kind in ("images", "labels"):
+            (folder / kind / split).mkdir(parents=True)
+        for index in range(count):
+            image, boxes, classes = draw_scene(np.random.default_rng([split_number, index]), size)
+            rows = zip(classes, xyxy_to_yolo(boxes, *size), strict=True)
+            files += [folder / "images" / split / f"{split}{index}.jpg", folder / "labels" / split / f"{split}{index}.txt"]
+            files[-2].write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
+            files[-1].write_text("".join(f"{class_id} {x:.5f} {y:.5f} {w:.5f} {h:.5f}\n" for class_id, (x, y, w, h) in rows))
+    files.append(folder / "data.yaml")
+    files[-1].write_text("".join(f"{split}: images/{split}\n" for split in splits) + f"names: [{', '.join(NAMES)}]\n")
+    return files
+
+
+def draw_scene(rng: np.random.Generator, size: tuple[int, int]) -> tuple[Pixels, Floats, list[int]]:
+    """-> the picture, (n, 4) xyxy boxes and n class ids."""
+    width, height = size
+    unit = min(size)
+    wash = rng.integers(40, 216, (3, 4, 3), np.uint8)
+    image = np.asarray(cv2.resize(wash, size, interpolation=cv2.INTER_CUBIC), np.uint8)
+    for _ in range(rng.integers(8, 20)):  # clutter: strokes and specks, which are not objects
+        points = (rng.uniform(0, size, (1, 2)) + rng.normal(0, unit * rng.choice([0.01, 0.2]), (3, 2))).astype(np.int32)
+        cv2.polylines(image, [points], False, rng.integers(0, 256, 3).tolist(), int(rng.integers(1, 2 + unit // 96)), cv2.LINE_AA)
+
+    boxes, classes = np.zeros((0, 4)), []
+    for _ in range(rng.integers(3, 9)):
+        class_id, radius = int(rng.integers(len(NAMES))), unit * rng.uniform(0.07, 0.22)
+        center = rng.uniform(radius, (width - radius, height - radius))
+        outline = center + radius * _outline(NAMES[class_id], rng.uniform(0, math.tau))  # (points, 2)
+        box = np.concatenate([outline.min(0), outline.max(0)])[None]
+        if (intersections(box, boxes) > 0.2 * np.minimum(areas(box), areas(boxes))).any():
+            continue
+        behind = image[int(center[1]), int(center[0])].astype(int)
+        color = (behind + rng.integers(50, 206, 3)) % 256  # any colour that stands out
+        cv2.fillPoly(image, [np.round((outline - 0.5) * 16).astype(np.int32)], color.tolist(), cv2.LINE_AA, shift=4)
+        boxes = np.concatenate([boxes, box])
+        classes.append(class_id)
+    noisy = image + rng.integers(-6, 7, (height, width, 1), np.int16)
+    return noisy.clip(0, 255).astype(np.uint8), boxes, classes
+
+
+def _outline(name: str, turn: float) -> Floats:
+    corners = {"circle": 48, "square": 4, "triangle": 3, "star": 10}[name]
+    angles = turn + np.arange(corners) * math.tau / corners
+    radii = np.where(np.arange(corners) % 2, 0.45, 1.0) if name == "star" else np.ones(corners)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1) * radii[:, None]

@@ -1,0 +1,1 @@
+"""What the hardware and this torch build can do together."""

@@ -1,0 +1,54 @@
+"""From a network's scores for every cell to an image's detections."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from utils.boxes import Floats, xyxy_to_xywh
+from utils.inference.detections import Detections
+
+MAX_CANDIDATES = 30_000
+
+
+@dataclass(frozen=True)
+class Nms:
+    conf_thres: float
+    iou_thres: float
+    max_det: int
+    multi_label: bool = False  # a cell may give one box per class, which is how mAP is usually measured
+    agnostic: bool = False
+    classes: tuple[int, ...] = ()  # the classes to keep; empty keeps all
+
+    def __call__(self, boxes_xyxy: Floats, scores: Floats) -> Detections:
+        """Greedy non-maximum suppression over (N, 4) boxes and (N, classes) scores."""
+        passing = scores > self.conf_thres
+        if not self.multi_label:
+            passing &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+        if self.classes:
+            passing &= np.isin(np.arange(scores.shape[1]), self.classes)
+        passing &= ((boxes_xyxy[:, 2] > boxes_xyxy[:, 0]) & (boxes_xyxy[:, 3] > boxes_xyxy[:, 1]))[:, None]
+        cells, classes = np.divmod(np.flatnonzero(passing), scores.shape[1])
+        confidences = scores[cells, classes]
+        order = np.argsort(-confidences, kind="stable")[:MAX_CANDIDATES]
+        candidates = Detections(boxes_xyxy[cells[order]], confidences[order], classes[order])
+
+        # A weaker box never removes a stronger one, so the work can stop once max_det have survived.
+        kept = np.zeros(0, np.int64)
+        chunk = 2 * self.max_det
+        for start in range(0, len(candidates), chunk):
+            rivals = np.concatenate([kept, np.arange(start, min(start + chunk, len(candidates)))])
+            kept = rivals[self._survivors(candidates[rivals])]
+            if len(kept) >= self.max_det:
+                break
+        return candidates[kept[: self.max_det]]
+
+    def _survivors(self, ranked: Detections) -> list[int]:
+        boxes_xywh = xyxy_to_xywh(ranked.xyxy.astype(np.float64))
+        groups = np.zeros_like(ranked.cls) if self.agnostic else ranked.cls
+        survivors = []
+        for group in np.unique(groups):
+            members = np.flatnonzero(groups == group)
+            ranks = list(range(len(members), 0, -1))
+            survivors += members[cv2.dnn.NMSBoxes(boxes_xywh[members].tolist(), ranks, 0, self.iou_thres)].tolist()
+        return sorted(survivors)

@@ -1,0 +1,41 @@
+"""Messages and progress bars. They go to stderr, and only from the first rank."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tqdm import tqdm
+
+
+_quiet = ContextVar("quiet", default=False)
+
+
+def _speaks() -> bool:
+    return os.environ.get("RANK", "0") == "0" and not _quiet.get()
+
+
+@contextmanager
+def quiet(enabled: bool) -> Iterator[None]:
+    token = _quiet.set(enabled)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+def log(message: str) -> None:
+    if _speaks():
+        tqdm.write(message, file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    log(f"Warning: {message}")
+
+
+def progress_bar(*args: Any, **options: Any) -> "tqdm[Any]":
+    """A tqdm bar that is drawn only on a terminal, so that log files stay readable."""
+    hidden = not (_speaks() and sys.stderr.isatty())
+    return tqdm(*args, file=sys.stderr, disable=hidden, leave=False, dynamic_ncols=True, **options)

@@ -1,0 +1,51 @@
+"""Draw boxes on pictures."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from utils.boxes import Floats
+from utils.images import Pixels
+
+FONT = cv2.FONT_HERSHEY_SIMPLEX
+SHEET_PICTURES = 16
+SHEET_CELL = 480  # pixels, the long side of one picture
+
+
+def class_color(class_id: int) -> tuple[int, ...]:
+    """Steps of the golden ratio keep neighbouring classes far apart in hue."""
+    return tuple(round(255 * value) for value in colorsys.hsv_to_rgb((0.02 + class_id * 0.618) % 1, 0.75, 1))
+
+
+def draw_boxes(image: Pixels, boxes_xyxy: Floats, classes: Sequence[int], captions: Sequence[str]) -> Pixels:
+    """A copy of the image with the boxes on it. Earlier boxes lie on top."""
+    image = image.copy()
+    thickness = max(round(max(image.shape[:2]) / 400), 1)
+    font_scale, font_weight = 0.2 + 0.15 * thickness, max(thickness // 2, 1)
+    for box, class_id, caption in list(zip(boxes_xyxy, classes, captions, strict=True))[::-1]:
+        left, top, right, bottom = (round(float(value)) for value in box)
+        color = class_color(class_id)
+        cv2.rectangle(image, (left, top), (right, bottom), color, thickness)
+        (width, height), descent = cv2.getTextSize(caption, FONT, font_scale, font_weight)
+        x, y = max(min(left, image.shape[1] - width - 2), 0), max(top, height + descent + 1)
+        cv2.rectangle(image, (x, y - height - descent - 1), (x + width + 2, y), color, cv2.FILLED)
+        cv2.putText(image, caption, (x + 1, y - descent), FONT, font_scale, (0, 0, 0), font_weight, cv2.LINE_AA)
+    return image
+
+
+def draw_batch(images: Pixels, boxes_xyxy: Floats, classes: NDArray[np.int64], names: Sequence[str]) -> Pixels:
+    """A contact sheet of a training batch, with its labels. Classes of -1 are padding."""
+    zoom = SHEET_CELL / max(images.shape[1:3])
+    pictures = []
+    for image, boxes, ids in zip(images[:SHEET_PICTURES], boxes_xyxy, classes, strict=False):
+        real = ids[ids >= 0].tolist()
+        enlarged = np.asarray(cv2.resize(image, None, fx=zoom, fy=zoom), np.uint8)
+        drawn = draw_boxes(enlarged, boxes[ids >= 0] * zoom, real, [names[each] for each in real])
+        pictures.append(np.pad(drawn, ((2, 2), (2, 2), (0, 0)), constant_values=255))
+    columns = min(len(pictures), 4)
+    pictures += [np.full_like(pictures[0], 255)] * (math.ceil(len(pictures) / columns) * columns - len(pictures))
+    return np.vstack([np.hstack(pictures[start : start + columns]) for start in range(0, len(pictures), columns)])

@@ -1,0 +1,62 @@
+"""Run folders: making a new one, and finding the weights in an old one."""
+
+import glob
+from itertools import count
+from pathlib import Path
+
+from utils.errors import InputError
+from utils.files import ROOT
+from utils.logs import log
+from utils.settings import CommonSettings
+
+RUNS = Path("runs")
+BEST = Path("weights", "best.safetensors")
+LAST = Path("weights", "last.safetensors")
+OPTIONS = Path("opt.yaml")
+DEMO_WEIGHTS = ROOT / "data" / "demo.safetensors"
+
+
+def create_run_folder(settings: CommonSettings) -> Path:
+    """exp, exp2, exp3... Creating the folder claims its name, so two jobs started at once never share one."""
+    first = Path(settings.project).expanduser() / settings.name
+    try:
+        first.parent.mkdir(parents=True, exist_ok=True)
+        for number in count(1):
+            folder = first if number == 1 else first.with_name(f"{first.name}{number}")
+            try:
+                folder.mkdir(exist_ok=settings.exist_ok)
+                break
+            except FileExistsError:
+                continue
+    except OSError as error:
+        raise InputError(f"{first}: cannot be created ({error.strerror}). Choose another --project or --name.") from None
+    return folder
+
+
+def newest(file: Path, parent: Path = RUNS) -> Path | None:
+    """The most recently written `file` of any run under `parent`."""
+    return max(parent.glob(f"**/{glob.escape(file.as_posix())}"), key=lambda path: path.stat().st_mtime, default=None)
+
+
+def locate_weights(weights: str) -> Path:
+    """A file, or a run's folder. A missing best.pt or last.pt means the .safetensors beside it."""
+    path = Path(weights).expanduser()
+    candidates = [path, path / BEST, path / BEST.name]
+    if path.suffix == ".pt":
+        candidates.append(path.with_suffix(".safetensors"))
+    found = next(filter(Path.is_file, candidates), None)
+    if found is None:
+        raise InputError(f"--weights {weights}: no such file. Give a run's weights/best.safetensors, or its folder.")
+    return found
+
+
+def choose_weights(weights: str | None) -> Path:
+    """The weights named, else the newest run's, else the demo's. It says which."""
+    if weights:
+        path, which = locate_weights(weights), ""
+    elif latest := newest(BEST):
+        path, which = latest, " (the newest run's; --weights chooses others)"
+    else:
+        path, which = DEMO_WEIGHTS, f" (demo weights that know only generated shapes: {RUNS}/ holds no run yet)"
+    log(f"Weights: {path}{which}")
+    return path

@@ -1,0 +1,113 @@
+"""The type and valid range of every setting. Defaults and meanings are in configs/default.yaml."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from utils.yaml_files import Node
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float = math.inf
+
+    def check(self, number: float, node: Node) -> None:
+        if not self.low <= number <= self.high:
+            raise node.expected(f"{self.low} or more" if self.high == math.inf else f"{self.low} to {self.high}")
+
+
+def parse_duration(node: Node) -> float:
+    """Seconds in '90s', '5m', '1.5h' or '1h30m'. A bare number is refused: other tools read it as hours."""
+    part = r"(\d+\.?\d*|\.\d+) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?) *"
+    text = node.text().strip().lower()
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    seconds = sum(float(amount) * units[unit[0]] for amount, unit in re.findall(part, text))
+    if not re.fullmatch(f"(?:{part})+", text) or seconds <= 0:
+        raise node.expected("a time above zero with its unit, such as 90s, 5m or 2h")
+    return seconds
+
+
+Share = Annotated[float, Range(0, 1)]
+Amount = Annotated[float, Range(0)]
+Count = Annotated[int, Range(1)]
+CountOrZero = Annotated[int, Range(0)]
+ImageSize = Annotated[int, Range(32, 8192)]
+Duration = Annotated[str, parse_duration]
+
+
+@dataclass(frozen=True)
+class CommonSettings:
+    weights: str | None
+    device: str
+    project: str
+    name: str
+    exist_ok: bool
+
+
+@dataclass(frozen=True)
+class TrainSettings(CommonSettings):
+    data: str | None
+    cfg: str | None
+    imgsz: ImageSize
+    epochs: Count | None
+    time: Duration | None
+    patience: CountOrZero | None
+    val_period: Count | None
+    batch_size: Count | None
+    precision: Literal["auto", "fp32", "fp16", "bf16"]
+    data_parallel: bool
+    workers: CountOrZero
+    cache_gb: Amount | None
+    seed: Annotated[int, Range(0, 2**63 - 1)]
+    noplots: bool
+    muon_lr: Amount
+    adam_lr: Amount
+    filter_decay: Amount
+    warmup: Share
+    cooldown: Share
+    ema: Share
+    box_gain: Amount
+    start_size: Annotated[float, Range(0.1, 1)]
+    mosaic: Share
+    mixup: Share
+    close_mosaic_share: Share
+    scale: Annotated[float, Range(0, 0.95)]
+    translate: Share
+    degrees: Annotated[float, Range(0, 180)]
+    fliplr: Share
+    flipud: Share
+    hsv_h: Share
+    hsv_s: Share
+    hsv_v: Share
+
+    @property
+    def seconds(self) -> float | None:
+        return parse_duration(Node.of(self.time, "time")) if self.time else None
+
+
+@dataclass(frozen=True)
+class InferenceSettings(CommonSettings):
+    imgsz: ImageSize | None
+    conf_thres: Share
+    iou_thres: Share
+    max_det: Count
+
+
+@dataclass(frozen=True)
+class ValSettings(InferenceSettings):
+    data: str | None
+    task: Literal["train", "val", "test"]
+    batch_size: Count
+    save_json: bool
+
+
+@dataclass(frozen=True)
+class DetectSettings(InferenceSettings):
+    source: tuple[str, ...]
+    classes: tuple[str, ...]
+    agnostic_nms: bool
+    save_txt: bool
+    save_conf: bool
+    nosave: bool

@@ -1,0 +1,1 @@
+"""Assignment, loss, optimizer, schedule, EMA and the distributed launch."""

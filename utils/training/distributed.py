@@ -1,0 +1,83 @@
+"""The ranks of a run, and the few things that they say to each other. With one rank, nothing is said."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from utils.errors import DeviceError
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    count: int = 1
+    local_rank: int = 0
+    local_count: int = 1
+
+    @classmethod
+    def from_environment(cls) -> "Ranks":
+        """As torchrun, or our own launcher, has set it."""
+        if not {"RANK", "WORLD_SIZE", "LOCAL_RANK"} <= set(os.environ):
+            return cls()
+        rank, count, local_rank = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+        return cls(rank, count, local_rank, int(os.environ.get("LOCAL_WORLD_SIZE", count)))
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def own_device(self, devices: Sequence[torch.device]) -> torch.device:
+        if devices[0].type == "cpu":
+            return devices[0]
+        if self.local_count > len(devices):
+            raise DeviceError(
+                f"{self.local_count} ranks were started on this machine, but --device names {len(devices)}. "
+                f"Use --nproc_per_node {len(devices)}, or name one GPU per rank."
+            )
+        return devices[self.local_rank]
+
+    @contextmanager
+    def connected(self, device: torch.device, gpus_are_shared: bool) -> Iterator[None]:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        if self.count == 1:
+            yield
+            return
+        # Host values always go over gloo, so that sharing them never waits for a GPU. NCCL refuses two ranks on one.
+        use_nccl = device.type == "cuda" and distributed.is_nccl_available() and not gpus_are_shared
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if use_nccl else "gloo")
+        yield
+        distributed.destroy_process_group()  # not after an error: it could wait for ranks that are gone
+
+    def total(self, tensor: Tensor) -> Tensor:
+        """The sum over all ranks."""
+        if self.count > 1:
+            tensor = tensor.clone()
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def highest(self, *values: float) -> list[float]:
+        """Each value's maximum over all ranks. Clocks and signals differ between ranks, and decisions must not."""
+        if self.count == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.float64)
+        distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
+        return tensor.tolist()
+
+    def copy_from_first(self, tensor: Tensor) -> None:
+        if self.count > 1:
+            distributed.broadcast(tensor, 0)
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value, in rank order."""
+        values: list[Any] = [value] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(values, value)
+        return values

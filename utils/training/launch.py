@@ -1,0 +1,95 @@
+"""Start one process per device, as torchrun would, and see that none outlives the run."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from utils.devices.cpu import usable_cores
+from utils.errors import InputError, LookonceError
+
+STARTED_VARIABLE = "LOOKONCE_LAUNCHED_AT"  # set only by this launcher; --time counts from it
+
+
+def launch_ranks(command: Sequence[str], count: int, started: float) -> None:
+    """Run `command` as `count` ranks, until all have ended or one has failed."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    shared = {
+        "OMP_NUM_THREADS": str(max(usable_cores() // count, 1)),
+        **os.environ,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": str(count),
+        "LOCAL_WORLD_SIZE": str(count),
+        STARTED_VARIABLE: repr(started),
+    }
+    ranks: list[subprocess.Popen[bytes]] = []
+    with stop_requests() as stop:
+        try:
+            for rank in range(count):
+                environment = {**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)}
+                # In a session of its own, a rank hears of Ctrl-C once, from here, and not also from the terminal.
+                ranks.append(
+                    subprocess.Popen([sys.executable, *command], env=environment, stdin=subprocess.PIPE, start_new_session=True)
+                )
+            _wait(ranks, stop)
+        finally:
+            for process in ranks:
+                process.kill()
+                process.communicate()
+
+
+def _wait(ranks: Sequence["subprocess.Popen[bytes]"], stop: threading.Event) -> None:
+    forwarded = False
+    while True:
+        codes = [process.poll() for process in ranks]
+        for rank, code in enumerate(codes):
+            if code and not forwarded:
+                how = f"was killed by signal {-code}" if code < 0 else "failed, as it says above"
+                raise (InputError if code == InputError.exit_code else LookonceError)(f"rank {rank} {how}.")
+        if None not in codes or any(codes):
+            return
+        if stop.is_set() and not forwarded:
+            forwarded = True
+            for process in ranks:
+                process.terminate()
+        time.sleep(0.05)
+
+
+def launched_at() -> float | None:
+    """In a rank that `launch_ranks` started: when the launcher began. The rank then dies with its launcher."""
+    if STARTED_VARIABLE not in os.environ:
+        return None
+
+    def watch() -> None:
+        os.read(0, 1)  # the launcher never writes, so this returns only when it is gone
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return float(os.environ[STARTED_VARIABLE])
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Turn Ctrl-C and SIGTERM into an event, so that the run can be saved first. A second Ctrl-C ends it at once."""
+    stop = threading.Event()
+
+    def request(number: int, _frame: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        stop.set()
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,33 @@
+"""Quality focal loss (arXiv 2006.04388) for classes and GIoU (arXiv 1902.09630) for boxes, in fp32."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from models.heads import Grid
+from utils.training.assign import assign, overlaps
+
+
+def detection_loss(
+    boxes: Tensor, logits: Tensor, grids: Sequence[Grid], true_boxes: Tensor, true_classes: Tensor
+) -> tuple[Tensor, Tensor]:
+    """-> the (2,) sums of the box and class losses, and the total quality that they are to be divided by.
+
+    The caller divides, because the total is that of all ranks. Shapes are as in `assign`.
+    """
+    objects, quality = assign(boxes, logits, grids, true_boxes, true_classes)  # (B, N) each
+
+    classes = true_classes.gather(1, objects).clamp(min=0)
+    targets = torch.zeros_like(logits).scatter_(2, classes[..., None], quality[..., None])  # (B, N, classes)
+    entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    class_loss = (entropy * (targets - logits.sigmoid()).square()).sum()
+
+    predicted = boxes.permute(2, 0, 1).contiguous()  # (4, B, N)
+    truth = true_boxes.permute(2, 0, 1).gather(2, objects.expand(4, -1, -1))
+    iou, union = overlaps(predicted, truth)
+    hull_sides = torch.maximum(predicted[2:], truth[2:]) - torch.minimum(predicted[:2], truth[:2])
+    giou = iou - 1 + union / (hull_sides[0] * hull_sides[1] + 1e-7)
+    box_loss = ((1 - giou) * quality).sum()
+    return torch.stack([box_loss, class_loss]), quality.sum()

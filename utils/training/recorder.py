@@ -1,0 +1,84 @@
+"""What a run writes to its folder, and when."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from utils.checkpoints import Checkpoint, save_checkpoint
+from utils.config import settings_yaml
+from utils.datasets.batches import Batch
+from utils.files import write_atomic
+from utils.images import write_image
+from utils.reporting.drawing import draw_batch
+from utils.reporting.results import plot_results, results_csv
+from utils.runs import BEST, LAST, OPTIONS, create_run_folder
+from utils.settings import TrainSettings
+from utils.training.learner import Learner
+from utils.training.state import RunState
+
+SAVE_PERIOD = 10.0  # seconds, at least
+MAX_SAVING_SHARE = 0.01
+PICTURED_BATCHES = 2
+
+
+def begin_run(settings: TrainSettings) -> Path:
+    folder = create_run_folder(settings)
+    # With --exist-ok, a resume must not take up the earlier run's state under the new settings. Its weights are kept.
+    if (folder / LAST).exists():
+        (folder / LAST).replace((folder / LAST).with_stem("previous"))
+    write_atomic(folder / OPTIONS, settings_yaml(settings))
+    return folder
+
+
+class Recorder:
+    """Every rank has one. Only the first rank's writes."""
+
+    def __init__(self, folder: Path, learner: Learner, state: RunState, fingerprint: str, writes: bool) -> None:
+        self.folder = folder
+        self._learner = learner
+        self._state = state
+        self._fingerprint = fingerprint
+        self._writes = writes
+        self._plots = writes and not learner.settings.noplots
+        self._next_save = time.monotonic() + SAVE_PERIOD
+
+    def save_due(self) -> bool:
+        return self._writes and time.monotonic() >= self._next_save
+
+    def save_best(self) -> None:
+        self._save(BEST, self._state.best, resumable=False)
+
+    def save_last(self) -> None:
+        began = time.monotonic()
+        # The table first: a resume writes it anew from the checkpoint, but a finished run is never resumed.
+        if self._writes:
+            write_atomic(self.folder / "results.csv", results_csv(self._state.rows))
+        self._save(LAST, {}, resumable=True)
+        self._next_save = began + max(SAVE_PERIOD, (time.monotonic() - began) / MAX_SAVING_SHARE)
+
+    def picture(self, batch: Batch) -> None:
+        if self._plots and self._state.step < PICTURED_BATCHES:
+            sheet = draw_batch(*batch, self._learner.model.names)
+            write_image(self.folder / f"train_batch{self._state.step}.jpg", sheet)
+
+    def plot(self) -> None:
+        if self._plots and self._state.rows:
+            write_atomic(self.folder / "results.png", plot_results(self._state.rows))
+
+    def _save(self, file: Path, metrics: dict[str, float], resumable: bool) -> None:
+        if not self._writes:
+            return
+        learner = self._learner
+        learner.check_health()
+        checkpoint = Checkpoint(
+            definition=learner.model.definition.to_dict(),
+            names=list(learner.model.names),
+            imgsz=learner.settings.imgsz,
+            settings=asdict(learner.settings),
+            fingerprint=self._fingerprint,
+            metrics=metrics,
+            weights=learner.ema.state_dict(),
+            state=vars(self._state) if resumable else None,
+            state_tensors=learner.state_tensors() if resumable else {},
+        )
+        save_checkpoint(self.folder / file, checkpoint)

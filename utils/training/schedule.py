@@ -1,0 +1,108 @@
+"""The recipe over time. Everything is a function of progress, from 0 to 1, so it scales with the run's length."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from utils.boxes import areas
+from utils.datasets.batches import Phase
+from utils.datasets.records import Record
+from utils.settings import TrainSettings
+from utils.training.state import RunState
+
+GROWTH_ENDS = 0.7  # progress at which images reach their full size
+ZOOM_STEPS = 8  # zoom is a multiple of 1/8, so that few batch shapes occur
+SMALL_OBJECT = 6  # pixels; growth starts no lower than keeps three quarters of the objects this large
+# Images trained per image validated, which keeps validation near 6% of a run. NMS and matching run on the CPU,
+# so they weigh more beside a GPU.
+TRAINED_PER_VALIDATED = {"cpu": 20, "mps": 30, "cuda": 40}
+VALIDATION_OVERHEAD = 10  # a validation's fixed cost, in images
+PATIENCE_SHARE, PATIENCE_EPOCHS = 0.4, 30  # by default a run stops when both have passed with no gain
+
+
+class Rates(NamedTuple):
+    factor: float  # of the peak learning rates
+    shrink: float  # weight decay in this step
+    ema_weight: float  # of the live weights in the average
+    batch_norm_momentum: float
+
+
+def start_zoom(settings: TrainSettings, records: Sequence[Record]) -> float:
+    sides = np.concatenate([np.sqrt(areas(record.boxes_xyxy)) / max(record.size) for record in records])
+    return float(np.clip(SMALL_OBJECT / (np.percentile(sides, 25) * settings.imgsz), settings.start_size, 1))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    settings: TrainSettings
+    steps_per_epoch: int
+    first_zoom: float
+
+    @property
+    def total_steps(self) -> float:
+        """Infinite where only the clock ends the run."""
+        return self.settings.epochs * self.steps_per_epoch if self.settings.epochs else math.inf
+
+    def progress_after(self, state: RunState, step_seconds: float, seconds_left: float) -> float:
+        """Progress once the step just taken is counted: by steps or by the clock, whichever is further on."""
+        by_steps = (state.step + 1) / self.total_steps
+        if seconds_left == math.inf:
+            return by_steps
+        if seconds_left < step_seconds:
+            return 1.0
+        # What is left of the schedule is spread over what is left of the time, so a pause shortens no one phase.
+        return max(by_steps, state.progress + (1 - state.progress) * step_seconds / (step_seconds + seconds_left))
+
+    def phase(self, state: RunState, step: int) -> Phase:
+        """For `step`, which may lie a little ahead of the state."""
+        progress = max(state.progress, step / self.total_steps)
+        zoom = self.first_zoom + (1 - self.first_zoom) * min(progress / GROWTH_ENDS, 1)
+        zoom = max(math.floor(zoom * ZOOM_STEPS + 1e-9) / ZOOM_STEPS, self.first_zoom)
+        return Phase(zoom, mixing=progress < 1 - self.settings.close_mosaic_share)
+
+    def work_left(self, state: RunState) -> float:
+        """The steps that --epochs still asks for, in units of a step at the present image size."""
+        ahead = np.linspace(state.step, self.total_steps, 16).tolist()
+        pixels = [self.phase(state, step).zoom ** 2 for step in ahead]
+        return (self.total_steps - state.step) * sum(pixels) / len(pixels) / pixels[0]
+
+    def rates(self, state: RunState) -> Rates:
+        settings = self.settings
+        share = max(state.step_share, 1 / self.total_steps)  # of the run, per step
+        progress = min(state.progress + share / 2, 1)
+        factor = min(
+            progress / settings.warmup if settings.warmup else 1,
+            (1 - progress) / settings.cooldown if settings.cooldown else 1,
+            1,
+        )
+        # The average never remembers more than the last quarter of what has been run.
+        memory = min(settings.ema, progress / 4)
+        return Rates(
+            factor=factor,
+            shrink=min(settings.filter_decay * share, 0.01) * factor,
+            ema_weight=share / memory if share < memory else 1.0,
+            # At first a plain mean, so that the made-up starting statistics leave no trace.
+            batch_norm_momentum=max(1 / (state.step + 1), min(max(200 * share, 0.02), 0.3)),
+        )
+
+    def validation_due(self, state: RunState, val_images: int, device_type: str) -> bool:
+        """Asked at the end of an epoch. It goes by counts, never by the clock, so that a run repeats exactly."""
+        settings = self.settings
+        waited = state.epoch - state.validated_epoch
+        if settings.val_period:
+            return waited >= settings.val_period
+        if settings.patience and waited >= settings.patience:
+            return True
+        affordable = state.unvalidated_images >= TRAINED_PER_VALIDATED[device_type] * (val_images + VALIDATION_OVERHEAD)
+        # Just before the final validation, another would tell nothing.
+        return affordable and 1 - state.progress > (state.progress - state.validated_progress) / 2
+
+    def out_of_patience(self, state: RunState) -> bool:
+        """Asked after a validation."""
+        waited = state.epoch - state.best_epoch
+        if self.settings.patience is not None:
+            return 0 < self.settings.patience <= waited
+        return waited >= PATIENCE_EPOCHS and state.progress - state.best_progress >= PATIENCE_SHARE

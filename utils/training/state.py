@@ -1,0 +1,29 @@
+"""Where a run stands. With the weights and the optimizer's state, this is all that a resume needs."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class RunState:
+    step: int = 0  # steps done
+    epoch: int = 0  # the one in progress, from 0
+    progress: float = 0.0  # share of the schedule done
+    step_share: float = 0.0  # progress made by the last step
+    seconds: float = 0.0  # wall time used, over all launches
+    step_seconds: float = 0.0  # a running mean
+    validation_seconds: float = 0.0  # of the last validation, with its saving
+    total_validation_seconds: float = 0.0
+    unvalidated_images: float = 0.0  # trained on since the last validation, counted at full size
+    validated_epoch: int = -1
+    validated_progress: float = 0.0
+    best_epoch: int = -1
+    best_progress: float = 0.0
+    best: dict[str, float] = field(default_factory=dict)  # the metrics of `best`
+    finished: bool = False
+    rows: list[dict[str, float]] = field(default_factory=list)  # of results.csv
+
+    def count_validation(self, seconds: float) -> None:
+        self.validation_seconds = seconds
+        self.total_validation_seconds += seconds
+        self.unvalidated_images = 0.0
+        self.validated_epoch, self.validated_progress = self.epoch, self.progress
