@@ -1,9 +1,9 @@
 """Train a detector.
 
-  python train.py                                        a minute on generated shapes
-  python train.py --data path/to/data --time 5m          your data, for five minutes
-  python train.py --data data.yaml --device 0,1 --batch-size 32
-  python train.py --resume
+python train.py                                        a minute on generated shapes
+python train.py --data path/to/data --time 5m          your data, for five minutes
+python train.py --data data.yaml --device 0,1 --batch-size 32
+python train.py --resume
 """
 
 from __future__ import annotations
@@ -44,7 +44,8 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.datasets.augment import Augmenter
     from utils.datasets.batches import Batches
     from utils.datasets.cache import ImageCache
-    from utils.datasets.load import load_dataset, report_dataset, training_splits
+    from utils.datasets.load import load_dataset, report_dataset
+    from utils.datasets.splits import training_splits
     from utils.devices.cpu import total_memory
     from utils.devices.precision import choose_precision
     from utils.devices.request import requested_devices
@@ -81,7 +82,11 @@ def run(**flags: Any) -> dict[str, Any]:
     # With several devices, this process only starts one rank for each. They join the run by resuming it.
     if device_count > ranks.count and not settings.data_parallel:
         folder = folder or begin_run(settings)
-        changes = [f"{flag_name(key)}={value}" for key in CHANGEABLE_ON_RESUME if type(value := getattr(settings, key)) in (str, int, float)]
+        changes = [
+            f"{flag_name(key)}={value}"
+            for key in CHANGEABLE_ON_RESUME
+            if type(value := getattr(settings, key)) in (str, int, float)
+        ]
         launch_ranks([__file__, "--resume", str(folder), *changes], device_count, started)
         return conclude(folder, settings)
 
@@ -109,7 +114,10 @@ def run(**flags: Any) -> dict[str, Any]:
         schedule = Schedule(settings, batches.steps_per_epoch, start_zoom(settings, train_records))
         recorder = Recorder(folder, learner, state, dataset.fingerprint(), writes=ranks.is_first)
         began = (launcher_started or started) - state.seconds
-        train(Run(settings, device, ranks, batches, val_records, network, learner, schedule, state, recorder, began), workers)
+        train(
+            Run(settings, device, ranks, batches, val_records, network, learner, schedule, state, recorder, began),
+            workers,
+        )
     return conclude(folder, settings) if ranks.is_first and launcher_started is None else {}
 
 
@@ -172,7 +180,12 @@ def end_epoch(run: Run, image_size: int) -> None:
     state, settings = run.state, run.settings
     *loss_sums, steps = run.ranks.total(run.learner.take_loss_sums()).tolist()
     factor = run.schedule.rates(state).factor
-    row = {"epoch": state.epoch, "imgsz": image_size, "x/lr0": settings.adam_lr * factor, "x/lr1": settings.muon_lr * factor}
+    row = {
+        "epoch": state.epoch,
+        "imgsz": image_size,
+        "x/lr0": settings.adam_lr * factor,
+        "x/lr1": settings.muon_lr * factor,
+    }
     row |= {column: total / steps for column, total in zip(LOSS_COLUMNS, loss_sums, strict=True) if steps}
     state.finished = state.progress >= 1
     validating = state.finished or run.schedule.validation_due(state, len(run.val_records), run.device.type)
@@ -208,7 +221,9 @@ def validate(run: Run) -> dict[str, Any]:
     backend = TorchBackend(run.learner.ema, run.device)
     records = run.val_records[run.ranks.rank :: run.ranks.count]
     nms = validation_nms(resolve_settings(ValSettings, {}))
-    found = predict_records(backend, records, run.batches.augmenter.cache, nms, run.batches.batch_size // run.ranks.count)
+    found = predict_records(
+        backend, records, run.batches.augmenter.cache, nms, run.batches.batch_size // run.ranks.count
+    )
     shares = run.ranks.gather([match(detections, record) for record, detections in found])
     return summarize([matches for share in shares for matches in share], backend.names)
 
@@ -230,7 +245,14 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     )
     if not settings.data:
         log(f"  {typed_as('train')} --data path/to/your/data --imgsz 320 --time 5m")
-    return {"save_dir": str(folder), "weights": str(folder / BEST), "epochs": state["epoch"], "time": state["seconds"], **best}
+    return {
+        "save_dir": str(folder),
+        "weights": str(folder / BEST),
+        "epochs": state["epoch"],
+        "time": state["seconds"],
+        "validation_time": state["total_validation_seconds"],
+        **best,
+    }
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -164,7 +164,11 @@ def _output_shape(
             listed = ", ".join(f"layer {source} has {value}" for source, value in found.items())
             raise row.error(f"{module} needs inputs of equal {quantity}, but {listed}. Check its 'from'.")
     first = next(iter(inputs.values()))
-    stride, remainder = divmod(first.stride * arguments.get("stride", 1) ** repeats, arguments.get("factor", 1) ** repeats)
+    stride, remainder = divmod(
+        first.stride * arguments.get("stride", 1) ** repeats, arguments.get("factor", 1) ** repeats
+    )
     if remainder or stride > 256:
-        raise row.error(f"{module} takes stride {first.stride} outside the whole numbers 1 to 256. Check its arguments.")
+        raise row.error(
+            f"{module} takes stride {first.stride} outside the whole numbers 1 to 256. Check its arguments."
+        )
     return arguments.get("channels", first.channels), stride

@@ -45,16 +45,20 @@ def visible_files(folder: Path, recursive: bool = False) -> list[Path]:
     return sorted(found)
 
 
-def write_atomic(path: Path, content: bytes | str) -> None:
-    """Write, sync, then rename: whatever happens, `path` holds either the old content or the new."""
+def write_atomic(path: Path, content: bytes | str, sync: bool = True) -> None:
+    """Write, sync, then rename: whatever happens, `path` holds either the old content or the new.
+
+    Outputs that come by the thousand and can be made again skip the sync, which only guards against a power cut.
+    """
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with temporary.open("wb") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)

@@ -57,13 +57,15 @@ def read_image(path: Path, size: tuple[int, int] | None = None, long_side: int |
         raise _unreadable(path)
     if size and long_side:
         shrinks = max(bgr.shape[:2]) > long_side
-        bgr = cv2.resize(bgr, fitted_size(size, long_side), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+        bgr = cv2.resize(
+            bgr, fitted_size(size, long_side), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+        )
     return np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), np.uint8)
 
 
 def write_image(path: Path, image: Pixels) -> None:
     codec = path.suffix.lower().replace(".mpo", ".jpg")
-    write_atomic(path, cv2.imencode(codec, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes())
+    write_atomic(path, cv2.imencode(codec, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes(), sync=False)
 
 
 def _unreadable(path: Path, reason: str | None = None) -> InputError:

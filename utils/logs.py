@@ -9,7 +9,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-
 _quiet = ContextVar("quiet", default=False)
 
 

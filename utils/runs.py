@@ -29,7 +29,9 @@ def create_run_folder(settings: CommonSettings) -> Path:
             except FileExistsError:
                 continue
     except OSError as error:
-        raise InputError(f"{first}: cannot be created ({error.strerror}). Choose another --project or --name.") from None
+        raise InputError(
+            f"{first}: cannot be created ({error.strerror}). Choose another --project or --name."
+        ) from None
     return folder
 
 

@@ -17,7 +17,9 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(read_bytes(path))
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: invalid JSON ({error.msg}). Correct it, or export it again.") from None
+        raise InputError(
+            f"{path}:{error.lineno}: invalid JSON ({error.msg}). Correct it, or export it again."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as JSON ({error}). Save it as UTF-8, or export it again.") from None
 
@@ -61,7 +63,9 @@ def _entries(path: Path, document: Document, key: str, required: tuple[str, ...]
     placed = [(f"{path}: {key}[{index}]", entry) for index, entry in enumerate(entries)]
     for place, entry in placed:
         for name in required:
-            if not isinstance(entry, dict) or not isinstance(entry.get(name), list if name == "bbox" else int | float | str):
+            if not isinstance(entry, dict) or not isinstance(
+                entry.get(name), list if name == "bbox" else int | float | str
+            ):
                 raise InputError(f"{place}: has no valid '{name}'. Add it, or remove the entry.")
     return placed
 
@@ -80,7 +84,9 @@ def _categories(path: Path, document: Document) -> dict[int | str, str]:
     return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
 
-def _read_split(dataset: Dataset, split: str, path: Path, document: Document, class_ids: Mapping[int | str, int]) -> None:
+def _read_split(
+    dataset: Dataset, split: str, path: Path, document: Document, class_ids: Mapping[int | str, int]
+) -> None:
     images = _entries(path, document, "images", ("id", "file_name"))
     labels: dict[int | str, list[Label]] = {}
     for place, image in images:
@@ -100,7 +106,9 @@ def _read_split(dataset: Dataset, split: str, path: Path, document: Document, cl
     for place, image in images:
         file = finder.find(str(image["file_name"]), folders)
         if file is None:
-            dataset.problems.append(Problem("annotation whose image does not exist, left out", f"{place} {image['file_name']}"))
+            dataset.problems.append(
+                Problem("annotation whose image does not exist, left out", f"{place} {image['file_name']}")
+            )
             continue
         declared = [parse_number(image.get(side) or 0, place) for side in ("width", "height")]
         dataset.add(split, file, checked_size(file, declared, place), labels[_id(image["id"])], image["id"])

@@ -1,12 +1,11 @@
 """Open whatever --data names, in place, and say what was found."""
 
-import hashlib
 import os
 from collections import Counter
 from pathlib import Path
 
 from utils.datasets.coco import is_coco, read_coco, read_json
-from utils.datasets.records import Dataset, Record
+from utils.datasets.records import Dataset
 from utils.datasets.shapes import shapes_dataset
 from utils.datasets.voc import read_voc
 from utils.datasets.yolo import read_yolo_folder, read_yolo_yaml
@@ -16,7 +15,6 @@ from utils.logs import log, warn
 from utils.yaml_files import read_yaml
 
 YAML_SUFFIXES = (".yaml", ".yml")
-HELD_OUT_SHARE = 0.2
 FORMATS = "Give a YOLO YAML, a COCO JSON file, or a folder in YOLO, Pascal VOC or COCO layout."
 
 
@@ -63,34 +61,12 @@ def _read_folder(folder: Path) -> Dataset:
     if names := [path for path in files if path.name.lower() == "classes.txt" or path.suffix == ".names"]:
         return read_yolo_folder(folder, names[0])
     nested = [path for path in files if path.name in ("data.yaml", "dataset.yaml")]
-    hint = f"Did you mean {nested[0]}?" if nested else "YOLO labels need a data.yaml or a classes.txt that names the classes."
+    hint = (
+        f"Did you mean {nested[0]}?"
+        if nested
+        else "YOLO labels need a data.yaml or a classes.txt that names the classes."
+    )
     raise InputError(f"{folder}: holds no data set that Lookonce reads. {hint} {FORMATS}")
-
-
-def training_splits(dataset: Dataset) -> tuple[list[Record], list[Record]]:
-    """The images to train on and to validate on. With no val split, a fixed fifth is held out."""
-    if "train" in dataset.splits and "val" in dataset.splits:
-        train, val = dataset.splits["train"], dataset.splits["val"]
-    else:
-        split = next(name for name in ("train", "val", "test") if name in dataset.splits)
-        # By a hash of the name, so that the choice depends on neither the seed nor the folder's place.
-        records = sorted(dataset.splits[split], key=lambda each: hashlib.sha256(os.fsencode(each.path.name)).digest())
-        labelled = [record for record in records if len(record.classes)]
-        background = [record for record in records if not len(record.classes)]
-        if len(labelled) < 2:
-            raise InputError(f"{dataset.source}: has {len(labelled)} labelled images and no val split. Add more.")
-        val = labelled[: max(round(len(labelled) * HELD_OUT_SHARE), 1)] + background[: round(len(background) * HELD_OUT_SHARE)]
-        held_out = set(val)
-        train = [record for record in records if record not in held_out]
-        log(f"The data has no separate train and val splits, so {len(val)} of its {len(records)} images are held out.")
-    require_boxes(dataset, "train", train)
-    require_boxes(dataset, "val", val)
-    return train, val
-
-
-def require_boxes(dataset: Dataset, split: str, records: list[Record]) -> None:
-    if all(record.crowd.all() for record in records):
-        raise InputError(f"{dataset.source}: the '{split}' split has no boxes. Check that its label files are not empty.")
 
 
 def report_dataset(dataset: Dataset) -> None:

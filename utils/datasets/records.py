@@ -86,7 +86,9 @@ class Dataset:
             boxes_xyxy=boxes,
             classes=np.array([label.class_id for label in kept], np.int64),
             crowd=np.array([label.crowd for label in kept], np.bool_),
-            areas=np.array([area if each.area is None else each.area for each, area in zip(kept, box_areas, strict=True)]),
+            areas=np.array(
+                [area if each.area is None else each.area for each, area in zip(kept, box_areas, strict=True)]
+            ),
             image_id=image_id,
         )
         self.splits.setdefault(split, []).append(record)

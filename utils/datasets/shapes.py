@@ -34,7 +34,9 @@ def shapes_dataset() -> Path:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     os.replace(path, target)
         except OSError as error:
-            raise LookonceError(f"{folder}: cannot be written ({error.strerror}). Set XDG_CACHE_HOME to a folder that can.") from None
+            raise LookonceError(
+                f"{folder}: cannot be written ({error.strerror}). Set XDG_CACHE_HOME to a folder that can."
+            ) from None
     return folder / "data.yaml"
 
 
@@ -47,9 +49,14 @@ def write_shapes(folder: Path, splits: dict[str, int], size: tuple[int, int] = (
         for index in range(count):
             image, boxes, classes = draw_scene(np.random.default_rng([split_number, index]), size)
             rows = zip(classes, xyxy_to_yolo(boxes, *size), strict=True)
-            files += [folder / "images" / split / f"{split}{index}.jpg", folder / "labels" / split / f"{split}{index}.txt"]
+            files += [
+                folder / "images" / split / f"{split}{index}.jpg",
+                folder / "labels" / split / f"{split}{index}.txt",
+            ]
             files[-2].write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
-            files[-1].write_text("".join(f"{class_id} {x:.5f} {y:.5f} {w:.5f} {h:.5f}\n" for class_id, (x, y, w, h) in rows))
+            files[-1].write_text(
+                "".join(f"{class_id} {x:.5f} {y:.5f} {w:.5f} {h:.5f}\n" for class_id, (x, y, w, h) in rows)
+            )
     files.append(folder / "data.yaml")
     files[-1].write_text("".join(f"{split}: images/{split}\n" for split in splits) + f"names: [{', '.join(NAMES)}]\n")
     return files
@@ -63,7 +70,9 @@ def draw_scene(rng: np.random.Generator, size: tuple[int, int]) -> tuple[Pixels,
     image = np.asarray(cv2.resize(wash, size, interpolation=cv2.INTER_CUBIC), np.uint8)
     for _ in range(rng.integers(8, 20)):  # clutter: strokes and specks, which are not objects
         points = (rng.uniform(0, size, (1, 2)) + rng.normal(0, unit * rng.choice([0.01, 0.2]), (3, 2))).astype(np.int32)
-        cv2.polylines(image, [points], False, rng.integers(0, 256, 3).tolist(), int(rng.integers(1, 2 + unit // 96)), cv2.LINE_AA)
+        cv2.polylines(
+            image, [points], False, rng.integers(0, 256, 3).tolist(), int(rng.integers(1, 2 + unit // 96)), cv2.LINE_AA
+        )
 
     boxes, classes = np.zeros((0, 4)), []
     for _ in range(rng.integers(3, 9)):

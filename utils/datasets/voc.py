@@ -55,7 +55,9 @@ def read_xml(path: Path) -> Element:
     try:
         parser.Parse(read_bytes(path), True)
     except (expat.ExpatError, ValueError, LookupError) as error:
-        raise InputError(f"{path}:{parser.CurrentLineNumber}: invalid XML ({error}). Correct it, and save it as UTF-8.") from None
+        raise InputError(
+            f"{path}:{parser.CurrentLineNumber}: invalid XML ({error}). Correct it, and save it as UTF-8."
+        ) from None
     return stack[0].children[0]
 
 
@@ -86,7 +88,9 @@ def read_voc(folder: Path, files: Sequence[Path]) -> Dataset:
             dataset.problems.append(Problem("annotation whose image does not exist, left out", str(path)))
             continue
         declared = [
-            parse_number(size.optional(side) or 0, size.place) for size in root.all("size")[:1] for side in ("width", "height")
+            parse_number(size.optional(side) or 0, size.place)
+            for size in root.all("size")[:1]
+            for side in ("width", "height")
         ]
         labels = [_read_object(each, class_ids) for each in root.all("object")]
         dataset.add(split, image, checked_size(image, declared or [0, 0], str(path)), labels)
@@ -122,7 +126,9 @@ def _assign_splits(dataset: Dataset, files: Sequence[Path]) -> list[tuple[str, P
                 if path:
                     listed.setdefault(word if word == "trainval" else SPLIT_WORDS[word], {})[path] = None
                 else:
-                    dataset.problems.append(Problem("listed image with no annotation, left out", f"{list_file}:{number}"))
+                    dataset.problems.append(
+                        Problem("listed image with no annotation, left out", f"{list_file}:{number}")
+                    )
         both = listed.pop("trainval", {})
         listed.setdefault("train", {path: None for path in both if path not in listed.get("val", {})})
         assigned += [(split, path) for split, members in listed.items() for path in members]

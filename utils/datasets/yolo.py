@@ -12,7 +12,6 @@ from utils.images import image_size, is_image
 from utils.yaml_files import Node, read_yaml
 
 
-
 def read_yolo_yaml(path: Path) -> Dataset:
     root = read_yaml(path)
     keys = root.mapping()
@@ -83,7 +82,11 @@ def _parse_names(node: Node, count: Node | None) -> tuple[str, ...]:
 def _locate(entry: str, bases: Sequence[Path]) -> Path | None:
     entry = entry.replace("\\", "/")
     # Roboflow writes ../train/images for a folder that lies beside the YAML.
-    for text in (entry.removeprefix("../"), entry) if re.match(r"\.\./\w+/images/?$", entry) else (entry, entry.removeprefix("../")):
+    for text in (
+        (entry.removeprefix("../"), entry)
+        if re.match(r"\.\./\w+/images/?$", entry)
+        else (entry, entry.removeprefix("../"))
+    ):
         for base in bases:
             if (path := base / Path(text).expanduser()).exists():
                 return path
@@ -106,7 +109,9 @@ class _Reader:
             if image:
                 images.append(image)
             else:
-                self.dataset.problems.append(Problem("listed image that does not exist, left out", f"{location}:{number}"))
+                self.dataset.problems.append(
+                    Problem("listed image that does not exist, left out", f"{location}:{number}")
+                )
         return images
 
     def add_split(self, split: str, images: Sequence[Path], place: str) -> None:
@@ -152,7 +157,9 @@ class _Reader:
 
 def _parse_box(values: Sequence[float], size: tuple[int, int], place: str) -> list[float]:
     if len(values) < 4 or len(values) % 2:
-        raise InputError(f"{place}: has {len(values) + 1} values. Write 'class cx cy w h' or 'class x1 y1 x2 y2 x3 y3 ...'.")
+        raise InputError(
+            f"{place}: has {len(values) + 1} values. Write 'class cx cy w h' or 'class x1 y1 x2 y2 x3 y3 ...'."
+        )
     if max(values) > 2:
         raise InputError(f"{place}: {max(values):g} looks like pixels. Divide by the image's width and height.")
     if len(values) == 4:

@@ -41,7 +41,9 @@ def summarize(matches: Sequence[Matches], names: Sequence[str]) -> dict[str, Any
 
     f1 = np.nansum(2 * precision * recall / (precision + recall + 1e-12), axis=0)
     best = int(f1.argmax())
-    images = np.bincount(np.concatenate([np.unique(each.true_cls[each.true_scored[:, 0]]) for each in matches]), minlength=len(names))
+    images = np.bincount(
+        np.concatenate([np.unique(each.true_cls[each.true_scored[:, 0]]) for each in matches]), minlength=len(names)
+    )
 
     def figures(classes: int | slice) -> dict[str, float | None]:
         return {

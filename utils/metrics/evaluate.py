@@ -3,19 +3,36 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+from numpy.typing import NDArray
+
 from utils.datasets.cache import ImageCache
-from utils.datasets.records import Record
+from utils.datasets.records import Dataset, Record
 from utils.devices.cpu import usable_cores
+from utils.errors import InputError
 from utils.inference.detections import Detections
 from utils.inference.letterbox import padded_size
 from utils.inference.nms import Nms
 from utils.inference.predict import Backend, predict
-from utils.logs import progress_bar
+from utils.logs import progress_bar, warn
 from utils.settings import ValSettings
 
 
 def validation_nms(settings: ValSettings) -> Nms:
     return Nms(settings.conf_thres, settings.iou_thres, settings.max_det, multi_label=True)
+
+
+def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.int64]:
+    """For each of the model's classes, the data's class of the same name, or -1. Their orders may differ."""
+    unknown = [name for name in dataset.names if name not in model_names]
+    if len(unknown) == len(dataset.names):
+        raise InputError(
+            f"{dataset.source}: none of its classes ({', '.join(unknown[:5])}) is one of the model's "
+            f"({', '.join(model_names[:5])}). Classes are matched by name: check --weights and --data."
+        )
+    if unknown:
+        warn(f"the model lacks these classes of the data, so their boxes count as missed: {', '.join(unknown)}.")
+    return np.array([dataset.names.index(name) if name in dataset.names else -1 for name in model_names])
 
 
 def predict_records(
@@ -25,7 +42,9 @@ def predict_records(
     groups: dict[tuple[int, int], list[Record]] = {}
     for record in records:
         groups.setdefault(padded_size(cache.size(record), backend.stride), []).append(record)
-    batches = [group[start : start + batch_size] for group in groups.values() for start in range(0, len(group), batch_size)]
+    batches = [
+        group[start : start + batch_size] for group in groups.values() for start in range(0, len(group), batch_size)
+    ]
     with ThreadPoolExecutor(usable_cores()) as pool:
         for batch in progress_bar(batches, desc="Validating"):
             images = list(pool.map(cache.get, batch))

@@ -69,7 +69,12 @@ def _match_greedily(
         labels = labels[np.argsort(overlaps[labels], kind="stable")[::-1]].tolist()  # of equals, the later wins
         for wanted in (True, False):  # any scored label comes before any that is not
             for label in labels:
-                takes = free[label] & ~matched[row] & (scored[label, :, None] == wanted) & (overlaps[label] >= IOU_THRESHOLDS)
+                takes = (
+                    free[label]
+                    & ~matched[row]
+                    & (scored[label, :, None] == wanted)
+                    & (overlaps[label] >= IOU_THRESHOLDS)
+                )
                 matched[row] |= takes
                 if not crowd[label]:
                     free[label] &= ~takes

@@ -27,7 +27,9 @@ class Assignment(NamedTuple):
 
 def overlaps(first_xyxy: Tensor, second_xyxy: Tensor) -> tuple[Tensor, Tensor]:
     """IoU and union area of boxes paired by broadcasting. Coordinates lie on the first axis: (4, ...)."""
-    shared = (torch.minimum(first_xyxy[2:], second_xyxy[2:]) - torch.maximum(first_xyxy[:2], second_xyxy[:2])).clamp(min=0)
+    shared = (torch.minimum(first_xyxy[2:], second_xyxy[2:]) - torch.maximum(first_xyxy[:2], second_xyxy[:2])).clamp(
+        min=0
+    )
     first, second = first_xyxy[2:] - first_xyxy[:2], second_xyxy[2:] - second_xyxy[:2]
     intersection = shared[0] * shared[1]
     union = first[0] * first[1] + second[0] * second[1] - intersection + 1e-7
@@ -35,7 +37,9 @@ def overlaps(first_xyxy: Tensor, second_xyxy: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @torch.no_grad()
-def assign(boxes: Tensor, logits: Tensor, grids: Sequence[Grid], true_boxes: Tensor, true_classes: Tensor) -> Assignment:
+def assign(
+    boxes: Tensor, logits: Tensor, grids: Sequence[Grid], true_boxes: Tensor, true_classes: Tensor
+) -> Assignment:
     """boxes (B, N, 4) and logits (B, N, classes) against true_boxes (B, G, 4) and true_classes (B, G)."""
     batch_size, cell_count, class_count = logits.shape
     truth = true_boxes.permute(2, 0, 1).contiguous()[..., None]  # (4, B, G, 1)

@@ -37,7 +37,9 @@ def launch_ranks(command: Sequence[str], count: int, started: float) -> None:
                 environment = {**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)}
                 # In a session of its own, a rank hears of Ctrl-C once, from here, and not also from the terminal.
                 ranks.append(
-                    subprocess.Popen([sys.executable, *command], env=environment, stdin=subprocess.PIPE, start_new_session=True)
+                    subprocess.Popen(
+                        [sys.executable, *command], env=environment, stdin=subprocess.PIPE, start_new_session=True
+                    )
                 )
             _wait(ranks, stop)
         finally:

@@ -33,7 +33,9 @@ class Learner:
     def update(self, losses: Tensor, rates: Rates) -> None:
         """Learn from the (2,) box and class losses of one batch."""
         self.optimizer.backward(losses[0] * self.settings.box_gain + losses[1])
-        applied = self.optimizer.step(self.settings.muon_lr * rates.factor, self.settings.adam_lr * rates.factor, rates.shrink)
+        applied = self.optimizer.step(
+            self.settings.muon_lr * rates.factor, self.settings.adam_lr * rates.factor, rates.shrink
+        )
         self.ema_state.lerp_(self._live.state, rates.ema_weight)
         self._loss_sums[:2] += torch.where(applied, losses.detach(), 0)
         self._loss_sums[2] += applied
@@ -51,7 +53,9 @@ class Learner:
         """Raise if training has broken down. This waits for the device, so it is not called on every step."""
         if self.optimizer.state["skipped_in_a_row"] >= MAX_SKIPPED_STEPS or not self._live.state.isfinite().all():
             fixes = "Lower muon_lr and adam_lr" + ("" if self.precision == "fp32" else ", or use --precision fp32")
-            raise LookonceError(f"the loss is no longer finite, so training has stopped. The saved weights are intact. {fixes}.")
+            raise LookonceError(
+                f"the loss is no longer finite, so training has stopped. The saved weights are intact. {fixes}."
+            )
 
     def state_tensors(self) -> dict[str, Tensor]:
         live = {f"live.{name}": tensor for name, tensor in self.model.state_dict().items()}

@@ -29,7 +29,9 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     settings = resolve_settings(TrainSettings, {**flags, "hyp": [folder / OPTIONS, *_as_list(flags.get("hyp"))]})
     for key, value in vars(settings).items():
         # The command that began the run may be typed again with --resume added.
-        if key not in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok", "cfg", "weights") and value != getattr(saved, key):
+        if key not in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok", "cfg", "weights") and value != getattr(
+            saved, key
+        ):
             raise InputError(
                 f"{flag_name(key)} is {getattr(saved, key)} in {folder}, and cannot change on --resume. Leave it out, "
                 f"or start a new run from --weights {folder / LAST}."
@@ -40,7 +42,9 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     return settings, folder
 
 
-def complete_settings(settings: TrainSettings, images: int, stride: int, device_type: str, device_count: int) -> TrainSettings:
+def complete_settings(
+    settings: TrainSettings, images: int, stride: int, device_type: str, device_count: int
+) -> TrainSettings:
     """Make the choices that were left open, so that opt.yaml holds what the run really used."""
     # Small batches give a short run the many steps that it needs. A GPU takes more where there is data for it.
     per_device = 8

@@ -87,7 +87,9 @@ def load_resumed(folder: Path | None, dataset: Dataset) -> Checkpoint | None:
     if checkpoint.state is None:
         raise InputError(f"{folder / LAST}: holds no training state. Start a new run from it with --weights.")
     if checkpoint.state["finished"]:
-        raise InputError(f"{folder}: this run has finished. To train further, start a new one: --weights {folder / BEST}")
+        raise InputError(
+            f"{folder}: this run has finished. To train further, start a new one: --weights {folder / BEST}"
+        )
     if checkpoint.fingerprint != dataset.fingerprint():
         raise InputError(
             f"{dataset.source}: its images, labels or classes have changed since {folder} began. Restore them, "

@@ -1,0 +1,34 @@
+"""Lookonce trains, validates and runs object detectors.
+
+  lookonce train|val|detect [flags]
+
+Add --help after a command to see its flags.
+"""
+
+import sys
+from collections.abc import Sequence
+
+__version__ = "0.1.0"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The `lookonce` command. Returns its exit code."""
+    command, *flags = (sys.argv[1:] if argv is None else argv) or [""]
+    if command == "train":
+        from train import main as run
+    elif command == "val":
+        from val import main as run
+    elif command == "detect":
+        from detect import main as run
+    elif command in ("-h", "--help", "--version"):
+        print(f"lookonce {__version__}" if command == "--version" else __doc__)
+        return 0
+    else:
+        fault = f"unknown command '{command}'" if command else "no command given"
+        print(f"Error: {fault}. Use: lookonce train|val|detect [flags]", file=sys.stderr)
+        return 2
+    return run(flags)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,41 @@
+"""Build hooks. The wheel puts everything under `lookonce`, so that it lives beside a user's own utils and models."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from hatchling.metadata.plugin.interface import MetadataHookInterface
+
+COMMANDS = ("train", "val", "detect")
+PACKAGES = ("models", "utils")
+# Not all of data/: users keep their own data sets there.
+ASSETS = ("configs/**/*.yaml", "data/demo.safetensors", "data/images/shapes*.jpg")
+OWN_IMPORT = re.compile(rf"^( *from )((?:{'|'.join(COMMANDS + PACKAGES)})[. ])", re.MULTILINE)
+
+
+class Requirements(MetadataHookInterface):
+    def update(self, metadata: dict[str, Any]) -> None:
+        metadata["dependencies"] = Path(self.root, "requirements.txt").read_text().splitlines()
+
+
+class PrefixImports(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":
+            raise RuntimeError("Lookonce has no editable install. In a checkout, run `python train.py` as it is.")
+        root = Path(self.root)
+        self._staging = tempfile.TemporaryDirectory()
+        modules = {"__init__.py": root / "lookonce.py", "__main__.py": root / "lookonce.py"}
+        for pattern in [f"{name}.py" for name in COMMANDS] + [f"{name}/**/*.py" for name in PACKAGES]:
+            modules |= {path.relative_to(root).as_posix(): path for path in root.glob(pattern)}
+        for name, source in modules.items():
+            staged = Path(self._staging.name, name)
+            staged.parent.mkdir(parents=True, exist_ok=True)
+            staged.write_text(OWN_IMPORT.sub(r"\1lookonce.\2", source.read_text("utf-8")), "utf-8")
+            build_data["force_include"][str(staged)] = f"lookonce/{name}"
+        for path in (path for pattern in ASSETS for path in root.glob(pattern)):
+            build_data["force_include"][str(path)] = f"lookonce/{path.relative_to(root).as_posix()}"
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._staging.cleanup()
