@@ -28,7 +28,7 @@ noplots: false  # write no plot and no pictures
 
 # Recipe. Lengths are shares of the run, so they suit a minute and a day alike.
 muon_lr: 0.02  # peak rate of Muon, which trains the convolution filters
-adam_lr: 0.01  # peak rate of Adam, which trains the stem, gains, biases and output layers
+adam_lr: 0.02  # peak rate of Adam, which trains the stem, gains, biases and output layers
 filter_decay: 3.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
 warmup: 0.03  # share of the run over which the rates rise
 cooldown: 0.7  # share of the run, at its end, over which the rates fall to zero

@@ -71,7 +71,7 @@ def read_definition(cfg: str) -> Definition:
 
 
 def parse_definition(root: Node) -> Definition:
-    keys = root.mapping(["format", "nc", "activation", "depth_multiple", "width_multiple", "backbone", "head"])
+    keys = root.mapping(["format", "activation", "depth_multiple", "width_multiple", "backbone", "head"])
     if "format" in keys and keys["format"].integer() > FORMAT:
         raise keys["format"].error("this model comes from a newer Lookonce. Upgrade to read it.")
     rows = [row for part in ("backbone", "head") if part in keys for row in keys[part].sequence()]

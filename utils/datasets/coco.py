@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from utils.datasets.locate import ImageFinder, nearby_folders
+from utils.datasets.locate import FileFinder, nearby_folders
 from utils.datasets.records import Dataset, Label, Problem, checked_size, parse_number, split_named_in
 from utils.errors import InputError
 from utils.files import read_bytes
+from utils.images import IMAGE_SUFFIXES
 
 Document = dict[str, Any]
 
@@ -99,7 +100,7 @@ def _read_split(
                 raise InputError(f"{place}: {key} {annotation[key]} is not among the '{section}'. Add or correct it.")
         labels[_id(annotation["image_id"])].append(_read_annotation(place, annotation, class_ids))
 
-    finder = ImageFinder()
+    finder = FileFinder(IMAGE_SUFFIXES)
     # instances_val2017.json has its images in val2017/.
     spellings = [path.stem.rpartition("_")[2], path.stem, split, *(["valid", "validation"] if split == "val" else [])]
     folders = list(dict.fromkeys(nearby_folders(path.parent, spellings)))

@@ -1,4 +1,4 @@
-"""Find the image that an annotation names, although the name may be stale or come from another system."""
+"""Find the file that another one names, although the name may be stale or come from another system."""
 
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,6 @@ from pathlib import Path, PurePosixPath
 
 from utils.errors import InputError
 from utils.files import visible_files
-from utils.images import is_image
 
 IMAGE_FOLDERS = ("", "images", "JPEGImages", "Images", "img", "data")
 LEVELS_UP = 2
@@ -24,17 +23,19 @@ def nearby_folders(annotations: Path, subfolders: Sequence[str] = ()) -> Iterato
             yield from (path for name in IMAGE_FOLDERS if (path := base / name / subfolder).is_dir())
 
 
-class ImageFinder:
-    def __init__(self) -> None:
+class FileFinder:
+    """Finds files of some suffixes. Each folder is listed once."""
+
+    def __init__(self, suffixes: Sequence[str]) -> None:
+        self._suffixes = suffixes
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def find(self, name: str, folders: Sequence[Path]) -> Path | None:
         """Try the whole name under each folder, then ever shorter tails of it. A name may lack its suffix."""
-        parts = PurePosixPath(name.replace("\\", "/")).parts
+        parts = PurePosixPath(name.replace("\\", "/").replace("\0", "")).parts
         for start in range(len(parts)):
             for folder in folders:
-                listing = self.listing(folder.joinpath(*parts[start:-1]))
-                matches = listing.get(fold(parts[-1]), [])
+                matches = self.listing(folder.joinpath(*parts[start:-1])).get(fold(parts[-1]), [])
                 matches = [path for path in matches if parts[-1] in (path.name, path.stem)] or matches
                 if len(matches) > 1:
                     raise InputError(f"{matches[0]} and {matches[1].name} both answer to '{name}'. Rename one.")
@@ -43,10 +44,13 @@ class ImageFinder:
         return None
 
     def listing(self, folder: Path) -> dict[str, list[Path]]:
-        """A folder's images, under their folded names and stems."""
+        """A folder's files, under their folded names and stems."""
         if folder not in self._listings:
             listing = self._listings[folder] = {}
-            for path in filter(is_image, visible_files(folder)):
-                for key in (path.name, path.stem):
+            for path in visible_files(folder):
+                for key in (path.name, path.stem) if path.suffix.lower() in self._suffixes else ():
                     listing.setdefault(fold(key), []).append(path)
         return self._listings[folder]
+
+    def files(self, folder: Path) -> list[Path]:
+        return sorted({path for paths in self.listing(folder).values() for path in paths})

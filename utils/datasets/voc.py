@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from xml.parsers import expat
 
-from utils.datasets.locate import ImageFinder, fold, nearby_folders
+from utils.datasets.locate import FileFinder, fold, nearby_folders
 from utils.datasets.records import SPLIT_WORDS, Dataset, Label, Problem, checked_size, parse_number, split_named_in
 from utils.errors import InputError
 from utils.files import read_bytes, read_lines, visible_files
-from utils.images import is_image
+from utils.images import IMAGE_SUFFIXES, is_image
 
 
 @dataclass
@@ -74,7 +74,7 @@ def read_voc(folder: Path, files: Sequence[Path]) -> Dataset:
     dataset.names = tuple(sorted(names))
     class_ids = {name: index for index, name in enumerate(dataset.names)}
 
-    finder = ImageFinder()
+    finder = FileFinder(IMAGE_SUFFIXES)
     folders_for = cache(lambda parent: list(nearby_folders(parent, [parent.name])))
     for split, path in _assign_splits(dataset, list(annotations)):
         root = annotations[path]

@@ -1,26 +1,27 @@
 """YOLO data sets: a YAML or a classes.txt for the names, and one text file of labels per image."""
 
+import os
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
-from utils.datasets.locate import ImageFinder, fold
+from utils.datasets.locate import FileFinder, fold
 from utils.datasets.records import SPLIT_WORDS, Dataset, Label, Problem, parse_number, split_named_in
-from utils.errors import InputError, suggest
+from utils.errors import InputError
 from utils.files import read_lines, visible_files
-from utils.images import image_size, is_image
+from utils.images import IMAGE_SUFFIXES, image_size, is_image
 from utils.yaml_files import Node, read_yaml
 
 
 def read_yolo_yaml(path: Path) -> Dataset:
     root = read_yaml(path)
     keys = root.mapping()
-    # Exporters add keys of their own, so only near misses of ours are refused.
-    known = ("path", "train", "val", "test", "names")
+    # Exporters add keys of their own, so only a near miss of one of ours that is absent is refused.
+    absent = {"path", "train", "val", "test", "names"} - {SPLIT_WORDS.get(key, key) for key in keys}
     for key, node in keys.items():
-        hint = suggest(key, [name for name in known if name not in keys])
-        if key not in (*known, *SPLIT_WORDS) and len(key) > 2 and hint.startswith("Did") and len(key) < 7:
-            raise node.error(f"unknown key '{key}'. {hint}")
+        if key not in SPLIT_WORDS and (meant := get_close_matches(key.lower(), absent, n=1, cutoff=0.65)):
+            raise node.error(f"unknown key '{key}'. Did you mean '{meant[0]}'?")
     if "names" not in keys:
         raise InputError(f"{path}: has no 'names'. List the classes, as in: names: [cat, dog]")
     dataset = Dataset(path, "yolo", _parse_names(keys["names"], keys.get("nc")))
@@ -43,6 +44,7 @@ def read_yolo_yaml(path: Path) -> Dataset:
                     raise entry.error(f"'{entry.text()}' was not found in {bases[0]}. Correct it, or set 'path'.")
     if not dataset.splits:
         raise InputError(f"{path}: names no images. Add 'train:' and 'val:', each a folder or a list of images.")
+    reader.count_orphans()
     return dataset
 
 
@@ -56,6 +58,7 @@ def read_yolo_folder(folder: Path, names_file: Path) -> Dataset:
     reader = _Reader(dataset)
     for split, images in (splits or {"train": []}).items():
         reader.add_split(split, images, str(folder))
+    reader.count_orphans()
     return dataset
 
 
@@ -81,22 +84,20 @@ def _parse_names(node: Node, count: Node | None) -> tuple[str, ...]:
 
 def _locate(entry: str, bases: Sequence[Path]) -> Path | None:
     entry = entry.replace("\\", "/")
-    # Roboflow writes ../train/images for a folder that lies beside the YAML.
-    for text in (
-        (entry.removeprefix("../"), entry)
-        if re.match(r"\.\./\w+/images/?$", entry)
-        else (entry, entry.removeprefix("../"))
-    ):
-        for base in bases:
-            if (path := base / Path(text).expanduser()).exists():
-                return path
-    return None
+    spellings = [entry, entry.removeprefix("../")]
+    # Roboflow writes ../train/images for a folder beside the YAML. One above it would be another export's.
+    if re.fullmatch(r"\.\./\w+/images/?", entry):
+        spellings.reverse()
+    paths = (base / Path(text).expanduser() for text in spellings for base in bases)
+    return next((Path(os.path.abspath(path)) for path in paths if os.path.exists(path)), None)
 
 
 class _Reader:
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset
-        self.finder = ImageFinder()
+        self._images = FileFinder(IMAGE_SUFFIXES)
+        self._labels = FileFinder([".txt"])
+        self._label_folders: dict[Path, Path] = {}  # by image folder
 
     def list_images(self, location: Path, bases: Sequence[Path]) -> list[Path]:
         if location.is_dir():
@@ -105,7 +106,7 @@ class _Reader:
             raise InputError(f"{location}: a split in a YAML must be a folder of images or a .txt list of them.")
         images = []
         for number, line in read_lines(location):
-            image = self.finder.find(line, [location.parent, *bases, Path.cwd()])
+            image = self._images.find(line, [location.parent, *bases, Path.cwd()])
             if image:
                 images.append(image)
             else:
@@ -117,23 +118,29 @@ class _Reader:
     def add_split(self, split: str, images: Sequence[Path], place: str) -> None:
         if not images:
             raise InputError(f"{place}: no images were found for '{split}'. Check the path.")
-        label_files: dict[Path, dict[str, Path]] = {}
-        used = set()
-        for image in images:
-            found = None
-            for folder in (_label_folder(image.parent), image.parent):
-                if folder not in label_files:
-                    texts = (path for path in visible_files(folder) if path.suffix.lower() == ".txt")
-                    label_files[folder] = {key: path for path in texts for key in (fold(path.stem), "/" + path.stem)}
-                found = found or label_files[folder].get("/" + image.stem) or label_files[folder].get(fold(image.stem))
-            used.add(found)
-            size = image_size(image)
-            if found is None:
-                self.dataset.problems.append(Problem("image with no label file, taken as background", str(image)))
-            self.dataset.add(split, image, size, self._read_labels(found, size) if found else [])
-        if used == {None} and split != "test":
+        label_files = [self._find_label(image) for image in images]
+        if not any(label_files) and split != "test":
             expected = _label_folder(images[0].parent) / f"{images[0].stem}.txt"
             raise InputError(f"{place}: no image of '{split}' has a label file. The first should be {expected}.")
+        for image, file in zip(images, label_files, strict=True):
+            size = image_size(image)
+            if file is None:
+                self.dataset.problems.append(Problem("image with no label file, taken as background", str(image)))
+            self.dataset.add(split, image, size, self._read_labels(file, size) if file else [])
+
+    def count_orphans(self) -> None:
+        for folder, label_folder in self._label_folders.items():
+            for file in self._labels.files(label_folder):
+                # Beside the images there are lists and notes too.
+                is_label = label_folder != folder and file.stem != "classes"
+                if is_label and fold(file.stem) not in self._images.listing(folder):
+                    self.dataset.problems.append(Problem("label file with no image, left out", str(file)))
+
+    def _find_label(self, image: Path) -> Path | None:
+        folder = image.parent
+        if folder not in self._label_folders:
+            self._label_folders[folder] = _label_folder(folder)
+        return self._labels.find(f"{image.stem}.txt", [self._label_folders[folder], folder])
 
     def _read_labels(self, path: Path, size: tuple[int, int]) -> list[Label]:
         names = self.dataset.names

@@ -1,4 +1,4 @@
-"""Many tensors as views of one buffer, so that an update is a few large operations instead of hundreds of small ones."""
+"""Many tensors as views of one buffer, so that an update is a few large operations, not hundreds of small ones."""
 
 from collections.abc import Sequence
 

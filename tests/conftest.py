@@ -1,0 +1,39 @@
+import os
+
+import pytest
+import torch
+from helpers import TINY_MODEL, write
+from hypothesis import settings
+
+from utils.datasets.shapes import write_shapes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """The YAML of a small generated data set."""
+    return write_shapes(tmp_path_factory.mktemp("shapes"), {"train": 24, "val": 9}, (128, 96))[-1]
+
+
+@pytest.fixture(scope="session")
+def tiny(shapes, tmp_path_factory):
+    """Settings for a run that takes a moment."""
+    cfg = write(tmp_path_factory.mktemp("cfg") / "tiny.yaml", TINY_MODEL)
+    return {"data": shapes, "cfg": cfg, "imgsz": 96, "epochs": 4, "batch_size": 8, "device": "cpu", "noplots": True}

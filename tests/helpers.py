@@ -1,0 +1,71 @@
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from utils.datasets.records import Record
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared" / "datasets"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not in ../shared/datasets")
+
+TINY_MODEL = """\
+activation: ReLU
+backbone:
+  - [-1, 1, Conv, [16, 6, 4]]
+  - [-1, 1, Conv, [16, 3, 2]]
+  - [-1, 1, Conv, [32, 3, 2]]
+head:
+  - [[1, 2], 1, Head, []]
+"""
+
+
+def command_line(name, *flags):
+    return [sys.executable, str(ROOT / f"{name}.py"), *map(str, flags)]
+
+
+def command(name, *flags, cwd, code=0, env=None):
+    """Run a command in a process of its own, as a user would."""
+    done = subprocess.run(
+        command_line(name, *flags), cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def flags_of(settings):
+    return [f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}") for key, value in settings.items()]
+
+
+def results(folder, without=()):
+    with (Path(folder) / "results.csv").open() as file:
+        return [{key: value for key, value in row.items() if key not in without} for row in csv.DictReader(file)]
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def picture(path, size=(200, 100)):
+    return write(path, cv2.imencode(path.suffix.lower(), np.full((size[1], size[0], 3), 90, np.uint8))[1].tobytes())
+
+
+def record(boxes, classes=None, crowd=None, areas=None, size=(640, 640), image_id=1, path=Path("a.jpg")):
+    boxes = np.array(boxes, float).reshape(-1, 4)
+    return Record(
+        path=path,
+        size=size,
+        boxes_xyxy=boxes,
+        classes=np.array([0] * len(boxes) if classes is None else classes, np.int64),
+        crowd=np.array([False] * len(boxes) if crowd is None else crowd, bool),
+        areas=np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) if areas is None else np.array(areas, float),
+        image_id=image_id,
+    )

@@ -1,0 +1,260 @@
+import json
+import re
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from helpers import SHARED, needs_shared, picture, write
+from hypothesis import given
+from hypothesis import strategies as st
+
+from utils.datasets.load import load_dataset
+from utils.datasets.splits import scoring_split, training_splits
+from utils.errors import InputError
+
+BOX = [20, 10, 120, 60]  # a dog, in a picture of 200 x 100
+ROW = "1 0.35 0.35 0.5 0.5"
+YAML = "train: images/train\nval: images/val\nnames: [cat, dog]\n"
+XML = """<annotation><filename>a.jpg</filename>
+<size><width>200</width><height>100</height></size>
+<object><name>dog</name>
+<bndbox><xmin>20</xmin><ymin>10</ymin><xmax>120</xmax><ymax>60</ymax></bndbox>
+<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox></part>
+</object></annotation>"""
+
+
+def yolo(folder, row=ROW, yaml=YAML):
+    for split in ("train", "val"):
+        picture(folder / "images" / split / "a.jpg")
+        write(folder / "labels" / split / "a.txt", row)
+    return write(folder / "data.yaml", yaml)
+
+
+def voc(folder, xml=XML):
+    picture(folder / "JPEGImages" / "a.jpg")
+    write(folder / "Annotations" / "a.xml", xml)
+    return folder
+
+
+def coco_json(file_name="a.jpg", categories=((3, "cat"), (17, "dog")), **annotation):
+    dog = next(number for number, name in categories if name == "dog")
+    return json.dumps(
+        {
+            "images": [{"id": 5, "file_name": file_name, "width": 200, "height": 100}],
+            "categories": [{"id": number, "name": name} for number, name in categories],
+            "annotations": [{"image_id": 5, "category_id": dog, "bbox": [20, 10, 100, 50], **annotation}],
+        }
+    )
+
+
+def assert_one_dog(path, splits):
+    dataset = load_dataset(str(path))
+    assert sorted(dataset.splits) == splits
+    for (record,) in dataset.splits.values():
+        assert [dataset.names[each] for each in record.classes] == ["dog"]
+        np.testing.assert_allclose(record.boxes_xyxy, [BOX])
+    return dataset
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        ROW,
+        f"\ufeff{ROW}\r\n\r\n",
+        "  1.0\t0.35\t.35  0.5 5e-1 ",
+        "1,0.35,0.35,0.5,0.5",
+        "1, 0.35, 0.35, 0.5, 0.5",
+        "1 0,35 0,35 0,5 0,5",
+        "1;0,35;0,35;0,5;0,5",
+        f"{ROW} 0.93",
+        "1 0.1 0.1 0.6 0.1 0.3 0.6",
+    ],
+)
+def test_yolo_rows_as_people_save_them(tmp_path, row):
+    assert_one_dog(yolo(tmp_path, row), ["train", "val"])
+
+
+@pytest.mark.parametrize(
+    "yaml",
+    [
+        "train: images\\train\nvalid: ./images/val/\nnc: 2\nnames:\n  1: dog\n  0: cat\ntest:\n",
+        "path: /gone/from/this/machine\ntrain: [images/train]\nval: val.txt\nnames: [cat, dog]\nroboflow: {version: 2}\n",
+        "path: images\ntrain: train\nval: val\ntest: absent\nnames: [cat, dog]\n",
+    ],
+)
+def test_yolo_yamls(tmp_path, yaml):
+    write(tmp_path / "set" / "val.txt", "C:\\old\\images\\val\\A.JPG\n")
+    assert_one_dog(yolo(tmp_path / "set", yaml=yaml), ["train", "val"])
+
+
+def test_roboflow_paths_stay_inside_the_export(tmp_path):
+    for split in ("train", "valid"):
+        picture(tmp_path / "set" / split / "images" / "a.jpg")
+        write(tmp_path / "set" / split / "labels" / "a.txt", ROW)
+    picture(tmp_path / "train" / "images" / "another_export.jpg")
+    write(tmp_path / "set" / "data.yaml", "train: ../train/images\nval: ../valid/images\nnames: [cat, dog]")
+    assert_one_dog(tmp_path / "set", ["train", "val"])
+
+
+def test_yolo_folder_with_classes_txt(tmp_path):
+    yolo(tmp_path).unlink()
+    write(tmp_path / "classes.txt", "cat\ndog\n")
+    write(tmp_path / "images" / "train" / "._a.jpg", "litter")
+    assert_one_dog(tmp_path, ["train", "val"])
+
+
+def test_class_names_stay_as_typed(tmp_path):
+    path = yolo(tmp_path, yaml=YAML.replace("cat, dog", "no, 007, 1e3, null, 猫"))
+    assert load_dataset(str(path)).names == ("no", "007", "1e3", "null", "猫")
+
+
+def test_small_faults_are_counted(tmp_path):
+    path = yolo(tmp_path, f"{ROW}\n0 0.5 0.5 0 0.1")
+    picture(tmp_path / "images" / "train" / "background.jpg")
+    write(tmp_path / "labels" / "train" / "orphan.txt", ROW)
+    dataset = load_dataset(str(path))
+    assert [len(record.classes) for record in dataset.splits["train"]] == [1, 0]
+    places = [problem.place.replace("\\", "/").rpartition("/")[2] for problem in dataset.problems]
+    assert sorted(places) == ["a.txt:2", "a.txt:2", "background.jpg", "orphan.txt"]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("2 0.5 0.5 0.1 0.1", "a.txt:2: class 2 is not one of 0..1"),
+        ("0.5 0.5 0.5 0.1 0.1", "a.txt:2: class 0.5"),
+        ("dog 0.5 0.5 0.1 0.1", "a.txt:2: expected a number, but found 'dog'"),
+        ("0 nan 0.5 0.1 0.1", "a.txt:2: expected a number"),
+        ("0 0.5 0.5 0.1", "a.txt:2: has 4 values"),
+        ("0 70 35 100 50", "a.txt:2: 100 looks like pixels"),
+        ("0 0.5 0.5 -0.1 0.1", "a.txt:2: the box has a negative width"),
+        ("0 1.6 0.5 0.1 0.1", "lies far outside a.jpg"),
+    ],
+)
+def test_a_bad_row_names_its_line(tmp_path, row, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_dataset(str(yolo(tmp_path, f"{ROW}\n{row}")))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("val:", "vall:", "data.yaml:2: unknown key 'vall'. Did you mean 'val'?"),
+        ("images/val", "images/gone", "data.yaml:2: 'images/gone' was not found"),
+        ("names:", "nc: 3\nnames:", "data.yaml:3: nc is 3, but 'names' lists 2"),
+        ("cat", "dog", "data.yaml:3: the class name 'dog' is empty or used twice"),
+        ("[cat, dog]", "{1: cat, 2: dog}", "data.yaml:3: class ids must run from 0"),
+    ],
+)
+def test_a_bad_yaml_names_its_line(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_dataset(str(yolo(tmp_path, yaml=YAML.replace(old, new))))
+
+
+def test_a_file_that_is_no_image_is_named(tmp_path):
+    path = yolo(tmp_path)
+    write(tmp_path / "images" / "val" / "b.jpg", "<html>")
+    with pytest.raises(InputError, match=r"b\.jpg: cannot be read as an image"):
+        load_dataset(str(path))
+
+
+@pytest.mark.parametrize(
+    "xml",
+    [XML, XML.encode("utf-16"), XML.replace("a.jpg", "stale.png"), XML.replace(">20<", "> 20.0 <").replace(">200<", ">0<")],
+)
+def test_voc(tmp_path, xml):
+    write(tmp_path / "ImageSets" / "Main" / "val.txt", "a\r\n")
+    assert_one_dog(voc(tmp_path, xml), ["val"])
+
+
+def test_voc_split_by_folders(tmp_path):
+    for split in ("train", "valid"):
+        write(picture(tmp_path / split / "a.jpg").with_suffix(".xml"), XML)
+    assert_one_dog(tmp_path, ["train", "val"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (">120<", ">wide<", "a.xml:4: expected a number"),
+        ("<ymax>60</ymax>", "", "a.xml:4: <bndbox> needs one <ymax>"),
+        ("</object>", "", "a.xml:6: invalid XML"),
+        (">200<", ">400<", "says that a.jpg is 400x100, but upright it is 200x100"),
+        ("<annotation>", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>', "a.xml:1: XML entities"),
+    ],
+)
+def test_bad_voc(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_dataset(str(voc(tmp_path, XML.replace(old, new))))
+
+
+def test_coco_splits_join_their_classes_by_name(tmp_path):
+    for split, categories in (("train", ((1, "dog"), (2, "cat"))), ("val", ((3, "cat"), (17, "dog")))):
+        picture(tmp_path / f"{split}2017" / "a.jpg")
+        write(tmp_path / "annotations" / f"instances_{split}2017.json", coco_json(categories=categories))
+    dataset = assert_one_dog(tmp_path, ["train", "val"])
+    assert dataset.category_ids == (3, 17)
+    assert [records[0].path.parent.name for records in dataset.splits.values()] == ["train2017", "val2017"]
+    assert_one_dog(tmp_path / "annotations" / "instances_val2017.json", ["val"])
+
+
+def test_coco_keeps_crowds_areas_and_ids(tmp_path):
+    picture(tmp_path / "images" / "a.jpg")
+    path = write(tmp_path / "x" / "labels.json", coco_json("D:\\old\\a.jpg", iscrowd=1, area=77, image_id="5"))
+    (record,) = assert_one_dog(path, ["train"]).splits["train"]
+    assert (record.crowd.tolist(), record.areas.tolist(), record.image_id) == ([True], [77], 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (coco_json(category_id=4), "annotations[0]: category_id 4 is not among the 'categories'"),
+        (coco_json(bbox=[1, 2]), "annotations[0]: 'bbox' must be"),
+        (coco_json(bbox=None), "annotations[0]: has no valid 'bbox'"),
+        (coco_json("gone.jpg"), "none of its images was found, such as 'gone.jpg'"),
+        (coco_json()[:-9], "labels.json:1: invalid JSON"),
+    ],
+)
+def test_bad_coco(tmp_path, text, message):
+    picture(tmp_path / "a.jpg")
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_dataset(str(write(tmp_path / "labels.json", text)))
+
+
+@pytest.mark.parametrize("file", ["yolo/labels/val/a.txt", "yolo/data.yaml", "voc/Annotations/a.xml", "coco/a.json"])
+@given(start=st.floats(0, 1), length=st.integers(0, 6), junk=st.text('019.-e,:"<>/[]{} \n\0é', max_size=4))
+def test_a_damaged_file_gives_records_or_our_error(tmp_path_factory, file, start, length, junk):
+    root = tmp_path_factory.getbasetemp() / "fuzz"
+    yolo(root / "yolo"), voc(root / "voc"), picture(root / "coco" / "a.jpg"), write(root / "coco" / "a.json", coco_json())
+    text = (root / file).read_text()
+    at = int(start * len(text))
+    write(root / file, text[:at] + junk + text[at + length :])
+    with suppress(InputError):
+        for records in load_dataset(str(root / file.partition("/")[0])).splits.values():
+            assert all((record.boxes_xyxy[:, 2:] > record.boxes_xyxy[:, :2]).all() for record in records)
+
+
+def test_what_a_run_holds_out_is_what_val_scores(tmp_path, shapes):
+    yaml = f"train: {shapes.parent / 'images' / 'train'}\nnames: [circle, square, triangle, star]"
+    dataset = load_dataset(str(write(tmp_path / "data.yaml", yaml)))
+    train, val = training_splits(dataset)
+    assert (len(train), len(val), len({*train, *val})) == (19, 5, 24)
+    assert scoring_split(dataset, "val", trained_on_it=True) == val
+    assert len(scoring_split(dataset, "val", trained_on_it=False)) == 24
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("data", "counts"),
+    [
+        ("bccd", {"train": (205, 2804), "val": (87, 1137)}),
+        ("aquarium", {"train": (448, 3324), "val": (127, 909)}),
+        ("coco80", {"val": (80, 815)}),
+        ("voc100/gts/pascalvoc_format", {"train": (100, 273)}),
+        ("voc100/gts/coco_format_v1/instances_default.json", {"train": (100, 273)}),
+        ("voc100/gts/coco_format_v2", {"train": (100, 273)}),
+    ],
+)
+def test_public_data_sets(data, counts):
+    splits = load_dataset(str(SHARED / data)).splits
+    assert {name: (len(each), sum(len(record.classes) for record in each)) for name, each in splits.items()} == counts

@@ -1,0 +1,120 @@
+"""Assignment, loss, optimizer and schedule."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from models.definition import read_definition
+from models.detector import Detector
+from models.heads import Grid
+from utils.config import resolve_settings
+from utils.settings import TrainSettings
+from utils.training.assign import assign
+from utils.training.flat import FlatModel
+from utils.training.loss import detection_loss
+from utils.training.optimizer import Optimizer, orthogonalize
+from utils.training.schedule import Schedule
+from utils.training.state import RunState
+
+GRIDS = [Grid(8, 12, 8), Grid(4, 6, 16)]
+CENTERS = torch.cat([grid.centers_xy(torch.device("cpu")) for grid in GRIDS])
+GUESSES = torch.cat([CENTERS - 10, CENTERS + 10], 1)[None]
+LOGITS = torch.full((1, len(CENTERS), 2), -4.0)
+SETTINGS = resolve_settings(TrainSettings, {"data": "any"})
+
+
+@given(x=st.floats(0, 95), y=st.floats(0, 63), width=st.floats(0.5, 96), height=st.floats(0.5, 64))
+def test_any_object_gets_a_cell_near_it(x, y, width, height):
+    box = torch.tensor([x, y, min(x + width, 96), min(y + height, 64)])
+    truth = torch.stack([torch.zeros(4), box])[None]
+    objects, quality = assign(GUESSES, LOGITS, GRIDS, truth, torch.tensor([[-1, 1]]))
+    chosen = quality[0] > 0
+    assert chosen.any()
+    assert (objects[0, chosen] == 1).all()
+    assert ((CENTERS[chosen] >= box[:2] - 6) & (CENTERS[chosen] <= box[2:] + 6)).all()
+
+
+def test_a_contested_cell_goes_to_the_better_fit():
+    truth = torch.tensor([[[24.0, 24, 48, 48], [26, 26, 46, 46]]])
+    objects, quality = assign(GUESSES, LOGITS, GRIDS, truth, torch.tensor([[0, 1]]))
+    cell = 4 * 12 + 4  # centred on (36, 36)
+    assert (objects[0, cell], quality[0, cell]) == (1, pytest.approx(1))
+
+
+def test_loss_by_hand():
+    # Only one cell is near the object, and it covers half of it: IoU and GIoU are 0.5.
+    boxes = torch.tensor([[[0.0, 0, 8, 4]] * 25])
+    logits = torch.full((1, 25, 1), -50.0)
+    logits[0, 0] = torch.tensor(0.75).logit()
+    sums, quality = detection_loss(boxes, logits, [Grid(5, 5, 8)], torch.tensor([[[0.0, 0, 8, 8]]]), torch.tensor([[0]]))
+    entropy = -(0.5 * torch.tensor(0.75).log() + 0.5 * torch.tensor(0.25).log())
+    torch.testing.assert_close(sums, torch.stack([torch.tensor(0.5 * 0.5), entropy * 0.25**2]))
+    assert quality == pytest.approx(0.5)
+
+
+def test_a_batch_with_no_objects_only_lowers_the_scores():
+    boxes, logits = GUESSES.clone().requires_grad_(), LOGITS.clone().requires_grad_()
+    sums, quality = detection_loss(boxes, logits, GRIDS, torch.zeros(1, 8, 4), torch.full((1, 8), -1))
+    sums.sum().backward()
+    assert quality == 0
+    assert (boxes.grad == 0).all()
+    assert (logits.grad > 0).all()
+
+
+@pytest.mark.parametrize("shape", [(32, 288), (96, 32)])
+@pytest.mark.parametrize("scale", [1e-6, 1e3])
+def test_orthogonalize_keeps_directions_and_levels_sizes(shape, scale):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    (result,) = orthogonalize([left * torch.logspace(0, -2, 32) * scale @ right])
+    inner = left.T @ result @ right.T
+    assert ((inner.diag() > 0.6) & (inner.diag() < 1.3)).all()
+    assert (inner - inner.diag().diag()).abs().max() < 0.02
+
+
+def test_a_step_that_is_not_finite_changes_nothing():
+    model = Detector(read_definition("n"), "a")
+    flat = FlatModel(model)
+    optimizer = Optimizer(flat, scale_loss=True)
+
+    def step(images):
+        optimizer.backward(model(images)[1].mean())
+        return optimizer.step(0.02, 0.01, 0.01)
+
+    start = flat.state.clone()
+    assert step(torch.rand(2, 3, 64, 64))
+    assert (flat.state != start).float().mean() > 0.9
+    before = [each.clone() for each in (flat.state, optimizer.state["muon_momentum"], optimizer.state["adam_mean"])]
+    assert not step(torch.full((2, 3, 64, 64), torch.nan))
+    assert all(map(torch.equal, before, (flat.state, optimizer.state["muon_momentum"], optimizer.state["adam_mean"])))
+    assert optimizer.state["loss_scale"] == pytest.approx(512, rel=0.01)
+
+
+def test_the_recipe_scales_with_the_length_of_the_run():
+    def at(progress, steps):
+        schedule = Schedule(replace(SETTINGS, epochs=steps // 100), 100, 0.5)
+        state = RunState(step=int(progress * steps), progress=progress)
+        return schedule.rates(state), schedule.phase(state, state.step)
+
+    for progress in (0.01, 0.5, 0.95):
+        (short, short_phase), (long, long_phase) = at(progress, 2000), at(progress, 200_000)
+        assert short_phase == long_phase
+        assert short.factor == pytest.approx(long.factor, rel=0.05)
+        assert short.ema_weight == pytest.approx(100 * long.ema_weight, rel=0.05)
+        assert short.shrink == pytest.approx(100 * long.shrink, rel=0.05)
+        assert short.batch_norm_momentum > long.batch_norm_momentum
+    assert (at(0.01, 2000)[1], at(0.95, 2000)[1]) == ((0.5, True), (1, False))
+
+
+def test_the_clock_fits_the_schedule_into_the_time():
+    schedule, state, left = Schedule(SETTINGS, 100, 0.5), RunState(), 60.0
+    while state.progress < 1:
+        seconds = 0.05 + 0.15 * state.progress  # steps slow down
+        left -= seconds + (2 if state.step % 100 == 50 else 0)  # and validations interrupt them
+        previous, state.progress = state.progress, schedule.progress_after(state, seconds, left)
+        state.step += 1
+    assert 0 <= left < 0.2
+    assert previous > 0.99

@@ -1,0 +1,132 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from helpers import ROOT, SHARED, command, flags_of, needs_shared, results, write
+
+import train
+import val
+from utils.checkpoints import load_checkpoint
+from utils.errors import InputError, LookonceError
+
+
+def weights_of(result):
+    return load_checkpoint(Path(result["save_dir"], "weights", "last.safetensors")).weights
+
+
+def same(first, second):
+    return all(torch.equal(first[key], second[key]) for key in first)
+
+
+def test_with_no_data_it_learns_the_shapes_and_says_what_is_next(tmp_path):
+    done = command("train", "--epochs", 8, "--imgsz", 128, "--device", "cpu", "--json", cwd=tmp_path)
+    result, folder = json.loads(done.stdout), tmp_path / "runs" / "train" / "exp"
+    assert result["map50"] > 0.7
+    assert re.search(r"Next:\n.*detect\.py --weights .*best\.safetensors", done.stderr)
+    written = {path.relative_to(folder).as_posix() for path in folder.rglob("*.*")}
+    assert written == {
+        *("weights/best.safetensors", "weights/last.safetensors", "opt.yaml", "results.csv", "results.png"),
+        *("train_batch0.jpg", "train_batch1.jpg"),
+    }
+    rows = results(folder)
+    assert [row["epoch"] for row in rows] == list("01234567")
+    assert max(float(row["metrics/mAP_0.5:0.95"] or 0) for row in rows) == pytest.approx(result["map50_95"], abs=1e-5)
+
+    # With no flags, val and detect take this run, its data and its size.
+    assert val.run(device="cpu")["map50_95"] == pytest.approx(result["map50_95"], abs=1e-4)
+    assert "best.safetensors (the newest run's" in command("detect", "--device", "cpu", cwd=tmp_path).stderr
+
+
+def test_the_seed_decides_the_run(tiny):
+    first, again, other = (train.run(**tiny, seed=seed) for seed in (1, 1, 2))
+    assert [Path(each["save_dir"]).name for each in (first, again, other)] == ["exp", "exp2", "exp3"]
+    assert same(weights_of(first), weights_of(again))
+    assert not same(weights_of(first), weights_of(other))
+
+
+def test_a_hyp_file_changes_the_run_and_opt_yaml_repeats_it(tiny, tmp_path):
+    plain = train.run(**tiny)
+    changed = train.run(**tiny, hyp=write(tmp_path / "hyp.yaml", "mosaic: 0\ndegrees: 1e1\n"))
+    options = Path(changed["save_dir"], "opt.yaml")
+    assert yaml.safe_load(options.read_text())["degrees"] == 10
+    assert not same(weights_of(plain), weights_of(changed))
+    assert same(weights_of(train.run(hyp=options)), weights_of(changed))
+
+
+def test_a_stride_4_level_is_only_a_yaml_edit(tiny, tmp_path):
+    """The edit is the one that docs/models.md shows."""
+    (edit,) = re.findall(r"```yaml\n(  - .*?)```", (ROOT / "docs" / "models.md").read_text("utf-8"), re.DOTALL)
+    kept = (ROOT / "configs" / "models" / "n.yaml").read_text().splitlines(keepends=True)[:-1]
+    result = train.run(**tiny | {"cfg": write(tmp_path / "p2.yaml", "".join(kept) + edit)})
+    (tmp_path / "p2.yaml").unlink()  # the checkpoint alone is enough
+    assert sum("outputs" in key and "bias" in key for key in weights_of(result)) == 4
+    assert val.run(weights=result["weights"], device="cpu")["images"] == 9
+
+
+def test_time_fits_the_whole_schedule(tiny):
+    rows = results(train.run(**tiny | {"epochs": None, "time": "4s"})["save_dir"])
+    rates = [float(row["x/lr1"]) for row in rows]
+    assert rates[-1] < max(rates) / 20
+    assert (rows[-1]["imgsz"], bool(rows[-1]["metrics/mAP_0.5"])) == ("96", True)
+
+
+def test_patience_stops_a_run_that_does_not_improve(tiny, capsys):
+    result = train.run(**tiny | {"epochs": 200}, patience=1, start_size=1)
+    assert result["epochs"] < 200
+    assert "Stopping early" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_each_precision_lowers_the_loss(tiny, precision):
+    losses = [float(row["train/cls_loss"]) for row in results(train.run(**tiny | {"epochs": 8}, precision=precision)["save_dir"])]
+    assert losses[-1] < losses[0]
+
+
+def test_weights_carry_over_by_class_name(tiny, shapes, tmp_path):
+    start = train.run(**tiny)
+    data = write(tmp_path / "data.yaml", f"path: {shapes.parent}\ntrain: images/train\nval: images/val\n")
+    write(data, data.read_text() + "names: [star, new, circle, square, triangle]")
+    frozen = {"muon_lr": 0, "adam_lr": 0, "filter_decay": 0}
+    tuned = train.run(**tiny | {"data": data, "cfg": None}, weights=start["weights"], **frozen)
+    old, new = (load_checkpoint(Path(each["weights"])).weights["model.3.outputs.0.weight"] for each in (start, tuned))
+    assert torch.equal(new[[0, 1, 2, 3, 4, 6]], old[[0, 1, 2, 3, 7, 4]])
+
+
+def test_divergence_stops_with_advice_and_saves_nothing_bad(tiny, tmp_path):
+    with pytest.raises(LookonceError, match=r"no longer finite.*Lower muon_lr"):
+        train.run(**tiny | {"epochs": 40}, adam_lr=1e30, muon_lr=1e30, val_period=1)
+    for path in tmp_path.rglob("*.safetensors"):
+        assert all(tensor.isfinite().all() for tensor in load_checkpoint(path).weights.values())
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"device": "0,1", "batch_size": 32}, "Error: CUDA unavailable, invalid device 0,1 requested: "),
+        ({"device": "cpu,cpu", "batch_size": 33}, "Error: batch-size 33 not multiple of GPU count 2"),
+        ({"data": "absent"}, "Error: --data 'absent': no such file"),
+        ({"cfg": "xl"}, "Error: --cfg xl: no such file"),
+        ({"weights": "absent.pt"}, "Error: --weights absent.pt: no such file"),
+    ],
+)
+def test_bad_input_gets_one_message_and_no_folder(tiny, tmp_path, flags, message):
+    done = command("train", *flags_of(tiny | flags), cwd=tmp_path, code=2, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert done.stderr.splitlines()[-1].startswith(message)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_cut_off_image_is_named_before_training(tiny, shapes, tmp_path):
+    image = shutil.copytree(shapes.parent, tmp_path / "set") / "images" / "train" / "train3.jpg"
+    image.write_bytes(image.read_bytes()[:1000])
+    with pytest.raises(InputError, match=r"train3\.jpg: cannot be read as an image"):
+        train.run(**tiny | {"data": tmp_path / "set"})
+    assert not (tmp_path / "runs").exists()
+
+
+@needs_shared
+def test_it_learns_real_data():
+    assert train.run(data=SHARED / "bccd", imgsz=192, epochs=10, device="cpu", noplots=True)["map50_95"] > 0.3

@@ -1,0 +1,35 @@
+"""Make the demo weights and the sample pictures in data/, all from generated shapes.
+
+  python -m tools.make_demo
+"""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from models.definition import MODELS
+from train import run
+from utils.checkpoints import load_checkpoint, save_checkpoint
+from utils.datasets.shapes import draw_scene
+from utils.images import write_image
+from utils.inference.sources import SAMPLES
+from utils.runs import DEMO_WEIGHTS
+
+
+def main() -> None:
+    for number, size in enumerate([(640, 480), (480, 640)], 1):
+        write_image(SAMPLES / f"shapes{number}.jpg", draw_scene(np.random.default_rng([99, number]), size)[0])
+    with tempfile.TemporaryDirectory() as scratch:
+        # Narrower than n, and in fp16, to stay under 1 MB.
+        cfg = Path(scratch, "demo.yaml")
+        cfg.write_text((MODELS / "n.yaml").read_text().replace("width_multiple: 1.0", "width_multiple: 0.66"))
+        checkpoint = load_checkpoint(Path(run(cfg=cfg, epochs=30, imgsz=256, device="cpu", project=scratch)["weights"]))
+    weights = {key: tensor.half() if tensor.is_floating_point() else tensor for key, tensor in checkpoint.weights.items()}
+    settings = {**checkpoint.settings, "cfg": None, "project": "runs/train"}
+    save_checkpoint(DEMO_WEIGHTS, replace(checkpoint, weights=weights, settings=settings))
+
+
+if __name__ == "__main__":
+    main()
