@@ -1,6 +1,6 @@
 """Lookonce trains, validates and runs object detectors.
 
-  lookonce train|val|detect [flags]
+  lookonce train|val|detect|doctor [flags]
 
 Add --help after a command to see its flags.
 """
@@ -20,12 +20,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         from val import main as run
     elif command == "detect":
         from detect import main as run
+    elif command == "doctor":
+        from doctor import main as run
     elif command in ("-h", "--help", "--version"):
         print(f"lookonce {__version__}" if command == "--version" else __doc__)
         return 0
     else:
         fault = f"unknown command '{command}'" if command else "no command given"
-        print(f"Error: {fault}. Use: lookonce train|val|detect [flags]", file=sys.stderr)
+        print(f"Error: {fault}. Use: lookonce train|val|detect|doctor [flags]", file=sys.stderr)
         return 2
     return run(flags)
 

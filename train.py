@@ -11,136 +11,144 @@ from __future__ import annotations
 import shlex
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from utils.cli import Parser, run_command, typed_as
-from utils.config import flag_name, resolve_settings
-from utils.errors import DeviceError, LookonceError
-from utils.logs import log, progress_bar
+from utils.config import resolve_settings
+from utils.errors import InputError, LookonceError
+from utils.logs import log, progress_bar, quiet
 from utils.runs import BEST, LAST
 from utils.settings import TrainSettings, ValSettings
+from utils.training.launch import launch_ranks, launched_at, stop_requests
 
 if TYPE_CHECKING:  # torch is imported inside the functions, so that --help and a bad flag answer at once
-    from utils.datasets.batches import Batch
-    from utils.training.setup import Run
+    from torch import Tensor
+
+    from utils.training.run import Run
 
 HEALTH_CHECK_STEPS = 50
 
 
 def run(**flags: Any) -> dict[str, Any]:
     """Train with these flags, named as in configs/default.yaml. Returns what --json prints."""
-    started = time.monotonic()
-    from utils.training.launch import launch_ranks, launched_at
-    from utils.training.plan import CHANGEABLE_ON_RESUME, complete_settings, plan_run
+    launcher_started = launched_at()
+    started = launcher_started or time.monotonic()
+    from utils.training.plan import complete_settings, plan_run, rank_flags
 
     settings, folder = plan_run(flags)
-    launcher_started = launched_at()
 
     from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-    from utils.datasets.augment import Augmenter
-    from utils.datasets.batches import Batches
-    from utils.datasets.cache import ImageCache
     from utils.datasets.load import load_dataset, report_dataset
     from utils.datasets.splits import training_splits
-    from utils.devices.cpu import total_memory
     from utils.devices.precision import choose_precision
     from utils.devices.request import requested_devices
-    from utils.logs import quiet
     from utils.torch_utils import assert_batch_size, select_device
+    from utils.training import setup
     from utils.training.distributed import Ranks
     from utils.training.learner import Learner
+    from utils.training.memory import Splitter
     from utils.training.recorder import Recorder, begin_run
+    from utils.training.run import Run
     from utils.training.schedule import Schedule, start_zoom
-    from utils.training.setup import Run, create_model, load_resumed, tune_process
     from utils.training.state import RunState
+    from utils.training.sync_bn import synchronize_batch_norm
 
-    with quiet(launcher_started is not None):  # our launcher has said all this already
+    with quiet(launcher_started is not None):  # in a rank, our launcher has said all this already
         # Devices
-        ranks = Ranks.from_environment()
-        device = select_device(settings.device)
-        devices = requested_devices(settings.device)
-        if settings.data_parallel and (device.type != "cuda" or ranks.count > 1):
-            raise DeviceError("--data-parallel needs GPUs and a single process. Leave it out to use DDP.")
-        device_count = ranks.count if ranks.count > 1 else len(devices)
+        select_device(settings.device)
+        ranks, devices = Ranks.from_environment(), requested_devices(settings.device)
+        device, device_count = ranks.own_device(devices), ranks.count if ranks.count > 1 else len(devices)
         assert_batch_size(settings.batch_size, device_count)
-        device = ranks.own_device(devices)
+        setup.check_parallel_settings(settings, devices, ranks)
         precision = choose_precision(settings.precision, device)
 
         # Data and model
         dataset = load_dataset(settings.data)
         report_dataset(dataset)
-        train_records, val_records = training_splits(dataset)
-        resumed = load_resumed(folder, dataset)
-        model = create_model(settings, dataset.names, resumed)
-        settings = complete_settings(settings, len(train_records), model.definition.stride, device.type, device_count)
-        assert settings.batch_size is not None
-
-    # With several devices, this process only starts one rank for each. They join the run by resuming it.
-    if device_count > ranks.count and not settings.data_parallel:
-        folder = folder or begin_run(settings)
-        changes = [
-            f"{flag_name(key)}={value}"
-            for key in CHANGEABLE_ON_RESUME
-            if type(value := getattr(settings, key)) in (str, int, float)
-        ]
-        launch_ranks([__file__, "--resume", str(folder), *changes], device_count, started)
-        return conclude(folder, settings)
+        train_records, val_records = splits = training_splits(dataset)
+        resumed = setup.load_resumed(folder, dataset)
+        model = setup.create_model(settings, dataset.names, resumed)
 
     with ranks.connected(device, gpus_are_shared=len(set(devices)) < len(devices)):
-        workers = tune_process(settings, device, ranks)
-        cache_bytes = total_memory() / 4 if settings.cache_gb is None else settings.cache_gb * 1e9
-        cache = ImageCache(settings.imgsz, cache_bytes / ranks.local_count)
-        cache.preload([*train_records, *val_records])
-        augmenter = Augmenter(settings, train_records, cache)
-        batches = Batches(augmenter, settings.batch_size, model.definition.stride, ranks.rank, ranks.count)
+        batch_size = setup.choose_batch_size(settings, model, len(train_records), devices, ranks)
+        settings = complete_settings(settings, model.definition.stride, batch_size)
 
-        learner = Learner(model.to(device), settings, precision)
-        state = RunState()
+        # With several devices, this process only starts a rank for each. They join the run by resuming it.
+        if device_count > ranks.count and not settings.data_parallel:
+            folder = folder or begin_run(settings)
+            launch_ranks([__file__, *rank_flags(settings, folder)], device_count, started)
+            return conclude(folder, settings)
+
+        setup.tune_process(ranks)
+        feed = setup.create_feed(settings, splits, model.definition.stride, device, ranks)
+        learner, state = Learner(model.to(device), settings, precision), RunState()
         if resumed and resumed.state:
             learner.load(resumed.weights, resumed.state_tensors)
             state = RunState(**resumed.state)
+        if len(set(ranks.gather(state.step))) > 1:
+            raise InputError(
+                f"{folder}: differs between the machines. Copy the first one's to the others, or share it."
+            )
+
         network: Any = model
         if ranks.count > 1:
+            if settings.sync_bn:
+                synchronize_batch_norm(model, device)
             gpu = [device] if device.type == "cuda" else None
             network = DistributedDataParallel(model, device_ids=gpu, broadcast_buffers=False)
         elif device_count > 1:
             network = DataParallel(model, device_ids=devices)
 
         folder = folder or ranks.gather(begin_run(settings) if ranks.is_first else Path())[0]
-        schedule = Schedule(settings, batches.steps_per_epoch, start_zoom(settings, train_records))
-        recorder = Recorder(folder, learner, state, dataset.fingerprint(), writes=ranks.is_first)
-        began = (launcher_started or started) - state.seconds
         train(
-            Run(settings, device, ranks, batches, val_records, network, learner, schedule, state, recorder, began),
-            workers,
+            Run(
+                settings=settings,
+                device=device,
+                ranks=ranks,
+                feed=feed,
+                val_records=val_records,
+                network=network,
+                splitter=Splitter(network, may_split=not settings.sync_bn),
+                learner=learner,
+                schedule=Schedule(settings, feed.batches.steps_per_epoch, start_zoom(settings, train_records)),
+                state=state,
+                recorder=Recorder(folder, learner, state, dataset.fingerprint(), writes=ranks.is_first),
+                began=started - state.seconds,
+            )
         )
     return conclude(folder, settings) if ranks.is_first and launcher_started is None else {}
 
 
-def train(run: Run, workers: int) -> None:
+def train(run: Run) -> None:
     """Take steps until the schedule ends, patience runs out or a stop is requested."""
-    from utils.training.launch import stop_requests
+    import torch
+
+    from utils.training.graphs import Graphed
 
     state, schedule = run.state, run.schedule
+    verify_precision(run)
     log(run.describe())
-    stream = run.batches.stream(state.step, lambda step: schedule.phase(state, step), workers)
+    step: Callable[..., None] = partial(train_step, run)
+    if run.settings.cuda_graphs and run.device.type == "cuda" and run.network is run.learner.model:
+        step = Graphed(step, reset=run.network.zero_grad)
+    batches = run.feed.stream(state.step, partial(schedule.phase, state))
     bar = progress_bar(total=1, initial=state.progress, bar_format="{percentage:3.0f}%|{bar}| {desc}", miniters=0)
-    with stop_requests() as stop, closing(stream), bar:
-        stopping = False
+    with stop_requests() as stop, closing(batches), bar:
+        stopping = 0.0
         while not (state.finished or stopping):
-            step_began = time.monotonic()
-            batch = next(stream)
-            train_step(run, batch)
-            # Ranks have their own clocks and signals, but must all decide alike.
-            progress = schedule.progress_after(state, time.monotonic() - step_began, run.training_seconds_left())
-            progress, stop_requested = run.ranks.highest(progress, stop.is_set())
-            stopping = bool(stop_requested)
-            seconds = time.monotonic() - step_began
+            began = time.monotonic()
+            batch = next(batches)  # uint8, and on the device: it was copied while the last step ran
+            step(*batch, torch.tensor(schedule.rates(state)).to(run.device, non_blocking=run.device.type == "cuda"))
+            seconds = time.monotonic() - began
             run.recorder.picture(batch)
+            # Ranks have their own clocks and signals, but must all decide alike.
+            progress = schedule.progress_after(state, seconds, run.training_seconds_left())
+            progress, stopping = run.ranks.highest(progress, stop.is_set())
             run.count_step(progress, seconds)
 
             if state.step % HEALTH_CHECK_STEPS == 0:
@@ -153,24 +161,44 @@ def train(run: Run, workers: int) -> None:
             if not bar.disable:
                 bar.set_description_str(f"epoch {state.epoch}, {bar.format_interval(run.seconds_left())} left", False)
                 bar.update(progress - bar.n)
-    run.recorder.plot()
 
 
-def train_step(run: Run, batch: Batch) -> None:
+def train_step(run: Run, images: Tensor, true_boxes: Tensor, true_classes: Tensor, rates: Tensor) -> None:
+    """One update. Nothing in it reads from the device, so it can be a CUDA graph."""
+
+    def passes(*piece: Tensor) -> Tensor:
+        sums = forward(run, run.network, run.learner.precision, *piece)
+        run.learner.backward(sums)
+        return sums.detach()
+
+    sums = run.splitter(passes, (images, true_boxes, true_classes))
+    run.learner.update(run.ranks.total(sums), run.ranks.count, rates)
+
+
+def forward(run: Run, network: Any, precision: str, images: Tensor, true_boxes: Tensor, true_classes: Tensor) -> Tensor:
+    """Only the network runs in mixed precision. Boxes and losses are fp32."""
     from utils.devices.precision import autocast
-    from utils.torch_utils import images_to_device, to_device
+    from utils.torch_utils import network_input
     from utils.training.loss import detection_loss
 
-    images = images_to_device(batch.images, run.device)  # (B, 3, H, W)
-    true_boxes, true_classes = to_device(batch.boxes_xyxy, run.device), to_device(batch.classes, run.device)
-    rates = run.schedule.rates(run.state)
-    run.learner.set_batch_norm_momentum(rates.batch_norm_momentum)
-    with autocast(run.device, run.learner.precision):
-        boxes, logits = run.network(images)
-    grids = run.learner.model.head.grids(*images.shape[2:])
-    sums, quality = detection_loss(boxes, logits, grids, true_boxes, true_classes)
-    # DDP averages the ranks' gradients, so this makes them those of one process on the whole batch.
-    run.learner.update(sums * run.ranks.count / run.ranks.total(quality).clamp(min=1), rates)
+    with autocast(run.device, precision):
+        boxes, logits = network(network_input(images))
+    return detection_loss(boxes, logits, run.learner.model.head.grids(*images.shape[1:3]), true_boxes, true_classes)
+
+
+def verify_precision(run: Run) -> None:
+    """Compare the chosen precision with fp32 on two real images, and fall back where it is broken."""
+    import torch
+
+    from utils.devices.precision import checked_precision
+
+    piece = [tensor[:2] for tensor in run.feed.get(run.state.step, run.schedule.phase(run.state, run.state.step))]
+
+    @torch.no_grad()
+    def loss_in(precision: str) -> float:
+        return run.ranks.total(forward(run, run.learner.model, precision, *piece)).sum().item()
+
+    run.learner.precision = checked_precision(run.learner.precision, loss_in)
 
 
 def end_epoch(run: Run, image_size: int) -> None:
@@ -178,7 +206,6 @@ def end_epoch(run: Run, image_size: int) -> None:
     from utils.reporting.results import LOSS_COLUMNS, METRIC_COLUMNS, results_line
 
     state, settings = run.state, run.settings
-    *loss_sums, steps = run.ranks.total(run.learner.take_loss_sums()).tolist()
     factor = run.schedule.rates(state).factor
     row = {
         "epoch": state.epoch,
@@ -186,7 +213,7 @@ def end_epoch(run: Run, image_size: int) -> None:
         "x/lr0": settings.adam_lr * factor,
         "x/lr1": settings.muon_lr * factor,
     }
-    row |= {column: total / steps for column, total in zip(LOSS_COLUMNS, loss_sums, strict=True) if steps}
+    row |= dict(zip(LOSS_COLUMNS, run.learner.take_mean_losses(), strict=False))
     state.finished = state.progress >= 1
     validating = state.finished or run.schedule.validation_due(state, len(run.val_records), run.device.type)
     if validating:
@@ -222,7 +249,7 @@ def validate(run: Run) -> dict[str, Any]:
     records = run.val_records[run.ranks.rank :: run.ranks.count]
     nms = validation_nms(resolve_settings(ValSettings, {}))
     found = predict_records(
-        backend, records, run.batches.augmenter.cache, nms, run.batches.batch_size // run.ranks.count
+        backend, records, run.feed.batches.augmenter.cache, nms, run.feed.batches.batch_size // run.ranks.count
     )
     shares = run.ranks.gather([match(detections, record) for record, detections in found])
     return summarize([matches for share in shares for matches in share], backend.names)
@@ -236,8 +263,9 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     if not (state and state["finished"]):
         raise LookonceError(f"the run was stopped. To go on: {typed_as('train')} --resume {shlex.quote(str(folder))}")
     best, weights = state["best"], shlex.quote(str(folder / BEST))
+    share = state["total_validation_seconds"] / state["seconds"]
     log(
-        f"\nDone in {state['seconds']:.0f} s, {state['total_validation_seconds'] / state['seconds']:.0%} of it validation. "
+        f"\nDone in {state['seconds']:.0f} s, {share:.0%} of it validation. "
         f"Best: mAP50 {best['map50']:.3f}, mAP50-95 {best['map50_95']:.3f}, at epoch {state['best_epoch']}. "
         f"Results are in {folder}\n\nNext:\n"
         f"  {typed_as('detect')} --weights {weights}{' --source path/to/images' if settings.data else ''}\n"

@@ -12,12 +12,16 @@ epochs: null  # passes over the data; null is 100, or as many as fit in `time`
 time: null  # wall time from launch until the best weights are saved: 90s, 5m, 2h
 patience: null  # stop after this many epochs without a better mAP; 0 never stops; null scales with the run
 val_period: null  # epochs between validations; null keeps validation under a tenth of the run
+save_every: 15s  # wall time between saves of `last`, in the middle of an epoch too
 
 # Where
 device: ""  # cpu, mps, 0, or 0,1,2,3; empty is every visible GPU, else the CPU
-batch_size: null  # images per step over all devices; null is 8 per CPU rank and 8 to 32 per GPU
+batch_size: null  # images per step over all devices; null suits the data and the device; -1 lets a GPU go up to 128
 precision: auto  # auto, fp32, fp16 or bf16; auto takes the fastest that the device has
 data_parallel: false  # drive several GPUs from one process (DataParallel) instead of one each (DDP)
+sync_bn: false  # take batch-norm statistics over all ranks, for a very small batch per GPU
+cuda_graphs: false  # on one GPU, replay each step as a CUDA graph
+augment_on: auto  # host or device; auto keeps the images on a GPU where they take under a quarter of its memory
 workers: 8  # most threads per GPU that prepare batches
 cache_gb: null  # memory for decoded images, per machine; null is a quarter of its RAM
 seed: 0  # decides the first weights and every batch
@@ -29,17 +33,17 @@ noplots: false  # write no plot and no pictures
 # Recipe. Lengths are shares of the run, so they suit a minute and a day alike.
 muon_lr: 0.02  # peak rate of Muon, which trains the convolution filters
 adam_lr: 0.02  # peak rate of Adam, which trains the stem, gains, biases and output layers
-filter_decay: 3.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
+filter_decay: 6.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
 warmup: 0.03  # share of the run over which the rates rise
 cooldown: 0.7  # share of the run, at its end, over which the rates fall to zero
 ema: 0.04  # share of the run that the averaged weights remember; 0 turns averaging off
-box_gain: 2.0  # weight of the box loss; the class loss has 1
+box_gain: 2.5  # weight of the box loss; the class loss has 1
 start_size: 0.5  # images start at this share of `imgsz` and grow; raised where objects are small
 
 # Augmentation
 mosaic: 1.0  # chance that a picture is tiled from four images
 mixup: 0.0  # chance that a picture is blended with a second one
-close_mosaic_share: 0.25  # share of the run, at its end, without mosaic and mixup
+close_mosaic_share: 0.15  # share of the run, at its end, without mosaic and mixup
 scale: 0.3  # zoom within 1 +- this
 translate: 0.1  # largest shift, as a share of the side
 degrees: 0.0  # largest rotation, either way

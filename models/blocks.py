@@ -12,11 +12,11 @@ class Conv(nn.Module):
     """Convolution, batch norm, activation. The output's side is the input's divided by the stride."""
 
     def __init__(
-        self, inputs: int, channels: int, kernel: int = 1, stride: int = 1, *, act: Activation | None, groups: int = 1
+        self, inputs: int, channels: int, kernel: int = 1, stride: int = 1, *, act: Activation | None
     ) -> None:
         super().__init__()
         padding = (kernel - stride + 1) // 2
-        self.conv = nn.Conv2d(inputs, channels, kernel, stride, max(padding, 0), groups=groups, bias=False)
+        self.conv = nn.Conv2d(inputs, channels, kernel, stride, max(padding, 0), bias=False)
         self.bn: nn.Module = nn.BatchNorm2d(channels, eps=1e-3)
         self.act = act(inplace=True) if act else nn.Identity()
 
@@ -29,28 +29,15 @@ class Conv(nn.Module):
 
 
 class Residual(nn.Module):
-    """Two dense convolutions, added to the input."""
+    """Two dense 3x3 convolutions, added to the input."""
 
-    def __init__(self, channels: int, first_kernel: int = 3, second_kernel: int = 3, *, act: Activation) -> None:
+    def __init__(self, channels: int, *, act: Activation) -> None:
         super().__init__()
-        self.cv1 = Conv(channels, channels, first_kernel, act=act)
-        self.cv2 = Conv(channels, channels, second_kernel, act=None)
+        self.cv1 = Conv(channels, channels, 3, act=act)
+        self.cv2 = Conv(channels, channels, 3, act=None)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.cv2(self.cv1(x))
-
-
-class Inverted(nn.Module):
-    """A depthwise 3x3 and a two-layer perceptron per cell, added to the input."""
-
-    def __init__(self, channels: int, expansion: int = 2, *, act: Activation) -> None:
-        super().__init__()
-        self.cv1 = Conv(channels, channels, 3, act=None, groups=channels)
-        self.cv2 = Conv(channels, channels * expansion, act=act)
-        self.cv3 = Conv(channels * expansion, channels, act=None)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x + self.cv3(self.cv2(self.cv1(x)))
 
 
 class SPPF(nn.Module):

@@ -18,8 +18,7 @@ MAX_REPEATS = 100
 # Each module's arguments, with their defaults; None marks a required one.
 ARGUMENTS: dict[str, dict[str, int | None]] = {
     "Conv": {"channels": None, "kernel": 1, "stride": 1},
-    "Residual": {"first_kernel": 3, "second_kernel": 3},
-    "Inverted": {"expansion": 2},
+    "Residual": {},
     "SPPF": {"channels": None, "kernel": 5},
     "Upsample": {"factor": 2},
     "Concat": {},
@@ -149,7 +148,7 @@ def _parse_arguments(module: str, node: Node) -> dict[str, int]:
     for name, value in arguments.items():
         if name != "channels" and value > 64:
             raise node.error(f"a {name} of {value} is over the limit of 64. The order is [{', '.join(defaults)}].")
-        if "kernel" in name and value % 2 == 0 and arguments.get("stride", 1) == 1:
+        if name == "kernel" and value % 2 == 0 and arguments.get("stride", 1) == 1:
             raise node.error(f"a kernel of {value} would change the map's size. Use an odd one.")
     return arguments
 

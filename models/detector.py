@@ -8,7 +8,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from models.blocks import ACTIVATIONS, SPPF, Add, Concat, Conv, Inverted, Residual
+from models.blocks import ACTIVATIONS, SPPF, Add, Concat, Conv, Residual
 from models.definition import JOINING, Definition, Layer
 from models.heads import Head
 
@@ -21,7 +21,7 @@ class Detector(nn.Module):
         self.model = nn.ModuleList(self._build(layer) for layer in definition.layers)
         # A map is dropped after its last use, which bounds the memory of inference.
         self._last_use = {source: index for index, layer in enumerate(definition.layers) for source in layer.sources}
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     @property
     def head(self) -> Head:
@@ -59,5 +59,5 @@ class Detector(nn.Module):
             return nn.Upsample(scale_factor=layer.arguments["factor"])
         if layer.module in JOINING:
             return Concat() if layer.module == "Concat" else Add()
-        block = {"Conv": Conv, "Residual": Residual, "Inverted": Inverted, "SPPF": SPPF}[layer.module]
+        block = {"Conv": Conv, "Residual": Residual, "SPPF": SPPF}[layer.module]
         return block(inputs, **layer.arguments, act=ACTIVATIONS[self.definition.activation])

@@ -1,14 +1,19 @@
 import os
+import subprocess
 
 import pytest
 import torch
-from helpers import TINY_MODEL, write
+from helpers import TINY_MODEL, command_line, write
 from hypothesis import settings
 
 from utils.datasets.shapes import write_shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=4, help="SIGKILLs per run in the test of exact resuming")
 
 
 def pytest_runtest_setup(item):
@@ -37,3 +42,21 @@ def tiny(shapes, tmp_path_factory):
     """Settings for a run that takes a moment."""
     cfg = write(tmp_path_factory.mktemp("cfg") / "tiny.yaml", TINY_MODEL)
     return {"data": shapes, "cfg": cfg, "imgsz": 96, "epochs": 4, "batch_size": 8, "device": "cpu", "noplots": True}
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start train.py in the background, with its messages in `process.log`. None outlives the test."""
+    processes = []
+
+    def start(*flags, **options):
+        log = tmp_path / f"log{len(processes)}.txt"
+        with log.open("w") as file:
+            processes.append(subprocess.Popen(command_line("train", *flags), cwd=tmp_path, stderr=file, **options))
+        processes[-1].log = log
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()

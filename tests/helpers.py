@@ -1,14 +1,19 @@
 import csv
 import os
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+import torch
 
+from utils.checkpoints import load_checkpoint
 from utils.datasets.records import Record
+from utils.training.launch import launch_ranks
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared" / "datasets"
@@ -69,3 +74,38 @@ def record(boxes, classes=None, crowd=None, areas=None, size=(640, 640), image_i
         areas=np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) if areas is None else np.array(areas, float),
         image_id=image_id,
     )
+
+
+def last_tensors(folder):
+    checkpoint = load_checkpoint(Path(folder, "weights", "last.safetensors"))
+    return {**checkpoint.weights, **checkpoint.state_tensors}
+
+
+def same_tensors(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def wait_for(condition, seconds=120, pause=0.02):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(pause)
+
+
+def one_step(output, mode, settings, ranks=1):
+    """The gradient and the metrics that one_step.py keeps."""
+    arguments = [str(ROOT / "tests" / "one_step.py"), str(output), mode, *flags_of(settings)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]))
+        launch_ranks(arguments, ranks, time.monotonic())
+    return torch.load(output, map_location="cpu")
+
+
+def relative_error(found, expected):
+    return ((found - expected).norm() / expected.norm()).item()
+
+
+def has_trained(process):
+    """Whether a process from the `start` fixture has printed an epoch's line."""
+    assert process.poll() is None, process.log.read_text()
+    return re.search(r"^ +\d+ +\d+ +\d", process.log.read_text(), re.MULTILINE)

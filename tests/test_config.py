@@ -59,7 +59,9 @@ def test_a_bad_file_names_its_line(tmp_path, text, message):
         resolve(hyp=write(tmp_path / "hyp.yaml", text))
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("5m", 300), ("2H", 7200), ("1h30m", 5400), ("1.5 min", 90)])
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90s", 90), ("5m", 300), ("2H", 7200), ("1h30m", 5400), ("1.5 min", 90)]
+)
 def test_durations(text, seconds):
     assert resolve(time=text).seconds == seconds
 

@@ -78,7 +78,7 @@ def test_yolo_rows_as_people_save_them(tmp_path, row):
     "yaml",
     [
         "train: images\\train\nvalid: ./images/val/\nnc: 2\nnames:\n  1: dog\n  0: cat\ntest:\n",
-        "path: /gone/from/this/machine\ntrain: [images/train]\nval: val.txt\nnames: [cat, dog]\nroboflow: {version: 2}\n",
+        "path: /gone/from/this/machine\ntrain: [images/train]\nval: val.txt\nnames: [cat, dog]\nroboflow: {v: 2}",
         "path: images\ntrain: train\nval: val\ntest: absent\nnames: [cat, dog]\n",
     ],
 )
@@ -160,7 +160,12 @@ def test_a_file_that_is_no_image_is_named(tmp_path):
 
 @pytest.mark.parametrize(
     "xml",
-    [XML, XML.encode("utf-16"), XML.replace("a.jpg", "stale.png"), XML.replace(">20<", "> 20.0 <").replace(">200<", ">0<")],
+    [
+        XML,
+        XML.encode("utf-16"),
+        XML.replace("a.jpg", "stale.png"),
+        XML.replace(">20<", "> 20.0 <").replace(">200<", ">0<"),
+    ],
 )
 def test_voc(tmp_path, xml):
     write(tmp_path / "ImageSets" / "Main" / "val.txt", "a\r\n")
@@ -225,7 +230,12 @@ def test_bad_coco(tmp_path, text, message):
 @given(start=st.floats(0, 1), length=st.integers(0, 6), junk=st.text('019.-e,:"<>/[]{} \n\0é', max_size=4))
 def test_a_damaged_file_gives_records_or_our_error(tmp_path_factory, file, start, length, junk):
     root = tmp_path_factory.getbasetemp() / "fuzz"
-    yolo(root / "yolo"), voc(root / "voc"), picture(root / "coco" / "a.jpg"), write(root / "coco" / "a.json", coco_json())
+    (
+        yolo(root / "yolo"),
+        voc(root / "voc"),
+        picture(root / "coco" / "a.jpg"),
+        write(root / "coco" / "a.json", coco_json()),
+    )
     text = (root / file).read_text()
     at = int(start * len(text))
     write(root / file, text[:at] + junk + text[at + length :])

@@ -15,7 +15,9 @@ def test_images_are_upright_rgb(tmp_path, suffix, orientation):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     path = tmp_path / f"a{suffix}"
-    Image.fromarray(pixels).save(path, exif=exif, quality=95) if suffix != ".tif" else Image.fromarray(pixels).save(path, exif=exif)
+    Image.fromarray(pixels).save(path, exif=exif, quality=95) if suffix != ".tif" else Image.fromarray(pixels).save(
+        path, exif=exif
+    )
     source = Image.fromarray(pixels)
     source.info["exif"] = exif.tobytes()
     upright = ImageOps.exif_transpose(source)

@@ -1,5 +1,6 @@
 """Assignment, loss, optimizer and schedule."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -13,9 +14,9 @@ from models.heads import Grid
 from utils.config import resolve_settings
 from utils.settings import TrainSettings
 from utils.training.assign import assign
-from utils.training.flat import FlatModel
+from utils.training.learner import Learner
 from utils.training.loss import detection_loss
-from utils.training.optimizer import Optimizer, orthogonalize
+from utils.training.optimizer import orthogonalize
 from utils.training.schedule import Schedule
 from utils.training.state import RunState
 
@@ -39,7 +40,7 @@ def test_any_object_gets_a_cell_near_it(x, y, width, height):
 
 def test_a_contested_cell_goes_to_the_better_fit():
     truth = torch.tensor([[[24.0, 24, 48, 48], [26, 26, 46, 46]]])
-    objects, quality = assign(GUESSES, LOGITS, GRIDS, truth, torch.tensor([[0, 1]]))
+    objects, quality = assign(GUESSES, -LOGITS, GRIDS, truth, torch.tensor([[0, 1]]))
     cell = 4 * 12 + 4  # centred on (36, 36)
     assert (objects[0, cell], quality[0, cell]) == (1, pytest.approx(1))
 
@@ -49,17 +50,16 @@ def test_loss_by_hand():
     boxes = torch.tensor([[[0.0, 0, 8, 4]] * 25])
     logits = torch.full((1, 25, 1), -50.0)
     logits[0, 0] = torch.tensor(0.75).logit()
-    sums, quality = detection_loss(boxes, logits, [Grid(5, 5, 8)], torch.tensor([[[0.0, 0, 8, 8]]]), torch.tensor([[0]]))
-    entropy = -(0.5 * torch.tensor(0.75).log() + 0.5 * torch.tensor(0.25).log())
-    torch.testing.assert_close(sums, torch.stack([torch.tensor(0.5 * 0.5), entropy * 0.25**2]))
-    assert quality == pytest.approx(0.5)
+    sums = detection_loss(boxes, logits, [Grid(5, 5, 8)], torch.tensor([[[0.0, 0, 8, 8]]]), torch.tensor([[0]]))
+    entropy = -(0.5 * math.log(0.75) + 0.5 * math.log(0.25))
+    assert sums.tolist() == pytest.approx([0.5 * 0.5, entropy * 0.25**2, 0.5], rel=1e-5)
 
 
 def test_a_batch_with_no_objects_only_lowers_the_scores():
     boxes, logits = GUESSES.clone().requires_grad_(), LOGITS.clone().requires_grad_()
-    sums, quality = detection_loss(boxes, logits, GRIDS, torch.zeros(1, 8, 4), torch.full((1, 8), -1))
+    sums = detection_loss(boxes, logits, GRIDS, torch.zeros(1, 8, 4), torch.full((1, 8), -1))
     sums.sum().backward()
-    assert quality == 0
+    assert sums[2] == 0
     assert (boxes.grad == 0).all()
     assert (logits.grad > 0).all()
 
@@ -76,21 +76,19 @@ def test_orthogonalize_keeps_directions_and_levels_sizes(shape, scale):
 
 
 def test_a_step_that_is_not_finite_changes_nothing():
-    model = Detector(read_definition("n"), "a")
-    flat = FlatModel(model)
-    optimizer = Optimizer(flat, scale_loss=True)
+    learner = Learner(Detector(read_definition("n"), "a"), SETTINGS, "fp16")
 
     def step(images):
-        optimizer.backward(model(images)[1].mean())
-        return optimizer.step(0.02, 0.01, 0.01)
+        before = {key: tensor.clone() for key, tensor in learner.state_tensors().items()}
+        sums = learner.model(images)[1].mean().repeat(3)
+        learner.backward(sums)
+        learner.update(sums.detach(), 1, torch.tensor([1, 0.01, 0.5, 0.5]))
+        return {key for key, tensor in learner.state_tensors().items() if not torch.equal(tensor, before[key])}
 
-    start = flat.state.clone()
-    assert step(torch.rand(2, 3, 64, 64))
-    assert (flat.state != start).float().mean() > 0.9
-    before = [each.clone() for each in (flat.state, optimizer.state["muon_momentum"], optimizer.state["adam_mean"])]
-    assert not step(torch.full((2, 3, 64, 64), torch.nan))
-    assert all(map(torch.equal, before, (flat.state, optimizer.state["muon_momentum"], optimizer.state["adam_mean"])))
-    assert optimizer.state["loss_scale"] == pytest.approx(512, rel=0.01)
+    assert set(learner.state_tensors()) - step(torch.rand(2, 3, 64, 64)) == {"skipped_in_a_row"}
+    assert step(torch.full((2, 3, 64, 64), torch.nan)) == {"skipped_in_a_row", "loss_scale"}
+    assert learner.ema_state.isfinite().all()
+    assert "live.model.0.conv.weight" in step(torch.rand(2, 3, 64, 64))
 
 
 def test_the_recipe_scales_with_the_length_of_the_run():

@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import ROOT, write
 
+from utils.devices import probe, request
 from utils.torch_utils import date_modified, select_device
 
 
@@ -19,6 +20,7 @@ def gpus(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: card)
+        monkeypatch.setattr(request, "kernel_error", lambda index: None)
 
     return pretend
 
@@ -68,6 +70,15 @@ def test_errors(count, request_, batch_size, message, gpus):
         select_device(request_, batch_size)
 
 
+def test_a_card_that_runs_no_kernel_gets_the_doctors_verdict(gpus, monkeypatch):
+    gpus(1)
+    for module in (request, probe):
+        monkeypatch.setattr(module, "kernel_error", lambda index: "no kernel image is available")
+    monkeypatch.setattr(probe, "arch_list", lambda: ("sm_60", "sm_75"))
+    with pytest.raises(AssertionError, match=r"^CUDA unavailable.* is sm_86 .* ends at sm_75.* pip install"):
+        select_device("0")
+
+
 def test_mps_is_never_swapped_for_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     with pytest.raises(AssertionError, match="MPS unavailable"):
@@ -75,8 +86,10 @@ def test_mps_is_never_swapped_for_the_cpu(monkeypatch):
 
 
 def test_errors_survive_optimized_python():
-    code = "from utils.torch_utils import select_device\ntry: select_device('0,1')\nexcept AssertionError as e: print(e)"
+    code = (
+        "from utils.torch_utils import select_device\ntry: select_device('0,1')\nexcept AssertionError as e: print(e)"
+    )
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     output = subprocess.check_output([sys.executable, "-O", "-c", code], cwd=ROOT, env=environment, text=True)
     assert output.startswith("CUDA unavailable, invalid device 0,1 requested")
-    assert ("CUDA_VISIBLE_DEVICES" if torch.version.cuda else "CPU-only") in output
+    assert "unset CUDA_VISIBLE_DEVICES" in output or "Env:CUDA_VISIBLE_DEVICES" in output

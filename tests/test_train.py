@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import ROOT, SHARED, command, flags_of, needs_shared, results, write
+from helpers import ROOT, SHARED, command, flags_of, last_tensors, needs_shared, results, same_tensors, write
 
 import train
 import val
@@ -15,11 +15,7 @@ from utils.errors import InputError, LookonceError
 
 
 def weights_of(result):
-    return load_checkpoint(Path(result["save_dir"], "weights", "last.safetensors")).weights
-
-
-def same(first, second):
-    return all(torch.equal(first[key], second[key]) for key in first)
+    return last_tensors(result["save_dir"])
 
 
 def test_with_no_data_it_learns_the_shapes_and_says_what_is_next(tmp_path):
@@ -44,8 +40,8 @@ def test_with_no_data_it_learns_the_shapes_and_says_what_is_next(tmp_path):
 def test_the_seed_decides_the_run(tiny):
     first, again, other = (train.run(**tiny, seed=seed) for seed in (1, 1, 2))
     assert [Path(each["save_dir"]).name for each in (first, again, other)] == ["exp", "exp2", "exp3"]
-    assert same(weights_of(first), weights_of(again))
-    assert not same(weights_of(first), weights_of(other))
+    assert same_tensors(weights_of(first), weights_of(again))
+    assert not same_tensors(weights_of(first), weights_of(other))
 
 
 def test_a_hyp_file_changes_the_run_and_opt_yaml_repeats_it(tiny, tmp_path):
@@ -53,8 +49,8 @@ def test_a_hyp_file_changes_the_run_and_opt_yaml_repeats_it(tiny, tmp_path):
     changed = train.run(**tiny, hyp=write(tmp_path / "hyp.yaml", "mosaic: 0\ndegrees: 1e1\n"))
     options = Path(changed["save_dir"], "opt.yaml")
     assert yaml.safe_load(options.read_text())["degrees"] == 10
-    assert not same(weights_of(plain), weights_of(changed))
-    assert same(weights_of(train.run(hyp=options)), weights_of(changed))
+    assert not same_tensors(weights_of(plain), weights_of(changed))
+    assert same_tensors(weights_of(train.run(hyp=options)), weights_of(changed))
 
 
 def test_a_stride_4_level_is_only_a_yaml_edit(tiny, tmp_path):
@@ -63,7 +59,7 @@ def test_a_stride_4_level_is_only_a_yaml_edit(tiny, tmp_path):
     kept = (ROOT / "configs" / "models" / "n.yaml").read_text().splitlines(keepends=True)[:-1]
     result = train.run(**tiny | {"cfg": write(tmp_path / "p2.yaml", "".join(kept) + edit)})
     (tmp_path / "p2.yaml").unlink()  # the checkpoint alone is enough
-    assert sum("outputs" in key and "bias" in key for key in weights_of(result)) == 4
+    assert sum(key.startswith("model.") and "outputs" in key and "bias" in key for key in weights_of(result)) == 4
     assert val.run(weights=result["weights"], device="cpu")["images"] == 9
 
 
@@ -82,7 +78,10 @@ def test_patience_stops_a_run_that_does_not_improve(tiny, capsys):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_each_precision_lowers_the_loss(tiny, precision):
-    losses = [float(row["train/cls_loss"]) for row in results(train.run(**tiny | {"epochs": 8}, precision=precision)["save_dir"])]
+    losses = [
+        float(row["train/cls_loss"])
+        for row in results(train.run(**tiny | {"epochs": 8}, precision=precision)["save_dir"])
+    ]
     assert losses[-1] < losses[0]
 
 

@@ -38,7 +38,15 @@ def test_detect_works_on_a_fresh_clone(tmp_path):
 def test_label_files_hold_the_objects(tmp_path, size):
     boxes, classes = scene(tmp_path / "a [1].png", size)
     picture(tmp_path / "empty.png")
-    detect.run(source=["a [1].png", "empty.png"], save_txt=True, save_conf=True, nosave=True, conf_thres=0.45, project="P", name="X")
+    detect.run(
+        source=["a [1].png", "empty.png"],
+        save_txt=True,
+        save_conf=True,
+        nosave=True,
+        conf_thres=0.45,
+        project="P",
+        name="X",
+    )
     assert [path.as_posix() for path in Path("P").rglob("*.*")] == ["P/X/labels/a [1].txt"]
     rows = np.loadtxt("P/X/labels/a [1].txt", ndmin=2)
     assert rows.shape == (len(boxes), 6)
@@ -97,7 +105,12 @@ def test_saved_json_scores_the_same_in_pycocotools(tmp_path, shapes):
     for index, record in enumerate(load_dataset(str(shapes)).splits["train"]):
         images.append({"id": 900 - index, "file_name": str(record.path), "width": 128, "height": 96})
         for class_id, box in zip(record.classes, xyxy_to_xywh(record.boxes_xyxy).tolist(), strict=True):
-            label = {"category_id": category_ids[class_id], "bbox": box, "area": box[2] * box[3], "iscrowd": int(index == 1)}
+            label = {
+                "category_id": category_ids[class_id],
+                "bbox": box,
+                "area": box[2] * box[3],
+                "iscrowd": int(index == 1),
+            }
             annotations += [{"id": len(annotations) + 1, "image_id": 900 - index, **label}] if index != 2 else []
     categories = [{"id": number, "name": name} for number, name in zip(category_ids, NAMES, strict=True)]
     document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}

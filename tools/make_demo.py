@@ -1,6 +1,6 @@
 """Make the demo weights and the sample pictures in data/, all from generated shapes.
 
-  python -m tools.make_demo
+python -m tools.make_demo
 """
 
 import tempfile
@@ -24,9 +24,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         # Narrower than n, and in fp16, to stay under 1 MB.
         cfg = Path(scratch, "demo.yaml")
-        cfg.write_text((MODELS / "n.yaml").read_text().replace("width_multiple: 1.0", "width_multiple: 0.66"))
+        cfg.write_text((MODELS / "n.yaml").read_text().replace("width_multiple: 0.25", "width_multiple: 0.18"))
         checkpoint = load_checkpoint(Path(run(cfg=cfg, epochs=30, imgsz=256, device="cpu", project=scratch)["weights"]))
-    weights = {key: tensor.half() if tensor.is_floating_point() else tensor for key, tensor in checkpoint.weights.items()}
+    weights = {
+        key: tensor.half() if tensor.is_floating_point() else tensor for key, tensor in checkpoint.weights.items()
+    }
     settings = {**checkpoint.settings, "cfg": None, "project": "runs/train"}
     save_checkpoint(DEMO_WEIGHTS, replace(checkpoint, weights=weights, settings=settings))
 

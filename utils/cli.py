@@ -28,23 +28,27 @@ SHORT_FORMS = {
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, kind: type[CommonSettings], description: str | None) -> None:
+    def __init__(self, kind: type[CommonSettings] | None, description: str | None) -> None:
         super().__init__(
             description=description,
             argument_default=argparse.SUPPRESS,  # so that a flag left out does not override a --hyp file
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+        self.add_argument("--json", action="store_true", help="print the result to stdout as one JSON document")
+        if kind:
+            self._add_settings(kind)
+
+    def _add_settings(self, kind: type[CommonSettings]) -> None:
         types = {field.name: field.type for field in fields(kind)}
         for key, default, comment in documented_defaults(kind):
             options: dict[str, Any] = {"metavar": "X", "help": f"{comment} (default: {default})"}
             if types[key] is bool:
-                options = {"action": "store_true", "help": comment}
+                options = {"nargs": "?", "const": True, "metavar": "false", "help": comment}
             elif get_origin(types[key]) is tuple:
                 options["nargs"] = "+"
             self.add_argument(flag_name(key), *SHORT_FORMS.get(key, []), dest=key, **options)
         self.add_argument("--hyp", nargs="+", action="extend", metavar="FILE", help="settings files; later ones win")
-        self.add_argument("--json", action="store_true", help="print the result to stdout as one JSON document")
 
     def error(self, message: str) -> NoReturn:
         unknown = re.match(r"unrecognized arguments: (--[^ =]+)", message)

@@ -34,7 +34,7 @@ def warn(message: str) -> None:
     log(f"Warning: {message}")
 
 
-def progress_bar(*args: Any, **options: Any) -> "tqdm[Any]":
+def progress_bar(items: Any = None, **options: Any) -> "tqdm[Any]":
     """A tqdm bar that is drawn only on a terminal, so that log files stay readable."""
     hidden = not (_speaks() and sys.stderr.isatty())
-    return tqdm(*args, file=sys.stderr, disable=hidden, leave=False, dynamic_ncols=True, **options)
+    return tqdm(items, file=sys.stderr, disable=hidden, leave=False, dynamic_ncols=True, **options)

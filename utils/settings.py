@@ -29,6 +29,11 @@ def parse_duration(node: Node) -> float:
     return seconds
 
 
+def check_batch_size(node: Node) -> None:
+    if node.integer() < 1 and node.integer() != -1:
+        raise node.expected("1 or more, or -1 for a size that fits in memory")
+
+
 Share = Annotated[float, Range(0, 1)]
 Amount = Annotated[float, Range(0)]
 Count = Annotated[int, Range(1)]
@@ -55,9 +60,13 @@ class TrainSettings(CommonSettings):
     time: Duration | None
     patience: CountOrZero | None
     val_period: Count | None
-    batch_size: Count | None
+    save_every: Duration
+    batch_size: Annotated[int, check_batch_size] | None
     precision: Literal["auto", "fp32", "fp16", "bf16"]
     data_parallel: bool
+    sync_bn: bool
+    cuda_graphs: bool
+    augment_on: Literal["auto", "host", "device"]
     workers: CountOrZero
     cache_gb: Amount | None
     seed: Annotated[int, Range(0, 2**63 - 1)]
@@ -81,6 +90,10 @@ class TrainSettings(CommonSettings):
     hsv_h: Share
     hsv_s: Share
     hsv_v: Share
+
+    @property
+    def save_seconds(self) -> float:
+        return parse_duration(Node.of(self.save_every, "save_every"))
 
     @property
     def seconds(self) -> float | None:

@@ -1,17 +1,14 @@
 """Training batches. A batch is a pure function of the seed, the step, the rank and the schedule's phase."""
 
 import math
-from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from itertools import count
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.datasets.augment import Augmenter
+from utils.datasets.augment import Augmenter, Sample
 from utils.images import Pixels
 
 SHORT_SIDES = np.array([0.25, 0.5, 0.75, 1.0])  # the canvas's sides, as shares of the long one
@@ -22,8 +19,11 @@ class Phase(NamedTuple):
     mixing: bool  # whether mosaic and mixup are on
 
 
-class Batch(NamedTuple):
-    images: Pixels  # (B, H, W, 3)
+class Plan(NamedTuple):
+    """A batch with its labels in place and its pictures still to be painted."""
+
+    size: tuple[int, int]
+    samples: list[Sample]
     boxes_xyxy: NDArray[np.float32]  # (B, G, 4), padded with zeros
     classes: NDArray[np.int64]  # (B, G), padded with -1
 
@@ -41,39 +41,33 @@ class Batches:
         self._shapes = SHORT_SIDES[np.searchsorted(SHORT_SIDES, shares - 0.07)]  # (images, 2); a sliver may be cut
         self._epoch_order = lru_cache(maxsize=2)(self._draw_epoch_order)
 
-    def make(self, step: int, phase: Phase) -> Batch:
+    def plan(self, step: int, phase: Phase) -> Plan:
         augmenter = self.augmenter
         epoch, position = divmod(step, self.steps_per_epoch)
         members = self._epoch_order(epoch)[position]
         sides = self._shapes[members].max(axis=0) * augmenter.cache.long_side * phase.zoom
         # Two cells at least, because batch norm needs more than one value per channel.
         width, height = (max(round(side / self.stride + 0.01), 2) * self.stride for side in sides.tolist())
-        images = np.empty((len(self._slots), height, width, 3), np.uint8)
-        labels = []
-        for canvas, slot in zip(images, self._slots, strict=True):
+        samples = []
+        for slot in self._slots:
             # Seeded by its place in the global batch, a picture is the same however many ranks there are.
             rng = Random(f"{augmenter.settings.seed} {step} {slot}")
-            sample = augmenter.draw(rng, augmenter.records[members[slot]], (width, height), phase.zoom, phase.mixing)
-            augmenter.render(sample, canvas)
-            labels.append(augmenter.labels(sample))
+            samples.append(augmenter.draw(rng, augmenter.records[members[slot]], (width, height), *phase))
 
-        most = max(8, *(len(classes) for _, classes in labels))
-        padded = 1 << (most - 1).bit_length()  # a power of two, so that few shapes occur
-        batch = Batch(images, np.zeros((len(images), padded, 4), np.float32), np.full((len(images), padded), -1))
+        labels = [augmenter.labels(sample) for sample in samples]
+        most = max(32, *(len(classes) for _, classes in labels))
+        shape = len(samples), 1 << (most - 1).bit_length()  # a power of two, so that few shapes occur
+        plan = Plan((width, height), samples, np.zeros((*shape, 4), np.float32), np.full(shape, -1, np.int64))
         for row, (boxes, classes) in enumerate(labels):
-            batch.boxes_xyxy[row, : len(boxes)], batch.classes[row, : len(boxes)] = boxes, classes
-        return batch
+            plan.boxes_xyxy[row, : len(boxes)], plan.classes[row, : len(boxes)] = boxes, classes
+        return plan
 
-    def stream(self, first_step: int, phase_at: Callable[[int], Phase], workers: int) -> Generator[Batch, None, None]:
-        """The batches from `first_step` on, made ahead by `workers` threads, or on demand with none."""
-        if not workers:
-            yield from (self.make(step, phase_at(step)) for step in count(first_step))
-        with ThreadPoolExecutor(workers) as pool:
-            pending: list[Future[Batch]] = []
-            for step in count(first_step):
-                pending.append(pool.submit(self.make, step, phase_at(step)))
-                if len(pending) > workers:
-                    yield pending.pop(0).result()
+    def render(self, plan: Plan) -> Pixels:
+        """-> (B, H, W, 3)."""
+        images = np.empty((len(plan.samples), plan.size[1], plan.size[0], 3), np.uint8)
+        for sample, canvas in zip(plan.samples, images, strict=True):
+            self.augmenter.render(sample, canvas)
+        return images
 
     def _draw_epoch_order(self, epoch: int) -> NDArray[np.int64]:
         """(steps, batch size) image numbers. Like shapes share a batch, and repeats fill the last one."""

@@ -1,7 +1,7 @@
 """Decode each image once, into bounded memory."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from utils.datasets.records import Record
@@ -9,6 +9,7 @@ from utils.devices.cpu import usable_cores
 from utils.images import Pixels, fitted_size, read_image
 from utils.logs import progress_bar
 
+READ_AHEAD = 64  # images
 PRELOAD_LIMIT = 2000  # images; a larger set starts at once and fills the cache as it goes
 
 
@@ -36,9 +37,14 @@ class ImageCache:
                     self._images[record] = image
         return image
 
+    def get_many(self, records: Sequence[Record]) -> Iterator[Pixels]:
+        """In order, decoded on all cores, and never far ahead of the reader."""
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            for start in range(0, len(records), READ_AHEAD):
+                yield from pool.map(self.get, records[start : start + READ_AHEAD])
+
     def preload(self, records: Sequence[Record]) -> None:
-        """Decode a small set on all cores. A damaged image is then reported before training starts."""
+        """Decode a small set now. A damaged image is then reported before training starts."""
         if len(records) <= PRELOAD_LIMIT:
-            with ThreadPoolExecutor(usable_cores()) as pool:
-                for _ in progress_bar(pool.map(self.get, records), desc="Decoding", total=len(records)):
-                    pass
+            for _ in progress_bar(self.get_many(records), desc="Decoding", total=len(records)):
+                pass

@@ -122,9 +122,9 @@ def _assign_splits(dataset: Dataset, files: Sequence[Path]) -> list[tuple[str, P
         for word, list_file in lists.items():
             for number, line in read_lines(list_file):
                 name = Path(line.replace("\\", "/"))
-                path = by_stem.get(fold(name.stem if is_image(name) or name.suffix == ".xml" else name.name))
-                if path:
-                    listed.setdefault(word if word == "trainval" else SPLIT_WORDS[word], {})[path] = None
+                annotation = by_stem.get(fold(name.stem if is_image(name) or name.suffix == ".xml" else name.name))
+                if annotation:
+                    listed.setdefault(word if word == "trainval" else SPLIT_WORDS[word], {})[annotation] = None
                 else:
                     dataset.problems.append(
                         Problem("listed image with no annotation, left out", f"{list_file}:{number}")

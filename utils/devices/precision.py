@@ -1,41 +1,59 @@
-"""Which floating-point type a device trains fastest in."""
+"""Which floating-point type a device trains fastest in, and whether that type gives the right answer."""
+
+import math
+from collections.abc import Callable
 
 import torch
 
+from utils.devices.architectures import fast_precisions
 from utils.errors import DeviceError
+from utils.logs import warn
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+TOLERANCE = 0.2  # of the fp32 loss. Rounding moves it by about a hundredth; this catches broken kernels.
 
 
-def fast_precisions(device: torch.device) -> list[str]:
+def device_precisions(device: torch.device) -> list[str]:
     """The precisions that the hardware runs natively, best first."""
     if device.type == "cuda":
-        major = torch.cuda.get_device_capability(device)[0]
-        return ["bf16", "fp16", "fp32"] if major >= 8 else ["fp16", "fp32"] if major == 7 else ["fp32"]
-    if device.type == "cpu" and cpu_has_bf16():
-        return ["bf16", "fp32"]
-    return ["fp32"]
+        card = torch.cuda.get_device_properties(device.index)
+        return ["fp16", "fp32"] if torch.version.hip else fast_precisions((card.major, card.minor), card.name)
+    return ["bf16", "fp32"] if device.type == "cpu" and _cpu_has_bf16() else ["fp32"]
 
 
-def cpu_has_bf16() -> bool:
+def choose_precision(requested: str, device: torch.device) -> str:
+    fast = device_precisions(device)
+    if requested == "auto":
+        return fast[0]
+    if requested == "bf16" and device.type == "cuda" and not torch.version.hip and requested not in fast:
+        raise DeviceError(f"--precision bf16 needs compute capability 8.0, which {device} lacks. Use {fast[0]}.")
+    if requested not in fast:
+        warn(f"{device} has no fast {requested}, so --precision {fast[0]} may well train faster.")
+    return requested
+
+
+def checked_precision(precision: str, loss_in: Callable[[str], float]) -> str:
+    """`precision` if a real batch gives the same loss in it as in fp32, and otherwise fp32."""
+    if precision == "fp32":
+        return precision
+    loss, reference = loss_in(precision), loss_in("fp32")
+    if math.isclose(loss, reference, rel_tol=TOLERANCE):
+        return precision
+    warn(f"on a real batch {precision} gives a loss of {loss:.4g}, where fp32 gives {reference:.4g}. Training in fp32.")
+    return "fp32"
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    if precision == "fp32":
+        return torch.autocast("cpu", enabled=False)
+    # Each weight is used once a pass, so the cache of casts would save nothing; and a CUDA graph forbids it.
+    return torch.autocast(device.type, DTYPES[precision], cache_enabled=False)
+
+
+def _cpu_has_bf16() -> bool:
     """True with AVX512-BF16 or AMX. Elsewhere bf16 is emulated, and slower than fp32."""
     return bool(
         torch.backends.mkldnn.is_available()
         and torch.cpu._is_avx512_bf16_supported()
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
-
-
-def choose_precision(requested: str, device: torch.device) -> str:
-    fast = fast_precisions(device)
-    if requested == "auto":
-        return fast[0]
-    if device.type == "cuda" and requested == "bf16" and requested not in fast:
-        raise DeviceError(f"--precision bf16 needs compute capability 8.0, which {device} lacks. Use {fast[0]}.")
-    return requested
-
-
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    if precision == "fp32":
-        return torch.autocast("cpu", enabled=False)
-    return torch.autocast(device.type, DTYPES[precision])

@@ -5,7 +5,7 @@ import torch
 from models.detector import Detector
 from utils.boxes import Floats
 from utils.images import Pixels
-from utils.torch_utils import images_to_device
+from utils.torch_utils import network_input
 
 
 class TorchBackend:
@@ -17,5 +17,5 @@ class TorchBackend:
 
     @torch.inference_mode()
     def __call__(self, images: Pixels) -> tuple[Floats, Floats]:
-        boxes, logits = self._model(images_to_device(images, self._device))
+        boxes, logits = self._model(network_input(torch.from_numpy(images).to(self._device)))
         return boxes.cpu().numpy(), logits.sigmoid().cpu().numpy()

@@ -1,14 +1,12 @@
 """Run a back end over labelled images."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
 
 from utils.datasets.cache import ImageCache
 from utils.datasets.records import Dataset, Record
-from utils.devices.cpu import usable_cores
 from utils.errors import InputError
 from utils.inference.detections import Detections
 from utils.inference.letterbox import padded_size
@@ -45,7 +43,6 @@ def predict_records(
     batches = [
         group[start : start + batch_size] for group in groups.values() for start in range(0, len(group), batch_size)
     ]
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        for batch in progress_bar(batches, desc="Validating"):
-            images = list(pool.map(cache.get, batch))
-            yield from zip(batch, predict(backend, images, [record.size for record in batch], nms), strict=True)
+    for batch in progress_bar(batches, desc="Validating"):
+        images = list(cache.get_many(batch))
+        yield from zip(batch, predict(backend, images, [record.size for record in batch], nms), strict=True)

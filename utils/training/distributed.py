@@ -9,7 +9,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from utils.errors import DeviceError
+from utils.devices.diagnosis import MIN_SHARED_MEMORY_MB, shared_memory_problem
+from utils.devices.probe import shared_memory_mb
+from utils.errors import DeviceError, LookonceError
+from utils.logs import warn
 
 Value = TypeVar("Value")
 
@@ -52,8 +55,20 @@ class Ranks:
             return
         # Host values always go over gloo, so that sharing them never waits for a GPU. NCCL refuses two ranks on one.
         use_nccl = device.type == "cuda" and distributed.is_nccl_available() and not gpus_are_shared
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if use_nccl else "gloo")
-        yield
+        size_mb = shared_memory_mb()
+        if use_nccl and size_mb is not None and size_mb < MIN_SHARED_MEMORY_MB:
+            warn(str(shared_memory_problem(size_mb)))
+            os.environ.setdefault("NCCL_SHM_DISABLE", "1")
+        try:
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if use_nccl else "gloo")
+            yield
+        except RuntimeError as error:
+            if not isinstance(error, distributed.DistError) and "gloo" not in str(error).lower():
+                raise
+            raise LookonceError(
+                f"rank {self.rank} lost contact with another rank ({str(error).strip().splitlines()[0][:200]}). "
+                "Look at that rank's messages, then go on with --resume."
+            ) from None
         distributed.destroy_process_group()  # not after an error: it could wait for ranks that are gone
 
     def total(self, tensor: Tensor) -> Tensor:

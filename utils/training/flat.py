@@ -29,7 +29,7 @@ class FlatModel:
     def __init__(self, model: nn.Module) -> None:
         convolutions = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
         # The stem sees three channels and output layers have a bias: neither is a hidden layer.
-        self.filters = [each.weight for each in convolutions[1:] if each.bias is None and each.groups == 1]
+        self.filters = [each.weight for each in convolutions[1:] if each.bias is None]
         hidden = {id(weight) for weight in self.filters}
         self.others = [parameter for parameter in model.parameters() if id(parameter) not in hidden]
         statistics = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
@@ -37,3 +37,11 @@ class FlatModel:
         self.state = share_buffer([tensor for part in parts for tensor in part])
         sizes = [sum(tensor.numel() for tensor in part) for part in parts]
         self.filter_values, self.other_values, self.statistics = self.state.split(sizes)
+
+    def take_gradient(self) -> Tensor:
+        """The gradients of the filters and then of the other parameters, flat. The parameters' own are cleared."""
+        parameters = [*self.filters, *self.others]
+        gradient = concatenate([each.grad for each in parameters if each.grad is not None])
+        for parameter in parameters:
+            parameter.grad = None
+        return gradient

@@ -11,12 +11,14 @@ from utils.errors import LookonceError
 from utils.settings import TrainSettings
 from utils.training.flat import FlatModel
 from utils.training.optimizer import Optimizer
-from utils.training.schedule import Rates
 
 MAX_SKIPPED_STEPS = 30
+FIRST_LOSS_SCALE = 16.0  # for fp16. The losses are sums, so they are already about a hundred times their means.
 
 
 class Learner:
+    """A step that is not finite changes nothing. Masks on the device decide that, so no step waits for the host."""
+
     def __init__(self, model: Detector, settings: TrainSettings, precision: str) -> None:
         """`model` must be on its device already."""
         self.model = model.train()
@@ -26,43 +28,68 @@ class Learner:
         self.ema = deepcopy(model).eval().requires_grad_(False)
         self.ema_state = FlatModel(self.ema).state
         self._live = FlatModel(model)
-        self.optimizer = Optimizer(self._live, scale_loss=precision == "fp16")
+        self._optimizer = Optimizer(self._live)
+        # Each layer keeps only its last batch's statistics, and `update` averages them. So their memory can follow
+        # the schedule inside a CUDA graph, and a bad pass leaves no trace.
+        for module in model.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = 1.0
+        self._statistics = self._live.statistics.clone()
         self._loss_sums = self.ema_state.new_zeros(3)  # box, class, and the count of steps
-        self._batch_norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+        self._skipped_in_a_row = self.ema_state.new_zeros(())
+        self._loss_scale = self.ema_state.new_full((), FIRST_LOSS_SCALE)
 
-    def update(self, losses: Tensor, rates: Rates) -> None:
-        """Learn from the (2,) box and class losses of one batch."""
-        self.optimizer.backward(losses[0] * self.settings.box_gain + losses[1])
-        applied = self.optimizer.step(
-            self.settings.muon_lr * rates.factor, self.settings.adam_lr * rates.factor, rates.shrink
-        )
-        self.ema_state.lerp_(self._live.state, rates.ema_weight)
-        self._loss_sums[:2] += torch.where(applied, losses.detach(), 0)
+    def backward(self, sums: Tensor) -> None:
+        """Add the gradients of `detection_loss`'s sums. They are not yet divided by the quality."""
+        loss = sums[0] * self.settings.box_gain + sums[1]
+        (loss * self._loss_scale if self.precision == "fp16" else loss).backward()
+
+    @torch.no_grad()
+    def update(self, sums: Tensor, rank_count: int, rates: Tensor) -> None:
+        """Use up the gradients. `sums` is the total over all ranks, and `rates` holds the fields of Rates."""
+        factor, shrink, ema_weight, batch_norm_momentum = rates.unbind()
+        quality = sums[2].clamp(min=1)
+        # DDP has averaged the ranks' gradients. This makes them those of one process on the whole batch.
+        gradient = self._live.take_gradient().mul_(rank_count / quality)
+        if self.precision == "fp16":
+            gradient /= self._loss_scale
+        applied = self._optimizer.step(gradient, self.settings.muon_lr * factor, self.settings.adam_lr * factor, shrink)
+
+        latest = self._live.statistics
+        self._statistics.lerp_(torch.where(applied & latest.isfinite(), latest, self._statistics), batch_norm_momentum)
+        latest.copy_(self._statistics)
+        self.ema_state.lerp_(self._live.state, ema_weight)
+        self._loss_sums[:2] += torch.where(applied, sums[:2] / quality, 0)
         self._loss_sums[2] += applied
+        self._skipped_in_a_row.add_(1).mul_(~applied)
+        if self.precision == "fp16":
+            self._loss_scale.mul_(torch.where(applied, 2 ** (1 / 1000), 0.5)).clamp_(2**-10, 2**16)
 
-    def set_batch_norm_momentum(self, momentum: float) -> None:
-        for module in self._batch_norms:
-            vars(module)["momentum"] = momentum  # past Module.__setattr__, which is slow
-
-    def take_loss_sums(self) -> Tensor:
-        sums = self._loss_sums.clone()
+    def take_mean_losses(self) -> list[float]:
+        """The box and class losses since the last call; empty if every step was skipped."""
+        *totals, steps = self._loss_sums.tolist()
         self._loss_sums.zero_()
-        return sums
+        return [total / steps for total in totals if steps]
 
     def check_health(self) -> None:
         """Raise if training has broken down. This waits for the device, so it is not called on every step."""
-        if self.optimizer.state["skipped_in_a_row"] >= MAX_SKIPPED_STEPS or not self._live.state.isfinite().all():
+        if self._skipped_in_a_row >= MAX_SKIPPED_STEPS or not self._live.state.isfinite().all():
             fixes = "Lower muon_lr and adam_lr" + ("" if self.precision == "fp32" else ", or use --precision fp32")
             raise LookonceError(
-                f"the loss is no longer finite, so training has stopped. The saved weights are intact. {fixes}."
+                f"the loss is no longer finite, so training has stopped. Saved weights are intact. {fixes}."
             )
 
     def state_tensors(self) -> dict[str, Tensor]:
-        live = {f"live.{name}": tensor for name, tensor in self.model.state_dict().items()}
-        return {**live, **self.optimizer.state, "loss_sums": self._loss_sums}
+        live = {f"live.{name}": each for name, each in self.model.state_dict().items() if each.is_floating_point()}
+        counters = {
+            "loss_sums": self._loss_sums,
+            "skipped_in_a_row": self._skipped_in_a_row,
+            "loss_scale": self._loss_scale,
+        }
+        return {**live, **self._optimizer.state, **counters}
 
     def load(self, ema_weights: Mapping[str, Tensor], state_tensors: Mapping[str, Tensor]) -> None:
         self.ema.load_state_dict(ema_weights)
         for name, tensor in self.state_tensors().items():
             tensor.copy_(state_tensors[name])
-        self.optimizer.accept_statistics()
+        self._statistics.copy_(self._live.statistics)

@@ -12,10 +12,10 @@ from utils.training.assign import assign, overlaps
 
 def detection_loss(
     boxes: Tensor, logits: Tensor, grids: Sequence[Grid], true_boxes: Tensor, true_classes: Tensor
-) -> tuple[Tensor, Tensor]:
-    """-> the (2,) sums of the box and class losses, and the total quality that they are to be divided by.
+) -> Tensor:
+    """-> (3,) sums: the box loss, the class loss, and the quality that both are to be divided by.
 
-    The caller divides, because the total is that of all ranks. Shapes are as in `assign`.
+    The caller divides, because the sums of all ranks and pieces of a batch add up first. Shapes are as in `assign`.
     """
     objects, quality = assign(boxes, logits, grids, true_boxes, true_classes)  # (B, N) each
 
@@ -30,4 +30,4 @@ def detection_loss(
     hull_sides = torch.maximum(predicted[2:], truth[2:]) - torch.minimum(predicted[:2], truth[:2])
     giou = iou - 1 + union / (hull_sides[0] * hull_sides[1] + 1e-7)
     box_loss = ((1 - giou) * quality).sum()
-    return torch.stack([box_loss, class_loss]), quality.sum()
+    return torch.stack([box_loss, class_loss, quality.sum()])

@@ -14,7 +14,10 @@ from utils.settings import TrainSettings
 
 DEFAULT_EPOCHS = 100
 # These say where and on what a run happens, not what it learns.
-CHANGEABLE_ON_RESUME = ("device", "data", "data_parallel", "precision", "workers", "cache_gb", "noplots")
+CHANGEABLE_ON_RESUME = (
+    *("device", "data", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
+    *("augment_on", "workers", "cache_gb", "noplots", "save_every"),
+)
 
 
 def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
@@ -27,29 +30,29 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     folder = _locate_run(resume, flags)
     saved = resolve_settings(TrainSettings, {"hyp": folder / OPTIONS})
     settings = resolve_settings(TrainSettings, {**flags, "hyp": [folder / OPTIONS, *_as_list(flags.get("hyp"))]})
-    for key, value in vars(settings).items():
-        # The command that began the run may be typed again with --resume added.
-        if key not in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok", "cfg", "weights") and value != getattr(
-            saved, key
-        ):
-            raise InputError(
-                f"{flag_name(key)} is {getattr(saved, key)} in {folder}, and cannot change on --resume. Leave it out, "
-                f"or start a new run from --weights {folder / LAST}."
-            )
-    for key in ("cfg", "weights"):
-        if _absolute(getattr(settings, key)) != getattr(saved, key):
-            raise InputError(f"{flag_name(key)} cannot change on --resume. Leave it out, or start a new run.")
+    # The command that began the run may be typed again with --resume added, so what it left open is no change.
+    given = {**vars(settings), "cfg": _absolute(settings.cfg), "weights": _absolute(settings.weights)}
+    for key, value in given.items():
+        old = getattr(saved, key)
+        left_open = (key == "batch_size" and value == -1) or (key == "imgsz" and 0 <= old - value < 32)
+        if key in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok") or left_open or value == old:
+            continue
+        raise InputError(
+            f"{flag_name(key)} is {old} in {folder}, and cannot change on --resume. Leave it out, "
+            f"or start a new run from --weights {folder / LAST}."
+        )
+    settings = replace(saved, **{key: getattr(settings, key) for key in CHANGEABLE_ON_RESUME})
     return settings, folder
 
 
-def complete_settings(
-    settings: TrainSettings, images: int, stride: int, device_type: str, device_count: int
-) -> TrainSettings:
+def rank_flags(settings: TrainSettings, folder: Path) -> list[str]:
+    """The flags with which a rank joins the run in `folder`."""
+    changes = {key: value for key in CHANGEABLE_ON_RESUME if (value := getattr(settings, key)) is not None}
+    return [f"--resume={folder}", *(f"{flag_name(key)}={value}" for key, value in changes.items())]
+
+
+def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> TrainSettings:
     """Make the choices that were left open, so that opt.yaml holds what the run really used."""
-    # Small batches give a short run the many steps that it needs. A GPU takes more where there is data for it.
-    per_device = 8
-    while device_type == "cuda" and per_device < 32 and images >= 64 * per_device * device_count:
-        per_device *= 2
     return replace(
         settings,
         data=_absolute(settings.data),
@@ -57,7 +60,7 @@ def complete_settings(
         weights=_absolute(settings.weights),
         imgsz=fit_imgsz(settings.imgsz, stride),
         epochs=settings.epochs or (None if settings.time else DEFAULT_EPOCHS),
-        batch_size=settings.batch_size or per_device * device_count,
+        batch_size=batch_size,
     )
 
 

@@ -6,18 +6,16 @@ from pathlib import Path
 
 from utils.checkpoints import Checkpoint, save_checkpoint
 from utils.config import settings_yaml
-from utils.datasets.batches import Batch
 from utils.files import write_atomic
 from utils.images import write_image
 from utils.reporting.drawing import draw_batch
 from utils.reporting.results import plot_results, results_csv
 from utils.runs import BEST, LAST, OPTIONS, create_run_folder
 from utils.settings import TrainSettings
+from utils.training.feed import Batch
 from utils.training.learner import Learner
 from utils.training.state import RunState
 
-SAVE_PERIOD = 10.0  # seconds, at least
-MAX_SAVING_SHARE = 0.01
 PICTURED_BATCHES = 2
 
 
@@ -40,7 +38,10 @@ class Recorder:
         self._fingerprint = fingerprint
         self._writes = writes
         self._plots = writes and not learner.settings.noplots
-        self._next_save = time.monotonic() + SAVE_PERIOD
+        self._period = learner.settings.save_seconds
+        self._next_save = time.monotonic() + self._period
+        for leftover in folder.glob("**/.*.tmp") if writes else ():  # of a save that was killed
+            leftover.unlink()
 
     def save_due(self) -> bool:
         return self._writes and time.monotonic() >= self._next_save
@@ -49,19 +50,21 @@ class Recorder:
         self._save(BEST, self._state.best, resumable=False)
 
     def save_last(self) -> None:
-        began = time.monotonic()
-        # The table first: a resume writes it anew from the checkpoint, but a finished run is never resumed.
+        if self._state.finished:
+            self._plot()
+        # The checkpoint last: a resume writes the rest anew from it, but a finished run is never resumed.
         if self._writes:
             write_atomic(self.folder / "results.csv", results_csv(self._state.rows))
         self._save(LAST, {}, resumable=True)
-        self._next_save = began + max(SAVE_PERIOD, (time.monotonic() - began) / MAX_SAVING_SHARE)
+        self._next_save = time.monotonic() + self._period
 
     def picture(self, batch: Batch) -> None:
         if self._plots and self._state.step < PICTURED_BATCHES:
-            sheet = draw_batch(*batch, self._learner.model.names)
+            images, boxes, classes = (tensor.cpu().numpy() for tensor in batch)
+            sheet = draw_batch(images, boxes, classes, self._learner.model.names)
             write_image(self.folder / f"train_batch{self._state.step}.jpg", sheet)
 
-    def plot(self) -> None:
+    def _plot(self) -> None:
         if self._plots and self._state.rows:
             write_atomic(self.folder / "results.png", plot_results(self._state.rows))
 

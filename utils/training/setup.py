@@ -1,82 +1,27 @@
-"""The parts of a run, and putting them together."""
+"""The steps that prepare a run."""
 
-import math
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import torch
-from torch import nn
 
 from models.definition import read_definition
 from models.detector import Detector
 from models.restore import restore_model, stored_definition, transfer_weights
 from utils.checkpoints import Checkpoint, load_checkpoint
+from utils.datasets.augment import Augmenter
 from utils.datasets.batches import Batches
+from utils.datasets.cache import ImageCache
 from utils.datasets.records import Dataset, Record
-from utils.devices.cpu import keep_freed_memory, usable_cores
-from utils.errors import InputError
-from utils.reporting.results import HEADER
+from utils.devices.cpu import keep_freed_memory, total_memory, usable_cores
+from utils.errors import DeviceError, InputError
+from utils.logs import warn
 from utils.runs import BEST, LAST, locate_weights
 from utils.settings import TrainSettings
 from utils.training.distributed import Ranks
-from utils.training.learner import Learner
-from utils.training.recorder import Recorder
-from utils.training.schedule import Schedule
-from utils.training.state import RunState
-
-
-@dataclass(frozen=True)
-class Run:
-    settings: TrainSettings
-    device: torch.device
-    ranks: Ranks
-    batches: Batches
-    val_records: Sequence[Record]
-    network: nn.Module  # the model inside its DDP or DataParallel wrap, if it has one
-    learner: Learner
-    schedule: Schedule
-    state: RunState
-    recorder: Recorder
-    began: float  # on the monotonic clock, as if the run had never been interrupted
-
-    def elapsed(self) -> float:
-        return time.monotonic() - self.began
-
-    def describe(self) -> str:
-        settings, model = self.settings, self.learner.model
-        length = " or ".join(filter(None, [settings.epochs and f"{settings.epochs} epochs", settings.time]))
-        return (
-            f"{'Resuming' if self.state.step else 'Training'} in {self.recorder.folder} for {length}: "
-            f"{sum(each.numel() for each in model.parameters()):,} parameters, {settings.imgsz} px, "
-            f"batch {settings.batch_size}, {self.learner.precision}"
-            f"{f', DDP over {self.ranks.count} ranks' if self.ranks.count > 1 else ''}\n\n{HEADER}"
-        )
-
-    def count_step(self, progress: float, seconds: float) -> None:
-        state = self.state
-        state.unvalidated_images += self.batches.batch_size * self.schedule.phase(state, state.step).zoom ** 2
-        state.step += 1
-        state.step_share, state.progress = progress - state.progress, progress
-        state.step_seconds += (seconds - state.step_seconds) * (1 if state.step < 3 else 0.1)  # the first is slow
-
-    def training_seconds_left(self) -> float:
-        """What --time leaves for steps, once the final validation and saving are allowed for."""
-        budget = self.settings.seconds
-        if budget is None:
-            return math.inf
-        # Until one has been timed, a validated image is taken to cost half as much again as a trained one.
-        guess = 1.5 * self.state.step_seconds * len(self.val_records) / self.batches.batch_size
-        return budget - self.elapsed() - 1.25 * (self.state.validation_seconds or guess) - 0.3
-
-    def seconds_left(self) -> float:
-        """An estimate, for people."""
-        by_pace = self.elapsed() * (1 - self.state.progress) / max(self.state.progress, 1e-9)
-        if self.settings.epochs:  # steps slow down as the images grow
-            by_pace = self.schedule.work_left(self.state) * self.state.step_seconds
-        return max(min(by_pace, (self.settings.seconds or math.inf) - self.elapsed()), 0)
+from utils.training.feed import Feed
+from utils.training.memory import fitting_batch_size, free_memory
 
 
 def load_resumed(folder: Path | None, dataset: Dataset) -> Checkpoint | None:
@@ -111,12 +56,58 @@ def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpo
     return model
 
 
-def tune_process(settings: TrainSettings, device: torch.device, ranks: Ranks) -> int:
-    """Set this process up for speed. Returns how many threads should prepare batches."""
+def check_parallel_settings(settings: TrainSettings, devices: Sequence[torch.device], ranks: Ranks) -> None:
+    device, count = devices[0], max(len(devices), ranks.count)
+    shared = device.type == "cuda" and len(set(devices)) < len(devices)
+    if settings.data_parallel and (device.type != "cuda" or shared or ranks.count > 1):
+        raise DeviceError("--data-parallel needs different GPUs in one process. For DDP, use --data-parallel false.")
+    if shared:
+        warn(f"--device {settings.device} puts several ranks on one GPU. That tests DDP, but is slower than one rank.")
+    if settings.sync_bn and (count == 1 or settings.data_parallel):
+        warn("--sync-bn does nothing without DDP over several devices.")
+    if settings.cuda_graphs and (count > 1 or device.type != "cuda"):
+        warn("--cuda-graphs does nothing except on a single GPU.")
+
+
+def choose_batch_size(
+    settings: TrainSettings, model: Detector, images: int, devices: Sequence[torch.device], ranks: Ranks
+) -> int:
+    """The batch size over all devices. One that is left open fits in the memory of each."""
+    if settings.batch_size and settings.batch_size > 0:
+        return settings.batch_size
+    count = ranks.count if ranks.count > 1 else len(devices)
+    own = [ranks.own_device(devices)] if ranks.count > 1 else devices
+    # Small batches give a run the many steps that it needs, so only a GPU takes more, and only with enough data.
+    most, limit = 8, 128 if settings.batch_size == -1 else 32
+    while own[0].type == "cuda" and most < limit and images >= 64 * most * count:
+        most *= 2
+    free = min(
+        free_memory(each) / max(devices.count(each), ranks.local_count if each.type == "cpu" else 1) for each in own
+    )
+    return min(ranks.gather(fitting_batch_size(model, settings.imgsz, free, most))) * count
+
+
+def create_feed(
+    settings: TrainSettings, splits: tuple[list[Record], list[Record]], stride: int, device: torch.device, ranks: Ranks
+) -> Feed:
+    assert settings.batch_size is not None
+    cache_bytes = total_memory() / 4 if settings.cache_gb is None else settings.cache_gb * 1e9
+    cache = ImageCache(settings.imgsz, cache_bytes / ranks.local_count)
+    cache.preload([*splits[0], *splits[1]])
+    batches = Batches(Augmenter(settings, splits[0], cache), settings.batch_size, stride, ranks.rank, ranks.count)
+    # On a few cores, a loader thread stalls torch's threads for longer than it saves.
+    cores = _cores_per_rank(ranks)
+    return Feed(
+        batches, device, workers=min(settings.workers, cores // 8 if device.type == "cpu" else max(cores - 1, 1))
+    )
+
+
+def tune_process(ranks: Ranks) -> None:
     keep_freed_memory()
-    cores = max(usable_cores() // ranks.local_count, 1)
-    torch.set_num_threads(min(torch.get_num_threads(), cores))
+    torch.set_num_threads(min(torch.get_num_threads(), _cores_per_rank(ranks)))
     cv2.setNumThreads(1)  # tiles are too small to split, and its pool would fight torch's for the cores
     torch.backends.cudnn.benchmark = True
-    # On a few cores, a loader thread stalls torch's threads for longer than it saves.
-    return min(settings.workers, cores // 8 if device.type == "cpu" else max(cores - 1, 1))
+
+
+def _cores_per_rank(ranks: Ranks) -> int:
+    return max(usable_cores() // ranks.local_count, 1)

@@ -1,0 +1,50 @@
+"""Say what this machine's GPUs, its driver and its torch can do together, and how to fix what they cannot.
+
+python doctor.py
+python doctor.py --bench
+"""
+
+import platform
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from utils.cli import Parser, run_command
+from utils.logs import log
+
+
+def run(*, bench: bool = False) -> dict[str, Any]:
+    """Returns what --json prints. Finding problems is not a failure."""
+    import torch
+
+    from utils.devices.cpu import total_memory, usable_cores
+    from utils.devices.precision import device_precisions
+    from utils.devices.probe import probe_machine, visible_gpu_count
+    from utils.devices.runtimes import probe_runtimes
+    from utils.reporting.machine_report import machine_report, report_text
+
+    machine = probe_machine(tested_ids=range(visible_gpu_count()))
+    cpu = {
+        "device": "cpu",
+        "name": f"{usable_cores()} cores of {platform.machine()}",
+        "memory_mb": total_memory() / 2**20,
+        "precisions": device_precisions(torch.device("cpu")),
+        "usable": True,
+    }
+    report = machine_report(machine, cpu, probe_runtimes(machine))
+    if bench:
+        from utils.training.bench import bench_device
+
+        report["bench"] = [bench_device(torch.device(each["device"])) for each in report["devices"] if each["usable"]]
+    log(report_text(report))
+    return report
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser(None, __doc__)
+    parser.add_argument("--bench", action="store_true", help="also time copies to each device, and a training step")
+    return run_command(parser, run, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,126 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, flags_of, has_trained, one_step, relative_error, results, wait_for
+
+from utils.runs import DEMO_WEIGHTS
+
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
+
+
+def ranks_in(folder):
+    """The live processes that were started as ranks in this folder, by rank."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if (process / "cwd").readlink() == folder:
+                variables = (process / "environ").read_bytes().split(b"\0")
+                found |= {int(each[5:]): int(process.name) for each in variables if each.startswith(b"RANK=")}
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.parametrize(("mode", "sync_bn", "tolerance"), [("frozen", False, 1e-5), ("live", True, 1e-3)])
+def test_two_ranks_give_the_gradient_and_the_map_of_one_process(tiny, tmp_path, mode, sync_bn, tolerance):
+    settings = tiny | {"weights": DEMO_WEIGHTS, "precision": "fp32", "sync_bn": sync_bn, "start_size": 1}
+    del settings["cfg"]
+    one, two = (one_step(tmp_path / f"{count}.pt", mode, settings, count) for count in (1, 2))
+    assert relative_error(two["gradient"], one["gradient"]) < tolerance
+    assert (two["map"]["images"], two["map"]["boxes"]) == (9, one["map"]["boxes"])  # 9 does not divide by 2
+    assert two["map"]["map50_95"] == pytest.approx(one["map"]["map50_95"], abs=1e-6)
+    assert one["map"]["map50_95"] > 0.1
+
+
+def test_two_torchrun_nodes_train_one_model(tiny, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1"]
+    nodes = [
+        subprocess.Popen(
+            [*torchrun, f"--master-port={port}", f"--node-rank={node}", ROOT / "train.py", *flags_of(tiny), "--json"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for node in range(2)
+    ]
+    try:
+        (first, first_log), (second, second_log) = (node.communicate(timeout=200) for node in nodes)
+    finally:
+        for node in nodes:
+            node.terminate()
+    assert [node.returncode for node in nodes] == [0, 0], first_log + second_log
+    assert "DDP over 2 ranks" in first_log
+    assert (json.loads(first)["epochs"], second) == (4, "")
+    assert os.listdir(tmp_path / "runs" / "train") == ["exp"]
+
+
+@needs_proc
+def test_two_jobs_at_once_take_their_own_ports_and_folders_and_may_stop_early(tiny, tmp_path, start):
+    settings = tiny | {"device": "cpu,cpu"}
+    jobs = [start(*flags_of(settings | more)) for more in ({}, {"epochs": 500, "patience": 1, "start_size": 1})]
+    assert [job.wait(200) for job in jobs] == [0, 0]
+    folders = sorted((tmp_path / "runs" / "train").iterdir())
+    assert [folder.name for folder in folders] == ["exp", "exp2"]
+    assert all(results(folder)[-1]["metrics/mAP_0.5"] for folder in folders)
+    assert "Stopping early" in jobs[1].log.read_text()
+    assert jobs[0].log.read_text().count("Lookonce 20") == 1  # one banner
+    assert ranks_in(tmp_path) == {}
+
+
+@needs_proc
+@pytest.mark.parametrize("victim", ["launcher", "rank"])
+def test_no_process_survives_a_kill(tiny, tmp_path, start, victim):
+    launcher = start(*flags_of(tiny | {"device": "cpu,cpu", "epochs": 10_000, "patience": 0}))
+    wait_for(lambda: has_trained(launcher))
+    ranks = ranks_in(tmp_path)
+    assert sorted(ranks) == [0, 1]
+    os.kill(launcher.pid if victim == "launcher" else ranks[1], signal.SIGKILL)
+    wait_for(lambda: not ranks_in(tmp_path) and launcher.poll() is not None, seconds=10)
+    if victim == "rank":
+        assert launcher.returncode == 1
+        assert "rank 1 was killed by signal 9" in launcher.log.read_text()
+        assert "Traceback" not in launcher.log.read_text()
+
+
+@needs_proc
+def test_an_error_in_one_rank_ends_them_all(tiny, tmp_path, start):
+    launcher = start(*flags_of(tiny | {"device": "cpu,cpu", "epochs": 10_000, "patience": 0, "save_every": "0.1s"}))
+    table = tmp_path / "runs" / "train" / "exp" / "results.csv"
+
+    def block_the_table():  # only the first rank writes it, so only that one fails
+        table.unlink(missing_ok=True)
+        with suppress(OSError):
+            table.mkdir()
+        return table.is_dir()
+
+    wait_for(table.exists)
+    wait_for(block_the_table)
+    assert launcher.wait(10) == 1
+    assert "results.csv: cannot be written" in launcher.log.read_text()
+    assert ranks_in(tmp_path) == {}
+
+
+@needs_proc
+@pytest.mark.parametrize(
+    ("device", "number"), [("cpu", signal.SIGINT), ("cpu,cpu", signal.SIGINT), ("cpu,cpu", signal.SIGTERM)]
+)
+def test_a_signal_saves_and_says_how_to_resume(tiny, tmp_path, start, device, number):
+    settings = tiny | {"device": device, "epochs": 10_000, "patience": 0, "save_every": "1h"}
+    process = start(*flags_of(settings), start_new_session=True)
+    wait_for(lambda: has_trained(process))
+    os.killpg(process.pid, number)  # to the whole group, as a terminal does
+    assert process.wait(10) == 1
+    assert process.log.read_text().splitlines()[-1].endswith("train.py --resume runs/train/exp")
+    assert results(tmp_path / "runs" / "train" / "exp")
+    assert (tmp_path / "runs" / "train" / "exp" / "weights" / "last.safetensors").exists()
+    assert ranks_in(tmp_path) == {}

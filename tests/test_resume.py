@@ -1,0 +1,145 @@
+import os
+import random
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers import command, flags_of, last_tensors, results, same_tensors, wait_for, write
+
+import train
+from utils.checkpoints import load_checkpoint, save_checkpoint
+from utils.errors import InputError, LookonceError
+from utils.files import write_atomic
+from utils.runs import BEST, LAST
+
+FOLDER = Path("runs", "train", "exp")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and /dev/full")
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Train in this process, and end it with no warning once `when` holds for its state."""
+
+    def interrupt(when, **flags):
+        def step(run, *batch):
+            if when(run.state):
+                raise KeyboardInterrupt
+            real_step(run, *batch)
+
+        real_step = train.train_step
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(train, "train_step", step)
+            train.run(**flags, save_every="0.001s")
+
+    return interrupt
+
+
+@pytest.mark.parametrize("device", ["cpu", "cpu,cpu"])
+def test_a_run_killed_at_random_ends_bit_for_bit_the_same(tiny, tmp_path, start, request, device):
+    kills = request.config.getoption("--kills")
+    flags = flags_of(tiny | {"device": device, "epochs": 6 * kills, "val_period": 2, "mixup": 0.3, "patience": 0})
+    command("train", *flags, "--name", "whole", cwd=tmp_path)
+
+    def saved_at():
+        return (FOLDER / LAST).exists() and (FOLDER / LAST).stat().st_mtime_ns
+
+    def half_written():
+        return list(FOLDER.glob("weights/.*.tmp"))
+
+    rng, inside_a_save = random.Random(0), 0
+    for kill in range(kills):
+        before = saved_at()
+        process = start(*(["--resume", FOLDER] if kill else [*flags, "--save-every", "0.001s"]))
+        # The first kill comes before any save. Later ones come just after new work, half of them inside a save.
+        wait_for(lambda: (FOLDER / "opt.yaml").exists() and (not kill or saved_at() != before), pause=0.002)  # noqa: B023
+        time.sleep(rng.uniform(0, 0.06))
+        if kill % 2:
+            wait_for(half_written, pause=0)
+        assert process.poll() is None
+        writers = [int(path.name.split(".")[-2]) for path in half_written()] if kill % 2 else []
+        for pid in writers:
+            os.kill(pid, 9)
+        process.kill()
+        process.wait()
+        time.sleep(0.2)
+        inside_a_save += bool(half_written())
+    command("train", "--resume", FOLDER, cwd=tmp_path)
+
+    print(f"{kills} kills, {inside_a_save} of them inside a save")
+    whole = FOLDER.with_name("whole")
+    assert same_tensors(last_tensors(FOLDER), last_tensors(whole))
+    assert same_tensors(load_checkpoint(FOLDER / BEST).weights, load_checkpoint(whole / BEST).weights)
+    assert results(FOLDER, without=["time"]) == results(whole, without=["time"])
+    assert not half_written()
+
+
+def test_a_run_resumes_in_mid_epoch_after_it_and_its_data_have_moved(tiny, shapes, tmp_path, interrupt):
+    whole = train.run(**tiny, name="whole")
+    interrupt(lambda state: state.step == 7, **tiny | {"data": shutil.copytree(shapes.parent, tmp_path / "data")})
+    assert load_checkpoint(FOLDER / LAST).state["step"] == 7
+    FOLDER.rename("elsewhere")
+    Path("data").rename("moved")
+    assert train.run(resume="elsewhere/weights/last.pt", data="moved")["save_dir"] == "elsewhere"
+    assert same_tensors(last_tensors("elsewhere"), last_tensors(whole["save_dir"]))
+
+
+def test_a_run_resumes_on_another_number_of_ranks(tiny, tmp_path, interrupt):
+    interrupt(lambda state: state.step == 4, **tiny)
+    log = command("train", *flags_of(tiny | {"device": "cpu,cpu"}), "--resume", cwd=tmp_path).stderr
+    assert "Resuming" in log
+    assert "DDP over 2 ranks" in log
+    assert [row["epoch"] for row in results(FOLDER)] == list("0123")
+
+
+def test_a_timed_run_resumes_with_the_time_it_had_left(tiny, interrupt):
+    interrupt(lambda state: state.step == 3, **tiny | {"epochs": None, "time": "1h"})
+    # The first launch is made out to have used nearly the whole hour.
+    checkpoint = load_checkpoint(FOLDER / LAST)
+    checkpoint.state["seconds"] = 3598.0
+    save_checkpoint(FOLDER / LAST, checkpoint)
+    assert train.run(resume=True, save_every="1m")["time"] > 3598
+    assert load_checkpoint(FOLDER / LAST).state["progress"] == 1
+
+
+def test_what_cannot_be_resumed_says_why(tiny, shapes, tmp_path, interrupt):
+    with pytest.raises(InputError, match="no such run"):
+        train.run(resume=True)
+    data = shutil.copytree(shapes.parent, tmp_path / "data")
+    interrupt(lambda state: state.step == 4, **tiny | {"data": data})
+    with pytest.raises(InputError, match=r"--epochs is 4 .* cannot change"):
+        train.run(resume=True, epochs=9)
+    write(data / "labels" / "train" / "train0.txt", "")
+    with pytest.raises(InputError, match="have changed since"):
+        train.run(resume=True)
+    whole = (FOLDER / LAST).read_bytes()
+    write(FOLDER / LAST, whole[:-10])
+    with pytest.raises(InputError, match="is cut off"):
+        train.run(resume=True)
+    write(FOLDER / LAST, whole)
+    train.run(resume=True, data=shapes)
+    with pytest.raises(InputError, match="has finished"):
+        train.run(resume=True)
+
+
+@linux_only
+def test_a_save_that_fails_leaves_the_earlier_checkpoint_whole(tiny, start, interrupt):
+    import resource
+
+    interrupt(lambda state: state.step == 4, **tiny)
+    earlier = (FOLDER / LAST).read_bytes()
+    process = start("--resume", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(earlier) // 2,) * 2))
+    assert process.wait(100) == 1
+    assert "last.safetensors: cannot be written (File too large)" in process.log.read_text().splitlines()[-1]
+    assert (FOLDER / LAST).read_bytes() == earlier
+    assert train.run(resume=True)["epochs"] == 4
+
+
+@linux_only
+def test_a_full_disk_is_named(tmp_path):
+    path = write(tmp_path / "file", "old")
+    (tmp_path / f".file.{os.getpid()}.tmp").symlink_to("/dev/full")
+    with pytest.raises(LookonceError, match="No space left on device"):
+        write_atomic(path, "new")
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("file", "old")]

@@ -1,0 +1,103 @@
+"""The GPU path's code, run on the CPU: no host reads, splitting a batch, and the check of the precision."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import relative_error, results
+
+import train
+from models.definition import read_definition
+from models.detector import Detector
+from utils.checkpoints import load_checkpoint
+from utils.config import resolve_settings
+from utils.errors import LookonceError
+from utils.settings import TrainSettings
+from utils.training.distributed import Ranks
+from utils.training.learner import Learner
+from utils.training.memory import Splitter, bytes_per_image, fitting_batch_size
+
+
+def parts(device):
+    torch.manual_seed(0)
+    model = Detector(read_definition("n"), "ab").to(device)
+    learner = Learner(model, resolve_settings(TrainSettings, {}), "fp32")
+    run = SimpleNamespace(
+        device=torch.device(device), network=model, learner=learner, ranks=Ranks(), splitter=Splitter(model, True)
+    )
+    corners = torch.rand(6, 8, 2) * 40
+    images = torch.randint(256, (6, 64, 96, 3), dtype=torch.uint8)
+    batch = images, torch.cat([corners, corners + 20], 2), torch.randint(-1, 2, (6, 8))
+    return run, [tensor.to(device) for tensor in batch]
+
+
+def fail_above(monkeypatch, most):
+    """Make the network run out of memory, for real, on more than `most` images."""
+    forward = Detector.forward
+
+    def hungry(self, images):
+        if len(images) > most and torch.is_grad_enabled():
+            torch.empty(2**60, dtype=torch.uint8)
+        return forward(self, images)
+
+    monkeypatch.setattr(Detector, "forward", hungry)
+
+
+def test_a_whole_step_reads_nothing_from_the_device():
+    """Meta tensors have shapes and no values, so any read, or any shape that depends on values, raises."""
+    run, batch = parts("meta")
+    train.train_step(run, *batch, torch.ones(4, device="meta"))
+    with pytest.raises(RuntimeError, match="meta"):
+        run.learner.check_health()
+
+
+def test_network_assignment_and_loss_compile_as_one_graph():
+    run, batch = parts("cpu")
+    compiled = torch.compile(train.forward, fullgraph=True, backend="eager")
+    arguments = run, run.network, "fp32", *batch
+    torch.testing.assert_close(train.forward(*arguments), compiled(*arguments))
+
+
+def test_the_pieces_of_a_batch_add_up_to_its_gradient(monkeypatch):
+    gradients = []
+    for most, pieces in ((6, 1), (2, 4)):
+        run, batch = parts("cpu")
+        run.network.eval()  # batch norm would differ between pieces
+        fail_above(monkeypatch, most)
+        monkeypatch.setattr(Learner, "update", lambda self, *_: gradients.append(self.model.model[0].conv.weight.grad))
+        train.train_step(run, *batch, torch.ones(4))
+        assert run.splitter.pieces == pieces
+    assert relative_error(*gradients) < 1e-4
+
+
+def test_a_run_goes_on_after_running_out_of_memory(tiny, monkeypatch, capsys):
+    fail_above(monkeypatch, 3)
+    assert len(results(train.run(**tiny)["save_dir"])) == 4
+    assert "ran out of memory. Each batch now goes through in pieces of 2" in capsys.readouterr().err
+    fail_above(monkeypatch, 0)
+    with pytest.raises(LookonceError, match=r"ran out of memory on 1 .*--imgsz"):
+        train.run(**tiny)
+
+
+def test_batch_size_minus_one_follows_the_memory(tiny):
+    model = Detector(read_definition("n"), "a")
+    each = bytes_per_image(model, 640)
+    assert each == pytest.approx(4 * bytes_per_image(model, 320))
+    assert each > 16 * 320 * 320 * 4 * 2  # the stem alone keeps two such maps
+    assert [fitting_batch_size(model, 640, images * each, 64) for images in (0, 9, 50, 9000)] == [1, 4, 16, 64]
+    assert load_checkpoint(Path(train.run(**tiny | {"batch_size": -1})["weights"])).settings["batch_size"] == 8
+
+
+def test_a_precision_that_gives_nan_falls_back(tiny, monkeypatch, capsys):
+    forward = Detector.forward
+    monkeypatch.setattr(
+        Detector, "forward", lambda self, x: forward(self, x * (torch.nan if torch.is_autocast_enabled("cpu") else 1))
+    )
+    assert results(train.run(**tiny, precision="bf16")["save_dir"])[-1]["train/box_loss"]
+    assert "bf16 gives a loss of nan" in capsys.readouterr().err
+
+
+def test_training_with_the_images_on_the_device(tiny):
+    host, device = (results(train.run(**tiny, augment_on=where)["save_dir"]) for where in ("host", "device"))
+    assert float(device[0]["train/box_loss"]) == pytest.approx(float(host[0]["train/box_loss"]), rel=0.1)

@@ -1,0 +1,72 @@
+"""The parts of a run in progress, and its clock."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from utils.datasets.records import Record
+from utils.reporting.results import HEADER
+from utils.settings import TrainSettings
+from utils.training.distributed import Ranks
+from utils.training.feed import Feed
+from utils.training.learner import Learner
+from utils.training.memory import Splitter
+from utils.training.recorder import Recorder
+from utils.training.schedule import Schedule
+from utils.training.state import RunState
+
+
+@dataclass(frozen=True)
+class Run:
+    settings: TrainSettings
+    device: torch.device
+    ranks: Ranks
+    feed: Feed
+    val_records: Sequence[Record]
+    network: nn.Module  # the model inside its DDP or DataParallel wrap, if it has one
+    splitter: Splitter
+    learner: Learner
+    schedule: Schedule
+    state: RunState
+    recorder: Recorder
+    began: float  # on the monotonic clock, as if the run had never been interrupted
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.began
+
+    def describe(self) -> str:
+        settings, model = self.settings, self.learner.model
+        length = " or ".join(filter(None, [f"{settings.epochs} epochs" if settings.epochs else "", settings.time]))
+        return (
+            f"{'Resuming' if self.state.step else 'Training'} in {self.recorder.folder} for {length}: "
+            f"{sum(each.numel() for each in model.parameters()):,} parameters, {settings.imgsz} px, "
+            f"batch {settings.batch_size}, {self.learner.precision}"
+            f"{f', DDP over {self.ranks.count} ranks' if self.ranks.count > 1 else ''}\n\n{HEADER}"
+        )
+
+    def count_step(self, progress: float, seconds: float) -> None:
+        state = self.state
+        state.unvalidated_images += self.feed.batches.batch_size * self.schedule.phase(state, state.step).zoom ** 2
+        state.step += 1
+        state.step_share, state.progress = progress - state.progress, progress
+        state.step_seconds += (seconds - state.step_seconds) * (1 if state.step < 3 else 0.1)  # the first is slow
+
+    def training_seconds_left(self) -> float:
+        """What --time leaves for steps, once the final validation and saving are allowed for."""
+        budget = self.settings.seconds
+        if budget is None:
+            return math.inf
+        # Until one has been timed, a validated image is taken to cost half as much again as a trained one.
+        guess = 1.5 * self.state.step_seconds * len(self.val_records) / self.feed.batches.batch_size
+        return budget - self.elapsed() - 1.25 * (self.state.validation_seconds or guess) - 0.3
+
+    def seconds_left(self) -> float:
+        """An estimate, for people."""
+        by_pace = self.elapsed() * (1 - self.state.progress) / max(self.state.progress, 1e-9)
+        if self.settings.epochs:  # steps slow down as the images grow
+            by_pace = self.schedule.work_left(self.state) * self.state.step_seconds
+        return max(min(by_pace, (self.settings.seconds or math.inf) - self.elapsed()), 0)
