@@ -79,10 +79,10 @@ def test_patience_stops_a_run_that_does_not_improve(tiny, capsys):
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_each_precision_lowers_the_loss(tiny, precision):
     losses = [
-        float(row["train/cls_loss"])
+        float(row["train/box_loss"])
         for row in results(train.run(**tiny | {"epochs": 8}, precision=precision)["save_dir"])
     ]
-    assert losses[-1] < losses[0]
+    assert losses[-1] < 0.75 * losses[0]
 
 
 def test_weights_carry_over_by_class_name(tiny, shapes, tmp_path):
@@ -114,7 +114,8 @@ def test_divergence_stops_with_advice_and_saves_nothing_bad(tiny, tmp_path):
 )
 def test_bad_input_gets_one_message_and_no_folder(tiny, tmp_path, flags, message):
     done = command("train", *flags_of(tiny | flags), cwd=tmp_path, code=2, env={"CUDA_VISIBLE_DEVICES": ""})
-    assert done.stderr.splitlines()[-1].startswith(message)
+    assert message in done.stderr
+    assert done.stderr.count("Error:") == 1
     assert not (tmp_path / "runs").exists()
 
 

@@ -29,7 +29,7 @@ def scene(path, size=(640, 400)):
 def test_detect_works_on_a_fresh_clone(tmp_path):
     done = command("detect", "--device", "cpu", "--json", cwd=tmp_path)
     assert "demo weights" in done.stderr
-    assert json.loads(done.stdout)["boxes"] >= 6
+    assert json.loads(done.stdout)["boxes"] == 12
     assert len(list((tmp_path / "runs" / "detect" / "exp").glob("*.jpg"))) == 2
     assert DEMO_WEIGHTS.stat().st_size < 1_000_000
 

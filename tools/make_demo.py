@@ -17,10 +17,12 @@ from utils.images import write_image
 from utils.inference.sources import SAMPLES
 from utils.runs import DEMO_WEIGHTS
 
+SEED = 102  # of two scenes that show every class
+
 
 def main() -> None:
     for number, size in enumerate([(640, 480), (480, 640)], 1):
-        write_image(SAMPLES / f"shapes{number}.jpg", draw_scene(np.random.default_rng([99, number]), size)[0])
+        write_image(SAMPLES / f"shapes{number}.jpg", draw_scene(np.random.default_rng([SEED, number]), size)[0])
     with tempfile.TemporaryDirectory() as scratch:
         # Narrower than n, and in fp16, to stay under 1 MB.
         cfg = Path(scratch, "demo.yaml")

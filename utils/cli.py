@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
@@ -11,6 +12,7 @@ from typing import Any, NoReturn, get_origin
 
 from utils.config import DEFAULTS, SECTIONS, flag_name
 from utils.errors import InputError, LookonceError, suggest
+from utils.files import ROOT
 from utils.settings import CommonSettings
 
 # Spelt out, so that a future flag with the same prefix cannot break them.
@@ -83,10 +85,7 @@ def run_command(parser: Parser, run: Callable[..., Mapping[str, Any]], argv: Seq
 
 def typed_as(command: str) -> str:
     """How this user starts a command, for the hints that say what to type next."""
-    script = Path(sys.argv[0])
-    if script.suffix != ".py" or __name__.count(".") > 1:  # installed, this module is one package deeper
+    if __name__.count(".") > 1:  # installed, this module lies one package deeper
         return f"lookonce {command}"
-    python = Path(sys.executable)
-    if python.is_relative_to(Path.cwd()):
-        python = python.relative_to(Path.cwd())
-    return f"{python} {script.with_name(command + '.py')}"
+    paths = Path(sys.executable), ROOT / f"{command}.py"
+    return shlex.join(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths)
