@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 from utils.cli import Parser, run_command, typed_as
 from utils.config import resolve_settings
 from utils.errors import InputError, LookonceError
-from utils.logs import log, progress_bar, quiet
+from utils.logs import log, progress_bar, quiet, warn
 from utils.runs import BEST, LAST
 from utils.settings import TrainSettings, ValSettings
 from utils.training.launch import launch_ranks, launched_at, stop_requests
@@ -31,6 +31,8 @@ if TYPE_CHECKING:  # torch is imported inside the functions, so that --help and 
     from utils.training.run import Run
 
 HEALTH_CHECK_STEPS = 50
+LINE_SECONDS = 5  # short epochs do not each get a line in the terminal
+FEW_STEPS = 100
 
 
 def run(**flags: Any) -> dict[str, Any]:
@@ -215,7 +217,7 @@ def end_epoch(run: Run, image_size: int) -> None:
     }
     row |= dict(zip(LOSS_COLUMNS, run.learner.take_mean_losses(), strict=False))
     state.finished = state.progress >= 1
-    validating = state.finished or run.schedule.validation_due(state, len(run.val_records), run.device.type)
+    validating = state.finished or run.validation_due()
     if validating:
         began = time.monotonic()
         metrics = validate(run)
@@ -227,9 +229,9 @@ def end_epoch(run: Run, image_size: int) -> None:
             run.recorder.save_best()
         state.count_validation(time.monotonic() - began)
     row["time"] = run.elapsed()
-    state.rows.append(row)
-    if validating or run.recorder.save_due() or len(state.rows) <= 3:
+    if validating or not state.rows or row["time"] // LINE_SECONDS > state.rows[-1]["time"] // LINE_SECONDS:
         log(results_line(row, run.seconds_left()))
+    state.rows.append(row)
     if validating and not state.finished and run.schedule.out_of_patience(state):
         log(f"Stopping early: mAP50-95 has not risen since epoch {state.best_epoch}. --patience 0 turns this off.")
         state.finished = True
@@ -248,9 +250,8 @@ def validate(run: Run) -> dict[str, Any]:
     backend = TorchBackend(run.learner.ema, run.device)
     records = run.val_records[run.ranks.rank :: run.ranks.count]
     nms = validation_nms(resolve_settings(ValSettings, {}))
-    found = predict_records(
-        backend, records, run.feed.batches.augmenter.cache, nms, run.feed.batches.batch_size // run.ranks.count
-    )
+    batches = run.feed.batches
+    found = predict_records(backend, records, batches.augmenter.cache, nms, batches.batch_size // run.ranks.count)
     shares = run.ranks.gather([match(detections, record) for record, detections in found])
     return summarize([matches for share in shares for matches in share], backend.names)
 
@@ -262,6 +263,8 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     state = load_checkpoint(folder / LAST).state if (folder / LAST).exists() else None
     if not (state and state["finished"]):
         raise LookonceError(f"the run was stopped. To go on: {typed_as('train')} --resume {shlex.quote(str(folder))}")
+    if state["step"] < FEW_STEPS and not settings.weights:
+        warn(f"the run took only {state['step']} steps, too few to learn from scratch. Raise --time or --epochs.")
     best, weights = state["best"], shlex.quote(str(folder / BEST))
     share = state["total_validation_seconds"] / state["seconds"]
     log(

@@ -13,7 +13,7 @@ from typing import Any
 from utils.cli import Parser, run_command
 from utils.config import resolve_settings
 from utils.files import write_atomic
-from utils.logs import log
+from utils.logs import log, warn
 from utils.runs import create_run_folder
 from utils.settings import ValSettings
 
@@ -52,6 +52,8 @@ def run(**flags: Any) -> dict[str, Any]:
     log(metrics_table(metrics))
     file = folder and folder / f"{model.path.stem}_predictions.json"
     if file:
+        if len({record.image_id for record in records}) < len(records):
+            warn(f"some images share a file name, and so an image_id in {file}. Rename them to score that file.")
         write_atomic(file, json.dumps(results))
         log(f"Detections are in {file}")
     return {"weights": str(model.path), "predictions": file and str(file), **metrics}

@@ -11,9 +11,7 @@ ACTIVATIONS: dict[str, Activation] = {"ReLU": nn.ReLU, "SiLU": nn.SiLU, "Hardswi
 class Conv(nn.Module):
     """Convolution, batch norm, activation. The output's side is the input's divided by the stride."""
 
-    def __init__(
-        self, inputs: int, channels: int, kernel: int = 1, stride: int = 1, *, act: Activation | None
-    ) -> None:
+    def __init__(self, inputs: int, channels: int, kernel: int = 1, stride: int = 1, *, act: Activation | None) -> None:
         super().__init__()
         padding = (kernel - stride + 1) // 2
         self.conv = nn.Conv2d(inputs, channels, kernel, stride, max(padding, 0), bias=False)

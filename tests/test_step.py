@@ -12,11 +12,14 @@ from models.definition import read_definition
 from models.detector import Detector
 from utils.checkpoints import load_checkpoint
 from utils.config import resolve_settings
+from utils.datasets.batches import Phase
 from utils.errors import LookonceError
 from utils.settings import TrainSettings
 from utils.training.distributed import Ranks
 from utils.training.learner import Learner
 from utils.training.memory import Splitter, bytes_per_image, fitting_batch_size
+from utils.training.run import Run
+from utils.training.state import RunState
 
 
 def parts(device):
@@ -101,3 +104,17 @@ def test_a_precision_that_gives_nan_falls_back(tiny, monkeypatch, capsys):
 def test_training_with_the_images_on_the_device(tiny):
     host, device = (results(train.run(**tiny, augment_on=where)["save_dir"]) for where in ("host", "device"))
     assert float(device[0]["train/box_loss"]) == pytest.approx(float(host[0]["train/box_loss"]), rel=0.1)
+
+
+def test_a_slow_first_step_does_not_end_a_timed_run():
+    run = SimpleNamespace(
+        settings=resolve_settings(TrainSettings, {"time": "10m"}),
+        state=RunState(),
+        val_records=range(5000),
+        feed=SimpleNamespace(batches=SimpleNamespace(batch_size=32)),
+        schedule=SimpleNamespace(phase=lambda *_: Phase(1, True)),
+        elapsed=lambda: 30,
+    )
+    for seconds in [20, *[0.02] * 9, 20]:  # as when cuDNN tries its kernels on a new shape
+        Run.count_step(run, 0, seconds)
+        assert Run.training_seconds_left(run) > 550

@@ -53,7 +53,7 @@ def plot_results(rows: Sequence[Row]) -> bytes:
             known = [row for row in rows if column in row]
             marker = "o" if len(known) < 40 else ""
             axes.plot([row["epoch"] for row in known], [row[column] for row in known], marker=marker, ms=3, label=label)
-        axes.set_ylim(bottom=0)
+        axes.set(xlim=(-0.5, rows[-1]["epoch"] + 0.5), ylim=(0, None))
         axes.grid(alpha=0.3)
         axes.legend()
     content = io.BytesIO()

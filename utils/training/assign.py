@@ -67,9 +67,9 @@ def assign(
     # A contested cell goes to the lowest cost, and a tie to the last claim.
     lowest = cost.new_full((batch_size, cell_count), NEVER).scatter_reduce_(1, cells, cost, "amin")
     won = (cost == lowest.gather(1, cells)) & (cost < NEVER)
-    claims = torch.where(won, torch.arange(cost.shape[1], device=cost.device), -1)
+    claims = torch.where(won, torch.arange(cost.shape[1], device=cost.device).float(), -1)  # MPS reduces no int64
     winner = claims.new_full((batch_size, cell_count), -1).scatter_reduce_(1, cells, claims, "amax")
-    positive, winner = winner >= 0, winner.clamp(min=0)
+    positive, winner = winner >= 0, winner.clamp(min=0).long()
     # The floor keeps a gradient for a cell whose box still misses its object.
     return Assignment(winner // MOST_CELLS, iou.gather(1, winner).clamp(min=0.05) * positive)
 

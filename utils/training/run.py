@@ -19,6 +19,9 @@ from utils.training.recorder import Recorder
 from utils.training.schedule import Schedule
 from utils.training.state import RunState
 
+SETTLING_STEPS = 5
+SAVING_SECONDS = 0.3
+
 
 @dataclass(frozen=True)
 class Run:
@@ -53,7 +56,11 @@ class Run:
         state.unvalidated_images += self.feed.batches.batch_size * self.schedule.phase(state, state.step).zoom ** 2
         state.step += 1
         state.step_share, state.progress = progress - state.progress, progress
-        state.step_seconds += (seconds - state.step_seconds) * (1 if state.step < 3 else 0.1)  # the first is slow
+        # A new shape's first step can take a hundred times the rest, while kernels are chosen. That is not the pace.
+        pace = state.step_seconds or seconds
+        state.step_seconds = (
+            min(pace, seconds) if state.step <= SETTLING_STEPS else 0.9 * pace + 0.1 * min(seconds, 2 * pace)
+        )
 
     def training_seconds_left(self) -> float:
         """What --time leaves for steps, once the final validation and saving are allowed for."""
@@ -62,11 +69,15 @@ class Run:
             return math.inf
         # Until one has been timed, a validated image is taken to cost half as much again as a trained one.
         guess = 1.5 * self.state.step_seconds * len(self.val_records) / self.feed.batches.batch_size
-        return budget - self.elapsed() - 1.25 * (self.state.validation_seconds or guess) - 0.3
+        guess = min(guess, budget / 2) if self.state.step >= SETTLING_STEPS else 0
+        return budget - self.elapsed() - 1.25 * (self.state.validation_seconds or guess) - SAVING_SECONDS
+
+    def validation_due(self) -> bool:
+        due = self.schedule.validation_due(self.state, len(self.val_records), self.device.type, self.elapsed())
+        return bool(self.ranks.highest(due)[0])
 
     def seconds_left(self) -> float:
         """An estimate, for people."""
-        by_pace = self.elapsed() * (1 - self.state.progress) / max(self.state.progress, 1e-9)
-        if self.settings.epochs:  # steps slow down as the images grow
-            by_pace = self.schedule.work_left(self.state) * self.state.step_seconds
-        return max(min(by_pace, (self.settings.seconds or math.inf) - self.elapsed()), 0)
+        by_clock = (self.settings.seconds or math.inf) - self.elapsed()
+        by_steps = self.schedule.work_left(self.state) * self.state.step_seconds if self.settings.epochs else math.inf
+        return max(min(by_clock, by_steps), 0)

@@ -18,7 +18,8 @@ ZOOM_STEPS = 8  # zoom is a multiple of 1/8, so that few batch shapes occur
 SMALL_OBJECT = 6  # pixels; growth starts no lower than keeps three quarters of the objects this large
 # Images trained per image validated, which keeps validation near 6% of a run. NMS and matching run on the CPU,
 # so they weigh more beside a GPU.
-TRAINED_PER_VALIDATED = {"cpu": 20, "mps": 30, "cuda": 40}
+TRAINED_PER_VALIDATED = {"cpu": 20, "mps": 50, "cuda": 100}
+VALIDATION_SHARE = 0.08
 VALIDATION_OVERHEAD = 10  # a validation's fixed cost, in images
 PATIENCE_SHARE, PATIENCE_EPOCHS = 0.4, 30  # by default a run stops when both have passed with no gain
 
@@ -88,8 +89,8 @@ class Schedule:
             batch_norm_momentum=max(1 / (state.step + 1), min(max(200 * share, 0.02), 0.3)),
         )
 
-    def validation_due(self, state: RunState, val_images: int, device_type: str) -> bool:
-        """Asked at the end of an epoch. It goes by counts, never by the clock, so that a run repeats exactly."""
+    def validation_due(self, state: RunState, val_images: int, device_type: str, elapsed: float) -> bool:
+        """Asked at the end of an epoch. Without --time it goes by counts alone, so that a run repeats exactly."""
         settings = self.settings
         waited = state.epoch - state.validated_epoch
         if settings.val_period:
@@ -97,6 +98,8 @@ class Schedule:
         if settings.patience and waited >= settings.patience:
             return True
         affordable = state.unvalidated_images >= TRAINED_PER_VALIDATED[device_type] * (val_images + VALIDATION_OVERHEAD)
+        if settings.time and state.total_validation_seconds + state.validation_seconds > VALIDATION_SHARE * elapsed:
+            return False
         # Just before the final validation, another would tell nothing.
         return affordable and 1 - state.progress > (state.progress - state.validated_progress) / 2
 
