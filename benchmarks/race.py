@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     parser.add_argument("--imgsz", type=int, default=320)
     parser.add_argument("--times", nargs="+", default=["15s", "30s", "60s", "150s"], help="the budgets of our runs")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--peer-epochs", type=int, default=50, help="0 leaves the peer out")
     parser.add_argument("--precision", default="auto", help="of our runs")
     parser.add_argument("--out", type=Path, default=Path("runs/race"), help="folder for race.json and race.png")

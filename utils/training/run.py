@@ -58,9 +58,8 @@ class Run:
         state.step_share, state.progress = progress - state.progress, progress
         # A new shape's first step can take a hundred times the rest, while kernels are chosen. That is not the pace.
         pace = state.step_seconds or seconds
-        state.step_seconds = (
-            min(pace, seconds) if state.step <= SETTLING_STEPS else 0.9 * pace + 0.1 * min(seconds, 2 * pace)
-        )
+        settled = 0.9 * pace + 0.1 * min(seconds, 2 * pace)
+        state.step_seconds = settled if state.step > SETTLING_STEPS else min(pace, seconds)
 
     def training_seconds_left(self) -> float:
         """What --time leaves for steps, once the final validation and saving are allowed for."""
