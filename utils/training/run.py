@@ -66,8 +66,8 @@ class Run:
         budget = self.settings.seconds
         if budget is None:
             return math.inf
-        # Until one has been timed, a validated image is taken to cost half as much again as a trained one.
-        guess = 1.5 * self.state.step_seconds * len(self.val_records) / self.feed.batches.batch_size
+        # Until one has been timed, a validated image is taken to cost as much as a trained one.
+        guess = self.state.step_seconds * len(self.val_records) / self.feed.batches.batch_size
         guess = min(guess, budget / 2) if self.state.step >= SETTLING_STEPS else 0
         return budget - self.elapsed() - 1.25 * (self.state.validation_seconds or guess) - SAVING_SECONDS
 
