@@ -53,7 +53,7 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.training import setup
     from utils.training.distributed import Ranks
     from utils.training.learner import Learner
-    from utils.training.memory import Splitter
+    from utils.training.memory import Splitter, explained_out_of_memory
     from utils.training.recorder import Recorder, begin_run
     from utils.training.run import Run
     from utils.training.schedule import Schedule, start_zoom
@@ -76,7 +76,7 @@ def run(**flags: Any) -> dict[str, Any]:
         resumed = setup.load_resumed(folder, dataset)
         model = setup.create_model(settings, dataset.names, resumed)
 
-    with ranks.connected(device, gpus_are_shared=len(set(devices)) < len(devices)):
+    with ranks.connected(device, gpus_are_shared=len(set(devices)) < len(devices)), explained_out_of_memory(device):
         batch_size = setup.choose_batch_size(settings, model, len(train_records), devices, ranks)
         settings = complete_settings(settings, model.definition.stride, batch_size)
 

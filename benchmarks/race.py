@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.peer import peer_points
 from benchmarks.scoring import coco_stats
@@ -102,9 +103,9 @@ def plot(ours: Sequence[dict[str, Any]], peer: Sequence[dict[str, Any]], title: 
     if peer:
         axes.axhline(peer[-1]["map50_95"], color="#495057", linestyle=":", linewidth=1)
     axes.set(ylabel="mAP50-95 (pycocotools)", ylim=(0, None))
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
     axes.grid(alpha=0.3, which="both")
-    axes.legend(loc="lower left")
+    axes.legend(loc="lower right")
     figure.savefig(file, dpi=110)
 
 

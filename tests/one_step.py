@@ -1,6 +1,8 @@
 """Run by the tests, alone or as a rank: train.py's own set-up and one step, keeping the gradient and the mAP.
 
-python one_step.py OUTPUT frozen|live [flags of train.py]
+python one_step.py OUTPUT live|frozen|frozen-and-short [flags of train.py]
+
+The mode says what batch norm does, and whether the second rank is short of memory.
 """
 
 import sys
@@ -19,9 +21,16 @@ def one_step(run):
         output["gradient"] = gradient.clone()
         return gradient.isfinite().all()
 
+    def exhaust(module, inputs):
+        if len(inputs[0]) > 2:
+            raise torch.OutOfMemoryError
+
     Optimizer.step = keep
+    if sys.argv[2] == "frozen-and-short" and run.ranks.rank == 1:
+        run.learner.model.register_forward_pre_hook(exhaust)
     batch = run.feed.get(0, run.schedule.phase(run.state, 0))
     train.train_step(run, *batch, torch.ones(4, device=run.device))
+    output["pieces"] = run.ranks.gather(run.splitter.pieces)
     if run.ranks.is_first:
         torch.save(output, sys.argv[1])
 

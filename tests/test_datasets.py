@@ -203,6 +203,13 @@ def test_coco_splits_join_their_classes_by_name(tmp_path):
     assert_one_dog(tmp_path / "annotations" / "instances_val2017.json", ["val"])
 
 
+def test_an_unused_category_does_not_take_a_classs_id(tmp_path):
+    picture(tmp_path / "a.jpg")
+    write(tmp_path / "_annotations.coco.json", coco_json(categories=((1, "dog"), (0, "dog"))))
+    write(tmp_path / "tool.yaml", "theme: dark")  # not the data set's YAML
+    assert assert_one_dog(tmp_path, ["train"]).category_ids == (1,)
+
+
 def test_coco_keeps_crowds_areas_and_ids(tmp_path):
     picture(tmp_path / "images" / "a.jpg")
     path = write(tmp_path / "x" / "labels.json", coco_json("D:\\old\\a.jpg", iscrowd=1, area=77, image_id="5"))

@@ -39,6 +39,13 @@ def test_two_ranks_give_the_gradient_and_the_map_of_one_process(tiny, tmp_path, 
     assert one["map"]["map50_95"] > 0.1
 
 
+def test_a_rank_that_runs_out_of_memory_splits_its_share_alone(tiny, tmp_path):
+    settings = tiny | {"precision": "fp32"}
+    whole, split = (one_step(tmp_path / mode, mode, settings, ranks=2) for mode in ("frozen", "frozen-and-short"))
+    assert (whole["pieces"], split["pieces"]) == ([1, 1], [1, 2])
+    assert relative_error(split["gradient"], whole["gradient"]) < 1e-5
+
+
 def test_two_torchrun_nodes_train_one_model(tiny, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -26,6 +26,12 @@ def test_images_are_upright_rgb(tmp_path, suffix, orientation):
     assert np.abs(read_image(path, upright.size, 32) - np.asarray(upright.reduce(4), int)).mean() < 6
 
 
+@pytest.mark.parametrize("exif", [b"Exif\0\0junk", b"Exif\0\0II*\0\x08\0\0\0\0\0\0\0\0\0"])
+def test_size_and_pixels_agree_with_damaged_exif_or_a_turn_in_xmp_alone(tmp_path, exif):
+    Image.new("RGB", (8, 4)).save(tmp_path / "a.jpg", exif=exif, xmp=b'<x tiff:Orientation="6"/>')
+    assert image_size(tmp_path / "a.jpg") == read_image(tmp_path / "a.jpg").shape[1::-1] == (8, 4)
+
+
 @pytest.mark.parametrize("mode", ["L", "RGBA", "P", "I;16"])
 def test_other_modes_become_three_channels(tmp_path, mode):
     Image.new(mode, (8, 4)).save(tmp_path / "a.png")

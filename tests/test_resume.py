@@ -1,14 +1,16 @@
 import os
 import random
 import shutil
+import signal
 import sys
 import time
 from pathlib import Path
 
 import pytest
-from helpers import command, flags_of, last_tensors, results, same_tensors, wait_for, write
+from helpers import ROOT, command, flags_of, last_tensors, results, same_tensors, wait_for, write
 
 import train
+import val
 from utils.checkpoints import load_checkpoint, save_checkpoint
 from utils.errors import InputError, LookonceError
 from utils.files import write_atomic
@@ -36,38 +38,48 @@ def interrupt(monkeypatch):
     return interrupt
 
 
+def saved_at():
+    return (FOLDER / LAST).exists() and (FOLDER / LAST).stat().st_mtime_ns
+
+
+def half_written():
+    return list(FOLDER.glob("weights/.*.tmp"))
+
+
+def kill_inside_a_save():
+    """Whether it did. The writer is halted first, to see that its file is still half-written."""
+    for path in half_written():
+        writer = int(path.name.split(".")[-2])
+        os.kill(writer, signal.SIGSTOP)
+        time.sleep(0.05)
+        caught = path.exists()
+        os.kill(writer, signal.SIGKILL if caught else signal.SIGCONT)
+        return caught
+    return False
+
+
+@linux_only
 @pytest.mark.parametrize("device", ["cpu", "cpu,cpu"])
 def test_a_run_killed_at_random_ends_bit_for_bit_the_same(tiny, tmp_path, start, request, device):
     kills = request.config.getoption("--kills")
-    flags = flags_of(tiny | {"device": device, "epochs": 6 * kills, "val_period": 2, "mixup": 0.3, "patience": 0})
+    flags = flags_of(tiny | {"device": device, "epochs": 20 * kills, "val_period": 4, "mixup": 0.3, "patience": 0})
     command("train", *flags, "--name", "whole", cwd=tmp_path)
 
-    def saved_at():
-        return (FOLDER / LAST).exists() and (FOLDER / LAST).stat().st_mtime_ns
-
-    def half_written():
-        return list(FOLDER.glob("weights/.*.tmp"))
-
-    rng, inside_a_save = random.Random(0), 0
+    rng = random.Random(0)
     for kill in range(kills):
         before = saved_at()
         process = start(*(["--resume", FOLDER] if kill else [*flags, "--save-every", "0.001s"]))
-        # The first kill comes before any save. Later ones come just after new work, half of them inside a save.
-        wait_for(lambda: (FOLDER / "opt.yaml").exists() and (not kill or saved_at() != before), pause=0.002)  # noqa: B023
-        time.sleep(rng.uniform(0, 0.06))
-        if kill % 2:
-            wait_for(half_written, pause=0)
+        # The first kill comes as the run begins. Later ones come after new work, every other one inside a save.
+        wait_for((lambda old=before: saved_at() != old) if kill else (FOLDER / "opt.yaml").exists, pause=0.002)
+        time.sleep(rng.uniform(0, 0.1))
         assert process.poll() is None
-        writers = [int(path.name.split(".")[-2]) for path in half_written()] if kill % 2 else []
-        for pid in writers:
-            os.kill(pid, 9)
+        if kill % 2:
+            wait_for(kill_inside_a_save, seconds=30, pause=0.0005)
         process.kill()
         process.wait()
-        time.sleep(0.2)
-        inside_a_save += bool(half_written())
-    command("train", "--resume", FOLDER, cwd=tmp_path)
+        assert half_written() or not kill % 2
+    command("train", "--resume", FOLDER, "--save-every", "1m", cwd=tmp_path)
 
-    print(f"{kills} kills, {inside_a_save} of them inside a save")
     whole = FOLDER.with_name("whole")
     assert same_tensors(last_tensors(FOLDER), last_tensors(whole))
     assert same_tensors(load_checkpoint(FOLDER / BEST).weights, load_checkpoint(whole / BEST).weights)
@@ -101,6 +113,15 @@ def test_a_timed_run_resumes_with_the_time_it_had_left(tiny, interrupt):
     save_checkpoint(FOLDER / LAST, checkpoint)
     assert train.run(resume=True, save_every="1m")["time"] > 3598
     assert load_checkpoint(FOLDER / LAST).state["progress"] == 1
+
+
+def test_a_run_stored_in_format_1_resumes_and_its_weights_open():
+    """tests/stored holds a run on the generated set, cut short. Never make it anew: add a folder per format."""
+    shutil.copytree(ROOT / "tests" / "stored" / "format1", FOLDER)
+    stored = val.run(weights=FOLDER / BEST, device="cpu")
+    assert stored["map50"] == pytest.approx(load_checkpoint(FOLDER / BEST).metrics["map50"], abs=0.005)
+    assert train.run(resume=True)["map50"] > stored["map50"] > 0.05
+    assert [row["epoch"] for row in results(FOLDER)] == list("012345")
 
 
 def test_what_cannot_be_resumed_says_why(tiny, shapes, tmp_path, interrupt):

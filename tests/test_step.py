@@ -83,6 +83,12 @@ def test_a_run_goes_on_after_running_out_of_memory(tiny, monkeypatch, capsys):
         train.run(**tiny)
 
 
+def test_running_out_of_memory_outside_a_step_is_explained(tiny, monkeypatch):
+    monkeypatch.setattr(Detector, "folded", lambda self: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(LookonceError, match=r"cpu ran out of memory.*--resume"):
+        train.run(**tiny)
+
+
 def test_batch_size_minus_one_follows_the_memory(tiny):
     model = Detector(read_definition("n"), "a")
     each = bytes_per_image(model, 640)

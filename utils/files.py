@@ -30,9 +30,14 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
 
 def visible_files(folder: Path, recursive: bool = False) -> list[Path]:
     """A folder's files in a fixed order, without hidden ones and what archivers leave behind."""
+
+    def refuse(error: OSError) -> None:
+        if recursive:  # a listing that is not recursive may be only a look at where a file could be
+            raise InputError(f"{error.filename}: cannot be listed ({error.strerror}). Check its permissions.")
+
     found = []
     visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         visited.add(os.path.realpath(parent))
         folders[:] = [
             name

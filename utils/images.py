@@ -1,5 +1,7 @@
 """The one image decoder, for train, val and detect. An image is upright RGB uint8, (height, width, 3)."""
 
+import struct
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -26,13 +28,20 @@ def image_size(path: Path) -> tuple[int, int]:
     try:
         with Image.open(path) as image:
             width, height = image.size
-            # Asked for EXIF that it has not met yet, Pillow decodes a whole PNG. It turns a TIFF's size itself.
-            turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            turned = _is_turned(image.info.get("exif", b""))  # Pillow turns a TIFF's size itself
     except Image.DecompressionBombError:
         raise InputError(f"{path}: has over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. Cut it into parts.") from None
     except (OSError, ValueError) as error:
         raise _unreadable(path, getattr(error, "strerror", None)) from None
     return (height, width) if turned else (width, height)
+
+
+def _is_turned(exif_block: bytes) -> bool:
+    """Not by Image.getexif(): that decodes a whole PNG, and also heeds XMP, which OpenCV does not."""
+    exif = Image.Exif()
+    with suppress(SyntaxError, struct.error):  # OpenCV too passes over a damaged block
+        exif.load(exif_block)
+    return exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
 
 
 def fitted_size(size: tuple[int, int], long_side: int) -> tuple[int, int]:

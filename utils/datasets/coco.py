@@ -82,6 +82,11 @@ def _categories(path: Path, document: Document) -> dict[int | str, str]:
     for place, category in _entries(path, document, "categories", ("id", "name")):
         if names.setdefault(_id(category["id"]), str(category["name"])) != str(category["name"]):
             raise InputError(f"{place}: id {category['id']} is used twice. Give each category its own.")
+    if len(set(names.values())) < len(names):
+        # Roboflow adds an unused parent category, which may have a class's name. Results need the id in use.
+        used = {_id(entry["category_id"]) for _, entry in _entries(path, document, "annotations", ("category_id",))}
+        used_names = {name for number, name in names.items() if number in used}
+        names = {number: name for number, name in names.items() if number in used or name not in used_names}
     return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
 

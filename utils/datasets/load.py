@@ -43,8 +43,7 @@ def _read_file(path: Path) -> Dataset:
 
 def _read_folder(folder: Path) -> Dataset:
     yamls = [path for path in visible_files(folder) if path.suffix.lower() in YAML_SUFFIXES]
-    if len(yamls) > 1:
-        yamls = [path for path in yamls if isinstance(top := read_yaml(path).value, dict) and "names" in top]
+    yamls = [path for path in yamls if isinstance(top := read_yaml(path).value, dict) and {"names", "train"} & set(top)]
     if len(yamls) > 1:
         raise InputError(f"{folder}: holds both {yamls[0].name} and {yamls[1].name}. Give --data the one to use.")
     if yamls:

@@ -18,6 +18,7 @@ from utils.images import PAD_VALUE
 from utils.logs import progress_bar
 
 TILES = 4
+PICTURES_AT_ONCE = 16  # painting holds about 130 bytes a pixel
 
 
 def stored_bytes(records: Sequence[Record], cache: ImageCache) -> int:
@@ -52,6 +53,10 @@ class Painter:
 
     def paint(self, tiles: Tensor, colors: Tensor, size: tuple[int, int]) -> Tensor:
         """-> (B, H, W, 3) uint8."""
+        parts = zip(tiles.split(PICTURES_AT_ONCE, dim=1), colors.split(PICTURES_AT_ONCE), strict=True)
+        return torch.cat([self._paint_part(*part, size) for part in parts])
+
+    def _paint_part(self, tiles: Tensor, colors: Tensor, size: tuple[int, int]) -> Tensor:
         canvas = self._paint_layer(tiles[0], size)
         if len(tiles) > 1:
             canvas = canvas.lerp_(self._paint_layer(tiles[1], size), 0.5)

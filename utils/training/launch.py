@@ -23,7 +23,8 @@ def launch_ranks(command: Sequence[str], count: int, started: float) -> None:
         port = probe.getsockname()[1]
     shared = {
         "OMP_NUM_THREADS": str(max(usable_cores() // count, 1)),
-        **os.environ,
+        # Inside a torchrun of one process, its variables would send the ranks to look for its store.
+        **{name: value for name, value in os.environ.items() if not name.startswith("TORCHELASTIC_")},
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(port),
         "WORLD_SIZE": str(count),

@@ -2,8 +2,8 @@
 
 import gc
 import math
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 
 import torch
@@ -27,6 +27,17 @@ def free_memory(device: torch.device) -> int:
 def is_out_of_memory(error: BaseException) -> bool:
     signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")  # CUDA and MPS, the CPU, cuDNN and cuBLAS
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def explained_out_of_memory(device: torch.device) -> Iterator[None]:
+    """For the work around the steps, which cannot be split."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise LookonceError(f"{device} ran out of memory. {ADVICE} On a GPU, --augment-on host frees some.") from None
 
 
 def bytes_per_image(model: Detector, imgsz: int) -> float:

@@ -1,0 +1,58 @@
+"""Time a forward plus backward pass of candidate blocks and of each model size. The models' blocks were chosen so.
+
+python -m benchmarks.blocks
+"""
+
+import argparse
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from models.blocks import Conv
+from models.definition import read_definition
+from models.detector import Detector
+from utils.devices.cpu import keep_freed_memory
+from utils.devices.precision import autocast, device_precisions
+from utils.torch_utils import select_device
+from utils.training.bench import median_seconds
+
+CHANNELS, SIDE = 64, 32
+
+
+def separable(kernel: int) -> nn.Module:
+    depthwise = nn.Conv2d(CHANNELS, CHANNELS, kernel, padding="same", groups=CHANNELS, bias=False)
+    return nn.Sequential(depthwise, nn.BatchNorm2d(CHANNELS), Conv(CHANNELS, CHANNELS, act=nn.SiLU))
+
+
+def both_passes(module: nn.Module, x: Tensor, precision: str) -> None:
+    with autocast(x.device, precision):
+        outputs = module(x)
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    torch.autograd.backward(outputs, [each.detach() for each in outputs])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="")
+    device = select_device(parser.parse_args().device)
+    keep_freed_memory()
+    features, images = torch.randn(8, CHANNELS, SIDE, SIDE, requires_grad=True), torch.rand(8, 3, 256, 320)
+    cases: dict[str, tuple[nn.Module, Tensor]] = {
+        "dense 3x3": (Conv(CHANNELS, CHANNELS, 3, act=nn.SiLU), features),
+        "separable 3x3": (separable(3), features),
+        "separable 5x5": (separable(5), features),
+        **{f"model {size}": (Detector(read_definition(size), "abc"), images) for size in "nsml"},
+    }
+    for name, (module, x) in cases.items():
+        module.to(device).to(memory_format=torch.channels_last)
+        x = x.to(device, memory_format=torch.channels_last)
+        times = {
+            each: median_seconds(partial(both_passes, module, x, each), device) for each in device_precisions(device)
+        }
+        figures = "".join(f"{seconds * 1000:9.1f} ms in {each}" for each, seconds in times.items())
+        print(f"{name:14}{sum(each.numel() for each in module.parameters()):12,} parameters{figures}")
+
+
+if __name__ == "__main__":
+    main()
