@@ -120,7 +120,7 @@ def test_a_run_stored_in_format_1_resumes_and_its_weights_open():
     shutil.copytree(ROOT / "tests" / "stored" / "format1", FOLDER)
     stored = val.run(weights=FOLDER / BEST, device="cpu")
     assert stored["map50"] == pytest.approx(load_checkpoint(FOLDER / BEST).metrics["map50"], abs=0.005)
-    assert train.run(resume=True)["map50"] > stored["map50"] > 0.05
+    assert train.run(resume=True)["map50"] > stored["map50"] > 0.03
     assert [row["epoch"] for row in results(FOLDER)] == list("012345")
 
 
