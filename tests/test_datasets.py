@@ -223,6 +223,7 @@ def test_coco_keeps_crowds_areas_and_ids(tmp_path):
         (coco_json(category_id=4), "annotations[0]: category_id 4 is not among the 'categories'"),
         (coco_json(bbox=[1, 2]), "annotations[0]: 'bbox' must be"),
         (coco_json(bbox=None), "annotations[0]: has no valid 'bbox'"),
+        (coco_json(categories=((1, ""), (2, "dog"))), "categories[0]: its name is empty"),
         (coco_json("gone.jpg"), "none of its images was found, such as 'gone.jpg'"),
         (coco_json()[:-9], "labels.json:1: invalid JSON"),
     ],

@@ -22,7 +22,7 @@ def create_run_folder(settings: CommonSettings) -> Path:
     try:
         first.parent.mkdir(parents=True, exist_ok=True)
         for number in count(1):
-            folder = first if number == 1 else first.with_name(f"{first.name}{number}")
+            folder = first if number == 1 else Path(f"{first}{number}")
             try:
                 folder.mkdir(exist_ok=settings.exist_ok)
                 break

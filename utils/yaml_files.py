@@ -51,7 +51,7 @@ class Node:
             raise self.expected("lines of 'key: value', with a space after the colon")
         for key, node in self.value.items():
             if known is not None and key not in known:
-                raise node.error(f"unknown key '{key}'. {suggest(key, known)}")
+                raise node.error(f"unknown key {key!r}. {suggest(key, known)}")
         return self.value
 
     def sequence(self) -> list[Node]:
@@ -105,7 +105,7 @@ def read_yaml(path: Path) -> Node:
         context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         raise InputError(
             f"{path}:{line}: invalid YAML: {error.problem}{context}. "
-            "Check brackets and quotes, and indent with spaces, not tabs."
+            "Check brackets and quotes, and use plain spaces (not tabs or no-break spaces) to indent and after colons."
         ) from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"{path}: is not UTF-8 text (at position {error.position}). Save it as UTF-8.") from None

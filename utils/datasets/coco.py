@@ -80,6 +80,8 @@ def _id(value: float | str) -> int | str:
 def _categories(path: Path, document: Document) -> dict[int | str, str]:
     names: dict[int | str, str] = {}
     for place, category in _entries(path, document, "categories", ("id", "name")):
+        if not str(category["name"]).strip():
+            raise InputError(f"{place}: its name is empty. Name the class.")
         if names.setdefault(_id(category["id"]), str(category["name"])) != str(category["name"]):
             raise InputError(f"{place}: id {category['id']} is used twice. Give each category its own.")
     if len(set(names.values())) < len(names):

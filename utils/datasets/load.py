@@ -15,6 +15,7 @@ from utils.logs import log, warn
 from utils.yaml_files import read_yaml
 
 YAML_SUFFIXES = (".yaml", ".yml")
+USUAL_YAMLS = ("data.yaml", "dataset.yaml")
 FORMATS = "Give a YOLO YAML, a COCO JSON file, or a folder in YOLO, Pascal VOC or COCO layout."
 
 
@@ -41,9 +42,13 @@ def _read_file(path: Path) -> Dataset:
     raise InputError(f"{path}: is not a data set that Lookonce reads. {FORMATS}")
 
 
+def _describes_data(path: Path) -> bool:
+    top = read_yaml(path).value
+    return path.name in USUAL_YAMLS or (isinstance(top, dict) and ("names" in top or "train" in top))
+
+
 def _read_folder(folder: Path) -> Dataset:
-    yamls = [path for path in visible_files(folder) if path.suffix.lower() in YAML_SUFFIXES]
-    yamls = [path for path in yamls if isinstance(top := read_yaml(path).value, dict) and {"names", "train"} & set(top)]
+    yamls = [path for path in visible_files(folder) if path.suffix.lower() in YAML_SUFFIXES and _describes_data(path)]
     if len(yamls) > 1:
         raise InputError(f"{folder}: holds both {yamls[0].name} and {yamls[1].name}. Give --data the one to use.")
     if yamls:
@@ -59,7 +64,7 @@ def _read_folder(folder: Path) -> Dataset:
         return read_voc(folder, xmls)
     if names := [path for path in files if path.name.lower() == "classes.txt" or path.suffix == ".names"]:
         return read_yolo_folder(folder, names[0])
-    nested = [path for path in files if path.name in ("data.yaml", "dataset.yaml")]
+    nested = [path for path in files if path.name in USUAL_YAMLS]
     hint = (
         f"Did you mean {nested[0]}?"
         if nested
