@@ -51,7 +51,7 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.devices.request import requested_devices
     from utils.torch_utils import assert_batch_size, select_device
     from utils.training import setup
-    from utils.training.distributed import Ranks
+    from utils.training.distributed import LOCAL_BUFFERS, Ranks
     from utils.training.learner import Learner
     from utils.training.memory import Splitter, explained_out_of_memory
     from utils.training.recorder import Recorder, begin_run
@@ -102,7 +102,7 @@ def run(**flags: Any) -> dict[str, Any]:
             if settings.sync_bn:
                 synchronize_batch_norm(model, device)
             gpu = [device] if device.type == "cuda" else None
-            network = DistributedDataParallel(model, device_ids=gpu, broadcast_buffers=False)
+            network = DistributedDataParallel(model, device_ids=gpu, **LOCAL_BUFFERS)
         elif device_count > 1:
             network = DataParallel(model, device_ids=devices)
 

@@ -40,7 +40,7 @@ def command(name, *flags, cwd, code=0, env=None):
         command_line(name, *flags), cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True, timeout=300
     )
     assert done.returncode == code, done.stderr
-    assert "Traceback" not in done.stderr
+    assert not re.search(r"Traceback|\.py:\d+: \w+Warning", done.stderr), done.stderr
     return done
 
 

@@ -1,5 +1,6 @@
 """The ranks of a run, and the few things that they say to each other. With one rank, nothing is said."""
 
+import inspect
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
+from torch.nn.parallel import DistributedDataParallel
 
 from utils.devices.diagnosis import MIN_SHARED_MEMORY_MB, shared_memory_problem
 from utils.devices.probe import shared_memory_mb
@@ -15,6 +17,10 @@ from utils.errors import DeviceError, LookonceError
 from utils.logs import warn
 
 Value = TypeVar("Value")
+
+# DDP's option for leaving each rank its own batch-norm statistics. Newer releases of torch have renamed it.
+_RENAMED = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+LOCAL_BUFFERS: dict[str, Any] = {"forward_sync_buffers" if _RENAMED else "broadcast_buffers": False}
 
 
 @dataclass(frozen=True)
