@@ -2,11 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from utils.errors import InputError, suggest
-from utils.files import ROOT
+from utils.files import ROOT, typed_path
 from utils.yaml_files import Node, read_yaml
 
 MODELS = ROOT / "configs" / "models"
@@ -62,7 +61,7 @@ class Definition:
 
 def read_definition(cfg: str) -> Definition:
     """`cfg` is a path, or the name of a file in configs/models, with or without '.yaml'."""
-    for path in (Path(cfg).expanduser(), MODELS / cfg, MODELS / f"{cfg}.yaml"):
+    for path in (typed_path(cfg), MODELS / cfg, MODELS / f"{cfg}.yaml"):
         if path.is_file():
             return parse_definition(read_yaml(path))
     sizes = ", ".join(sorted(path.stem for path in MODELS.glob("*.yaml")))

@@ -6,6 +6,7 @@ import torch
 from helpers import TINY_MODEL, command_line, write
 from hypothesis import settings
 
+import train
 from utils.datasets.shapes import write_shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -60,3 +61,21 @@ def start(tmp_path):
     for process in processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def interrupt(monkeypatch):
+    """Train in this process, and end it with no warning once `when` holds for its state."""
+
+    def interrupt(when, **flags):
+        def step(run, *batch):
+            if when(run.state):
+                raise KeyboardInterrupt
+            real_step(run, *batch)
+
+        real_step = train.train_step
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(train, "train_step", step)
+            train.run(**flags, save_every="0.001s")
+
+    return interrupt

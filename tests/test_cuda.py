@@ -93,6 +93,12 @@ def test_several_devices(tiny, tmp_path, settings):
     assert len(results(tmp_path / "runs" / "train" / "exp")) == 4
 
 
+@pytest.mark.parametrize(("first", "second"), [("0", "cpu"), ("cpu", "0")])
+def test_a_run_resumes_on_another_device(tiny, interrupt, first, second):
+    interrupt(lambda state: state.step == 4, **tiny | {"device": first})
+    assert [row["epoch"] for row in results(train.run(resume=True, device=second)["save_dir"])] == list("0123")
+
+
 def test_a_full_gpu_splits_a_batch_and_minus_one_avoids_it(tiny, capsys):
     big = tiny | {"device": "0", "cfg": "s", "imgsz": 1280, "epochs": 1, "start_size": 1, "augment_on": "host"}
     torch.cuda.empty_cache()

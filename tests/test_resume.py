@@ -20,24 +20,6 @@ FOLDER = Path("runs", "train", "exp")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and /dev/full")
 
 
-@pytest.fixture
-def interrupt(monkeypatch):
-    """Train in this process, and end it with no warning once `when` holds for its state."""
-
-    def interrupt(when, **flags):
-        def step(run, *batch):
-            if when(run.state):
-                raise KeyboardInterrupt
-            real_step(run, *batch)
-
-        real_step = train.train_step
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(train, "train_step", step)
-            train.run(**flags, save_every="0.001s")
-
-    return interrupt
-
-
 def saved_at():
     return (FOLDER / LAST).exists() and (FOLDER / LAST).stat().st_mtime_ns
 

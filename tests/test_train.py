@@ -1,12 +1,27 @@
 import json
+import os
 import re
 import shutil
+import struct
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
-from helpers import ROOT, SHARED, command, flags_of, last_tensors, needs_shared, results, same_tensors, write
+from helpers import (
+    ROOT,
+    SHARED,
+    command,
+    command_line,
+    flags_of,
+    last_tensors,
+    needs_shared,
+    results,
+    same_tensors,
+    write,
+)
 
 import train
 import val
@@ -35,6 +50,23 @@ def test_with_no_data_it_learns_the_shapes_and_says_what_is_next(tmp_path):
     # With no flags, val and detect take this run, its data and its size.
     assert val.run(device="cpu")["map50_95"] == pytest.approx(result["map50_95"], abs=1e-4)
     assert "best.safetensors (the newest run's" in command("detect", "--device", "cpu", cwd=tmp_path).stderr
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+def test_a_terminal_shows_a_bar_with_the_time_left(tiny):
+    import fcntl
+    import termios
+
+    screen, terminal = os.openpty()
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 120, 0, 0))
+    shown = b""
+    with subprocess.Popen(command_line("train", *flags_of(tiny | {"epochs": 60})), stderr=terminal):
+        os.close(terminal)
+        with suppress(OSError):  # how Linux says that the other end has closed
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert re.search(rb"\d%\|.*\| epoch \d+, \d\d:\d\d left", shown)
 
 
 def test_the_seed_decides_the_run(tiny):

@@ -17,7 +17,8 @@ OWN_IMPORT = re.compile(rf"^( *from )((?:{'|'.join(COMMANDS + PACKAGES)})[. ])",
 
 class Requirements(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
-        metadata["dependencies"] = Path(self.root, "requirements.txt").read_text().splitlines()
+        lines = Path(self.root, "requirements.txt").read_text().splitlines()
+        metadata["dependencies"] = [line for line in lines if line and not line.startswith("#")]
 
 
 class PrefixImports(BuildHookInterface):

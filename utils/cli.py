@@ -75,6 +75,11 @@ def run_command(parser: Parser, run: Callable[..., Mapping[str, Any]], argv: Seq
     except LookonceError as error:
         print(f"Error: {error}", file=sys.stderr)
         return error.exit_code
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"Error: {error.filename}: {error.strerror}. Check the path and its permissions.", file=sys.stderr)
+        return InputError.exit_code
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 1

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import yaml
 
-from utils.files import ROOT
+from utils.files import ROOT, typed_path
 from utils.settings import CommonSettings, DetectSettings, Range, TrainSettings, ValSettings
 from utils.yaml_files import Node, read_yaml
 
@@ -27,7 +27,7 @@ def resolve_settings(kind: type[Settings], flags: Mapping[str, object]) -> Setti
     chosen: dict[str, Node] = {}
     for file in files:
         if file.text():
-            chosen |= read_settings(Path(file.text()).expanduser(), kind)
+            chosen |= read_settings(typed_path(file.text()), kind)
     chosen |= given
 
     nodes = read_settings(DEFAULTS, kind) | chosen

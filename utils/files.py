@@ -12,6 +12,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lookonce"
 
 
+def typed_path(text: str) -> Path:
+    """A path as a user wrote it. Unlike Path.expanduser, this does not raise on a slip such as '~data'."""
+    return Path(os.path.expanduser(text))
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()

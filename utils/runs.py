@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from utils.errors import InputError
-from utils.files import ROOT
+from utils.files import ROOT, typed_path
 from utils.logs import log
 from utils.settings import CommonSettings
 
@@ -18,7 +18,7 @@ DEMO_WEIGHTS = ROOT / "data" / "demo.safetensors"
 
 def create_run_folder(settings: CommonSettings) -> Path:
     """exp, exp2, exp3... Creating the folder claims its name, so two jobs started at once never share one."""
-    first = Path(settings.project).expanduser() / settings.name
+    first = typed_path(settings.project) / settings.name
     try:
         first.parent.mkdir(parents=True, exist_ok=True)
         for number in count(1):
@@ -42,7 +42,7 @@ def newest(file: Path, parent: Path = RUNS) -> Path | None:
 
 def locate_weights(weights: str) -> Path:
     """A file, or a run's folder. A missing best.pt or last.pt means the .safetensors beside it."""
-    path = Path(weights).expanduser()
+    path = typed_path(weights)
     candidates = [path, path / BEST, path / BEST.name]
     if path.suffix == ".pt":
         candidates.append(path.with_suffix(".safetensors"))

@@ -10,7 +10,7 @@ from utils.datasets.shapes import shapes_dataset
 from utils.datasets.voc import read_voc
 from utils.datasets.yolo import read_yolo_folder, read_yolo_yaml
 from utils.errors import InputError
-from utils.files import visible_files
+from utils.files import typed_path, visible_files
 from utils.logs import log, warn
 from utils.yaml_files import read_yaml
 
@@ -22,7 +22,7 @@ FORMATS = "Give a YOLO YAML, a COCO JSON file, or a folder in YOLO, Pascal VOC o
 def load_dataset(data: str | None) -> Dataset:
     """With no `data`, the generated shapes."""
     # Not resolve(): labels are found by the path as given, and the images are often links.
-    path = shapes_dataset() if data is None else Path(os.path.abspath(Path(data).expanduser()))
+    path = shapes_dataset() if data is None else Path(os.path.abspath(typed_path(data)))
     if not path.exists():
         raise InputError(f"--data '{data}': no such file or folder. {FORMATS}")
     if data == "":

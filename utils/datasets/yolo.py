@@ -9,7 +9,7 @@ from pathlib import Path
 from utils.datasets.locate import FileFinder, fold
 from utils.datasets.records import SPLIT_WORDS, Dataset, Label, Problem, parse_number, split_named_in
 from utils.errors import InputError
-from utils.files import read_lines, visible_files
+from utils.files import read_lines, typed_path, visible_files
 from utils.images import IMAGE_SUFFIXES, image_size, is_image
 from utils.yaml_files import Node, read_yaml
 
@@ -27,7 +27,7 @@ def read_yolo_yaml(path: Path) -> Dataset:
     dataset = Dataset(path, "yolo", _parse_names(keys["names"], keys.get("nc")))
     bases = [path.parent]
     if "path" in keys and not keys["path"].is_null:
-        given = Path(keys["path"].text().replace("\\", "/")).expanduser()
+        given = typed_path(keys["path"].text().replace("\\", "/"))
         # The YAML's own folder is the last resort: `path` is often left over from another machine.
         bases = [folder for folder in (path.parent / given, Path.cwd() / given) if folder.is_dir()] or bases
     reader = _Reader(dataset)
@@ -88,7 +88,7 @@ def _locate(entry: str, bases: Sequence[Path]) -> Path | None:
     # Roboflow writes ../train/images for a folder beside the YAML. One above it would be another export's.
     if re.fullmatch(r"\.\./\w+/images/?", entry):
         spellings.reverse()
-    paths = (base / Path(text).expanduser() for text in spellings for base in bases)
+    paths = (base / typed_path(text) for text in spellings for base in bases)
     return next((Path(os.path.abspath(path)) for path in paths if os.path.exists(path)), None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from utils.errors import InputError
-from utils.files import ROOT, visible_files
+from utils.files import ROOT, typed_path, visible_files
 from utils.images import IMAGE_SUFFIXES, is_image
 from utils.logs import warn
 
@@ -17,7 +17,7 @@ def list_sources(sources: Sequence[str]) -> list[Path]:
     """Files, folders (not their subfolders) and globs. An image named twice counts once."""
     images: dict[Path, None] = {}
     for source in sources or [str(SAMPLES)]:
-        path = Path(source).expanduser()
+        path = typed_path(source)
         # A path that exists is taken literally, even with brackets in its name.
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
         if not matches:

@@ -8,6 +8,7 @@ from typing import Any
 
 from utils.config import flag_name, resolve_settings
 from utils.errors import InputError
+from utils.files import typed_path
 from utils.inference.letterbox import fit_imgsz
 from utils.runs import LAST, OPTIONS, RUNS, newest
 from utils.settings import TrainSettings
@@ -66,12 +67,12 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> 
 
 def _locate_run(resume: object, flags: Mapping[str, Any]) -> Path:
     if resume is True:
-        parent = Path(flags.get("project", RUNS)).expanduser()
+        parent = typed_path(flags.get("project", RUNS))
         latest = newest(flags.get("name", "") / OPTIONS, parent)
         if latest is None:
             raise InputError(f"--resume: there is no such run under {parent}. Name one: --resume runs/train/exp")
         return latest.parent
-    path = Path(str(resume)).expanduser()
+    path = typed_path(str(resume))
     for folder in (path, path.parent.parent) if path.stem in ("last", "best") else (path,):
         if (folder / OPTIONS).is_file():
             return folder
@@ -86,5 +87,5 @@ def _absolute(path: str | None) -> str | None:
     """So that a run resumes from any folder. A bare name, such as a model's size, stays as it is."""
     if not path:
         return None
-    full = Path(path).expanduser()
+    full = typed_path(path)
     return os.path.abspath(full) if full.exists() and path not in ("n", "s", "m", "l") else path
