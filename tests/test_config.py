@@ -94,7 +94,7 @@ def test_every_setting_has_a_comment_a_flag_and_a_place_in_the_docs(kind):
         (["--batch", "0"], "--batch-size: expected"),
         (["--img", "big"], "--imgsz: expected a whole number, but found 'big'"),
         (["--hyp", "~slip.yaml"], "~slip.yaml: cannot be read"),
-        (["--resume", "x" * 5000], "xxx: "),
+        (["--resume", "x" * 5000], "opt.yaml"),
         (["--hyp", "absent.yaml"], "absent.yaml: cannot be read"),
     ],
 )

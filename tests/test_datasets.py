@@ -101,6 +101,9 @@ def test_yolo_folder_with_classes_txt(tmp_path):
     write(tmp_path / "classes.txt", "cat\ndog\n")
     write(tmp_path / "images" / "train" / "._a.jpg", "litter")
     assert_one_dog(tmp_path, ["train", "val"])
+    write(tmp_path / "classes.txt", "cat\n\ndog\n")
+    with pytest.raises(InputError, match=r"classes\.txt:2: a blank line"):
+        load_dataset(str(tmp_path))
 
 
 def test_class_names_stay_as_typed(tmp_path):
@@ -175,7 +178,8 @@ def test_voc(tmp_path, xml):
 def test_voc_split_by_folders(tmp_path):
     for split in ("train", "valid"):
         write(picture(tmp_path / split / "a.jpg").with_suffix(".xml"), XML)
-    assert_one_dog(tmp_path, ["train", "val"])
+    bare = picture(tmp_path / "train" / "b.jpg")
+    assert assert_one_dog(tmp_path, ["train", "val"]).problems == [("image with no annotation, left out", str(bare))]
 
 
 @pytest.mark.parametrize(

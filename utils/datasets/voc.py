@@ -94,6 +94,12 @@ def read_voc(folder: Path, files: Sequence[Path]) -> Dataset:
         ]
         labels = [_read_object(each, class_ids) for each in root.all("object")]
         dataset.add(split, image, checked_size(image, declared or [0, 0], str(path)), labels)
+
+    used = {record.path for records in dataset.splits.values() for record in records}
+    stems = {fold(path.stem) for path in annotations}
+    for image_folder in sorted({path.parent for path in used}):
+        bare = [path for path in finder.files(image_folder) if path not in used and fold(path.stem) not in stems]
+        dataset.problems += [Problem("image with no annotation, left out", str(path)) for path in bare]
     return dataset
 
 

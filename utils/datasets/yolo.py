@@ -29,7 +29,12 @@ def read_yolo_yaml(path: Path) -> Dataset:
     if "path" in keys and not keys["path"].is_null:
         given = typed_path(keys["path"].text().replace("\\", "/"))
         # The YAML's own folder is the last resort: `path` is often left over from another machine.
-        bases = [folder for folder in (path.parent / given, Path.cwd() / given) if folder.is_dir()] or bases
+        bases = [folder for folder in (path.parent / given, Path.cwd() / given) if folder.is_dir()]
+        if not bases:
+            bases = [path.parent]
+            dataset.problems.append(
+                Problem("'path' that does not exist, taken as the YAML's folder", keys["path"].place)
+            )
     reader = _Reader(dataset)
     for key, node in keys.items():
         if key in SPLIT_WORDS and not node.is_null and node.value:
@@ -50,7 +55,13 @@ def read_yolo_yaml(path: Path) -> Dataset:
 
 def read_yolo_folder(folder: Path, names_file: Path) -> Dataset:
     """A folder with no YAML: the classes are the lines of `names_file`, and subfolders name the splits."""
-    names = Node([Node(line, f"{names_file}:{number}") for number, line in read_lines(names_file)], str(names_file))
+    lines = read_lines(names_file)
+    for expected, (number, _) in enumerate(lines, 1):
+        if number != expected:
+            raise InputError(
+                f"{names_file}:{expected}: a blank line leaves the later classes' ids in doubt. Remove or name it."
+            )
+    names = Node([Node(line, f"{names_file}:{number}") for number, line in lines], str(names_file))
     dataset = Dataset(folder, "yolo", _parse_names(names, None))
     splits: dict[str, list[Path]] = {}
     for image in filter(is_image, visible_files(folder, recursive=True)):

@@ -49,7 +49,7 @@ def _onnxruntime(machine: Machine) -> dict[str, Any]:
     import onnxruntime
 
     offered = [name for name in onnxruntime.get_available_providers() if not name.startswith(("CPU", "Azure"))]
-    # A provider that is compiled in may still fail to load. Only a session shows which did.
+    # A provider that is compiled in may still fail to load. Only loading a model shows which did.
     loaded = [
         name for name in offered if name in onnxruntime.InferenceSession(PROBE_MODEL, providers=[name]).get_providers()
     ]
