@@ -23,7 +23,7 @@ from utils.errors import InputError, LookonceError
 from utils.logs import log, progress_bar, quiet, warn
 from utils.runs import BEST, LAST
 from utils.settings import TrainSettings, ValSettings
-from utils.training.launch import launch_ranks, launched_at, stop_requests
+from utils.training.launch import exit_if_rank, launch_ranks, launched_at, stop_requests
 
 if TYPE_CHECKING:  # torch is imported inside the functions, so that --help and a bad flag answer at once
     from torch import Tensor
@@ -289,7 +289,9 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(TrainSettings, __doc__)
     parser.add_argument("--resume", nargs="?", const=True, metavar="RUN", help="go on with a run; alone, the newest")
-    return run_command(parser, run, argv)
+    code = run_command(parser, run, argv)
+    exit_if_rank(code)
+    return code
 
 
 if __name__ == "__main__":

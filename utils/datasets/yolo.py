@@ -32,9 +32,7 @@ def read_yolo_yaml(path: Path) -> Dataset:
         bases = [folder for folder in (path.parent / given, Path.cwd() / given) if folder.is_dir()]
         if not bases:
             bases = [path.parent]
-            dataset.problems.append(
-                Problem("'path' that does not exist, taken as the YAML's folder", keys["path"].place)
-            )
+            dataset.problems.append(Problem("'path' not found, so the YAML's folder is used", keys["path"].place))
     reader = _Reader(dataset)
     for key, node in keys.items():
         if key in SPLIT_WORDS and not node.is_null and node.value:
@@ -58,9 +56,7 @@ def read_yolo_folder(folder: Path, names_file: Path) -> Dataset:
     lines = read_lines(names_file)
     for expected, (number, _) in enumerate(lines, 1):
         if number != expected:
-            raise InputError(
-                f"{names_file}:{expected}: a blank line leaves the later classes' ids in doubt. Remove or name it."
-            )
+            raise InputError(f"{names_file}:{expected}: a blank line leaves later ids in doubt. Remove it, or name it.")
     names = Node([Node(line, f"{names_file}:{number}") for number, line in lines], str(names_file))
     dataset = Dataset(folder, "yolo", _parse_names(names, None))
     splits: dict[str, list[Path]] = {}

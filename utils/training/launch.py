@@ -79,6 +79,18 @@ def launched_at() -> float | None:
     return float(os.environ[STARTED_VARIABLE])
 
 
+def exit_if_rank(code: int) -> None:
+    """End one of several ranks without Python's shutdown.
+
+    A gloo thread may still be releasing a tensor. If it asks for the GIL during shutdown, the process aborts, and
+    a run that has finished looks as if it had crashed.
+    """
+    if "LOCAL_RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
     """Turn Ctrl-C and SIGTERM into an event, so that the run can be saved first. A second Ctrl-C ends it at once."""
