@@ -64,7 +64,7 @@ def run(**flags: Any) -> dict[str, Any]:
         # Devices
         select_device(settings.device)
         ranks, devices = Ranks.from_environment(), requested_devices(settings.device)
-        device, device_count = ranks.own_device(devices), ranks.count if ranks.count > 1 else len(devices)
+        device, device_count = ranks.own_device(devices), ranks.device_count(devices)
         assert_batch_size(settings.batch_size, device_count)
         setup.check_parallel_settings(settings, devices, ranks)
         precision = choose_precision(settings.precision, device)
@@ -76,7 +76,7 @@ def run(**flags: Any) -> dict[str, Any]:
         resumed = setup.load_resumed(folder, dataset)
         model = setup.create_model(settings, dataset.names, resumed)
 
-    with ranks.connected(device, gpus_are_shared=len(set(devices)) < len(devices)), explained_out_of_memory(device):
+    with ranks.connected(devices), explained_out_of_memory(device):
         batch_size = setup.choose_batch_size(settings, model, len(train_records), devices, ranks)
         settings = complete_settings(settings, model.definition.stride, batch_size)
 

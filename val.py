@@ -46,7 +46,7 @@ def run(**flags: Any) -> dict[str, Any]:
         detections = replace(found, cls=to_data_class[found.cls])
         matches.append(match(detections, record))
         if folder:
-            results += coco_results(detections, record.image_id, dataset.category_ids or range(len(dataset.names)))
+            results += coco_results(detections, record.image_id, dataset.result_ids)
 
     metrics = summarize(matches, dataset.names)
     log(metrics_table(metrics))

@@ -59,10 +59,9 @@ def our_point(
         results = json.loads(Path(json.loads(subprocess.check_output(command))["predictions"]).read_text())
 
     image_numbers = {record.image_id: number for number, record in enumerate(val, 1)}
-    category_ids = dataset.category_ids or range(len(dataset.names))
     for result in results:
         result.update(
-            image_id=image_numbers[result["image_id"]], category_id=category_ids.index(result["category_id"]) + 1
+            image_id=image_numbers[result["image_id"]], category_id=dataset.result_ids.index(result["category_id"]) + 1
         )
     map50_95, map50, *_ = coco_stats(val, len(dataset.names), results)
     return {

@@ -93,6 +93,11 @@ class Dataset:
         )
         self.splits.setdefault(split, []).append(record)
 
+    @property
+    def result_ids(self) -> Sequence[int | str]:
+        """Each class's category_id in COCO's results format."""
+        return self.category_ids or range(len(self.names))
+
     def fingerprint(self) -> str:
         """Changes with the classes, the images' names or the labels, but not when the folder moves."""
         digest = hashlib.sha256(repr(self.names).encode())

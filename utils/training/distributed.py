@@ -23,6 +23,10 @@ _RENAMED = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).
 LOCAL_BUFFERS: dict[str, Any] = {"forward_sync_buffers" if _RENAMED else "broadcast_buffers": False}
 
 
+def gpus_are_shared(devices: Sequence[torch.device]) -> bool:
+    return devices[0].type == "cuda" and len(set(devices)) < len(devices)
+
+
 @dataclass(frozen=True)
 class Ranks:
     rank: int = 0
@@ -42,6 +46,10 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
+    def device_count(self, devices: Sequence[torch.device]) -> int:
+        """How many devices share a batch: one per rank, or, in a process on its own, all that it was given."""
+        return self.count if self.count > 1 else len(devices)
+
     def own_device(self, devices: Sequence[torch.device]) -> torch.device:
         if devices[0].type == "cpu":
             return devices[0]
@@ -53,14 +61,15 @@ class Ranks:
         return devices[self.local_rank]
 
     @contextmanager
-    def connected(self, device: torch.device, gpus_are_shared: bool) -> Iterator[None]:
+    def connected(self, devices: Sequence[torch.device]) -> Iterator[None]:
+        device = self.own_device(devices)
         if device.type == "cuda":
             torch.cuda.set_device(device)
         if self.count == 1:
             yield
             return
         # Host values always go over gloo, so that sharing them never waits for a GPU. NCCL refuses two ranks on one.
-        use_nccl = device.type == "cuda" and distributed.is_nccl_available() and not gpus_are_shared
+        use_nccl = device.type == "cuda" and distributed.is_nccl_available() and not gpus_are_shared(devices)
         size_mb = shared_memory_mb()
         if use_nccl and size_mb is not None and size_mb < MIN_SHARED_MEMORY_MB:
             warn(str(shared_memory_problem(size_mb)))

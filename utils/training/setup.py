@@ -19,7 +19,7 @@ from utils.errors import DeviceError, InputError
 from utils.logs import warn
 from utils.runs import BEST, LAST, locate_weights
 from utils.settings import TrainSettings
-from utils.training.distributed import Ranks
+from utils.training.distributed import Ranks, gpus_are_shared
 from utils.training.feed import Feed
 from utils.training.memory import fitting_batch_size, free_memory
 
@@ -57,8 +57,8 @@ def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpo
 
 
 def check_parallel_settings(settings: TrainSettings, devices: Sequence[torch.device], ranks: Ranks) -> None:
-    device, count = devices[0], max(len(devices), ranks.count)
-    shared = device.type == "cuda" and len(set(devices)) < len(devices)
+    device, count = devices[0], ranks.device_count(devices)
+    shared = gpus_are_shared(devices)
     if settings.data_parallel and (device.type != "cuda" or shared or ranks.count > 1):
         raise DeviceError("--data-parallel needs different GPUs in one process. For DDP, use --data-parallel false.")
     if shared:
@@ -75,7 +75,7 @@ def choose_batch_size(
     """The batch size over all devices. One that is left open fits in the memory of each."""
     if settings.batch_size and settings.batch_size > 0:
         return settings.batch_size
-    count = ranks.count if ranks.count > 1 else len(devices)
+    count = ranks.device_count(devices)
     own = [ranks.own_device(devices)] if ranks.count > 1 else devices
     # Small batches give a run the many steps that it needs, so only a GPU takes more, and only with enough data.
     most, limit = 8, 128 if settings.batch_size == -1 else 32
