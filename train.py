@@ -70,8 +70,8 @@ def run(**flags: Any) -> dict[str, Any]:
         precision = choose_precision(settings.precision, device)
 
         # Data and model
-        dataset = load_dataset(settings.data)
-        report_dataset(dataset)
+        dataset = load_dataset(settings.data, settings.images, settings.strict)
+        report_dataset(dataset, settings.imgsz)
         train_records, val_records = splits = training_splits(dataset)
         resumed = setup.load_resumed(folder, dataset)
         model = setup.create_model(settings, dataset.names, resumed)

@@ -33,7 +33,8 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.reporting.tables import metrics_table
 
     model = open_model(settings)
-    dataset = load_dataset(model.checkpoint.settings["data"] if settings.data is None else settings.data)
+    own = {} if settings.data else model.checkpoint.settings
+    dataset = load_dataset(own.get("data", settings.data), settings.images or own.get("images", ()), settings.strict)
     report_dataset(dataset)
     records = scoring_split(dataset, settings.task, trained_on_it=dataset.fingerprint() == model.checkpoint.fingerprint)
     to_data_class = class_mapping(model.backend.names, dataset)

@@ -2,7 +2,9 @@
 # Each key is also a flag: batch_size is --batch-size. Keys at the top level belong to train.py.
 
 # What to train
-data: null  # data set: a YAML, a folder or an annotation file; null generates a set of shapes
+data: []  # data set: a YAML, a folder, an annotation file or an archive; several merge; empty generates shapes
+images: []  # folders of the images, where they lie apart from the labels
+strict: false  # refuse the small faults in the data that are otherwise repaired in memory
 cfg: null  # model: n, s, m, l or a YAML; null takes the model in `weights`, else n
 weights: null  # checkpoint to start from; null trains from scratch
 imgsz: 640  # long side of the images, in pixels
@@ -41,6 +43,7 @@ box_gain: 2.5  # weight of the box loss; the class loss has 1
 start_size: 0.5  # images start at this share of `imgsz` and grow; raised where objects are small
 
 # Augmentation
+rare_share: 0.0  # draw a class more often if it is in under this share of the images; 0 is off
 mosaic: 1.0  # chance that a picture is tiled from four images
 mixup: 0.0  # chance that a picture is blended with a second one
 close_mosaic_share: 0.15  # share of the run, at its end, without mosaic and mixup
@@ -48,6 +51,7 @@ scale: 0.3  # zoom within 1 +- this
 translate: 0.1  # largest shift, as a share of the side
 degrees: 0.0  # largest rotation, either way
 fliplr: 0.5  # chance of a left-right flip
+flip_pairs: []  # classes that a left-right flip swaps, such as left_hand=right_hand
 flipud: 0.0  # chance of an up-down flip
 hsv_h: 0.015  # largest hue shift, as a share of the colour circle
 hsv_s: 0.4  # saturation factor within 1 +- this
@@ -55,7 +59,9 @@ hsv_v: 0.3  # brightness factor within 1 +- this
 
 val:
   weights: null  # checkpoint; null takes the newest run's, else the demo weights
-  data: null  # data set; null takes the one that the checkpoint was trained on
+  data: []  # data set; empty takes the one that the checkpoint was trained on
+  images: []  # folders of the images, where they lie apart from the labels
+  strict: false  # refuse the small faults in the data that are otherwise repaired in memory
   task: val  # split to score: train, val or test
   imgsz: null  # long side of the images; null takes the checkpoint's
   device: ""  # cpu, mps or a GPU id; empty is the first GPU, else the CPU
@@ -82,5 +88,16 @@ detect:
   save_conf: false  # add the confidence to each row
   nosave: false  # write no drawn images
   project: runs/detect  # parent of the output folder
+  name: exp  # the output folder; a number is added if it exists
+  exist_ok: false  # write into the folder even if it exists
+
+check:
+  data: []  # data set: a YAML, a folder, an annotation file or an archive; several merge
+  images: []  # folders of the images, where they lie apart from the labels
+  strict: false  # refuse the small faults that are otherwise repaired in memory
+  imgsz: 640  # long side that you will train at, to find objects that are too small for it
+  convert: null  # yolo, coco or voc: write a clean copy in that format to the output folder
+  noplots: false  # write no contact sheet
+  project: runs/check  # parent of the output folder
   name: exp  # the output folder; a number is added if it exists
   exist_ok: false  # write into the folder even if it exists

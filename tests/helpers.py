@@ -3,7 +3,10 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
@@ -109,3 +112,34 @@ def has_trained(process):
     """Whether a process from the `start` fixture has printed an epoch's line."""
     assert process.poll() is None, process.log.read_text()
     return re.search(r"^ +\d+ +\d+ +\d", process.log.read_text(), re.MULTILINE)
+
+
+@contextmanager
+def serving(folder, requests=None, cut_at=None, ranges=True):
+    """The URL of a loopback server for `folder`. It notes each Range in `requests`, and hangs up at byte `cut_at`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            file, wanted = Path(folder, self.path.lstrip("/")), self.headers["Range"]
+            if requests is not None:
+                requests.append(wanted)
+            if not file.is_file():
+                return self.send_error(404)
+            content = file.read_bytes()
+            start = int(re.search(r"\d+", wanted)[0]) if wanted and ranges else 0
+            if start >= len(content):
+                return self.send_error(416)
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(content) - start))
+            self.end_headers()
+            self.wfile.write(content[start : None if wanted else cut_at])
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -12,11 +12,17 @@ from torch import Tensor
 
 from utils.errors import InputError
 from utils.files import write_atomic
-from utils.images import PAD_VALUE
+from utils.images import PAD_VALUE, SIXTEEN_BIT_RULE
 
 FORMAT = 1
 METADATA_KEY = "lookonce"
-PREPROCESSING = {"color": "RGB", "divide_by": 255, "anchor": "top-left", "pad_value": PAD_VALUE}
+PREPROCESSING = {
+    "color": "RGB",
+    "divide_by": 255,
+    "anchor": "top-left",
+    "pad_value": PAD_VALUE,
+    "sixteen_bit": SIXTEEN_BIT_RULE,
+}
 
 
 @dataclass(frozen=True)

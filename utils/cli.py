@@ -13,7 +13,7 @@ from typing import Any, NoReturn, get_origin
 from utils.config import DEFAULTS, SECTIONS, flag_name
 from utils.errors import InputError, LookonceError, suggest
 from utils.files import ROOT
-from utils.settings import CommonSettings
+from utils.settings import Settings
 
 # Spelt out, so that a future flag with the same prefix cannot break them.
 SHORT_FORMS = {
@@ -30,7 +30,7 @@ SHORT_FORMS = {
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, kind: type[CommonSettings] | None, description: str | None) -> None:
+    def __init__(self, kind: type[Settings] | None, description: str | None) -> None:
         super().__init__(
             description=description,
             argument_default=argparse.SUPPRESS,  # so that a flag left out does not override a --hyp file
@@ -41,7 +41,7 @@ class Parser(argparse.ArgumentParser):
         if kind:
             self._add_settings(kind)
 
-    def _add_settings(self, kind: type[CommonSettings]) -> None:
+    def _add_settings(self, kind: type[Settings]) -> None:
         types = {field.name: field.type for field in fields(kind)}
         for key, default, comment in documented_defaults(kind):
             options: dict[str, Any] = {"metavar": "X", "help": f"{comment} (default: {default})"}
@@ -59,7 +59,7 @@ class Parser(argparse.ArgumentParser):
         raise InputError(f"{message}. See --help.")
 
 
-def documented_defaults(kind: type[CommonSettings]) -> list[tuple[str, str, str]]:
+def documented_defaults(kind: type[Settings]) -> list[tuple[str, str, str]]:
     """(key, default, comment) for each of a command's settings, as written in default.yaml."""
     parts = re.split(r"^(\w+):\n", DEFAULTS.read_text(encoding="utf-8"), flags=re.MULTILINE)
     text = parts[parts.index(SECTIONS[kind]) + 1] if kind in SECTIONS else parts[0]

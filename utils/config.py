@@ -8,18 +8,18 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import yaml
 
 from utils.files import ROOT, typed_path
-from utils.settings import CommonSettings, DetectSettings, Range, TrainSettings, ValSettings
+from utils.settings import CheckSettings, DetectSettings, Range, Settings, TrainSettings, ValSettings
 from utils.yaml_files import Node, read_yaml
 
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
 FORMAT = 1  # of opt.yaml
-SECTIONS: dict[type, str] = {ValSettings: "val", DetectSettings: "detect"}
+SECTIONS: dict[type, str] = {ValSettings: "val", DetectSettings: "detect", CheckSettings: "check"}
 
-Settings = TypeVar("Settings", bound=CommonSettings)
+Kind = TypeVar("Kind", bound=Settings)
 
 
-def resolve_settings(kind: type[Settings], flags: Mapping[str, object]) -> Settings:
+def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
     """`flags` holds settings by name, and under 'hyp' one settings file or several."""
     given = {key: Node.of(value, flag_name(key)) for key, value in flags.items()}
     Node(given, "flags").mapping([*_keys(kind), "hyp"])
@@ -31,7 +31,7 @@ def resolve_settings(kind: type[Settings], flags: Mapping[str, object]) -> Setti
     chosen |= given
 
     nodes = read_settings(DEFAULTS, kind) | chosen
-    if kind is TrainSettings and nodes["data"].is_null:
+    if kind is TrainSettings and (nodes["data"].is_null or nodes["data"].value == []):
         demo = read_settings(DEMO, kind)
         if not (nodes["epochs"].is_null and nodes["time"].is_null):
             del demo["time"]
@@ -39,7 +39,7 @@ def resolve_settings(kind: type[Settings], flags: Mapping[str, object]) -> Setti
     return kind(**{field.name: _convert(nodes[field.name], field.type) for field in fields(kind)})
 
 
-def read_settings(path: Path, kind: type[CommonSettings]) -> dict[str, Node]:
+def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
     """One command's part of a settings file. The other parts are checked for misspelt keys too."""
     top = dict(read_yaml(path).mapping([*_keys(TrainSettings), *SECTIONS.values(), "format"]))
     version = top.pop("format", None)
@@ -57,7 +57,7 @@ def flag_name(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def _keys(kind: type[CommonSettings]) -> list[str]:
+def _keys(kind: type[Settings]) -> list[str]:
     return [field.name for field in fields(kind)]
 
 

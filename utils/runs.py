@@ -7,7 +7,7 @@ from pathlib import Path
 from utils.errors import InputError
 from utils.files import ROOT, typed_path
 from utils.logs import log
-from utils.settings import CommonSettings
+from utils.settings import FolderSettings
 
 RUNS = Path("runs")
 BEST = Path("weights", "best.safetensors")
@@ -16,7 +16,7 @@ OPTIONS = Path("opt.yaml")
 DEMO_WEIGHTS = ROOT / "data" / "demo.safetensors"
 
 
-def create_run_folder(settings: CommonSettings) -> Path:
+def create_run_folder(settings: FolderSettings) -> Path:
     """exp, exp2, exp3... Creating the folder claims its name, so two jobs started at once never share one."""
     first = typed_path(settings.project) / settings.name
     try:

@@ -43,17 +43,28 @@ Duration = Annotated[str, parse_duration]
 
 
 @dataclass(frozen=True)
-class CommonSettings:
-    weights: str | None
-    device: str
+class Settings:
+    """One command's."""
+
+
+@dataclass(frozen=True)
+class FolderSettings(Settings):
     project: str
     name: str
     exist_ok: bool
 
 
 @dataclass(frozen=True)
-class TrainSettings(CommonSettings):
-    data: str | None
+class DataSettings(Settings):
+    data: tuple[str, ...]
+    images: tuple[str, ...]
+    strict: bool
+
+
+@dataclass(frozen=True)
+class TrainSettings(FolderSettings, DataSettings):
+    weights: str | None
+    device: str
     cfg: str | None
     imgsz: ImageSize
     epochs: Count | None
@@ -79,6 +90,7 @@ class TrainSettings(CommonSettings):
     ema: Share
     box_gain: Amount
     start_size: Annotated[float, Range(0.1, 1)]
+    rare_share: Share
     mosaic: Share
     mixup: Share
     close_mosaic_share: Share
@@ -86,6 +98,7 @@ class TrainSettings(CommonSettings):
     translate: Share
     degrees: Annotated[float, Range(0, 180)]
     fliplr: Share
+    flip_pairs: tuple[str, ...]
     flipud: Share
     hsv_h: Share
     hsv_s: Share
@@ -101,7 +114,9 @@ class TrainSettings(CommonSettings):
 
 
 @dataclass(frozen=True)
-class InferenceSettings(CommonSettings):
+class InferenceSettings(FolderSettings):
+    weights: str | None
+    device: str
     imgsz: ImageSize | None
     conf_thres: Share
     iou_thres: Share
@@ -109,8 +124,7 @@ class InferenceSettings(CommonSettings):
 
 
 @dataclass(frozen=True)
-class ValSettings(InferenceSettings):
-    data: str | None
+class ValSettings(InferenceSettings, DataSettings):
     task: Literal["train", "val", "test"]
     batch_size: Count
     save_json: bool
@@ -124,3 +138,10 @@ class DetectSettings(InferenceSettings):
     save_txt: bool
     save_conf: bool
     nosave: bool
+
+
+@dataclass(frozen=True)
+class CheckSettings(FolderSettings, DataSettings):
+    imgsz: ImageSize
+    convert: Literal["yolo", "coco", "voc"] | None
+    noplots: bool

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from utils.datasets.coco import is_coco, read_coco, read_json
@@ -19,8 +20,12 @@ USUAL_YAMLS = ("data.yaml", "dataset.yaml")
 FORMATS = "Give a YOLO YAML, a COCO JSON file, or a folder in YOLO, Pascal VOC or COCO layout."
 
 
-def load_dataset(data: str | None) -> Dataset:
+def load_dataset(data: str | Sequence[str] | None, images: Sequence[str] = (), strict: bool = False) -> Dataset:
     """With no `data`, the generated shapes."""
+    if not isinstance(data, str):
+        if len(data or ()) > 1 or images or strict:
+            raise InputError("Several data sets, --images and --strict are not read yet.")
+        data = data[0] if data else None
     # Not resolve(): labels are found by the path as given, and the images are often links.
     path = shapes_dataset() if data is None else Path(os.path.abspath(typed_path(data)))
     if not path.exists():
@@ -73,7 +78,7 @@ def _read_folder(folder: Path) -> Dataset:
     raise InputError(f"{folder}: holds no data set that Lookonce reads. {hint} {FORMATS}")
 
 
-def report_dataset(dataset: Dataset) -> None:
+def report_dataset(dataset: Dataset, imgsz: int | None = None) -> None:
     counts = "; ".join(
         f"{split} {len(records):,} images, {sum(len(record.classes) for record in records):,} boxes"
         for split, records in dataset.splits.items()

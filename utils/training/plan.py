@@ -16,7 +16,7 @@ from utils.settings import TrainSettings
 DEFAULT_EPOCHS = 100
 # These say where and on what a run happens, not what it learns.
 CHANGEABLE_ON_RESUME = (
-    *("device", "data", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
+    *("device", "data", "images", "strict", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
     *("augment_on", "workers", "cache_gb", "noplots", "save_every"),
 )
 
@@ -32,7 +32,11 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     saved = resolve_settings(TrainSettings, {"hyp": folder / OPTIONS})
     settings = resolve_settings(TrainSettings, {**flags, "hyp": [folder / OPTIONS, *_as_list(flags.get("hyp"))]})
     # The command that began the run may be typed again with --resume added, so what it left open is no change.
-    given = {**vars(settings), "cfg": _absolute(settings.cfg), "weights": _absolute(settings.weights)}
+    given = {
+        **vars(settings),
+        "cfg": _absolute(settings.cfg) if settings.cfg else None,
+        "weights": _absolute(settings.weights) if settings.weights else None,
+    }
     for key, value in given.items():
         old = getattr(saved, key)
         left_open = (key == "batch_size" and value == -1) or (key == "imgsz" and 0 <= old - value < 32)
@@ -48,17 +52,22 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
 
 def rank_flags(settings: TrainSettings, folder: Path) -> list[str]:
     """The flags with which a rank joins the run in `folder`."""
-    changes = {key: value for key in CHANGEABLE_ON_RESUME if (value := getattr(settings, key)) is not None}
-    return [f"--resume={folder}", *(f"{flag_name(key)}={value}" for key, value in changes.items())]
+    flags = [f"--resume={folder}"]
+    for key in CHANGEABLE_ON_RESUME:
+        value = getattr(settings, key)
+        if value not in (None, ()):
+            flags += [flag_name(key), *value] if isinstance(value, tuple) else [f"{flag_name(key)}={value}"]
+    return flags
 
 
 def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> TrainSettings:
     """Make the choices that were left open, so that opt.yaml holds what the run really used."""
     return replace(
         settings,
-        data=_absolute(settings.data),
-        cfg=_absolute(settings.cfg),
-        weights=_absolute(settings.weights),
+        data=tuple(map(_absolute, settings.data)),
+        images=tuple(map(_absolute, settings.images)),
+        cfg=_absolute(settings.cfg) if settings.cfg else None,
+        weights=_absolute(settings.weights) if settings.weights else None,
         imgsz=fit_imgsz(settings.imgsz, stride),
         epochs=settings.epochs or (None if settings.time else DEFAULT_EPOCHS),
         batch_size=batch_size,
@@ -83,9 +92,7 @@ def _as_list(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _absolute(path: str | None) -> str | None:
+def _absolute(path: str) -> str:
     """So that a run resumes from any folder. A bare name, such as a model's size, stays as it is."""
-    if not path:
-        return None
     full = typed_path(path)
     return os.path.abspath(full) if full.exists() and path not in ("n", "s", "m", "l") else path
