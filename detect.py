@@ -8,6 +8,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from utils.cli import Parser, run_command
@@ -58,6 +59,8 @@ def run(**flags: Any) -> dict[str, Any]:
             warn(str(error))
             failures.append(path)
             continue
+        if model.backend.centered:  # YOLOv5's own weights give the label files that they gave there
+            detections = replace(detections, xyxy=detections.xyxy.round())
         counts = Counter(names[each] for each in detections.cls)
         totals += counts
         found = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing found"

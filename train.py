@@ -1,7 +1,7 @@
 """Train a detector.
 
-python train.py                                        a minute on generated shapes
-python train.py --data path/to/data --time 5m          your data, for five minutes
+python train.py      a minute on generated shapes
+python train.py --data path/to/data --weights yolox_nano --time 5m
 python train.py --data data.yaml --device 0,1 --batch-size 32
 python train.py --resume
 """
@@ -52,6 +52,7 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.torch_utils import assert_batch_size, select_device
     from utils.training import setup
     from utils.training.distributed import LOCAL_BUFFERS, Ranks
+    from utils.training.fine_tuning import choose_freeze
     from utils.training.learner import Learner
     from utils.training.memory import Splitter, explained_out_of_memory
     from utils.training.recorder import Recorder, begin_run
@@ -74,11 +75,12 @@ def run(**flags: Any) -> dict[str, Any]:
         report_dataset(dataset, settings.imgsz)
         train_records, val_records = splits = training_splits(dataset)
         resumed = setup.load_resumed(folder, dataset)
-        model = setup.create_model(settings, dataset.names, resumed)
+        model, kept = setup.create_model(settings, dataset.names, resumed)
+        freeze = choose_freeze(settings, model, kept, len(train_records), is_new=not resumed)
 
     with ranks.connected(devices), explained_out_of_memory(device):
         batch_size = setup.choose_batch_size(settings, model, len(train_records), devices, ranks)
-        settings = complete_settings(settings, model.definition.stride, batch_size)
+        settings = complete_settings(settings, model.definition.stride, batch_size, freeze)
 
         # With several devices, this process only starts a rank for each. They join the run by resuming it.
         if device_count > ranks.count and not settings.data_parallel:
@@ -88,7 +90,7 @@ def run(**flags: Any) -> dict[str, Any]:
 
         setup.tune_process(ranks)
         feed = setup.create_feed(settings, splits, model.definition.stride, device, ranks)
-        learner, state = Learner(model.to(device), settings, precision), RunState()
+        learner, state = Learner(model.to(device), settings, precision, kept), RunState()
         if resumed and resumed.state:
             learner.load(resumed.weights, resumed.state_tensors)
             state = RunState(**resumed.state)
@@ -275,7 +277,7 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
         f"  {typed_as('val')} --weights {weights}"
     )
     if not settings.data:
-        log(f"  {typed_as('train')} --data path/to/your/data --imgsz 320 --time 5m")
+        log(f"  {typed_as('train')} --data path/to/your/data --weights yolox_nano --imgsz 320 --time 5m")
     return {
         "save_dir": str(folder),
         "weights": str(folder / BEST),

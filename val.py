@@ -12,6 +12,7 @@ from typing import Any
 
 from utils.cli import Parser, run_command
 from utils.config import resolve_settings
+from utils.errors import InputError
 from utils.files import write_atomic
 from utils.logs import log, warn
 from utils.runs import create_run_folder
@@ -34,6 +35,8 @@ def run(**flags: Any) -> dict[str, Any]:
 
     model = open_model(settings)
     own = {} if settings.data else model.checkpoint.settings
+    if not (settings.data or own):
+        raise InputError(f"{model.path}: was not trained by Lookonce, so it names no data set. Give one with --data.")
     dataset = load_dataset(own.get("data", settings.data), settings.images or own.get("images", ()), settings.strict)
     report_dataset(dataset)
     records = scoring_split(dataset, settings.task, trained_on_it=dataset.fingerprint() == model.checkpoint.fingerprint)

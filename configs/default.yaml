@@ -5,8 +5,10 @@
 data: []  # data set: a YAML, a folder, an annotation file or an archive; several merge; empty generates shapes
 images: []  # folders of the images, where they lie apart from the labels
 strict: false  # refuse the small faults in the data that are otherwise repaired in memory
+holdout: groups  # with no val split: groups holds out near-duplicates together; names goes by file name alone
 cfg: null  # model: n, s, m, l or a YAML; null takes the model in `weights`, else n
-weights: null  # checkpoint to start from; null trains from scratch
+weights: null  # start: a checkpoint (ours, YOLOX's or YOLOv5's) or a name such as yolox_nano; null is from scratch
+freeze: []  # N freezes layers 0 to N-1, several numbers those layers; empty freezes the early ones on a small set
 imgsz: 640  # long side of the images, in pixels
 
 # How long
@@ -35,6 +37,7 @@ noplots: false  # write no plot and no pictures
 # Recipe. Lengths are shares of the run, so they suit a minute and a day alike.
 muon_lr: 0.02  # peak rate of Muon, which trains the convolution filters
 adam_lr: 0.02  # peak rate of Adam, which trains the stem, gains, biases and output layers
+pretrained_rate: 0.2  # share of those rates, and of the decay, for weights that start out trained
 filter_decay: 6.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
 warmup: 0.03  # share of the run over which the rates rise
 cooldown: 0.7  # share of the run, at its end, over which the rates fall to zero
@@ -96,6 +99,7 @@ check:
   images: []  # folders of the images, where they lie apart from the labels
   strict: false  # refuse the small faults that are otherwise repaired in memory
   imgsz: 640  # long side that you will train at, to find objects that are too small for it
+  decode: auto  # all or none: decode the pictures, to find near-duplicates and damage; auto does up to 20,000
   convert: null  # yolo, coco or voc: write a clean copy in that format to the output folder
   noplots: false  # write no contact sheet
   project: runs/check  # parent of the output folder

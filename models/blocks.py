@@ -1,29 +1,93 @@
 """The layers that a model YAML can name. They use plain operators only, so that any runtime loads them."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-Activation = type[nn.ReLU | nn.SiLU | nn.Hardswish]
-ACTIVATIONS: dict[str, Activation] = {"ReLU": nn.ReLU, "SiLU": nn.SiLU, "Hardswish": nn.Hardswish}
+Activation = Callable[..., nn.Module]
+BATCH_NORM_EPS = 1e-3
+
+
+def activation_named(text: str) -> Activation:
+    """`text` comes from parse_activation."""
+    name, _, slope = text.rstrip(")").partition("(")
+    return partial(nn.LeakyReLU, float(slope)) if slope else getattr(nn, name)
 
 
 class Conv(nn.Module):
     """Convolution, batch norm, activation. The output's side is the input's divided by the stride."""
 
-    def __init__(self, inputs: int, channels: int, kernel: int = 1, stride: int = 1, *, act: Activation | None) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        channels: int,
+        kernel: int = 1,
+        stride: int = 1,
+        padding: int | None = None,
+        groups: int = 1,
+        dilation: int = 1,
+        activate: bool = True,
+        *,
+        act: Activation,
+    ) -> None:
         super().__init__()
-        padding = (kernel - stride + 1) // 2
-        self.conv = nn.Conv2d(inputs, channels, kernel, stride, max(padding, 0), bias=False)
-        self.bn: nn.Module = nn.BatchNorm2d(channels, eps=1e-3)
-        self.act = act(inplace=True) if act else nn.Identity()
+        if padding is None:
+            padding = max((dilation * (kernel - 1) + 2 - stride) // 2, 0)
+        self.conv = nn.Conv2d(inputs, channels, kernel, stride, padding, dilation, groups, bias=False)
+        self.bn: nn.Module = nn.BatchNorm2d(channels, eps=BATCH_NORM_EPS)
+        self.act = act(inplace=True) if activate else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.bn(self.conv(x)))
 
-    def fold_batch_norm(self) -> None:
+    def fold(self) -> None:
         if isinstance(self.bn, nn.BatchNorm2d):
             self.conv, self.bn = fuse_conv_bn_eval(self.conv, self.bn), nn.Identity()
+
+
+class Separable(nn.Module):
+    """A 3x3 convolution as a depthwise and a pointwise one."""
+
+    def __init__(self, inputs: int, channels: int, stride: int, *, act: Activation) -> None:
+        super().__init__()
+        self.dconv = Conv(inputs, inputs, 3, stride, groups=inputs, act=act)
+        self.pconv = Conv(inputs, channels, act=act)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.pconv(self.dconv(x))
+
+
+def conv3x3(inputs: int, channels: int, groups: int = 1, *, act: Activation, separable: bool) -> nn.Module:
+    return Separable(inputs, channels, 1, act=act) if separable else Conv(inputs, channels, 3, groups=groups, act=act)
+
+
+class Focus(nn.Module):
+    """Each 2x2 patch of pixels becomes four times the channels, and a Conv follows."""
+
+    def __init__(self, inputs: int, channels: int, kernel: int = 1, *, act: Activation) -> None:
+        super().__init__()
+        self.conv = Conv(4 * inputs, channels, kernel, act=act)
+        self.folded = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.folded:
+            x = torch.cat([x[..., row::2, column::2] for column in (0, 1) for row in (0, 1)], 1)
+        return self.conv(x)
+
+    def fold(self) -> None:
+        """Into one convolution of stride 2 with twice the kernel, which is faster and needs no slicing."""
+        self.conv.fold()
+        conv = self.conv.conv
+        # (out, column, row, in, kernel row, kernel column) -> (out, in, kernel row, row, kernel column, column)
+        weight = conv.weight.unflatten(1, (2, 2, -1)).permute(0, 3, 4, 2, 5, 1).flatten(4).flatten(2, 3)
+        wide = nn.Conv2d(weight.shape[1], len(weight), weight.shape[2], 2, weight.shape[2] // 2 - 1, device="meta")
+        wide.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last), requires_grad=False)
+        wide.bias = conv.bias
+        self.conv.conv, self.folded = wide, True
 
 
 class Residual(nn.Module):
@@ -32,26 +96,68 @@ class Residual(nn.Module):
     def __init__(self, channels: int, *, act: Activation) -> None:
         super().__init__()
         self.cv1 = Conv(channels, channels, 3, act=act)
-        self.cv2 = Conv(channels, channels, 3, act=None)
+        self.cv2 = Conv(channels, channels, 3, activate=False, act=act)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.cv2(self.cv1(x))
 
 
-class SPPF(nn.Module):
-    """Spatial pyramid pooling (He et al., arXiv 1406.4729) from chained max pools: wide context at little cost."""
+class Bottleneck(nn.Module):
+    def __init__(
+        self,
+        inputs: int,
+        channels: int,
+        shortcut: bool,
+        groups: int,
+        expansion: float,
+        *,
+        act: Activation,
+        separable: bool,
+    ) -> None:
+        super().__init__()
+        hidden = int(channels * expansion)
+        self.cv1 = Conv(inputs, hidden, act=act)
+        self.cv2 = conv3x3(hidden, channels, groups, act=act, separable=separable)
+        self.shortcut = shortcut and inputs == channels
 
-    def __init__(self, inputs: int, channels: int, kernel: int = 5, *, act: Activation) -> None:
+    def forward(self, x: Tensor) -> Tensor:
+        change = self.cv2(self.cv1(x))
+        return x + change if self.shortcut else change
+
+
+class C3(nn.Module):
+    """A cross-stage block (Wang et al., arXiv 1911.11929): one path goes through bottlenecks, one around them."""
+
+    def __init__(
+        self, inputs: int, channels: int, hidden: int, bottlenecks: Sequence[Bottleneck], *, act: Activation
+    ) -> None:
+        super().__init__()
+        self.cv1 = Conv(inputs, hidden, act=act)
+        self.cv2 = Conv(inputs, hidden, act=act)
+        self.cv3 = Conv(2 * hidden, channels, act=act)
+        self.m = nn.Sequential(*bottlenecks)
+
+    def forward(self, x: Tensor) -> Tensor:
+        through, around = self.m(self.cv1(x)), self.cv2(x)
+        return self.cv3(torch.cat([through, around], 1))
+
+
+class SPP(nn.Module):
+    """Spatial pyramid pooling (He et al., arXiv 1406.4729): wide context at little cost."""
+
+    def __init__(self, inputs: int, channels: int, kernels: Sequence[int], *, act: Activation) -> None:
         super().__init__()
         hidden = inputs // 2
         self.cv1 = Conv(inputs, hidden, act=act)
-        self.cv2 = Conv(4 * hidden, channels, act=act)
-        self.pool = nn.MaxPool2d(kernel, 1, kernel // 2)
+        self.cv2 = Conv((len(kernels) + 1) * hidden, channels, act=act)
+        # A wide pool equals a narrow one on the result of the pool before it.
+        steps = [wide - narrow + 1 for narrow, wide in pairwise([1, *kernels])]
+        self.pools = nn.ModuleList(nn.MaxPool2d(step, 1, step // 2) for step in steps)
 
     def forward(self, x: Tensor) -> Tensor:
         pyramid = [self.cv1(x)]
-        for _ in range(3):
-            pyramid.append(self.pool(pyramid[-1]))
+        for pool in self.pools:
+            pyramid.append(pool(pyramid[-1]))
         return self.cv2(torch.cat(pyramid, 1))
 
 
@@ -63,3 +169,14 @@ class Concat(nn.Module):
 class Add(nn.Module):
     def forward(self, maps: list[Tensor]) -> Tensor:
         return sum(maps[1:], maps[0])
+
+
+class Stage(nn.Module):
+    """One of a timm backbone's maps."""
+
+    def __init__(self, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+
+    def forward(self, maps: dict[int, Tensor]) -> Tensor:
+        return maps[self.stride]

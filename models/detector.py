@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import deepcopy
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from models.blocks import ACTIVATIONS, SPPF, Add, Concat, Conv, Residual
-from models.definition import JOINING, Definition, Layer
-from models.heads import Head
+from models.arguments import JOINING
+from models.blocks import Conv, Focus
+from models.builder import build_layer
+from models.definition import Definition
+from models.heads import BaseHead, Cells
+
+Module = TypeVar("Module", bound=nn.Module)
 
 
 class Detector(nn.Module):
@@ -18,46 +23,50 @@ class Detector(nn.Module):
         super().__init__()
         self.definition = definition
         self.names = tuple(names)
-        self.model = nn.ModuleList(self._build(layer) for layer in definition.layers)
+        self.origins: list[dict[str, str]] = []  # as in a checkpoint
+        self.model = nn.ModuleList(build_layer(definition, layer, len(names)) for layer in definition.layers)
         # A map is dropped after its last use, which bounds the memory of inference.
         self._last_use = {source: index for index, layer in enumerate(definition.layers) for source in layer.sources}
+        self._stand_ins: dict[int, nn.Module] = {}  # a plain dict, so that they are no part of the state
         self.to(memory_format=torch.channels_last)
 
     @property
-    def head(self) -> Head:
+    def head(self) -> BaseHead:
         head = self.model[-1]
-        assert isinstance(head, Head)
+        assert isinstance(head, BaseHead)
         return head
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, 3, H, W) RGB in 0..1 -> boxes (B, N, 4) as xyxy pixels, and class logits (B, N, classes)."""
+    def cells(self, images: Tensor) -> Cells:
+        """`images` is (B, 3, H, W) RGB in 0..1."""
         maps = {-1: images}
         for index, (layer, module) in enumerate(zip(self.definition.layers, self.model, strict=True)):
             inputs = [maps[source] for source in layer.sources]
             maps = {source: each for source, each in maps.items() if self._last_use[source] > index}
-            output = maps[index] = module(inputs if layer.module in JOINING else inputs[0])
+            output = maps[index] = self._stand_ins.get(index, module)(inputs if layer.module in JOINING else inputs[0])
         return output
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """-> boxes (B, N, 4) as xyxy pixels, and the logits of the scores (B, N, classes)."""
+        cells = self.cells(images)
+        return cells.boxes_xyxy, cells.logits()
 
     def folded(self) -> Detector:
         """A copy for inference, with batch norm folded into the convolutions."""
-        copy = deepcopy(self).eval().requires_grad_(False)
-        for module in list(copy.modules()):
-            if isinstance(module, Conv):
-                module.fold_batch_norm()
-        return copy
+        return _folded(self)
 
-    def _build(self, layer: Layer) -> nn.Module:
-        inputs = self.definition.inputs(layer)
-        if layer.module == "Head":
-            return Head([each.channels for each in inputs], [each.stride for each in inputs], len(self.names))
-        widths = [inputs[0].channels] + [layer.channels] * (layer.repeats - 1)
-        blocks = [self._block(layer, width) for width in widths]
-        return blocks[0] if layer.repeats == 1 else nn.Sequential(*blocks)
+    def freeze(self, layers: Collection[int]) -> None:
+        """Fix these layers' weights and batch-norm statistics. A later `train()` would free the statistics."""
+        for index in layers:
+            self.model[index].eval().requires_grad_(False)
 
-    def _block(self, layer: Layer, inputs: int) -> nn.Module:
-        if layer.module == "Upsample":
-            return nn.Upsample(scale_factor=layer.arguments["factor"])
-        if layer.module in JOINING:
-            return Concat() if layer.module == "Concat" else Add()
-        block = {"Conv": Conv, "Residual": Residual, "SPPF": SPPF}[layer.module]
-        return block(inputs, **layer.arguments, act=ACTIVATIONS[self.definition.activation])
+    def fold_frozen(self, layers: Collection[int]) -> None:
+        """Run faster copies in place of frozen layers. They stay on this device, so DataParallel cannot use them."""
+        self._stand_ins = {index: _folded(self.model[index]) for index in layers}
+
+
+def _folded(module: Module) -> Module:
+    copy = deepcopy(module).eval().requires_grad_(False)
+    for block in list(copy.modules()):
+        if isinstance(block, Conv | Focus):
+            block.fold()
+    return copy

@@ -3,9 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+from models.blocks import Activation, Conv, conv3x3
 
 CLASS_PRIOR = 0.01
 
@@ -24,31 +28,155 @@ class Grid:
         return (torch.stack(torch.meshgrid(x, y, indexing="xy"), -1).view(-1, 2) + 0.5) * self.stride
 
 
-class Head(nn.Module):
-    """Anchor-free: each cell gives an offset to the object's centre, its log size, and one logit per class."""
+class Cells(NamedTuple):
+    """What every head gives, in fp32 whatever the precision."""
 
-    def __init__(self, inputs: Sequence[int], strides: Sequence[int], class_count: int) -> None:
+    boxes_xyxy: Tensor  # (B, N, 4) pixels
+    class_logits: Tensor  # (B, N, classes)
+    object_logits: Tensor | None = None  # (B, N, 1), where a score is objectness times class
+
+    def scores(self) -> Tensor:
+        scores = self.class_logits.sigmoid()
+        return scores if self.object_logits is None else scores * self.object_logits.sigmoid()
+
+    def logits(self) -> Tensor:
+        """The logit of `scores`, with no rounding to 0 or 1 on the way."""
+        if self.object_logits is None:
+            return self.class_logits
+        return -torch.logaddexp(functional.softplus(-self.object_logits) - self.class_logits, -self.object_logits)
+
+
+class BaseHead(nn.Module):
+    """The rows of each layer in `class_layers` are `anchor_count` groups of `lead` other rows and then the classes."""
+
+    class_layers: str
+    lead: int
+    anchor_count = 1
+
+    def __init__(self, strides: Sequence[int], class_count: int) -> None:
         super().__init__()
+        self.class_count = class_count
         self.strides = tuple(strides)
-        outputs = [nn.Conv2d(channels, 4 + class_count, 1) for channels in inputs]
-        for output in outputs:
-            assert output.bias is not None
-            nn.init.normal_(output.weight, std=0.01)
-            nn.init.zeros_(output.bias[:4])
-            nn.init.constant_(output.bias[4:], math.log(CLASS_PRIOR / max(class_count, 3)))
-        self.outputs = nn.ModuleList(outputs)
 
     def grids(self, height: int, width: int) -> list[Grid]:
-        return [Grid(height // stride, width // stride, stride) for stride in self.strides]
+        return [Grid(height // each, width // each, each) for each in self.strides for _ in range(self.anchor_count)]
 
-    def forward(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """-> boxes (B, N, 4) as xyxy pixels and logits (B, N, classes), both fp32 whatever the precision."""
+
+class Head(BaseHead):
+    """Anchor-free: each cell gives an offset to the object's centre, its log size, and one logit per class."""
+
+    class_layers, lead = "outputs", 4
+
+    def __init__(self, inputs: Sequence[int], strides: Sequence[int], class_count: int) -> None:
+        super().__init__(strides, class_count)
+        biases = [0.0] * 4 + [math.log(CLASS_PRIOR / max(class_count, 3))] * class_count
+        self.outputs = nn.ModuleList(_output_layer(channels, biases) for channels in inputs)
+
+    def forward(self, maps: list[Tensor]) -> Cells:
         boxes, logits = [], []
         for output, features, stride in zip(self.outputs, maps, self.strides, strict=True):
-            raw = output(features).permute(0, 2, 3, 1).flatten(1, 2).float()  # (B, cells, 4 + classes)
-            offsets, log_sizes, level_logits = raw.split([2, 2, raw.shape[2] - 4], 2)
-            centers = Grid(features.shape[2], features.shape[3], stride).centers_xy(raw.device) + offsets * stride
+            raw = _per_cell(output(features))  # (B, cells, 4 + classes)
+            offsets, log_sizes, level_logits = raw.split([2, 2, self.class_count], 2)
             half_sides = (log_sizes * 0.5).clamp(max=6).exp() * (2 * stride)  # a new head guesses four cells wide
-            boxes.append(torch.cat([centers - half_sides, centers + half_sides], 2))
+            boxes.append(_corners(_centers(features, stride) + offsets * stride, half_sides))
             logits.append(level_logits)
-        return torch.cat(boxes, 1), torch.cat(logits, 1)
+        return Cells(torch.cat(boxes, 1), torch.cat(logits, 1))
+
+
+class Detect(BaseHead):
+    """YOLOv5's kind: each cell has several anchors, and each anchor a box near its own size, objectness and classes."""
+
+    class_layers, lead = "m", 5
+
+    def __init__(
+        self, inputs: Sequence[int], strides: Sequence[int], class_count: int, anchors: int | Sequence[Sequence[float]]
+    ) -> None:
+        super().__init__(strides, class_count)
+        if isinstance(anchors, int):  # squares of 2 to 8 cells; an anchor reaches four times its side
+            sides = [2 * 4 ** ((index + 0.5) / anchors) for index in range(anchors)]
+            anchors = [[side * stride for side in sides for _ in "wh"] for stride in strides]
+        self.anchor_count = len(anchors[0]) // 2
+        self.anchors: Tensor  # (levels, anchors, 2) pixels. The definition stores them.
+        self.register_buffer("anchors", torch.tensor(anchors).float().view(len(strides), -1, 2), persistent=False)
+        biases = [0.0] * 4 + [math.log(CLASS_PRIOR)] + [_class_given_object(class_count)] * class_count
+        self.m = nn.ModuleList(_output_layer(channels, biases * self.anchor_count) for channels in inputs)
+
+    def forward(self, maps: list[Tensor]) -> Cells:
+        boxes, classes, objects = [], [], []
+        for output, features, stride, anchors in zip(self.m, maps, self.strides, self.anchors, strict=True):
+            centers = _centers(features, stride)
+            for raw, anchor in zip(_per_cell(output(features)).split(5 + self.class_count, 2), anchors, strict=True):
+                offsets, sizes, object_logits, class_logits = raw.split([2, 2, 1, self.class_count], 2)
+                half_sides = sizes.sigmoid().square() * (2 * anchor)
+                boxes.append(_corners(centers + (offsets.sigmoid() - 0.5) * (2 * stride), half_sides))
+                classes.append(class_logits)
+                objects.append(object_logits)
+        return Cells(torch.cat(boxes, 1), torch.cat(classes, 1), torch.cat(objects, 1))
+
+
+class YoloxHead(BaseHead):
+    """YOLOX's kind (Ge et al., arXiv 2107.08430): one branch for the classes, and one for the box and objectness."""
+
+    class_layers, lead = "cls_preds", 0
+
+    def __init__(
+        self,
+        inputs: Sequence[int],
+        strides: Sequence[int],
+        class_count: int,
+        channels: int,
+        *,
+        act: Activation,
+        separable: bool,
+    ) -> None:
+        super().__init__(strides, class_count)
+
+        def branch() -> nn.Module:
+            return nn.Sequential(*(conv3x3(channels, channels, act=act, separable=separable) for _ in range(2)))
+
+        def outputs(biases: list[float]) -> nn.ModuleList:
+            return nn.ModuleList(_output_layer(channels, biases) for _ in inputs)
+
+        self.stems = nn.ModuleList(Conv(each, channels, act=act) for each in inputs)
+        self.cls_convs = nn.ModuleList(branch() for _ in inputs)
+        self.reg_convs = nn.ModuleList(branch() for _ in inputs)
+        self.cls_preds = outputs([_class_given_object(class_count)] * class_count)
+        self.reg_preds = outputs([0.5, 0.5, math.log(4), math.log(4)])
+        self.obj_preds = outputs([math.log(CLASS_PRIOR)])
+
+    def forward(self, maps: list[Tensor]) -> Cells:
+        boxes, classes, objects = [], [], []
+        for level, (features, stride) in enumerate(zip(maps, self.strides, strict=True)):
+            shared = self.stems[level](features)
+            for_boxes = self.reg_convs[level](shared)
+            offsets, log_sizes = _per_cell(self.reg_preds[level](for_boxes)).split([2, 2], 2)
+            half_sides = log_sizes.clamp(max=10).exp() * (stride / 2)
+            boxes.append(_corners(_centers(features, stride) + (offsets - 0.5) * stride, half_sides))
+            classes.append(_per_cell(self.cls_preds[level](self.cls_convs[level](shared))))
+            objects.append(_per_cell(self.obj_preds[level](for_boxes)))
+        return Cells(torch.cat(boxes, 1), torch.cat(classes, 1), torch.cat(objects, 1))
+
+
+def _output_layer(inputs: int, biases: Sequence[float]) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, len(biases), 1)
+    nn.init.normal_(layer.weight, std=0.01)
+    layer.bias = nn.Parameter(torch.tensor(biases))
+    return layer
+
+
+def _class_given_object(class_count: int) -> float:
+    """The logit of an even share, with one more share for 'none of them'."""
+    return -math.log(class_count)
+
+
+def _per_cell(raw: Tensor) -> Tensor:
+    """(B, fields, rows, columns) -> (B, cells, fields), in fp32."""
+    return raw.permute(0, 2, 3, 1).flatten(1, 2).float()
+
+
+def _centers(features: Tensor, stride: int) -> Tensor:
+    return Grid(features.shape[2], features.shape[3], stride).centers_xy(features.device)
+
+
+def _corners(centers: Tensor, half_sides: Tensor) -> Tensor:
+    return torch.cat([centers - half_sides, centers + half_sides], 2)

@@ -1,15 +1,35 @@
-"""Build a detector from a checkpoint, whole or as the start of a new run."""
+"""Open a checkpoint of any family, and build its detector."""
 
 from pathlib import Path
 
-import torch
-
 from models.definition import Definition, parse_definition
 from models.detector import Detector
-from utils.checkpoints import Checkpoint
+from models.importers.torch_file import ADVICE, Inert, open_torch_file
+from models.importers.yolov5 import import_yolov5
+from models.importers.yolox import STEM, import_yolox
+from utils.checkpoints import Checkpoint, load_checkpoint
 from utils.errors import InputError
-from utils.logs import log
 from utils.yaml_files import Node
+
+ZIP_START, PICKLE_START = b"PK\x03\x04", b"\x80"
+
+
+def open_checkpoint(path: Path) -> Checkpoint:
+    """Ours, YOLOv5's or YOLOX's, told apart by content."""
+    with path.open("rb") as stream:
+        start = stream.read(4)
+    if start.startswith(PICKLE_START) and path.suffix.lower() != ".safetensors":
+        raise InputError(f"{path}: is refused, as a bare pickle could run code. Nothing was run. {ADVICE}")
+    if start != ZIP_START:
+        return load_checkpoint(path)
+    with open_torch_file(path) as file:
+        content = file.load()
+        model = content.get("model", content)
+        if isinstance(model, Inert):
+            return import_yolov5(file, content)
+        if STEM in model:
+            return import_yolox(file, model)
+    raise InputError(f"{path}: holds only tensors, and not those of YOLOX, so its model is unknown. {ADVICE}")
 
 
 def stored_definition(checkpoint: Checkpoint, path: Path) -> Definition:
@@ -18,32 +38,12 @@ def stored_definition(checkpoint: Checkpoint, path: Path) -> Definition:
 
 def restore_model(checkpoint: Checkpoint, path: Path) -> Detector:
     model = Detector(stored_definition(checkpoint, path), checkpoint.names)
+    model.origins = checkpoint.origins
     try:
         model.load_state_dict(checkpoint.weights)
     except RuntimeError:
-        raise InputError(f"{path}: its weights do not fit its own model, so it is damaged. Use another copy.") from None
+        raise InputError(
+            f"{path}: its weights do not fit its own model, so it is damaged or was made by altered code. "
+            "Use another copy."
+        ) from None
     return model
-
-
-@torch.no_grad()
-def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> None:
-    """Copy every tensor of equal name and shape. In the head, class rows carry over by class name."""
-    shared = [name for name in model.names if name in checkpoint.names]
-    new_rows = [*range(4), *(4 + model.names.index(name) for name in shared)]
-    old_rows = [*range(4), *(4 + checkpoint.names.index(name) for name in shared)]
-    head_prefix = f"model.{len(model.model) - 1}."
-    tensors = {key: tensor for key, tensor in model.state_dict().items() if tensor.is_floating_point()}
-    copied = 0
-    for key, tensor in tensors.items():
-        old = checkpoint.weights.get(key)
-        if old is None or old.shape[1:] != tensor.shape[1:]:
-            continue
-        if key.startswith(head_prefix):
-            tensor[new_rows] = old[old_rows].to(tensor)
-            copied += 1
-        elif old.shape == tensor.shape:
-            tensor.copy_(old)
-            copied += 1
-    if not copied:
-        raise InputError(f"{path}: none of its weights fit this model. Leave out --cfg or --weights.")
-    log(f"Starting from {path}: {copied} of {len(tensors)} tensors, {len(shared)} of {len(model.names)} classes.")

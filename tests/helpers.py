@@ -21,6 +21,10 @@ from utils.training.launch import launch_ranks
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared" / "datasets"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not in ../shared/datasets")
+PRETRAINED = SHARED.with_name("pretrained")
+needs_pretrained = pytest.mark.skipif(
+    not (PRETRAINED.is_dir() and SHARED.is_dir()), reason="the published weights are not in ../shared/pretrained"
+)
 
 TINY_MODEL = """\
 activation: ReLU

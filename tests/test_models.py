@@ -10,7 +10,7 @@ from utils.errors import InputError
 from utils.yaml_files import Node
 
 
-@pytest.mark.parametrize("size", "nsml")
+@pytest.mark.parametrize("size", [*"nsml", "yolox_nano", "yolov5n", "resnet18"])
 def test_every_size_runs_forward_and_backward(size):
     model = Detector(read_definition(size), "abc")
     boxes, logits = model(torch.rand(2, 3, 64, 96))
@@ -25,15 +25,17 @@ def test_sizes_grow():
     assert counts == sorted(set(counts))
 
 
-def test_folding_batch_norm_keeps_the_outputs():
+@pytest.mark.parametrize("name", ["n", "yolox_nano"])
+def test_folding_batch_norm_keeps_the_outputs(name):
     torch.manual_seed(0)
-    model, images = Detector(read_definition("n"), "ab"), torch.rand(4, 3, 64, 64)
+    model, images = Detector(read_definition(name), "ab"), torch.rand(4, 3, 64, 64)
     model(images)  # moves the statistics off their starting values
     torch.testing.assert_close(model.folded()(images), model.eval()(images), atol=1e-3, rtol=1e-4)
 
 
-def test_a_definition_survives_being_stored():
-    definition = read_definition("m")
+@pytest.mark.parametrize("name", ["m", "yolox_nano", "yolov5m6", "resnet18"])
+def test_a_definition_survives_being_stored(name):
+    definition = read_definition(name)
     assert parse_definition(Node.of(definition.to_dict(), "checkpoint")) == definition
 
 
@@ -43,8 +45,15 @@ def test_a_definition_survives_being_stored():
         ("[-1, 1, Cnov, [32, 3, 2]]", "unknown module 'Cnov'. Did you mean 'Conv'?"),
         ("[7, 1, Conv, [32, 3, 2]]", "layer 2 cannot take its input from 7"),
         ("[-1, 1, Conv]", "a layer is [from, repeats, module, arguments]"),
-        ("[-1, 1, Conv, []]", "Conv's arguments are [channels, kernel, stride]"),
-        ("[-1, 1, Conv, [32, 3, 2, 1]]", "Conv's arguments are"),
+        ("[-1, 1, Conv, []]", "Conv's arguments are [channels, kernel, stride, padding"),
+        ("[-1, 1, Residual, [32]]", "Residual's arguments are []"),
+        ("[-1, 1, Conv, [32, 3, 2, 0]]", "a padding of 0 would change the map's size"),
+        ("[-1, 1, Conv, [32, 3, 2, None, 5]]", "16 and 32 channels do not divide into 5 groups"),
+        ("[-1, 1, C3, [32, True, 1, 0.001]]", "0 and 32 channels"),
+        ("[-1, 1, SPP, [32, [9, 5]]]", "the pools' sizes must be odd and rising"),
+        ("[-1, 1, nn.Upsample, [None, 2, bilinear]]", "unknown value 'bilinear'"),
+        ("[-1, 1, Detect, [nc, anchors]]", "Detect needs anchors, and the file has no such key"),
+        ("[-1, 1, Detect, [nc, [[1, 2], [3, 4]]]]", "Detect has 1 inputs, but anchors for 2 levels"),
         ("[-1, 1, Conv, [32, 4]]", "a kernel of 4 would change the map's size"),
         ("[-1, 1, Conv, [wide]]", "expected a whole number, but found 'wide'"),
         ("[-1, 0, Conv, [32]]", "expected 1 to 100 repeats"),

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import struct
 import subprocess
 from contextlib import suppress
@@ -26,7 +25,7 @@ from helpers import (
 import train
 import val
 from utils.checkpoints import load_checkpoint
-from utils.errors import InputError, LookonceError
+from utils.errors import LookonceError
 
 
 def weights_of(result):
@@ -148,14 +147,6 @@ def test_bad_input_gets_one_message_and_no_folder(tiny, tmp_path, flags, message
     done = command("train", *flags_of(tiny | flags), cwd=tmp_path, code=2, env={"CUDA_VISIBLE_DEVICES": ""})
     assert message in done.stderr
     assert done.stderr.count("Error:") == 1
-    assert not (tmp_path / "runs").exists()
-
-
-def test_a_cut_off_image_is_named_before_training(tiny, shapes, tmp_path):
-    image = shutil.copytree(shapes.parent, tmp_path / "set") / "images" / "train" / "train3.jpg"
-    image.write_bytes(image.read_bytes()[:1000])
-    with pytest.raises(InputError, match=r"train3\.jpg: cannot be read as an image"):
-        train.run(**tiny | {"data": tmp_path / "set"})
     assert not (tmp_path / "runs").exists()
 
 

@@ -12,17 +12,10 @@ from torch import Tensor
 
 from utils.errors import InputError
 from utils.files import write_atomic
-from utils.images import PAD_VALUE, SIXTEEN_BIT_RULE
+from utils.preprocessing import is_centered, preprocessing
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "lookonce"
-PREPROCESSING = {
-    "color": "RGB",
-    "divide_by": 255,
-    "anchor": "top-left",
-    "pad_value": PAD_VALUE,
-    "sixteen_bit": SIXTEEN_BIT_RULE,
-}
 
 
 @dataclass(frozen=True)
@@ -34,6 +27,8 @@ class Checkpoint:
     fingerprint: str  # of the data that it was trained on
     metrics: dict[str, float]
     weights: Mapping[str, Tensor]
+    origins: list[dict[str, str]] = field(default_factory=list)  # outside weights in it: `name` and `licence`
+    centered: bool = False  # whether it expects the image in the middle of its padding
     # Only `last` has these two.
     state: dict[str, Any] | None = None
     state_tensors: Mapping[str, Tensor] = field(default_factory=dict)
@@ -46,12 +41,12 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         for group in ("weights", "state_tensors")
         for name, tensor in header.pop(group).items()
     }
-    metadata = json.dumps({"format": FORMAT, "preprocessing": PREPROCESSING, **header})
+    metadata = json.dumps({"format": FORMAT, "preprocessing": preprocessing(header.pop("centered")), **header})
     write_atomic(path, safetensors.torch.save(tensors, {METADATA_KEY: metadata}))
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    advice = "Give the best.safetensors or last.safetensors of a Lookonce run."
+    advice = "Give the best.safetensors or last.safetensors of a Lookonce run, a YOLOv5 .pt or a YOLOX .pth."
     groups: dict[str, dict[str, Tensor]] = {"weights": {}, "state_tensors": {}}
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -63,12 +58,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
             for key in file.keys():  # noqa: SIM118 - not a dict
                 group, _, name = key.partition("/")
                 groups[group][name] = file.get_tensor(key).clone()  # the file may be replaced while it is in use
-        del header["preprocessing"]  # format 1 has only the one above
+        header["centered"] = is_centered(header.pop("preprocessing"))
         return Checkpoint(**header, **groups)  # type: ignore[arg-type]
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error}). Check the path and its permissions.") from None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
-        fault = "is cut off, damaged or not a checkpoint"
-        if path.suffix.lower() in (".pt", ".pth", ".onnx"):
-            fault = f"is a {path.suffix} file, which Lookonce does not open"
-        raise InputError(f"{path}: {fault}. {advice}") from None
+        raise InputError(f"{path}: is cut off, damaged or not a checkpoint. {advice}") from None

@@ -68,12 +68,15 @@ def documented_defaults(kind: type[Settings]) -> list[tuple[str, str, str]]:
 
 def run_command(parser: Parser, run: Callable[..., Mapping[str, Any]], argv: Sequence[str] | None) -> int:
     """Call `run` with the flags in `argv`, and return the exit code."""
+    as_json = False
     try:
         flags = vars(parser.parse_args(argv))
         as_json = flags.pop("json", False)
         result = run(**flags)
     except LookonceError as error:
         print(f"Error: {error}", file=sys.stderr)
+        if as_json and error.result:
+            print(json.dumps(error.result, indent=2))
         return error.exit_code
     except OSError as error:
         if error.filename is None:

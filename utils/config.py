@@ -13,7 +13,8 @@ from utils.yaml_files import Node, read_yaml
 
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
-FORMAT = 1  # of opt.yaml
+FORMAT = 2  # of opt.yaml
+IMPLIED_BY_FORMAT_1 = {"holdout": "names"}  # what such a run did, where today's default differs
 SECTIONS: dict[type, str] = {ValSettings: "val", DetectSettings: "detect", CheckSettings: "check"}
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -45,6 +46,8 @@ def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
     version = top.pop("format", None)
     if version and version.integer() > FORMAT:
         raise version.error(f"format {version.text()} comes from a newer Lookonce. Upgrade to read it.")
+    if version and version.integer() == 1:
+        top = Node.of(IMPLIED_BY_FORMAT_1, str(path)).mapping() | top
     parts = {other: top.pop(name, Node({}, "")).mapping(_keys(other)) for other, name in SECTIONS.items()}
     return {key: replace(node, place=f"{node.place}: {key}") for key, node in parts.get(kind, top).items()}
 
@@ -75,7 +78,7 @@ def _convert(node: Node, kind: Any) -> Any:
     if origin is Literal:
         return node.choice(arguments)
     if origin is tuple:
-        return () if node.is_null else tuple(item.text() for item in node.one_or_many())
+        return () if node.is_null else tuple(_convert(item, arguments[0]) for item in node.one_or_many())
     if kind is str and node.place.endswith("device"):  # `device: [0, 1]` is a natural way to write 0,1
         return ",".join(item.text() for item in node.one_or_many())
     return {bool: node.boolean, int: node.integer, float: node.number, str: node.text}[kind]()

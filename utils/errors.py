@@ -1,13 +1,15 @@
 """The errors that a command reports as one message, with no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import Any
 
 
 class LookonceError(Exception):
     """The work failed. The message gives the cause, the place and the fix."""
 
     exit_code = 1
+    result: Mapping[str, Any] | None = None  # what --json prints all the same
 
 
 class InputError(LookonceError):

@@ -7,6 +7,7 @@ from pathlib import Path
 from utils.errors import InputError
 from utils.files import ROOT, typed_path
 from utils.logs import log
+from utils.pretrained import published_weights
 from utils.settings import FolderSettings
 
 RUNS = Path("runs")
@@ -41,14 +42,16 @@ def newest(file: Path, parent: Path = RUNS) -> Path | None:
 
 
 def locate_weights(weights: str) -> Path:
-    """A file, or a run's folder. A missing best.pt or last.pt means the .safetensors beside it."""
+    """A file, a run's folder or a published name. A missing best.pt means the .safetensors beside it."""
     path = typed_path(weights)
     candidates = [path, path / BEST, path / BEST.name]
     if path.suffix == ".pt":
         candidates.append(path.with_suffix(".safetensors"))
-    found = next(filter(Path.is_file, candidates), None)
+    found = next(filter(Path.is_file, candidates), None) or published_weights(weights)
     if found is None:
-        raise InputError(f"--weights {weights}: no such file. Give a run's weights/best.safetensors, or its folder.")
+        raise InputError(
+            f"--weights {weights}: no such file. Give a run's folder, a checkpoint, or a name such as yolox_nano."
+        )
     return found
 
 

@@ -65,7 +65,9 @@ class DataSettings(Settings):
 class TrainSettings(FolderSettings, DataSettings):
     weights: str | None
     device: str
+    holdout: Literal["groups", "names"]
     cfg: str | None
+    freeze: tuple[CountOrZero, ...]
     imgsz: ImageSize
     epochs: Count | None
     time: Duration | None
@@ -84,6 +86,7 @@ class TrainSettings(FolderSettings, DataSettings):
     noplots: bool
     muon_lr: Amount
     adam_lr: Amount
+    pretrained_rate: Amount
     filter_decay: Amount
     warmup: Share
     cooldown: Share
@@ -144,4 +147,5 @@ class DetectSettings(InferenceSettings):
 class CheckSettings(FolderSettings, DataSettings):
     imgsz: ImageSize
     convert: Literal["yolo", "coco", "voc"] | None
+    decode: Literal["auto", "all", "none"]
     noplots: bool

@@ -1,9 +1,10 @@
-"""The one letterbox: an image already scaled to its long side sits top left, padded to a multiple of the stride."""
+"""The one letterbox: an image already scaled to its long side is padded to a multiple of the stride."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from utils.boxes import Floats
 from utils.images import PAD_VALUE, Pixels
 from utils.logs import warn
 
@@ -22,10 +23,13 @@ def padded_size(size: tuple[int, int], stride: int) -> tuple[int, int]:
     return round_up(size[0], stride), round_up(size[1], stride)
 
 
-def letterbox(images: Sequence[Pixels], stride: int) -> Pixels:
-    """-> (B, H, W, 3), the smallest batch that holds them all."""
-    width, height = padded_size((max(each.shape[1] for each in images), max(each.shape[0] for each in images)), stride)
-    batch = np.full((len(images), height, width, 3), PAD_VALUE, np.uint8)
-    for canvas, image in zip(batch, images, strict=True):
-        canvas[: image.shape[0], : image.shape[1]] = image
-    return batch
+def letterbox(images: Sequence[Pixels], size: tuple[int, int], centered: bool) -> tuple[Pixels, Floats]:
+    """-> the (B, H, W, 3) batch of that `size`, and the (B, 2) shift of each image's boxes in it.
+
+    The shift is half the padding even where that is odd, because YOLOv5's boxes are known by that rule.
+    """
+    batch = np.full((len(images), size[1], size[0], 3), PAD_VALUE, np.uint8)
+    shifts = np.subtract(size, [image.shape[1::-1] for image in images], dtype=np.float32) * (0.5 * centered)
+    for canvas, image, (left, top) in zip(batch, images, shifts.astype(int), strict=True):
+        canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
+    return batch, shifts

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from models.restore import restore_model
-from utils.checkpoints import Checkpoint, load_checkpoint
+from models.restore import open_checkpoint, restore_model
+from utils.checkpoints import Checkpoint
 from utils.inference.letterbox import fit_imgsz
 from utils.inference.predict import Backend
 from utils.inference.torch_backend import TorchBackend
@@ -23,6 +23,6 @@ class OpenModel(NamedTuple):
 def open_model(settings: InferenceSettings) -> OpenModel:
     device = select_device(settings.device)
     path = choose_weights(settings.weights)
-    checkpoint = load_checkpoint(path)
-    backend = TorchBackend(restore_model(checkpoint, path), device)
+    checkpoint = open_checkpoint(path)
+    backend = TorchBackend(restore_model(checkpoint, path), device, checkpoint.centered)
     return OpenModel(path, checkpoint, backend, fit_imgsz(settings.imgsz or checkpoint.imgsz, backend.stride))

@@ -22,6 +22,9 @@ def validation_nms(settings: ValSettings) -> Nms:
 
 def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.int64]:
     """For each of the model's classes, the data's class of the same name, or -1. Their orders may differ."""
+    if tuple(model_names) == tuple(map(str, range(len(dataset.names)))) and not set(model_names) & set(dataset.names):
+        warn("the model's classes have no names, so they are taken to be the data's, in the same order.")
+        return np.arange(len(model_names))
     unknown = [name for name in dataset.names if name not in model_names]
     if len(unknown) == len(dataset.names):
         raise InputError(

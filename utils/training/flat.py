@@ -24,15 +24,16 @@ def share_buffer(tensors: Sequence[Tensor]) -> Tensor:
 
 
 class FlatModel:
-    """A model's state in one buffer, in three parts: hidden filters, other parameters, batch-norm statistics."""
+    """A model's unfrozen state in one buffer: hidden filters, then other parameters, then batch-norm statistics."""
 
     def __init__(self, model: nn.Module) -> None:
         convolutions = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
         # The stem sees three channels and output layers have a bias: neither is a hidden layer.
-        self.filters = [each.weight for each in convolutions[1:] if each.bias is None]
+        self.filters = [each.weight for each in convolutions[1:] if each.bias is None and each.weight.requires_grad]
         hidden = {id(weight) for weight in self.filters}
-        self.others = [parameter for parameter in model.parameters() if id(parameter) not in hidden]
-        statistics = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
+        self.others = [each for each in model.parameters() if each.requires_grad and id(each) not in hidden]
+        norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d) and module.training]
+        statistics = [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
         parts: list[Sequence[Tensor]] = [self.filters, self.others, statistics]
         self.state = share_buffer([tensor for part in parts for tensor in part])
         sizes = [sum(tensor.numel() for tensor in part) for part in parts]
@@ -41,7 +42,7 @@ class FlatModel:
     def take_gradient(self) -> Tensor:
         """The gradients of the filters and then of the other parameters, flat. The parameters' own are cleared."""
         parameters = [*self.filters, *self.others]
-        gradient = concatenate([each.grad for each in parameters if each.grad is not None])
+        gradient = concatenate([torch.zeros_like(each) if each.grad is None else each.grad for each in parameters])
         for parameter in parameters:
             parameter.grad = None
         return gradient

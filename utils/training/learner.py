@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from models.detector import Detector
+from models.transfer import Kept
 from utils.errors import LookonceError
 from utils.settings import TrainSettings
+from utils.training.fine_tuning import SCALES, frozen_layers, learning_scales
 from utils.training.flat import FlatModel
 from utils.training.optimizer import Optimizer
 
@@ -19,16 +21,22 @@ FIRST_LOSS_SCALE = 16.0  # for fp16. The losses are sums, so they are already ab
 class Learner:
     """A step that is not finite changes nothing. Masks on the device decide that, so no step waits for the host."""
 
-    def __init__(self, model: Detector, settings: TrainSettings, precision: str) -> None:
-        """`model` must be on its device already."""
+    def __init__(self, model: Detector, settings: TrainSettings, precision: str, kept: Kept | None = None) -> None:
+        """`model` must be on its device already. `kept` says which of its weights are trained ones."""
         self.model = model.train()
         self.settings = settings
         self.precision = precision
+        frozen = frozen_layers(settings.freeze, model)
+        model.freeze(frozen)
         # The exponential moving average (EMA) of the weights is what is validated, and what val and detect load.
-        self.ema = deepcopy(model).eval().requires_grad_(False)
+        self.ema = deepcopy(model)
         self.ema_state = FlatModel(self.ema).state
+        self.ema.eval().requires_grad_(False)
+        if not settings.data_parallel:
+            model.fold_frozen(frozen)
         self._live = FlatModel(model)
-        self._optimizer = Optimizer(self._live)
+        scales = learning_scales(model, self._live, kept, settings.pretrained_rate) if kept else {}
+        self._optimizer = Optimizer(self._live, scales)
         # Each layer keeps only its last batch's statistics, and `update` averages them. So their memory can follow
         # the schedule inside a CUDA graph, and a bad pass leaves no trace.
         for module in model.modules():
@@ -90,6 +98,8 @@ class Learner:
 
     def load(self, ema_weights: Mapping[str, Tensor], state_tensors: Mapping[str, Tensor]) -> None:
         self.ema.load_state_dict(ema_weights)
+        scales = {name: state_tensors[name].to(self.ema_state.device) for name in SCALES if name in state_tensors}
+        self._optimizer.state |= scales
         for name, tensor in self.state_tensors().items():
             tensor.copy_(state_tensors[name])
         self._statistics.copy_(self._live.statistics)

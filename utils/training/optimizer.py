@@ -3,7 +3,7 @@
 torch.optim is not used: its Muon takes no filters, and importing it costs a second of start-up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -44,13 +44,15 @@ def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
 
 
 class Optimizer:
-    def __init__(self, model: FlatModel) -> None:
+    def __init__(self, model: FlatModel, scales: Mapping[str, Tensor]) -> None:
+        """`scales` comes from `learning_scales`. From scratch it is empty."""
         self.model = model
         self.state = {
             "muon_momentum": torch.zeros_like(model.filter_values),
             "adam_mean": torch.zeros_like(model.other_values),
             "adam_square": torch.zeros_like(model.other_values),
             "updates": model.state.new_zeros(()),
+            **scales,
         }
         self._by_side: dict[int, list[int]] = {}
         for index, weight in enumerate(model.filters):
@@ -58,10 +60,15 @@ class Optimizer:
 
     def step(self, gradient: Tensor, muon_lr: Tensor, adam_lr: Tensor, shrink: Tensor) -> Tensor:
         """Apply a flat gradient, which is used up. Returns whether it was finite; if not, nothing has changed."""
+        filter_count = len(self.model.filter_values)
+        if "pace" in self.state:
+            filter_pace, other_pace = self.state["pace"].tensor_split([filter_count])
+            gradient[:filter_count] *= self.state["filter_unit"]
+            muon_lr, adam_lr = muon_lr * filter_pace * self.state["filter_unit"], adam_lr * other_pace
+            shrink = shrink * filter_pace
         norm = gradient.square().sum().sqrt()
         applied = norm.isfinite()
         gradient.mul_((MAX_GRADIENT_NORM / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
-        filter_count = len(self.model.filter_values)
         self._muon(gradient[:filter_count], muon_lr, shrink, applied.float())
         self._adam(gradient[filter_count:], adam_lr, applied.float())
         return applied

@@ -60,7 +60,7 @@ def rank_flags(settings: TrainSettings, folder: Path) -> list[str]:
     return flags
 
 
-def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> TrainSettings:
+def complete_settings(settings: TrainSettings, stride: int, batch_size: int, freeze: tuple[int, ...]) -> TrainSettings:
     """Make the choices that were left open, so that opt.yaml holds what the run really used."""
     return replace(
         settings,
@@ -71,6 +71,7 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> 
         imgsz=fit_imgsz(settings.imgsz, stride),
         epochs=settings.epochs or (None if settings.time else DEFAULT_EPOCHS),
         batch_size=batch_size,
+        freeze=freeze,
     )
 
 

@@ -81,6 +81,7 @@ class Recorder:
             fingerprint=self._fingerprint,
             metrics=metrics,
             weights=learner.ema.state_dict(),
+            origins=learner.model.origins,
             state=vars(self._state) if resumable else None,
             state_tensors=learner.state_tensors() if resumable else {},
         )

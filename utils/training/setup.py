@@ -8,7 +8,8 @@ import torch
 
 from models.definition import read_definition
 from models.detector import Detector
-from models.restore import restore_model, stored_definition, transfer_weights
+from models.restore import open_checkpoint, restore_model, stored_definition
+from models.transfer import Kept, load_backbone, transfer_weights
 from utils.checkpoints import Checkpoint, load_checkpoint
 from utils.datasets.augment import Augmenter
 from utils.datasets.batches import Batches
@@ -16,7 +17,7 @@ from utils.datasets.cache import ImageCache
 from utils.datasets.records import Dataset, Record
 from utils.devices.cpu import keep_freed_memory, total_memory, usable_cores
 from utils.errors import DeviceError, InputError
-from utils.logs import warn
+from utils.logs import log, warn
 from utils.runs import BEST, LAST, locate_weights
 from utils.settings import TrainSettings
 from utils.training.distributed import Ranks, gpus_are_shared
@@ -43,17 +44,22 @@ def load_resumed(folder: Path | None, dataset: Dataset) -> Checkpoint | None:
     return checkpoint
 
 
-def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None) -> Detector:
+def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None) -> tuple[Detector, Kept]:
+    """-> the model, and which of its weights a new run takes from trained ones."""
     if resumed:
-        return restore_model(resumed, LAST)
+        return restore_model(resumed, LAST), {}
+    path = locate_weights(settings.weights) if settings.weights else None
     torch.manual_seed(settings.seed)
-    if not settings.weights:
-        return Detector(read_definition(settings.cfg or "n"), names)
-    path = locate_weights(settings.weights)
-    start = load_checkpoint(path)
-    model = Detector(read_definition(settings.cfg) if settings.cfg else stored_definition(start, path), names)
-    transfer_weights(model, start, path)
-    return model
+    if path:
+        start = open_checkpoint(path)
+        model = Detector(read_definition(settings.cfg) if settings.cfg else stored_definition(start, path), names)
+        kept = transfer_weights(model, start, path)
+    else:
+        model, kept = Detector(read_definition(settings.cfg or "n"), names), {}
+    kept |= load_backbone(model, kept)
+    for origin in model.origins:
+        log(f"The new weights derive from {origin['name']}, whose licence is {origin['licence']}.")
+    return model, kept
 
 
 def check_parallel_settings(settings: TrainSettings, devices: Sequence[torch.device], ranks: Ranks) -> None:

@@ -1,0 +1,50 @@
+"""YOLOX's checkpoints. They hold only tensors, so the size is read from their shapes."""
+
+import re
+from typing import Any
+
+from models.definition import parse_definition
+from models.importers.coco_names import COCO_NAMES
+from models.importers.torch_file import TorchFile
+from utils.checkpoints import Checkpoint
+from utils.pretrained import YOLOX
+from utils.yaml_files import Node
+
+STEM = "backbone.backbone.stem.conv.conv.weight"
+# The makers' name for each layer of configs/models/yolox_s.yaml that has weights.
+LAYERS = {
+    **{f"backbone.backbone.dark{2 + index // 2}.{index % 2}.": 1 + index for index in range(8)},
+    "backbone.backbone.stem.": 0,
+    "backbone.backbone.dark5.2.": 9,
+    "backbone.lateral_conv0.": 10,
+    "backbone.C3_p4.": 13,
+    "backbone.reduce_conv1.": 14,
+    "backbone.C3_p3.": 17,
+    "backbone.bu_conv2.": 18,
+    "backbone.C3_n3.": 20,
+    "backbone.bu_conv1.": 21,
+    "backbone.C3_n4.": 23,
+    "head.": 24,
+}
+
+
+def import_yolox(file: TorchFile, state: dict[str, Any]) -> Checkpoint:
+    weights = {_our_key(key): file.tensor(record) for key, record in state.items()}
+    # It takes BGR from 0 to 255. The stem's input is four groups of three colours.
+    stem = weights[_our_key(STEM)]
+    weights[_our_key(STEM)] = stem.unflatten(1, (4, 3)).flip(2).flatten(1, 2) * 255
+
+    bottlenecks = sum(bool(re.fullmatch(r"model\.2\.m\.\d+\.cv1\.conv\.weight", key)) for key in weights)
+    size = {"depth_multiple": bottlenecks / 3, "width_multiple": len(stem) / 64}
+    layout = {"base": "yolox_s", "separable": "model.1.dconv.conv.weight" in weights, **size}
+    definition = parse_definition(Node.of(layout, str(file.path)))
+
+    class_count = len(weights["model.24.cls_preds.0.bias"])
+    names = COCO_NAMES if class_count == len(COCO_NAMES) else [str(index) for index in range(class_count)]
+    imgsz = 416 if size["width_multiple"] < 0.5 else 640
+    return Checkpoint(definition.to_dict(), list(names), imgsz, {}, "", {}, weights, [YOLOX.origin(file.path)])
+
+
+def _our_key(key: str) -> str:
+    (prefix,) = [prefix for prefix in LAYERS if key.startswith(prefix)]
+    return f"model.{LAYERS[prefix]}." + re.sub(r"\bconv(\d)\.", r"cv\1.", key.removeprefix(prefix))

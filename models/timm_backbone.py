@@ -1,0 +1,100 @@
+"""A classifier from the timm library as a backbone. Building one never touches the network; only its weights may."""
+
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from utils.errors import InputError, LookonceError, suggest
+from utils.extras import require
+from utils.files import typed_path
+from utils.logs import log
+
+PROBE_SIZE = 128, 192
+FILE = "model.safetensors"
+
+
+@cache
+def timm_stages(name: str, place: str) -> dict[int, int]:
+    """The channels of each of the backbone's maps, by stride."""
+    require(f"{place}: a Timm layer", "timm")
+    import timm
+
+    if not timm.is_model(name):
+        nearest = suggest(name, timm.list_models())
+        hint = nearest if len(nearest) < 200 else "timm.list_models() has the names."
+        raise InputError(f"{place}: timm has no model '{name}'. {hint} A folder of weights is the second argument.")
+    try:
+        with torch.random.fork_rng([]), torch.no_grad():
+            network: Any = timm.create_model(name, features_only=True).eval()
+            found = [tuple(each.shape[1:]) for each in network(torch.zeros(1, 3, *PROBE_SIZE))]
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise InputError(f"{place}: {name} cannot be a backbone ({error}). Use a convolutional one.") from None
+    stages = list(zip(network.feature_info.reduction(), network.feature_info.channels(), strict=True))
+    if found != [(channels, PROBE_SIZE[0] // stride, PROBE_SIZE[1] // stride) for stride, channels in stages]:
+        raise InputError(f"{place}: {name}'s maps are not the image's size over their strides. Use another backbone.")
+    return dict(stages)
+
+
+class Timm(nn.Module):
+    def __init__(self, name: str, strides: Collection[int]) -> None:
+        super().__init__()
+        self.name = name
+        reductions = enumerate(self._create().feature_info.reduction())
+        self._indices = {stride: index for index, stride in reductions if stride in strides}
+        self.network = self._create(out_indices=self._used)  # without what follows the last stage in use
+        self.mean: Tensor
+        self.std: Tensor
+        for key in ("mean", "std"):
+            self.register_buffer(key, torch.tensor(self.network.pretrained_cfg[key]).view(3, 1, 1))
+
+    def forward(self, images: Tensor) -> dict[int, Tensor]:
+        return dict(zip(self._indices, self.network((images - self.mean) / self.std), strict=True))
+
+    def load_pretrained(self, weights: str) -> dict[str, str]:
+        """From 'hub' or from a folder. Returns their origin."""
+        facts = self.network.pretrained_cfg
+        repository = facts.get("hf_hub_id") or f"timm/{self.name}"
+        origin = {"name": repository, "licence": facts.get("license") or "see its model card"}
+        if weights == "hub":
+            file = self._from_hub(repository, origin["licence"])
+        else:
+            path = typed_path(weights)
+            file = str(path if path.is_file() else path / FILE)
+            if not (file.endswith(".safetensors") and typed_path(file).is_file()):
+                raise InputError(
+                    f"{path.absolute()}: is no folder with {self.name}'s {FILE}. Name one, or hub or none."
+                )
+        try:
+            source = self._create(pretrained=True, pretrained_cfg_overlay={"file": file}, out_indices=self._used)
+        except Exception as error:  # timm and safetensors raise many kinds
+            reason = str(error).splitlines()[0].rstrip(":")
+            raise InputError(f"{file}: does not hold the weights of {self.name} ({reason}). Check the name.") from None
+        self.network.load_state_dict(source.state_dict())
+        return origin
+
+    @property
+    def _used(self) -> tuple[int, ...]:
+        return tuple(self._indices.values())
+
+    def _create(self, **options: Any) -> Any:
+        import timm
+
+        return timm.create_model(self.name, features_only=True, **options)
+
+    def _from_hub(self, repository: str, licence: str) -> str:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        cached = try_to_load_from_cache(repository, FILE)
+        if isinstance(cached, str):
+            return cached
+        log(f"Downloading ImageNet weights (licence: {licence}) from https://huggingface.co/{repository}")
+        try:
+            return hf_hub_download(repository, FILE)
+        except Exception as error:  # the hub's client raises many kinds
+            raise LookonceError(
+                f"{repository} could not be downloaded ({type(error).__name__}). Fetch {FILE} from "
+                f"https://huggingface.co/{repository} and name its folder: [{self.name}, path/to/folder]"
+            ) from None

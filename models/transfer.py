@@ -1,0 +1,64 @@
+"""Start a new detector from trained weights, keeping all that they know."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from models.detector import Detector
+from models.timm_backbone import Timm
+from utils.checkpoints import Checkpoint
+from utils.errors import InputError
+from utils.logs import log
+
+Kept = dict[str, Tensor]  # by a tensor's name: whether each of its rows came from trained weights
+
+
+@torch.no_grad()
+def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> Kept:
+    """Copy every tensor of equal name and shape. Class rows carry over by name."""
+    head, classes = model.head, _shared_classes(model.names, checkpoint.names)
+    fields = {**{row: row for row in range(head.lead)}, **{head.lead + new: head.lead + old for new, old in classes}}
+    new_size, old_size = head.lead + len(model.names), head.lead + len(checkpoint.names)
+    new_rows = [anchor * new_size + row for anchor in range(head.anchor_count) for row in fields]
+    old_rows = [anchor * old_size + row for anchor in range(head.anchor_count) for row in fields.values()]
+
+    tensors = {key: tensor for key, tensor in model.state_dict().items() if tensor.is_floating_point()}
+    kept = {}
+    for key, tensor in tensors.items():
+        old = checkpoint.weights.get(key)
+        if old is None:
+            continue
+        if key.startswith(f"model.{len(model.model) - 1}.{head.class_layers}."):
+            if old.shape == (head.anchor_count * old_size, *tensor.shape[1:]):
+                tensor[new_rows] = old[old_rows].to(tensor)
+                kept[key] = torch.isin(torch.arange(len(tensor)), torch.tensor(new_rows))
+        elif old.shape == tensor.shape:
+            tensor.copy_(old)
+            kept[key] = torch.tensor(True)
+    if not kept:
+        raise InputError(f"{path}: none of its weights fit this model. Leave out --cfg or --weights.")
+    model.origins = list(checkpoint.origins)
+    log(f"Starting from {path}: {len(kept)} of {len(tensors)} tensors, {len(classes)} of {len(model.names)} classes.")
+    return kept
+
+
+def load_backbone(model: Detector, kept: Kept) -> Kept:
+    """Give a timm backbone its ImageNet weights, unless a checkpoint has filled it."""
+    backbone, weights = model.model[0], model.definition.layers[0].arguments.get("weights", "none")
+    keys = [f"model.0.{key}" for key, _ in backbone.named_parameters()]
+    if not isinstance(backbone, Timm) or weights.lower() == "none" or all(key in kept for key in keys):
+        return {}
+    model.origins.append(backbone.load_pretrained(weights))
+    return dict.fromkeys(keys, torch.tensor(True))
+
+
+def _shared_classes(new: Sequence[str], old: Sequence[str]) -> list[tuple[int, int]]:
+    """Pairs of a new and an old id. Where no name is the same, one that differs only in case will do."""
+    ids = {name.casefold(): index for index, name in enumerate(old)}
+    return [
+        (index, old.index(name) if name in old else ids[name.casefold()])
+        for index, name in enumerate(new)
+        if name.casefold() in ids
+    ]

@@ -1,0 +1,172 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+import yaml
+from foreign import YOLOV5_YAML, random_detector, save_yolov5
+from helpers import (
+    PRETRAINED,
+    ROOT,
+    SHARED,
+    TINY_MODEL,
+    command,
+    flags_of,
+    last_tensors,
+    needs_pretrained,
+    same_tensors,
+    write,
+)
+
+import train
+import val
+from models.definition import read_definition
+from models.detector import Detector
+from models.transfer import load_backbone, transfer_weights
+from utils.checkpoints import Checkpoint, load_checkpoint
+from utils.errors import InputError
+
+TIMM_MODEL = """\
+backbone:
+  - [-1, 1, Timm, [{}]]
+  - [0, 1, Stage, [8]]
+  - [0, 1, Stage, [16]]
+head:
+  - [[1, 2], 1, Head, []]
+"""
+
+
+@pytest.fixture(scope="module")
+def yolov5_file(tmp_path_factory):
+    model = random_detector(yaml.safe_load(YOLOV5_YAML), ["cat", "star", "dog"])
+    return save_yolov5(tmp_path_factory.mktemp("start") / "theirs.pt", model)
+
+
+@pytest.fixture
+def tuning(tiny, yolov5_file):
+    return tiny | {"cfg": None, "weights": yolov5_file, "imgsz": 128, "epochs": 2}
+
+
+def changed_layers(result, start):
+    weights = load_checkpoint(Path(result["weights"])).weights
+    floats = [key for key, tensor in weights.items() if tensor.is_floating_point()]
+    return sorted({int(key.split(".")[1]) for key in floats if not torch.equal(weights[key], start[key])})
+
+
+@pytest.mark.parametrize("layout", [TINY_MODEL, YOLOV5_YAML, "base: yolox_nano"], ids=["ours", "yolov5", "yolox"])
+def test_adding_a_class_keeps_the_boxes_and_the_old_classes_scores(layout):
+    old = random_detector(yaml.safe_load(layout), ["cat", "dog", "Cow"])
+    new = Detector(old.definition, ["cow", "new", "cat", "dog"]).eval()
+    transfer_weights(new, Checkpoint({}, list(old.names), 64, {}, "", {}, old.state_dict()), Path("old"))
+    images = torch.rand(1, 3, 128, 128)
+    before, after = old.cells(images), new.cells(images)
+    torch.testing.assert_close(after.boxes_xyxy, before.boxes_xyxy)
+    torch.testing.assert_close(after.scores()[..., [2, 3, 0]], before.scores())
+    torch.testing.assert_close(after.logits().sigmoid(), after.scores())
+
+
+@pytest.mark.parametrize(
+    ("freeze", "changed"),
+    [
+        (0, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13]),
+        (13, [13]),
+        ([9, 1, 2], [0, 3, 4, 5, 6, 7, 8, 12, 13]),
+        ([], [4, 5, 6, 7, 8, 9, 12, 13]),
+    ],
+)
+def test_frozen_layers_keep_their_weights_and_statistics(tuning, freeze, changed):
+    result = train.run(**tuning, freeze=freeze)
+    start = random_detector(yaml.safe_load(YOLOV5_YAML), "abc").state_dict()
+    start |= {key: torch.zeros(1) for key in start if key.startswith("model.13.")}
+    assert changed_layers(result, start) == changed
+
+
+def test_the_head_cannot_be_frozen(tuning):
+    with pytest.raises(InputError, match="Use --freeze 13 or less"):
+        train.run(**tuning, freeze=14)
+
+
+def test_the_origin_is_kept_through_further_runs(tuning, capsys):
+    second = train.run(**tuning | {"weights": train.run(**tuning)["weights"]})
+    (origin,) = load_checkpoint(Path(second["weights"])).origins
+    assert origin["name"] == "YOLOv5 (theirs.pt)"
+    messages = capsys.readouterr().err
+    assert messages.count(f"whose licence is {origin['licence']}") == 2
+    assert "from scratch" not in messages
+
+
+def test_a_fine_tune_resumes_exactly_without_its_start(tuning, yolov5_file, interrupt, tmp_path):
+    whole = train.run(**tuning, name="whole")
+    interrupt(lambda state: state.step == 4, **tuning | {"weights": shutil.copy(yolov5_file, tmp_path)})
+    (tmp_path / yolov5_file.name).unlink()
+    resumed = train.run(resume=True)
+    assert same_tensors(last_tensors(resumed["save_dir"]), last_tensors(whole["save_dir"]))
+    assert load_checkpoint(Path(resumed["weights"])).origins
+
+
+def test_a_fine_tune_runs_on_two_ranks(tuning, tmp_path):
+    flags = flags_of({key: value for key, value in tuning.items() if value} | {"device": "cpu,cpu", "sync_bn": True})
+    assert "DDP over 2 ranks" in command("train", *flags, cwd=tmp_path).stderr
+
+
+def test_a_yolov5_yaml_trains_from_scratch_with_a_word_of_advice(tiny, tmp_path, capsys):
+    cfg = write(tmp_path / "v5.yaml", re.sub(r"anchors:\n(  - .*\n)+", "anchors: 2\n", YOLOV5_YAML))
+    result = train.run(**tiny | {"cfg": cfg, "imgsz": 128, "epochs": 2})
+    assert val.run(weights=result["weights"], device="cpu")["images"] == 9
+    assert len(re.findall("from scratch on 24 images.* --weights yolox_nano", capsys.readouterr().err)) == 1
+
+
+@needs_pretrained
+@pytest.mark.parametrize("file", ["yolox_nano.pth", "yolov5n.pt"])
+def test_published_weights_learn_real_data_at_once(file):
+    flags = {"data": SHARED / "bccd", "imgsz": 192, "epochs": 3, "device": "cpu", "noplots": True}
+    assert train.run(**flags, weights=PRETRAINED / file)["map50_95"] > 0.3
+
+
+def test_a_timm_backbone_comes_from_a_folder_that_is_not_needed_afterwards(tiny, tmp_path):
+    source = timm.create_model("resnet10t").state_dict()
+    write(tmp_path / "imagenet" / "model.safetensors", safetensors.torch.save(source))
+    cfg = write(tmp_path / "timm.yaml", TIMM_MODEL.format("resnet10t, imagenet"))
+    result = train.run(**tiny | {"cfg": cfg, "epochs": 1}, freeze=1)
+    shutil.rmtree(tmp_path / "imagenet")
+    checkpoint = load_checkpoint(Path(result["weights"]))
+    assert torch.equal(checkpoint.weights["model.0.network.layer3.0.conv1.weight"], source["layer3.0.conv1.weight"])
+    assert "resnet10t" in checkpoint.origins[0]["name"]
+    assert val.run(weights=result["weights"], device="cpu")["images"] == 9
+    assert train.run(**tiny | {"cfg": None, "epochs": 1}, weights=result["weights"])["epochs"] == 1
+    with pytest.raises(InputError, match=r"imagenet: is no folder with resnet10t's model\.safetensors"):
+        train.run(**tiny | {"cfg": cfg})
+
+
+def test_a_timm_backbone_comes_from_the_hub():
+    model = Detector(read_definition(str(ROOT / "configs" / "models" / "resnet18.yaml")), "a")
+    try:
+        load_backbone(model, {})
+    except Exception as error:
+        if "could not be downloaded" not in str(error):
+            raise
+        pytest.skip("the model hub cannot be reached")
+    assert model.origins == [{"name": "timm/resnet18.a1_in1k", "licence": "apache-2.0"}]
+    reference = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True).eval()
+    images = torch.rand(1, 3, 64, 64)
+    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+    torch.testing.assert_close(
+        model.eval().model[0](images)[32], reference((images - mean) / std)[-1], atol=1e-3, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TIMM_MODEL.format("resnt18"), "timm.yaml:2: timm has no model 'resnt18'. Did you mean 'resnet18'?"),
+        (TIMM_MODEL.format("vit_tiny_patch16_224"), "timm.yaml:2: vit_tiny_patch16_224 cannot be a backbone"),
+        (TIMM_MODEL.format("resnet10t").replace("[16]", "[12]"), "timm.yaml:4: the backbone has no stage at stride 12"),
+        (TIMM_MODEL.format("resnet10t").replace("Stage, [16]", "Conv, [16]"), "timm.yaml:4: Timm must be layer 0"),
+    ],
+)
+def test_a_wrong_backbone_names_its_line(tmp_path, text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        read_definition(str(write(tmp_path / "timm.yaml", text)))

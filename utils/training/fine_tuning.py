@@ -1,0 +1,69 @@
+"""What differs when a run starts from trained weights: some layers are frozen, and the rest learn more gently."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from models.detector import Detector
+from models.transfer import Kept
+from utils.errors import InputError
+from utils.logs import log, warn
+from utils.settings import TrainSettings
+from utils.training.flat import FlatModel, concatenate
+
+FROZEN_STRIDE = 8
+SMALL_SET = 5000  # training images
+SCALES = ("pace", "filter_unit")
+
+
+def frozen_layers(freeze: Sequence[int], model: Detector) -> list[int]:
+    """As in YOLOv5: one number N means layers 0 to N-1, and several are the layers' own numbers."""
+    head = len(model.model) - 1
+    if max(freeze, default=0) - (len(freeze) == 1) >= head:
+        raise InputError(
+            f"--freeze {' '.join(map(str, freeze))}: layer {head}, this model's head, and the last, must learn. "
+            f"Use --freeze {head} or less."
+        )
+    return list(range(freeze[0])) if len(freeze) == 1 else sorted(set(freeze))
+
+
+def choose_freeze(settings: TrainSettings, model: Detector, kept: Kept, images: int, is_new: bool) -> tuple[int, ...]:
+    """The value of --freeze, checked, and chosen if it was left open."""
+    if is_new and not kept:
+        if frozen_layers(settings.freeze, model):
+            warn("--freeze without --weights keeps those layers random. Add --weights, or leave --freeze out.")
+        if settings.data and images < SMALL_SET:
+            log(f"Training from scratch on {images:,} images. On photos, --weights yolox_nano is far more accurate.")
+    freeze = settings.freeze or (_early_layers(model, kept) if images < SMALL_SET else 0,)
+    if layers := frozen_layers(freeze, model):
+        log(f"Frozen: layers {', '.join(map(str, layers))}. --freeze 0 trains them all.")
+    return freeze
+
+
+def _early_layers(model: Detector, kept: Kept) -> int:
+    """How many layers to freeze: the first ones, whose large maps cost the most time and need the least change."""
+    for index, layer in enumerate(model.definition.layers[:-1]):
+        names = [f"model.{index}.{name}" for name, _ in model.model[index].named_parameters()]
+        if layer.stride > FROZEN_STRIDE or layer.module == "Timm" or not all(name in kept for name in names):
+            return index
+    return 0
+
+
+@torch.no_grad()
+def learning_scales(model: Detector, flat: FlatModel, kept: Kept, rate: float) -> dict[str, Tensor]:
+    """Two factors for each value that learns, in the order of its gradient: `pace` and `filter_unit`.
+
+    Batch norm makes a filter's length meaningless, so trainers leave it anywhere. Steps are taken in units of it.
+    """
+    names = {parameter: name for name, parameter in model.named_parameters()}
+
+    def by_row(parameter: Tensor, if_kept: Tensor | float) -> Tensor:
+        rows = kept.get(names[parameter], torch.tensor(False)).to(parameter.device)  # type: ignore[index]
+        return torch.where(rows, if_kept, 1.0).view(-1, *[1] * (parameter.ndim - 1)).expand_as(parameter)
+
+    units = [by_row(weight, weight.flatten(1).norm(dim=1)) for weight in flat.filters]
+    return {
+        "pace": concatenate([by_row(parameter, rate) for parameter in [*flat.filters, *flat.others]]),
+        "filter_unit": concatenate(units) if units else flat.filter_values.clone(),
+    }
