@@ -14,6 +14,7 @@ from utils.datasets.augment import Augmenter
 from utils.datasets.batches import Batches, Phase
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
+from utils.errors import InputError
 from utils.settings import TrainSettings
 from utils.training.feed import Batch, Feed
 
@@ -106,3 +107,37 @@ def test_an_epoch_shows_every_image(records):
     source = feed(records, 5, **OFF)
     shown = {image.tobytes() for step in range(source.batches.steps_per_epoch) for image in made(source, step).images}
     assert shown == {source.batches.augmenter.cache.get(each).tobytes() for each in records}
+
+
+def test_a_mirrored_picture_swaps_paired_classes(white_box):
+    def labels(*pairs):
+        settings = replace(DEFAULT, **OFF | {"fliplr": 0.5, "flipud": 0.5}, flip_pairs=pairs)
+        batches = Batches(Augmenter(settings, [white_box], ImageCache(128, 0), ("left", "car", "right")), 1, 32)
+        plans = [batches.plan(step, FULL) for step in range(20)]
+        return {(plan.boxes_xyxy[0, 0, 0].item(), plan.classes[0, 0].item()) for plan in plans}
+
+    assert labels() == {(30, 0), (48, 0)}
+    assert labels("right=left") == {(30, 0), (48, 2)}
+    with pytest.raises(InputError, match=r"no class 'rihgt'\. Did you mean 'right'"):
+        labels("left=rihgt")
+
+
+def test_rare_classes_are_drawn_as_often_as_their_repeat_factor_says():
+    records = [record([[9, 9, 99, 99]], [int(index < 2)]) for index in range(100)]
+
+    def rare_boxes(**settings):
+        batches = Batches(Augmenter(replace(DEFAULT, **OFF | settings), records, ImageCache(64, 0)), 20, 32)
+        classes = np.concatenate([batches.plan(step, FULL).classes for step in range(50)])
+        return (classes == 1).sum() / (classes >= 0).sum()
+
+    assert rare_boxes(rare_share=0) == rare_boxes(rare_share=0.02) == 0.02
+    expected = 2 * 5 / (2 * 5 + 98)  # a factor of sqrt(0.5 / 0.02)
+    assert rare_boxes(rare_share=0.5) == pytest.approx(expected, abs=0.005)
+    assert rare_boxes(rare_share=0.5, mosaic=1) == pytest.approx(expected, abs=0.03)
+
+
+def test_a_crowded_image_loses_no_label():
+    corners = np.random.default_rng(0).uniform(0, 630, (5000, 2))
+    records = [record(np.hstack([corners, corners + 9])), record([[9, 9, 99, 99]])]
+    plan = Batches(Augmenter(replace(DEFAULT, **OFF), records, ImageCache(640, 0)), 2, 32).plan(0, FULL)
+    assert sorted((plan.classes >= 0).sum(axis=1)) == [1, 5000]

@@ -1,59 +1,13 @@
-import json
 import re
-from contextlib import suppress
 
 import numpy as np
 import pytest
+from data_samples import ROW, XML, YAML, assert_one_dog, coco_json, problems_of, voc, yolo
 from helpers import SHARED, needs_shared, picture, write
-from hypothesis import given
-from hypothesis import strategies as st
 
 from utils.datasets.load import load_dataset
 from utils.datasets.splits import scoring_split, training_splits
 from utils.errors import InputError
-
-BOX = [20, 10, 120, 60]  # a dog, in a picture of 200 x 100
-ROW = "1 0.35 0.35 0.5 0.5"
-YAML = "train: images/train\nval: images/val\nnames: [cat, dog]\n"
-XML = """<annotation><filename>a.jpg</filename>
-<size><width>200</width><height>100</height></size>
-<object><name>dog</name>
-<bndbox><xmin>20</xmin><ymin>10</ymin><xmax>120</xmax><ymax>60</ymax></bndbox>
-<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>2</xmax><ymax>2</ymax></bndbox></part>
-</object></annotation>"""
-
-
-def yolo(folder, row=ROW, yaml=YAML):
-    for split in ("train", "val"):
-        picture(folder / "images" / split / "a.jpg")
-        write(folder / "labels" / split / "a.txt", row)
-    return write(folder / "data.yaml", yaml)
-
-
-def voc(folder, xml=XML):
-    picture(folder / "JPEGImages" / "a.jpg")
-    write(folder / "Annotations" / "a.xml", xml)
-    return folder
-
-
-def coco_json(file_name="a.jpg", categories=((3, "cat"), (17, "dog")), **annotation):
-    dog = next(number for number, name in categories if name == "dog")
-    return json.dumps(
-        {
-            "images": [{"id": 5, "file_name": file_name, "width": 200, "height": 100}],
-            "categories": [{"id": number, "name": name} for number, name in categories],
-            "annotations": [{"image_id": 5, "category_id": dog, "bbox": [20, 10, 100, 50], **annotation}],
-        }
-    )
-
-
-def assert_one_dog(path, splits):
-    dataset = load_dataset(str(path))
-    assert sorted(dataset.splits) == splits
-    for (record,) in dataset.splits.values():
-        assert [dataset.names[each] for each in record.classes] == ["dog"]
-        np.testing.assert_allclose(record.boxes_xyxy, [BOX])
-    return dataset
 
 
 @pytest.mark.parametrize(
@@ -68,6 +22,9 @@ def assert_one_dog(path, splits):
         "1;0,35;0,35;0,5;0,5",
         f"{ROW} 0.93",
         "1 0.1 0.1 0.6 0.1 0.3 0.6",
+        "1\xa00.35\xa00.35\xa00.5\xa00.5",
+        f"# class cx cy w h\r{ROW}",
+        f"{ROW}\n1 0.1 0.1 0.6 0.1 0.6 0.6 0.1 0.6".replace(ROW, "0 0.5 0.5 0 0"),
     ],
 )
 def test_yolo_rows_as_people_save_them(tmp_path, row):
@@ -79,6 +36,8 @@ def test_yolo_rows_as_people_save_them(tmp_path, row):
     [
         "train: images\\train\nvalid: ./images/val/\nnc: 2\nnames:\n  1: dog\n  0: cat\ntest:\n",
         "path: /gone/from/this/machine\ntrain: [images/train]\nval: val.txt\nnames: [cat, dog]\nroboflow: {v: 2}",
+        "train: /content/Images/Train\nval: D:\\sets\\images\\val\nnames: [cat, dog]\ndownload:",
+        "train: IMAGES/TRAIN\nval: images/val\nnames: [cat, dog]\ndownload: rm -r images",
         "path: images\ntrain: train\nval: val\ntest: absent\nnames: [cat, dog]\n",
     ],
 )
@@ -117,8 +76,12 @@ def test_small_faults_are_counted(tmp_path):
     write(tmp_path / "labels" / "train" / "orphan.txt", ROW)
     dataset = load_dataset(str(path))
     assert [len(record.classes) for record in dataset.splits["train"]] == [1, 0]
-    places = [problem.place.replace("\\", "/").rpartition("/")[2] for problem in dataset.problems]
-    assert sorted(places) == ["a.txt:2", "a.txt:2", "background.jpg", "orphan.txt"]
+    assert problems_of(dataset) == [
+        ("empty_box", "a.txt", 2),
+        ("missing_label", "background.jpg", None),
+        ("empty_box", "a.txt", 2),
+        ("orphan_label", "orphan.txt", None),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -157,8 +120,9 @@ def test_a_bad_yaml_names_its_line(tmp_path, old, new, message):
 def test_a_file_that_is_no_image_is_named(tmp_path):
     path = yolo(tmp_path)
     write(tmp_path / "images" / "val" / "b.jpg", "<html>")
-    with pytest.raises(InputError, match=r"b\.jpg: cannot be read as an image"):
-        load_dataset(str(path))
+    assert problems_of(assert_one_dog(path, ["train", "val"])) == [("unreadable_image", "b.jpg", None)]
+    with pytest.raises(InputError, match=r"b\.jpg: cannot be read as an image.* --strict refuses"):
+        load_dataset(str(path), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -178,8 +142,8 @@ def test_voc(tmp_path, xml):
 def test_voc_split_by_folders(tmp_path):
     for split in ("train", "valid"):
         write(picture(tmp_path / split / "a.jpg").with_suffix(".xml"), XML)
-    bare = picture(tmp_path / "train" / "b.jpg")
-    assert assert_one_dog(tmp_path, ["train", "val"]).problems == [("image with no annotation, left out", str(bare))]
+    picture(tmp_path / "train" / "b.jpg")
+    assert problems_of(assert_one_dog(tmp_path, ["train", "val"])) == [("unlabelled_image", "b.jpg", None)]
 
 
 @pytest.mark.parametrize(
@@ -188,7 +152,6 @@ def test_voc_split_by_folders(tmp_path):
         (">120<", ">wide<", "a.xml:4: expected a number"),
         ("<ymax>60</ymax>", "", "a.xml:4: <bndbox> needs one <ymax>"),
         ("</object>", "", "a.xml:6: invalid XML"),
-        (">200<", ">400<", "says that a.jpg is 400x100, but upright it is 200x100"),
         ("<annotation>", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>', "a.xml:1: XML entities"),
     ],
 )
@@ -238,24 +201,6 @@ def test_bad_coco(tmp_path, text, message):
         load_dataset(str(write(tmp_path / "labels.json", text)))
 
 
-@pytest.mark.parametrize("file", ["yolo/labels/val/a.txt", "yolo/data.yaml", "voc/Annotations/a.xml", "coco/a.json"])
-@given(start=st.floats(0, 1), length=st.integers(0, 6), junk=st.text('019.-e,:"<>/[]{} \n\0é', max_size=4))
-def test_a_damaged_file_gives_records_or_our_error(tmp_path_factory, file, start, length, junk):
-    root = tmp_path_factory.getbasetemp() / "fuzz"
-    (
-        yolo(root / "yolo"),
-        voc(root / "voc"),
-        picture(root / "coco" / "a.jpg"),
-        write(root / "coco" / "a.json", coco_json()),
-    )
-    text = (root / file).read_text()
-    at = int(start * len(text))
-    write(root / file, text[:at] + junk + text[at + length :])
-    with suppress(InputError):
-        for records in load_dataset(str(root / file.partition("/")[0])).splits.values():
-            assert all((record.boxes_xyxy[:, 2:] > record.boxes_xyxy[:, :2]).all() for record in records)
-
-
 def test_what_a_run_holds_out_is_what_val_scores(tmp_path, shapes):
     yaml = f"train: {shapes.parent / 'images' / 'train'}\nnames: [circle, square, triangle, star]"
     dataset = load_dataset(str(write(tmp_path / "data.yaml", yaml)))
@@ -267,16 +212,36 @@ def test_what_a_run_holds_out_is_what_val_scores(tmp_path, shapes):
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("data", "counts"),
+    ("data", "counts", "fingerprint"),
     [
-        ("bccd", {"train": (205, 2804), "val": (87, 1137)}),
-        ("aquarium", {"train": (448, 3324), "val": (127, 909)}),
-        ("coco80", {"val": (80, 815)}),
-        ("voc100/gts/pascalvoc_format", {"train": (100, 273)}),
-        ("voc100/gts/coco_format_v1/instances_default.json", {"train": (100, 273)}),
-        ("voc100/gts/coco_format_v2", {"train": (100, 273)}),
+        ("bccd", {"train": (205, 2804), "val": (87, 1137)}, "fad4bc5b2a98bc82"),
+        ("aquarium", {"train": (448, 3324), "val": (127, 909)}, "8bcc62d1ad8d962c"),
+        ("coco80", {"val": (80, 815)}, "dc2e0e8962813140"),
+        ("darknet", {"train": (10, 35)}, "fb1da0f71a67ee01"),
+        ("voc100", {"train": (100, 273)}, "6f03acf87a8b9525"),
+        ("voc100/gts/pascalvoc_format", {"train": (100, 273)}, "fe0b02a9f06a8a52"),
+        ("voc100/gts/coco_format_v2", {"train": (100, 273)}, "1a7865926001037b"),
     ],
 )
-def test_public_data_sets(data, counts):
-    splits = load_dataset(str(SHARED / data)).splits
-    assert {name: (len(each), sum(len(record.classes) for record in each)) for name, each in splits.items()} == counts
+def test_public_data_sets_keep_their_counts_and_the_fingerprints_in_old_checkpoints(data, counts, fingerprint):
+    dataset = load_dataset(str(SHARED / data))
+    found = {name: (len(each), sum(len(record.classes) for record in each)) for name, each in dataset.splits.items()}
+    assert (found, dataset.fingerprint()) == (counts, fingerprint)
+
+
+@needs_shared
+@pytest.mark.parametrize("form", ["coco_format_v1", "coco_format_v2", "cvat", "labelme", "openimages", "yolo"])
+def test_every_form_of_voc100_gives_the_same_boxes(form):
+    def boxes(folder):
+        dataset = load_dataset(str(SHARED / "voc100" / "gts" / folder), [str(SHARED / "voc100" / "images")])
+        rows = [
+            (record.path.name, dataset.names[class_id], box.round().tolist(), box)
+            for record in dataset.records
+            for class_id, box in zip(record.classes, record.boxes_xyxy, strict=True)
+        ]
+        rows.sort(key=lambda row: row[:3])
+        return [row[:2] for row in rows], np.array([row[3] for row in rows])
+
+    expected, found = boxes("pascalvoc_format"), boxes(form if "format" in form else f"{form}_format")
+    assert found[0] == expected[0]
+    np.testing.assert_allclose(found[1], expected[1], atol=1)

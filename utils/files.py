@@ -1,11 +1,39 @@
 """Where the product's files are, and how any file is read or safely written."""
 
+import json
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from utils.errors import InputError, LookonceError
 
 ROOT = Path(__file__).resolve().parents[1]  # the checkout, or the installed package
+LITTER = (".", "__MACOSX")  # how the names of hidden files, and of what archivers leave behind, begin
+
+
+class Place(NamedTuple):
+    file: str
+    line: int | None = None
+    item: str = ""  # in JSON, which has no useful lines: "annotations[7]"
+
+    def __str__(self) -> str:
+        return self.file + (f":{self.line}" if self.line else "") + (f": {self.item}" if self.item else "")
+
+
+class FileError(InputError):
+    """A fault at a known place, which a reader can note before it goes on to the next row or file."""
+
+    def __init__(self, place: Place | Path | str, reason: str) -> None:
+        super().__init__(place, reason)
+        self.place = place if isinstance(place, Place) else Place(str(place))
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}"
+
+
+class OverLimit(FileError):
+    """It ends the reading at once: the next file may cost as much."""
 
 
 def cache_folder() -> Path:
@@ -17,20 +45,31 @@ def typed_path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path | str, limit: int | None = None) -> bytes:
     try:
-        return path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            if limit and os.fstat(file.fileno()).st_size > limit:
+                raise OverLimit(
+                    path, f"is over {limit:,} bytes, too large for a file of its kind. Is it the right one?"
+                )
+            return file.read()
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.") from None
+        raise FileError(path, f"cannot be read ({error.strerror}). Check the path and its permissions.") from None
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, stripped, each with its number."""
+def read_text(path: Path | str, limit: int | None = None) -> str:
+    """UTF-8 or UTF-16, with or without a BOM: what the JSON parser itself takes."""
+    content = read_bytes(path, limit)
     try:
-        text = read_bytes(path).decode("utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
-    return [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+        place = Place(str(path), content.count(b"\n", 0, error.start) + 1)
+        raise FileError(place, "is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+
+
+def read_lines(path: Path | str) -> list[tuple[int, str]]:
+    """The lines that are not blank, stripped, each with its number."""
+    return [(number, text) for number, line in enumerate(read_text(path).splitlines(), 1) if (text := line.strip())]
 
 
 def visible_files(folder: Path, recursive: bool = False) -> list[Path]:
@@ -48,7 +87,7 @@ def visible_files(folder: Path, recursive: bool = False) -> list[Path]:
             name
             for name in folders
             if recursive
-            and not name.startswith((".", "__MACOSX"))
+            and not name.startswith(LITTER)
             and os.path.realpath(os.path.join(parent, name)) not in visited  # a link back up would never end
         ]
         found += [Path(parent, name) for name in names if not name.startswith(".")]

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from random import Random
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.boxes import Floats, areas, transform_boxes
+from utils.boxes import Floats, areas, clip_boxes, transform_boxes
 from utils.datasets.cache import ImageCache
+from utils.datasets.mirror import mirrored_classes
 from utils.datasets.records import Record
+from utils.datasets.repeats import repeat_factors
 from utils.images import PAD_VALUE, Pixels
 from utils.settings import TrainSettings
 
@@ -24,6 +27,7 @@ class Tile:
     record: Record
     matrix: Floats  # (2, 3), from the cached image to the canvas
     window: Window
+    mirrored: bool  # left to right
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,20 @@ class Augmenter:
     settings: TrainSettings
     records: Sequence[Record]
     cache: ImageCache
+    names: Sequence[str] = ()  # for flip_pairs
+
+    @cached_property
+    def factors(self) -> Floats | None:
+        """How often each record is drawn; None for all alike."""
+        return repeat_factors(self.records, self.settings.rare_share)
+
+    @cached_property
+    def _running_factors(self) -> list[float] | None:
+        return None if self.factors is None else np.cumsum(self.factors).tolist()
+
+    @cached_property
+    def _in_mirror(self) -> NDArray[np.int64]:
+        return mirrored_classes(self.names, self.settings.flip_pairs)
 
     def draw(self, rng: Random, record: Record, size: tuple[int, int], zoom: float, mixing: bool) -> Sample:
         """Plan one picture of `size` around `record`. `mixing` allows mosaic and mixup."""
@@ -52,7 +70,7 @@ class Augmenter:
                 rng.shuffle(windows)
             else:
                 windows = [(0, 0, width, height)]
-            members = [first, *rng.choices(self.records, k=len(windows) - 1)]
+            members = [first, *rng.choices(self.records, cum_weights=self._running_factors, k=len(windows) - 1)]
             layers.append([self._draw_tile(rng, *pair, zoom) for pair in zip(members, windows, strict=True)])
         return Sample(layers, self._draw_color(rng))
 
@@ -74,7 +92,7 @@ class Augmenter:
             center = (start + end) / 2 + rng.uniform(-0.5, 0.5) * slack
             center += rng.uniform(-1, 1) * settings.translate * (end - start)
             rows.append((by_x, by_y, center - (by_x * width + by_y * height) / 2))
-        return Tile(record, np.array(rows), window)
+        return Tile(record, np.array(rows), window, zoom_x < 0)
 
     def _draw_color(self, rng: Random) -> Floats:
         """Hue, saturation and value as one matrix: a turn about the grey axis, a stretch from it, and a gain."""
@@ -110,10 +128,11 @@ class Augmenter:
         for tile in (tile for layer in sample.layers for tile in layer):
             record = tile.record
             size = np.array(record.size * 2)
-            cached = np.minimum(np.maximum(record.boxes_xyxy, 0), size) * (self.cache.size(record) * 2 / size)
+            cached = clip_boxes(record.boxes_xyxy, record.size) * (self.cache.size(record) * 2 / size)
             whole = transform_boxes(cached, tile.matrix)
             cut = np.minimum(np.maximum(whole, tile.window[:2] * 2), tile.window[2:] * 2)
             kept = (areas(cut) > MIN_VISIBLE * areas(whole)) & ~record.crowd
             boxes.append(cut[kept])
-            classes.append(record.classes[kept])
+            swaps = tile.mirrored and self.settings.flip_pairs
+            classes.append(self._in_mirror[record.classes[kept]] if swaps else record.classes[kept])
         return np.concatenate(boxes), np.concatenate(classes)

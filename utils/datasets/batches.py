@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.datasets.augment import Augmenter, Sample
+from utils.datasets.repeats import weighted_epoch
 from utils.images import Pixels
 
 SHORT_SIDES = np.array([0.25, 0.5, 0.75, 1.0])  # the canvas's sides, as shares of the long one
@@ -72,6 +73,10 @@ class Batches:
     def _draw_epoch_order(self, epoch: int) -> NDArray[np.int64]:
         """(steps, batch size) image numbers. Like shapes share a batch, and repeats fill the last one."""
         rng = np.random.default_rng([self.augmenter.settings.seed, epoch])
-        order = np.resize(rng.permutation(len(self._shapes)), self.steps_per_epoch * self.batch_size)
+        length, factors = self.steps_per_epoch * self.batch_size, self.augmenter.factors
+        if factors is None:
+            order = np.resize(rng.permutation(len(self._shapes)), length)
+        else:
+            order = weighted_epoch(factors, length, rng)
         aspect = self._shapes[order, 0] / self._shapes[order, 1]
         return rng.permutation(order[np.argsort(aspect, kind="stable")].reshape(-1, self.batch_size))

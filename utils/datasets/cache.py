@@ -1,26 +1,91 @@
-"""Decode each image once, into bounded memory."""
+"""Decode each image once: into bounded memory, and then into a bounded file."""
 
+import os
+import shutil
+import tempfile
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import IO
+
+import numpy as np
 
 from utils.datasets.records import Record
-from utils.devices.cpu import usable_cores
+from utils.devices.cpu import total_memory, usable_cores
+from utils.files import cache_folder
 from utils.images import Pixels, fitted_size, read_image
 from utils.logs import progress_bar
 
 READ_AHEAD = 64  # images
 PRELOAD_LIMIT = 2000  # images; a larger set starts at once and fills the cache as it goes
+DEFAULT_MEMORY, MAX_DISK = 1e9, 5e10  # bytes per machine
+
+
+class Spill:
+    """Pixels in a file with no name. It goes when the process does, however that ends, so it is never stale."""
+
+    def __init__(self, max_bytes: float, resident_bytes: float) -> None:
+        """The system is expected to keep the first `resident_bytes` in its own cache."""
+        self._max_bytes, self._resident_bytes = max_bytes, resident_bytes
+        self._file: IO[bytes] | None = None
+        self._end = 0
+        self._entries: dict[Record, tuple[int, tuple[int, ...]]] = {}  # offset and shape
+        self._lock = threading.Lock()
+
+    def get(self, record: Record) -> Pixels | None:
+        if self._file is None or record not in self._entries:
+            return None
+        offset, shape = self._entries[record]
+        length = int(np.prod(shape))
+        if hasattr(os, "pread"):  # needs no lock, so workers read side by side
+            content = os.pread(self._file.fileno(), length, offset)
+        else:
+            with self._lock:
+                self._file.seek(offset)
+                content = self._file.read(length)
+        return np.frombuffer(content, np.uint8).reshape(shape)
+
+    def put(self, record: Record, image: Pixels) -> None:
+        # A JPEG of about the wanted size decodes as fast as a disk gives its pixels.
+        is_cheap = record.path.suffix.lower() in (".jpg", ".jpeg") and max(record.size) < 1.5 * max(image.shape)
+        with self._lock:
+            limit = min(self._max_bytes, self._resident_bytes) if is_cheap else self._max_bytes
+            if self._end + image.nbytes > limit or record in self._entries:
+                return
+            try:
+                file = self._file or self._open()
+                file.seek(self._end)
+                if file.write(image.data) == image.nbytes:
+                    self._entries[record] = self._end, image.shape
+                    self._end += image.nbytes
+            except OSError:  # with the disk full or read-only, the rest is decoded each time
+                self._max_bytes = 0
+
+    def _open(self) -> IO[bytes]:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        self._file = tempfile.TemporaryFile(dir=cache_folder(), buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        return self._file
 
 
 class ImageCache:
     """Images scaled to one long side. What does not fit is decoded again, to the same pixels."""
 
-    def __init__(self, long_side: int, max_bytes: float) -> None:
+    def __init__(self, long_side: int, max_bytes: float, spill: Spill | None = None) -> None:
         self.long_side = long_side
         self._free_bytes = max_bytes
+        self._spill = spill or Spill(0, 0)
         self._images: dict[Record, Pixels] = {}
         self._lock = threading.Lock()
+
+    @classmethod
+    def for_training(cls, long_side: int, cache_gb: float | None, processes: int) -> "ImageCache":
+        """One process's share of the machine's memory and disk. `cache_gb` is the setting."""
+        memory = min(DEFAULT_MEMORY, total_memory() / 4) if cache_gb is None else cache_gb * 1e9
+        existing = next(folder for folder in (cache_folder(), *cache_folder().absolute().parents) if folder.exists())
+        disk = min(MAX_DISK, shutil.disk_usage(existing).free / 4) if memory else 0
+        return cls(long_side, memory / processes, Spill(disk / processes, total_memory() / 4 / processes))
 
     def size(self, record: Record) -> tuple[int, int]:
         return fitted_size(record.size, self.long_side)
@@ -28,14 +93,23 @@ class ImageCache:
     def get(self, record: Record) -> Pixels:
         image = self._images.get(record)
         if image is None:
+            image = self._spill.get(record)
+        if image is None:
             image = read_image(record.path, record.size, self.long_side)
             image.flags.writeable = False
-            with self._lock:
-                # No eviction: an epoch visits every image, so any choice of them hits equally often.
-                if image.nbytes <= self._free_bytes and record not in self._images:
-                    self._free_bytes -= image.nbytes
-                    self._images[record] = image
+            self._keep(record, image)
         return image
+
+    def _keep(self, record: Record, image: Pixels) -> None:
+        with self._lock:
+            if record in self._images:
+                return
+            # No eviction: an epoch visits every image, so any choice of them hits equally often.
+            if image.nbytes <= self._free_bytes:
+                self._free_bytes -= image.nbytes
+                self._images[record] = image
+                return
+        self._spill.put(record, image)
 
     def get_many(self, records: Sequence[Record]) -> Iterator[Pixels]:
         """In order, decoded on all cores, and never far ahead of the reader."""

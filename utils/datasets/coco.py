@@ -1,141 +1,156 @@
-"""COCO JSON data sets: one file, or one per split."""
+"""COCO JSON data sets: one file, or several that their names or folders assign to splits."""
 
-import json
-from collections.abc import Mapping
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from utils.datasets.locate import FileFinder, nearby_folders
-from utils.datasets.records import Dataset, Label, Problem, checked_size, parse_number, split_named_in
-from utils.errors import InputError
-from utils.files import read_bytes
-from utils.images import IMAGE_SUFFIXES
+from utils.datasets.builder import Builder, Label
+from utils.datasets.documents import MAX_BOXES, Document, check_box_count, member, parse_number
+from utils.datasets.geometry import Box, hull
+from utils.datasets.locate import folders_for_file, split_of_file
+from utils.files import FileError, Place
+from utils.logs import progress_bar
 
-Document = dict[str, Any]
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_bytes(path))
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}:{error.lineno}: invalid JSON ({error.msg}). Correct it, or export it again."
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: cannot be read as JSON ({error}). Save it as UTF-8, or export it again.") from None
+Id = int | str
+SCALAR = (int, float, str)
 
 
 def is_coco(document: Any) -> bool:
     return isinstance(document, dict) and "images" in document and "categories" in document
 
 
-def read_coco(source: Path, documents: Mapping[Path, Document]) -> Dataset:
+def read_coco(builder: Builder, source: str, documents: Mapping[str, Document]) -> None:
+    builder.formats.append("coco")
     # Files may number the same classes differently, so classes are joined by name.
-    names_by_file = {path: _categories(path, document) for path, document in documents.items()}
-    category_ids: dict[str, int | str] = {}
-    for path in sorted(documents, key=lambda path: _split_of(path, source) != "val"):
-        for category_id, name in names_by_file[path].items():
-            category_ids.setdefault(name, category_id)
-    dataset = Dataset(source, "coco", tuple(category_ids), category_ids=tuple(category_ids.values()))
-    index_of = {name: index for index, name in enumerate(dataset.names)}
-    read: dict[str, Path] = {}
-    for path, document in documents.items():
-        split = _split_of(path, source)
-        if read.setdefault(split, path) != path:
-            raise InputError(
-                f"{read[split]} and {path} would both be the '{split}' split. Give --data one of them, "
-                "or put train, val or test in their names."
+    names = {path: _categories(path, document) for path, document in documents.items()}
+    splits = {path: split_of_file(path, source) for path in documents}
+    paths = _distinct(builder, documents, names, splits)
+    for path in sorted(paths, key=lambda path: splits[path] != "val"):
+        builder.declare(names[path].values())
+        for category_id, name in names[path].items():
+            if builder.only_split == "val":  # results are scored against that file
+                builder.category_ids[name] = category_id
+            builder.category_ids.setdefault(name, category_id)
+    for path in paths:
+        class_ids = {category_id: builder.class_ids[name] for category_id, name in names[path].items()}
+        with builder.expecting_images(path):
+            _read_file(builder, splits[path], path, documents[path], class_ids)
+
+
+def _distinct(
+    builder: Builder,
+    documents: Mapping[str, Document],
+    names: Mapping[str, Mapping[Id, str]],
+    splits: Mapping[str, str],
+) -> list[str]:
+    """Files of one split join, unless they label the same images."""
+
+    def images_in(path: str) -> dict[Id, str]:
+        entries = _entries(path, documents[path], "images")
+        return {_id(image, "id", place): str(image.get("file_name")) for place, image in entries}
+
+    def objects_in(path: str) -> Counter[tuple[str | None, str | None]]:
+        images, entries = images_in(path), _entries(path, documents[path], "annotations")
+        return Counter(
+            (images.get(_id(each, "image_id", place)), names[path].get(_id(each, "category_id", place)))
+            for place, each in entries
+        )
+
+    kept: list[str] = []
+    for path in documents:
+        rivals = (each for each in kept if splits[each] == splits[path])
+        rival = next((each for each in rivals if set(images_in(each).values()) & set(images_in(path).values())), None)
+        if rival is None:
+            kept.append(path)
+        elif objects_in(rival) == objects_in(path):
+            builder.note("other_labels", path, f"labels the same objects as {rival}, and is not read.")
+        else:
+            raise FileError(
+                rival,
+                f"both it and {path} would be the '{splits[path]}' split, and they name the same images. "
+                "Give --data the ones to use, or put train, val or test in their names.",
             )
-        class_ids = {category_id: index_of[name] for category_id, name in names_by_file[path].items()}
-        _read_split(dataset, split, path, document, class_ids)
-    return dataset
+    return kept
 
 
-def _split_of(path: Path, source: Path) -> str:
-    folders = path.parent.relative_to(source).parts if source.is_dir() else [path.parent.name]
-    return split_named_in([path.stem, *reversed(folders)]) or "train"
-
-
-def _entries(path: Path, document: Document, key: str, required: tuple[str, ...]) -> list[tuple[str, Document]]:
+def _entries(path: str, document: Document, key: str) -> Iterator[tuple[Place, Any]]:
     """The objects of one list, each with its place."""
     entries = document.get(key, [])
     if not isinstance(entries, list):
-        raise InputError(f"{path}: '{key}' must be a list. Export the file again as COCO JSON.")
-    placed = [(f"{path}: {key}[{index}]", entry) for index, entry in enumerate(entries)]
-    for place, entry in placed:
-        for name in required:
-            if not isinstance(entry, dict) or not isinstance(
-                entry.get(name), list if name == "bbox" else int | float | str
-            ):
-                raise InputError(f"{place}: has no valid '{name}'. Add it, or remove the entry.")
-    return placed
+        raise FileError(path, f"'{key}' must be a list. Export the file again as COCO JSON.")
+    return ((Place(path, None, f"{key}[{index}]"), entry) for index, entry in enumerate(entries))
 
 
-def _id(value: float | str) -> int | str:
+def _id(entry: Document, key: str, place: Place) -> Id:
     """1, 1.0 and "1" are the same id."""
-    text = str(value).removesuffix(".0")
-    return int(text) if text.isdecimal() else text
+    value = member(entry, key, SCALAR, place)
+    if type(value) is int and value >= 0:
+        return value
+    text = str(value).strip().removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) < 100 else text
 
 
-def _categories(path: Path, document: Document) -> dict[int | str, str]:
-    names: dict[int | str, str] = {}
-    for place, category in _entries(path, document, "categories", ("id", "name")):
-        if not str(category["name"]).strip():
-            raise InputError(f"{place}: its name is empty. Name the class.")
-        if names.setdefault(_id(category["id"]), str(category["name"])) != str(category["name"]):
-            raise InputError(f"{place}: id {category['id']} is used twice. Give each category its own.")
+def _categories(path: str, document: Document) -> dict[Id, str]:
+    names: dict[Id, str] = {}
+    for place, category in _entries(path, document, "categories"):
+        name = str(member(category, "name", SCALAR, place))
+        if not name.strip():
+            raise FileError(place, "its name is empty. Name the class.")
+        if names.setdefault(_id(category, "id", place), name) != name:
+            raise FileError(place, f"id {category['id']} is used twice. Give each category its own.")
     if len(set(names.values())) < len(names):
         # Roboflow adds an unused parent category, which may have a class's name. Results need the id in use.
-        used = {_id(entry["category_id"]) for _, entry in _entries(path, document, "annotations", ("category_id",))}
+        used = {_id(entry, "category_id", place) for place, entry in _entries(path, document, "annotations")}
         used_names = {name for number, name in names.items() if number in used}
         names = {number: name for number, name in names.items() if number in used or name not in used_names}
     return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
 
-def _read_split(
-    dataset: Dataset, split: str, path: Path, document: Document, class_ids: Mapping[int | str, int]
-) -> None:
-    images = _entries(path, document, "images", ("id", "file_name"))
-    labels: dict[int | str, list[Label]] = {}
+def _read_file(builder: Builder, split: str, path: str, document: Document, class_ids: Mapping[Id, int]) -> None:
+    images = list(_entries(path, document, "images"))
+    labels: dict[Id, list[Label]] = {}
     for place, image in images:
-        if _id(image["id"]) in labels:
-            raise InputError(f"{place}: id {image['id']} is used twice. Give each image its own.")
-        labels[_id(image["id"])] = []
-    for place, annotation in _entries(path, document, "annotations", ("image_id", "category_id", "bbox")):
-        for key, known, section in (("image_id", labels, "images"), ("category_id", class_ids, "categories")):
-            if _id(annotation[key]) not in known:
-                raise InputError(f"{place}: {key} {annotation[key]} is not among the '{section}'. Add or correct it.")
-        labels[_id(annotation["image_id"])].append(_read_annotation(place, annotation, class_ids))
+        if _id(image, "id", place) in labels:
+            raise FileError(place, f"id {image['id']} is used twice. Give each image its own.")
+        labels[_id(image, "id", place)] = []
+    for place, annotation in _entries(path, document, "annotations"):
+        try:
+            image_id, category_id = _id(annotation, "image_id", place), _id(annotation, "category_id", place)
+            if image_id not in labels:
+                raise FileError(place, f"image_id {image_id} is not among the 'images'. Add or correct it.")
+            if category_id in class_ids:
+                labels[image_id].append(_read_annotation(place, annotation, class_ids[category_id]))
+            else:
+                detail = f"category_id {category_id} is not among the 'categories'. Add or correct it."
+                builder.note("unknown_class", place, detail)
+            if len(labels[image_id]) > MAX_BOXES:
+                check_box_count(len(labels[image_id]), place)
+        except FileError as error:
+            builder.fail("bad_label", error)
 
-    finder = FileFinder(IMAGE_SUFFIXES)
-    # instances_val2017.json has its images in val2017/.
-    spellings = [path.stem.rpartition("_")[2], path.stem, split, *(["valid", "validation"] if split == "val" else [])]
-    folders = list(dict.fromkeys(nearby_folders(path.parent, spellings)))
-    for place, image in images:
-        file = finder.find(str(image["file_name"]), folders)
-        if file is None:
-            dataset.problems.append(
-                Problem("annotation whose image does not exist, left out", f"{place} {image['file_name']}")
-            )
-            continue
-        declared = [parse_number(image.get(side) or 0, place) for side in ("width", "height")]
-        dataset.add(split, file, checked_size(file, declared, place), labels[_id(image["id"])], image["id"])
-    if images and split not in dataset.splits:
-        raise InputError(
-            f"{path}: none of its images was found, such as '{images[0][1]['file_name']}'. Put them beside it, "
-            f"or in a folder named 'images' or '{spellings[0]}' beside it or one level up."
-        )
+    folders = folders_for_file(builder.disk, path, builder.only_split or split)
+    for place, image in progress_bar(images, desc=f"Reading {split}", delay=1):
+        with builder.noting("bad_label"):
+            stated = [parse_number(image.get(side) or 0, place) for side in ("width", "height")]
+            name = str(member(image, "file_name", SCALAR, place))
+            if picture := builder.find([name], folders, split, place):
+                builder.add(split, picture, labels.pop(_id(image, "id", place)), (place, stated), image["id"])
 
 
-def _read_annotation(place: str, annotation: Document, class_ids: Mapping[int | str, int]) -> Label:
-    if len(annotation["bbox"]) != 4:
-        raise InputError(f"{place}: 'bbox' must be [left, top, width, height]. Correct it.")
-    left, top, width, height = (parse_number(value, place) for value in annotation["bbox"])
+def _read_annotation(place: Place, annotation: Document, class_id: int) -> Label:
     area = annotation.get("area")
-    return Label(
-        place,
-        class_ids[_id(annotation["category_id"])],
-        (left, top, left + width, top + height),
-        crowd=annotation.get("iscrowd") in (1, "1"),
-        area=None if area is None else parse_number(area, place),
-    )
+    crowd = annotation.get("iscrowd") in (1, "1", "true", "True")
+    return Label(place, class_id, _box(place, annotation), crowd, None if area is None else parse_number(area, place))
+
+
+def _box(place: Place, annotation: Document) -> Box:
+    if not annotation.get("bbox"):
+        outlines = annotation.get("segmentation")
+        if isinstance(outlines, list) and all(isinstance(each, list) and len(each) % 2 == 0 for each in outlines):
+            values = [parse_number(value, place) for outline in outlines for value in outline]
+            if values:
+                return hull(list(zip(values[::2], values[1::2], strict=True)))
+    if len(member(annotation, "bbox", list, place)) != 4:
+        raise FileError(place, "'bbox' must be [left, top, width, height]. Correct it.")
+    left, top, width, height = [parse_number(value, place) for value in annotation["bbox"]]
+    return left, top, left + width, top + height

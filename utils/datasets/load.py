@@ -1,89 +1,107 @@
 """Open whatever --data names, in place, and say what was found."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from utils.datasets.coco import is_coco, read_coco, read_json
+from utils.datasets.archives import is_archive, unpacked
+from utils.datasets.builder import Builder, ImagesNotFound
+from utils.datasets.disk import Disk
+from utils.datasets.duplicates import tell_copies_apart
+from utils.datasets.fetch import Source, fetched, is_url
+from utils.datasets.findings import find_advice
+from utils.datasets.locate import ImageFinder
+from utils.datasets.merge import merge
+from utils.datasets.problems import Problem
+from utils.datasets.recognise import FORMATS, read_source
 from utils.datasets.records import Dataset
 from utils.datasets.shapes import shapes_dataset
-from utils.datasets.voc import read_voc
-from utils.datasets.yolo import read_yolo_folder, read_yolo_yaml
+from utils.datasets.snapshot import load_snapshot, save_snapshot, snapshot_path
 from utils.errors import InputError
-from utils.files import typed_path, visible_files
-from utils.logs import log, warn
-from utils.yaml_files import read_yaml
-
-YAML_SUFFIXES = (".yaml", ".yml")
-USUAL_YAMLS = ("data.yaml", "dataset.yaml")
-FORMATS = "Give a YOLO YAML, a COCO JSON file, or a folder in YOLO, Pascal VOC or COCO layout."
+from utils.files import ROOT, typed_path
+from utils.logs import log
+from utils.reporting.data_summary import brief_summary
 
 
 def load_dataset(data: str | Sequence[str] | None, images: Sequence[str] = (), strict: bool = False) -> Dataset:
-    """With no `data`, the generated shapes."""
-    if not isinstance(data, str):
-        if len(data or ()) > 1 or images or strict:
-            raise InputError("Several data sets, --images and --strict are not read yet.")
-        data = data[0] if data else None
-    # Not resolve(): labels are found by the path as given, and the images are often links.
-    path = shapes_dataset() if data is None else Path(os.path.abspath(typed_path(data)))
-    if not path.exists():
-        raise InputError(f"--data '{data}': no such file or folder. {FORMATS}")
-    if data == "":
-        raise InputError(f"--data is empty. {FORMATS}")
-    dataset = _read_folder(path) if path.is_dir() else _read_file(path)
-    if not dataset.splits:
-        hint = f" First problem: {dataset.problems[0].kind}: {dataset.problems[0].place}." if dataset.problems else ""
-        raise InputError(f"{path}: no labelled image was found.{hint} {FORMATS}")
+    """A data set that can be trained on or scored. With no `data`, the generated shapes."""
+    dataset = read_dataset(data, images)
+    if error := refusal(dataset.problems, strict):
+        raise error
     return dataset
 
 
-def _read_file(path: Path) -> Dataset:
-    if path.suffix.lower() in YAML_SUFFIXES:
-        return read_yolo_yaml(path)
-    if path.suffix.lower() == ".json" and is_coco(document := read_json(path)):
-        return read_coco(path, {path: document})
-    raise InputError(f"{path}: is not a data set that Lookonce reads. {FORMATS}")
+def read_dataset(data: str | Sequence[str] | None, images: Sequence[str] = ()) -> Dataset:
+    """As much as can be read. Every fault of a single label or file is among its problems."""
+    texts = [data] if isinstance(data, str) else data or [str(shapes_dataset())]
+    sources = {_locate(text, "--data"): None for text in texts}
+    apart = [_folder_of(_locate(text, "--images")) for text in images]
+    for folder in apart:
+        if not os.path.isdir(folder):
+            raise InputError(
+                f"--images {folder}: is not a folder or an archive. Name the folder that holds the images."
+            )
+    return merge([_read_one(source, apart, alone=len(sources) == 1) for source in sources])
 
 
-def _describes_data(path: Path) -> bool:
-    top = read_yaml(path).value
-    return path.name in USUAL_YAMLS or (isinstance(top, dict) and ("names" in top or "train" in top))
+def refusal(problems: Sequence[Problem], strict: bool) -> InputError | None:
+    """The one message for all the problems that stop a run."""
+    errors = [problem for problem in problems if problem.level == "error"]
+    refused = errors or [problem for problem in problems if strict and problem.level == "repaired"]
+    if not refused:
+        return None
+    reason = "" if errors else " --strict refuses such repairs: correct the data, or leave --strict out."
+    more = f" There are {len(refused):,} faults in all, which the check command lists." if len(refused) > 1 else ""
+    return InputError(f"{refused[0]}{reason}{more}")
 
 
-def _read_folder(folder: Path) -> Dataset:
-    yamls = [path for path in visible_files(folder) if path.suffix.lower() in YAML_SUFFIXES and _describes_data(path)]
-    if len(yamls) > 1:
-        raise InputError(f"{folder}: holds both {yamls[0].name} and {yamls[1].name}. Give --data the one to use.")
-    if yamls:
-        return read_yolo_yaml(yamls[0])
-
-    files = visible_files(folder, recursive=True)
-    jsons = [path for path in files if path.suffix.lower() == ".json"]
-    # COCO's own download has captions and key points beside the boxes.
-    jsons = [path for path in jsons if path.name.startswith("instances")] or jsons
-    if documents := {path: document for path in jsons if is_coco(document := read_json(path))}:
-        return read_coco(folder, documents)
-    if xmls := [path for path in files if path.suffix.lower() == ".xml"]:
-        return read_voc(folder, xmls)
-    if names := [path for path in files if path.name.lower() == "classes.txt" or path.suffix == ".names"]:
-        return read_yolo_folder(folder, names[0])
-    nested = [path for path in files if path.name in USUAL_YAMLS]
-    hint = (
-        f"Did you mean {nested[0]}?"
-        if nested
-        else "YOLO labels need a data.yaml or a classes.txt that names the classes."
-    )
-    raise InputError(f"{folder}: holds no data set that Lookonce reads. {hint} {FORMATS}")
+def report_dataset(dataset: Dataset, imgsz: int | None = None, flip_pairs: Sequence[str] | None = ()) -> None:
+    """With an `imgsz`, for training: the classes and the advice too. `flip_pairs` is None where nothing is flipped."""
+    advice = find_advice(dataset, imgsz, flip_pairs, "quick") if imgsz else []
+    log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=bool(imgsz)))
 
 
-def report_dataset(dataset: Dataset, imgsz: int | None = None) -> None:
-    counts = "; ".join(
-        f"{split} {len(records):,} images, {sum(len(record.classes) for record in records):,} boxes"
-        for split, records in dataset.splits.items()
-    )
-    log(f"Data: {dataset.source} ({dataset.format}, {len(dataset.names)} classes): {counts}")
-    for kind, count in Counter(problem.kind for problem in dataset.problems).items():
-        places = [problem.place for problem in dataset.problems if problem.kind == kind][:3]
-        warn(f"{count} x {kind}: {', '.join(places)}{', ...' if count > len(places) else ''}")
+def _locate(text: str, flag: str) -> str:
+    if not text:
+        raise InputError(f"{flag} is empty. {FORMATS}")
+    if is_url(text):
+        return str(fetched([Source(text)], "the data", "not stated"))
+    # Not resolve(): labels are found by the path as given, and the images are often links.
+    path = os.path.abspath(typed_path(text))
+    if os.path.exists(path):
+        return path
+    for ours in (ROOT / "data").glob("*.yaml"):
+        if text.replace("\\", "/").lower() in (ours.name.lower(), f"data/{ours.name.lower()}"):
+            return str(ours)
+    raise InputError(f"{flag} '{text}': no such file or folder. {FORMATS if flag == '--data' else 'Check the path.'}")
+
+
+def _folder_of(path: str) -> str:
+    return str(unpacked(path)) if is_archive(path) else path
+
+
+def _read_one(given: str, apart: Sequence[str], alone: bool) -> Dataset:
+    source = _folder_of(given)
+    snapshot = snapshot_path(source, given, apart, alone)
+    if dataset := load_snapshot(snapshot):
+        return dataset
+    disk = Disk()
+    try:
+        builder = Builder(disk, ImageFinder(disk, apart, apart_first=alone))
+        described_by = read_source(builder, source)
+    except ImagesNotFound:
+        if apart:
+            raise
+        # They are in none of the usual places, but may be at any depth of the data's own folder.
+        builder = Builder(
+            disk, ImageFinder(disk, [source if disk.is_folder(source) else os.path.dirname(source)], False)
+        )
+        described_by = read_source(builder, source)
+    dataset = builder.finish(Path(described_by if source == given else given))
+    if not dataset.splits:
+        raise refusal(dataset.problems, strict=False) or InputError(
+            f"{given}: no labelled image was found. {dataset.problems[0] if dataset.problems else FORMATS}"
+        )
+    tell_copies_apart(dataset)
+    save_snapshot(snapshot, dataset, disk)
+    return dataset

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from utils.boxes import Floats, areas, intersections, xyxy_to_yolo
+from utils.boxes import Floats, areas, intersections, yolo_rows
 from utils.errors import LookonceError
 from utils.files import cache_folder
 from utils.images import Pixels
@@ -48,15 +48,12 @@ def write_shapes(folder: Path, splits: dict[str, int], size: tuple[int, int] = (
             (folder / kind / split).mkdir(parents=True)
         for index in range(count):
             image, boxes, classes = draw_scene(np.random.default_rng([split_number, index]), size)
-            rows = zip(classes, xyxy_to_yolo(boxes, *size), strict=True)
             files += [
                 folder / "images" / split / f"{split}{index}.jpg",
                 folder / "labels" / split / f"{split}{index}.txt",
             ]
             files[-2].write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
-            files[-1].write_text(
-                "".join(f"{class_id} {x:.5f} {y:.5f} {w:.5f} {h:.5f}\n" for class_id, (x, y, w, h) in rows)
-            )
+            files[-1].write_text(yolo_rows(np.array(classes), boxes, size, style=".5f"))
     files.append(folder / "data.yaml")
     files[-1].write_text("".join(f"{split}: images/{split}\n" for split in splits) + f"names: [{', '.join(NAMES)}]\n")
     return files

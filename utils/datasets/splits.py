@@ -2,26 +2,29 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 
-from utils.datasets.records import Dataset, Record
+from utils.datasets.duplicates import Groups, join_alike
+from utils.datasets.records import SPLITS, Dataset, Record
+from utils.datasets.thumbnails import MAX_DECODED, thumbnails_of
 from utils.errors import InputError
-from utils.logs import log
+from utils.logs import log, warn
 
 HELD_OUT_SHARE = 0.2
 
 
-def training_splits(dataset: Dataset) -> tuple[list[Record], list[Record]]:
-    """The images to train on and to validate on."""
+def training_splits(dataset: Dataset, holdout: str = "groups") -> tuple[list[Record], list[Record]]:
+    """The images to train on and to validate on. `holdout` is the setting."""
     splits = dataset.splits
-    train, val = (splits["train"], splits["val"]) if {"train", "val"} <= set(splits) else _hold_out(dataset)
+    train, val = (splits["train"], splits["val"]) if {"train", "val"} <= set(splits) else _hold_out(dataset, holdout)
     return _with_boxes(dataset, "train", train), _with_boxes(dataset, "val", val)
 
 
-def scoring_split(dataset: Dataset, task: str, trained_on_it: bool) -> list[Record]:
+def scoring_split(dataset: Dataset, task: str, trained_on_it: bool, holdout: str = "groups") -> list[Record]:
     """The images for `val.py --task`. What a run held out stays held out for the weights that it made."""
     splits = dataset.splits
     if trained_on_it and task != "test":
-        return training_splits(dataset)[task == "val"]
+        return training_splits(dataset, holdout)[task == "val"]
     if task == "val" and len(splits) == 1:
         log("The data has one split, so all of it is scored.")
         return _with_boxes(dataset, task, *splits.values())
@@ -30,19 +33,56 @@ def scoring_split(dataset: Dataset, task: str, trained_on_it: bool) -> list[Reco
     return _with_boxes(dataset, task, splits[task])
 
 
-def _hold_out(dataset: Dataset) -> tuple[list[Record], list[Record]]:
-    split = next(name for name in ("train", "val", "test") if name in dataset.splits)
+def _hold_out(dataset: Dataset, holdout: str) -> tuple[list[Record], list[Record]]:
+    split = next(name for name in SPLITS if name in dataset.splits)
     # By a hash of the name, so that the choice depends on neither the seed nor the folder's place.
     records = sorted(dataset.splits[split], key=lambda each: hashlib.sha256(os.fsencode(each.path.name)).digest())
-    labelled = [record for record in records if len(record.classes)]
-    background = [record for record in records if not len(record.classes)]
-    if len(labelled) < 2:
-        raise InputError(f"{dataset.source}: needs 2 images with boxes to train and validate, but has {len(labelled)}.")
-    val = labelled[: max(round(len(labelled) * HELD_OUT_SHARE), 1)]
-    val += background[: round(len(background) * HELD_OUT_SHARE)]
-    log(f"The data lacks separate train and val splits, so {len(val)} of its {len(records)} images are held out.")
+    labelled = sum(len(record.classes) > 0 for record in records)
+    if labelled < 2:
+        raise InputError(f"{dataset.source}: needs 2 images with boxes to train and validate, but has {labelled}.")
+    wanted = max(round(labelled * HELD_OUT_SHARE), 1), round((len(records) - labelled) * HELD_OUT_SHARE)
+    singles = [[record] for record in records]
+    groups = _groups(dataset, records) if holdout == "groups" else singles
+    val = _take(groups, wanted)
+    if sum(len(record.classes) > 0 for record in val) < wanted[0] / 2:
+        warn("most images look alike, so val will have near-duplicates of train, and score too high. Make a val split.")
+        groups, val = singles, _take(singles, wanted)
+    together = sum(len(group) for group in groups if len(group) > 1)
+    log(
+        f"The data lacks separate train and val splits, so {len(val):,} of its {len(records):,} images are held out."
+        + (f" The {together:,} images that have near-duplicates stay on one side with them." if together else "")
+    )
     held_out = set(val)
     return [record for record in records if record not in held_out], val
+
+
+def _groups(dataset: Dataset, records: Sequence[Record]) -> list[list[Record]]:
+    """In the order of their first members."""
+    groups = Groups(len(records))
+    groups.join_equal(record.content for record in records)
+    # Roboflow names the augmented copies of one photo a_jpg.rf.<hash>.jpg.
+    groups.join_equal(record.path.name.rpartition(".rf.")[0] or None for record in records)
+    if len(records) > MAX_DECODED:
+        log(f"With over {MAX_DECODED:,} images, the pictures are not compared: only copies are kept together.")
+    elif thumbnails := thumbnails_of(dataset.source, records):
+        join_alike(groups, thumbnails.pixels)
+    members: dict[int, list[Record]] = {}
+    for index, record in enumerate(records):
+        members.setdefault(groups.first(index), []).append(record)
+    return list(members.values())
+
+
+def _take(groups: Sequence[Sequence[Record]], wanted: tuple[int, int]) -> list[Record]:
+    """The first groups that fit into this many images with boxes, and this many without."""
+    labelled: list[Record] = []
+    background: list[Record] = []
+    for group in groups:
+        with_boxes = [record for record in group if len(record.classes)]
+        fits = len(labelled) + len(with_boxes) <= wanted[0] if with_boxes else len(background) + len(group) <= wanted[1]
+        if fits:
+            labelled += with_boxes
+            background += [record for record in group if not len(record.classes)]
+    return labelled + background
 
 
 def _with_boxes(dataset: Dataset, split: str, records: list[Record]) -> list[Record]:

@@ -1,0 +1,111 @@
+"""Say what a data set holds and what is wrong with it, and write a clean copy if asked.
+
+python check.py --data path/to/data
+python check.py --data labels.json --images photos --imgsz 320
+python check.py --data export.zip --convert yolo
+"""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from utils.cli import Parser, run_command, typed_as
+from utils.config import resolve_settings
+from utils.errors import InputError
+from utils.files import write_atomic
+from utils.logs import log
+from utils.runs import create_run_folder
+from utils.settings import CheckSettings
+
+if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
+    from utils.datasets.problems import Problem
+    from utils.datasets.records import Dataset
+
+SHEET, REPORT, COPY = "labels.jpg", "report.txt", "data"
+
+
+def run(**flags: Any) -> dict[str, Any]:
+    """Check with these flags, named as under `check` in configs/default.yaml. Returns what --json prints."""
+    settings = resolve_settings(CheckSettings, flags)
+
+    from utils.datasets.convert import convert
+    from utils.datasets.findings import decodes, find_advice
+    from utils.datasets.load import read_dataset, refusal
+    from utils.images import write_image
+    from utils.reporting.contact_sheet import contact_sheet
+    from utils.reporting.data_summary import full_summary
+
+    dataset = read_dataset(settings.data, settings.images)
+    problems = [*dataset.problems, *find_advice(dataset, settings.imgsz, (), settings.decode)]
+    log(full_summary(dataset, problems) + "\n")
+    if not decodes(dataset, settings.decode):
+        log("The pictures were not decoded. --decode all also finds near-duplicates and damage inside a file.")
+    if not {"train", "val"} <= set(dataset.splits) and dataset.names:
+        log("The data lacks separate train and val splits. Training will hold out a fifth, near-duplicates together.")
+
+    folder = create_run_folder(settings) if settings.convert or not settings.noplots else None
+    if folder:
+        refuse_to_overwrite(folder, settings)
+        write_atomic(folder / REPORT, (full_summary(dataset, problems, most=None) + "\n").encode(errors="replace"))
+        log(f"Every problem is listed in {folder / REPORT}")
+    if folder and not settings.noplots:
+        write_image(folder / SHEET, contact_sheet(dataset, problems))
+        log(f"See the labels drawn in {folder / SHEET}")
+
+    result = as_json(dataset, problems) | {"save_dir": folder and str(folder), "converted": None}
+    if error := refusal(problems, settings.strict):
+        error.result = result
+        raise error
+    if folder and settings.convert:
+        convert(dataset, settings.convert, folder / COPY)
+        result["converted"] = str(folder / COPY)
+        log(f"The clean copy is in {folder / COPY}")
+        log(f"\nNext:\n  {typed_as('train')} --data {shlex.quote(str(folder / COPY))}")
+    return result
+
+
+def refuse_to_overwrite(folder: Path, settings: CheckSettings) -> None:
+    """With --exist-ok, the output folder may be any."""
+    if settings.convert and (folder / COPY).exists():
+        raise InputError(f"{folder / COPY}: exists, and a copy is never mixed with other files. Choose another --name.")
+    if settings.exist_ok and (folder / SHEET).exists() and not (folder / REPORT).exists():
+        raise InputError(
+            f"{folder / SHEET}: is not from an earlier check, and must not be lost. Choose another --name."
+        )
+
+
+def as_json(dataset: Dataset, problems: Sequence[Problem]) -> dict[str, Any]:
+    from utils.datasets.findings import box_counts
+
+    splits = {}
+    for split, records in dataset.splits.items():
+        counts = box_counts(records, len(dataset.names)).tolist()
+        classes = dict(zip(dataset.names, counts, strict=True))
+        splits[split] = {"images": len(records), "boxes": sum(counts), "classes": classes}
+    return {
+        "format": dataset.format,
+        "names": list(dataset.names),
+        "splits": splits,
+        "problems": [
+            {
+                "kind": problem.kind,
+                "level": problem.level,
+                "file": problem.place.file,
+                "line": problem.place.line,
+                "message": f"{problem.place.item}: {problem.message}" if problem.place.item else problem.message,
+            }
+            for problem in problems
+        ],
+    }
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command(Parser(CheckSettings, __doc__), run, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

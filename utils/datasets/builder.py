@@ -1,0 +1,282 @@
+"""What every reader fills: it takes one image's labels at a time, and makes the checks that all formats share."""
+
+import hashlib
+import os
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from utils.datasets.disk import Disk, stem
+from utils.datasets.documents import check_box_count
+from utils.datasets.geometry import Box, refit
+from utils.datasets.locate import Folders, ImageFinder
+from utils.datasets.problems import Problem
+from utils.datasets.records import Columns, Dataset, plain_name
+from utils.files import FileError, OverLimit, Place
+from utils.images import Header, read_header
+
+OVERHANG = 0.25  # share of a side by which a box may stick out of its image
+ROUNDING = 0.5  # pixels of overhang that are not worth a word
+
+
+class Label(NamedTuple):
+    """One box as a reader found it."""
+
+    place: Place
+    class_id: int
+    box_xyxy: Box
+    crowd: bool = False
+    area: float | None = None
+
+
+class Picture(NamedTuple):
+    path: str
+    header: Header
+
+
+class ImagesNotFound(FileError):
+    """Labels were found, but none of their images."""
+
+
+class _Split:
+    """Flat arrays, because a Python object for each of 700,000 boxes would take several times the memory."""
+
+    def __init__(self) -> None:
+        self.paths: list[str] = []
+        self.image_ids: list[int | str] = []
+        self.sizes, self.contents, self.counts = array("q"), array("Q"), array("q")
+        self.boxes, self.classes, self.crowd, self.areas = array("d"), array("q"), array("b"), array("d")
+        self.repeats: list[int] = []  # boxes that an earlier one equals
+
+
+class Builder:
+    def __init__(self, disk: Disk, images: ImageFinder) -> None:
+        self.disk, self.images = disk, images
+        self.formats: list[str] = []
+        self.problems: list[Problem] = []
+        self.class_ids: dict[str, int] = {}  # by name as typed
+        self.category_ids: dict[str, int | str] = {}
+        self.only_split: str | None = None  # where a YAML says which split a file is
+        self._declared = 0
+        self._splits: dict[str, _Split] = {}
+        self._named: set[str] = set()  # images that a label file speaks of
+        self._loose_folders: dict[str, None] = {}
+
+    def declare(self, names: Iterable[str]) -> list[int]:
+        """Classes whose order a file states. The others follow in alphabetical order."""
+        ids = [self.class_ids.setdefault(name, len(self.class_ids)) for name in names]
+        self._declared = len(self.class_ids)
+        return ids
+
+    def class_id(self, name: str, place: Place) -> int:
+        if name not in self.class_ids:
+            if not plain_name(name):
+                raise FileError(place, "its class name is empty. Name the class.")
+            self.class_ids[name] = len(self.class_ids)
+        return self.class_ids[name]
+
+    def note(self, kind: str, place: Place | str, detail: str = "", image: str = "") -> None:
+        self.problems.append(Problem(kind, Place(place) if isinstance(place, str) else place, detail, image))
+
+    def fail(self, kind: str, error: FileError) -> None:
+        """Note a fault and go on, so that one check lists them all."""
+        if isinstance(error, OverLimit):
+            raise error
+        self.note(kind, error.place, error.reason)
+
+    @contextmanager
+    def noting(self, kind: str) -> Iterator[None]:
+        try:
+            yield
+        except FileError as error:
+            self.fail(kind, error)
+
+    @property
+    def image_count(self) -> int:
+        return sum(len(split.paths) for split in self._splits.values())
+
+    def open(self, path: str) -> Picture | None:
+        self._named.add(path)
+        try:
+            header = read_header(self.disk.watch(path))
+        except FileError as error:
+            self.fail("unreadable_image", error)
+            return None
+        if header.cut_off:
+            detail = "is cut off, so its missing part is grey. Replace it with a whole copy."
+            self.note("truncated_image", path, detail, path)
+        return Picture(path, header)
+
+    def find(self, names: Sequence[str], folders: Folders, split: str, place: Place) -> Picture | None:
+        """The image that a label file names."""
+        path = self.images.find_any(names, folders, self.only_split or split)
+        if path is None:
+            self.note("missing_image", place, f"its image '{names[0]}' does not exist, so it is left out.")
+            return None
+        self.expect_labels([path])
+        return self.open(path)
+
+    def expect_labels(self, images: Iterable[str]) -> None:
+        """Images beside these that no label file names are counted at the end."""
+        for path in images:
+            self._loose_folders[path.rpartition(os.sep)[0]] = None
+
+    def expect_no_labels(self) -> None:
+        self._loose_folders.clear()
+
+    @contextmanager
+    def expecting_images(self, file: str) -> Iterator[None]:
+        """One message, in place of one for each image, where a file's images are all somewhere else."""
+        images, problems = self.image_count, len(self.problems)
+        yield
+        missing = [problem for problem in self.problems[problems:] if problem.kind == "missing_image"]
+        if missing and images == self.image_count:
+            example = missing[0].detail.partition(" does not exist")[0].removeprefix("its image ")
+            raise ImagesNotFound(file, f"none of its images was found, such as {example}. Name their folder: --images")
+
+    def set_aside(self, paths: Iterable[str]) -> None:
+        """Images whose absence has been explained already."""
+        self._named.update(paths)
+
+    def add(
+        self,
+        split: str,
+        picture: Picture,
+        labels: Sequence[Label],
+        stated: tuple[Place, Sequence[float]] | None = None,
+        image_id: int | str | None = None,
+    ) -> None:
+        """`stated` is where the labels say how large their image is, and that size."""
+        check_box_count(len(labels), labels[0].place if labels else Place(picture.path))
+        if stated and min(stated[1]) > 0:
+            labels = self._in_real_frame(labels, picture, *stated)
+        split = self.only_split or split
+        part = self._splits.get(split) or self._splits.setdefault(split, _Split())
+        width, height = picture.header.size
+        before, seen = len(part.classes), set()
+        for label in labels:
+            left, top, right, bottom = label.box_xyxy
+            inside = 0 <= left < right <= width and 0 <= top < bottom <= height
+            if not (inside or self._is_usable(label, picture)):
+                continue
+            key = left, top, right, bottom, label.class_id, label.crowd
+            if key in seen:
+                part.repeats.append(len(part.classes))
+                self.note("duplicate_box", label.place)
+            seen.add(key)
+            part.boxes.extend(label.box_xyxy)
+            part.classes.append(label.class_id)
+            part.crowd.append(label.crowd)
+            part.areas.append((right - left) * (bottom - top) if label.area is None else label.area)
+        if image_id is None:
+            name = stem(picture.path)
+            image_id = int(name) if name.isdecimal() else name
+        part.paths.append(picture.path)
+        part.image_ids.append(image_id)
+        part.sizes.extend(picture.header.size)
+        part.contents.append(picture.header.sample)
+        part.counts.append(len(part.classes) - before)
+
+    def _in_real_frame(
+        self, labels: Sequence[Label], picture: Picture, place: Place, stated: Sequence[float]
+    ) -> Sequence[Label]:
+        width, height = picture.header.size
+        if abs(stated[0] - width) <= 1 and abs(stated[1] - height) <= 1:
+            return labels
+        written = [label.box_xyxy for label in labels]
+        if any(box[2] < box[0] or box[3] < box[1] for box in written):
+            return labels  # an error follows, which turning them would hide
+        boxes, reason = refit(written, stated, picture.header)
+        detail = (
+            f"says that {os.path.basename(picture.path)} is {stated[0]:g}x{stated[1]:g}, but upright it is "
+            f"{width}x{height}. {reason}. Look at them in check.py's contact sheet."
+        )
+        self.note("size_mismatch", place, detail, picture.path)
+        if boxes is written:
+            return labels
+        return [label._replace(box_xyxy=box, area=None) for label, box in zip(labels, boxes, strict=True)]
+
+    def _is_usable(self, label: Label, picture: Picture) -> bool:
+        left, top, right, bottom = label.box_xyxy
+        width, height = picture.header.size
+        if not (right >= left and bottom >= top):
+            self.note("bad_box", label.place, "the box has a negative width or height. Correct its coordinates.")
+        elif max(-left / width, -top / height, right / width - 1, bottom / height - 1) > OVERHANG:
+            detail = (
+                f"the box ({left:g}, {top:g}) to ({right:g}, {bottom:g}) lies far outside "
+                f"{os.path.basename(picture.path)}, which is {width}x{height}. "
+                "Correct it, or check that this is its image."
+            )
+            self.note("bad_box", label.place, detail)
+        elif min(right, width) <= max(left, 0) or min(bottom, height) <= max(top, 0):
+            self.note("empty_box", label.place)
+        else:
+            if max(-left, -top, right - width, bottom - height) > ROUNDING:
+                self.note("box_outside", label.place, image=picture.path)
+            return True
+        return False
+
+    def finish(self, source: Path) -> Dataset:
+        for folder in self._loose_folders:
+            for path in self.images.files(folder):
+                if path not in self._named:
+                    self.note("unlabelled_image", path)
+        found = list(self.class_ids)
+        typed = (*found[: self._declared], *sorted(found[self._declared :]))
+        names = tuple(dict.fromkeys(map(plain_name, typed)))
+        typed_ids = {name: index for index, name in enumerate(typed)}
+        final_ids = {name: index for index, name in enumerate(names)}
+        to_typed = np.array([typed_ids[name] for name in found], np.int64)
+        to_final = np.array([final_ids[plain_name(name)] for name in typed], np.int64)
+
+        splits = {split: _columns(part, to_typed) for split, part in self._splits.items()}
+        digest = self._digest(typed, splits)
+        records = {}
+        for split, part in self._splits.items():
+            self._refuse_fractions(source, splits[split])
+            columns = _without(splits[split], part.repeats)
+            records[split] = columns._replace(classes=to_final[columns.classes]).records(part.paths, part.image_ids)
+        category_ids = {plain_name(name): number for name, number in self.category_ids.items()}
+        own_ids = tuple(category_ids[name] for name in names) if category_ids.keys() == set(names) else ()
+        format_name = "+".join(dict.fromkeys(self.formats))
+        return Dataset(source, format_name, names, records, self.problems, digest, own_ids)
+
+    def _refuse_fractions(self, source: Path, columns: Columns) -> None:
+        if len(columns.classes) and columns.boxes_xyxy.max() <= 1.25 and columns.sizes.min() > 8:
+            detail = "every box lies within its image's first pixel, so these seem to be fractions. Write pixels."
+            self.note("bad_box", str(source), detail)
+
+    def _digest(self, typed_names: tuple[str, ...], splits: dict[str, Columns]) -> str:
+        """Checkpoints store it, so it must never change. It goes by the names and boxes as written, repeats and all."""
+        digest = hashlib.sha256(repr(typed_names).encode())
+        for split, columns in sorted(splits.items()):
+            ends = np.cumsum(columns.counts).tolist()
+            for path, part in zip(self._splits[split].paths, map(slice, [0, *ends], ends), strict=True):
+                digest.update(ascii((split, path.rpartition(os.sep)[2])).encode())
+                digest.update(columns.boxes_xyxy[part].tobytes() + columns.classes[part].tobytes())
+        return digest.hexdigest()[:16]
+
+
+def _columns(part: _Split, class_map: np.ndarray) -> Columns:
+    return Columns(
+        np.array(part.sizes, np.int64).reshape(-1, 2),
+        np.array(part.contents, np.uint64),
+        np.array(part.counts, np.int64),
+        np.array(part.boxes, np.float64).reshape(-1, 4),
+        class_map[np.array(part.classes, np.int64)],
+        np.array(part.crowd, np.bool_),
+        np.array(part.areas, np.float64),
+    )
+
+
+def _without(columns: Columns, boxes: list[int]) -> Columns:
+    if not boxes:
+        return columns
+    counts = columns.counts - np.bincount(columns.owners[boxes], minlength=len(columns.counts))
+    kept = np.delete(np.arange(len(columns.classes)), boxes)
+    per_box = columns.boxes_xyxy[kept], columns.classes[kept], columns.crowd[kept], columns.areas[kept]
+    return Columns(columns.sizes, columns.contents, counts, *per_box)

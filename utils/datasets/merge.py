@@ -1,0 +1,30 @@
+"""Join data sets by class name."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from utils.datasets.records import Dataset, Record
+
+
+def merge(datasets: Sequence[Dataset]) -> Dataset:
+    """Classes keep the order in which they first appear, and images their split."""
+    if len(datasets) == 1:
+        return datasets[0]
+    names = tuple(dict.fromkeys(name for dataset in datasets for name in dataset.names))
+    ids = {name: index for index, name in enumerate(names)}
+    splits: dict[str, list[Record]] = {}
+    for dataset in datasets:
+        new_ids = np.array([ids[name] for name in dataset.names], np.int64)
+        for split, records in dataset.splits.items():
+            splits.setdefault(split, []).extend(replace(each, classes=new_ids[each.classes]) for each in records)
+    return Dataset(
+        source=datasets[0].source,
+        format="+".join(dict.fromkeys(dataset.format for dataset in datasets)),
+        names=names,
+        splits=splits,
+        problems=[problem for dataset in datasets for problem in dataset.problems],
+        digest=hashlib.sha256(" ".join(dataset.digest for dataset in datasets).encode()).hexdigest()[:16],
+    )

@@ -1,0 +1,30 @@
+"""Draw the images of rare classes more often, by LVIS's repeat factors (arXiv 1908.03195)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from utils.boxes import Floats
+from utils.datasets.records import Columns, Record
+
+
+def repeat_factors(records: Sequence[Record], rare_share: float) -> Floats | None:
+    """Each image's weight: sqrt(rare_share / the share of images with its rarest class), and 1 at least.
+
+    None where no class is that rare.
+    """
+    if not rare_share:
+        return None
+    columns = Columns.of(records)
+    owners, classes = np.unique(np.stack([columns.owners, columns.classes])[:, ~columns.crowd], axis=1)
+    factors = np.ones(len(records))
+    np.maximum.at(factors, owners, np.sqrt(rare_share * len(records) / np.bincount(classes)[classes]))
+    return factors if factors.max() > 1 else None
+
+
+def weighted_epoch(factors: Floats, length: int, rng: np.random.Generator) -> np.ndarray:
+    """`length` image numbers, shuffled. Each image comes up as often as its weight says, rounded up or down."""
+    order = rng.permutation(len(factors))
+    ends = np.cumsum(factors[order])
+    marks = (np.arange(length) + rng.random()) * ends[-1] / length
+    return rng.permutation(order[np.searchsorted(ends, marks).clip(max=len(order) - 1)])
