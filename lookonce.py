@@ -1,14 +1,28 @@
 """Lookonce trains, validates and runs object detectors.
 
-  lookonce train|val|detect|doctor [flags]
+  lookonce train|val|detect|export|doctor [flags]
 
 Add --help after a command to see its flags.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from utils.api.detector import Detector
+
+__version__ = "0.2.0"
+
+
+def load(path: str | PathLike[str], **settings: Any) -> Detector:
+    """A detector for a checkpoint, an export or a published name. `settings` are those of detect.py's model and NMS."""
+    from utils.api.detector import Detector
+
+    return Detector(path, settings)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from val import main as run
     elif command == "detect":
         from detect import main as run
+    elif command == "export":
+        from export import main as run
     elif command == "doctor":
         from doctor import main as run
     elif command in ("-h", "--help", "--version"):
@@ -27,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     else:
         fault = f"unknown command '{command}'" if command else "no command given"
-        print(f"Error: {fault}. Use: lookonce train|val|detect|doctor [flags]", file=sys.stderr)
+        print(f"Error: {fault}. Use: lookonce train|val|detect|export|doctor [flags]", file=sys.stderr)
         return 2
     return run(flags)
 

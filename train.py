@@ -242,20 +242,20 @@ def end_epoch(run: Run, image_size: int) -> None:
 
 def validate(run: Run) -> dict[str, Any]:
     """Score the averaged weights as val.py would. Each rank takes its share of the images."""
-    from utils.inference.torch_backend import TorchBackend
+    from utils.inference.backends.torch_backend import TorchBackend
     from utils.metrics.average_precision import summarize
     from utils.metrics.evaluate import predict_records, validation_nms
     from utils.metrics.matching import match
 
     run.learner.check_health()
     run.ranks.copy_from_first(run.learner.ema_state)  # batch-norm statistics differ between ranks
-    backend = TorchBackend(run.learner.ema, run.device)
+    backend = TorchBackend.of(run.learner.ema, run.settings.imgsz, run.device)
     records = run.val_records[run.ranks.rank :: run.ranks.count]
     nms = validation_nms(resolve_settings(ValSettings, {}))
     batches = run.feed.batches
     found = predict_records(backend, records, batches.augmenter.cache, nms, batches.batch_size // run.ranks.count)
     shares = run.ranks.gather([match(detections, record) for record, detections in found])
-    return summarize([matches for share in shares for matches in share], backend.names)
+    return summarize([matches for share in shares for matches in share], backend.card.names)
 
 
 def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from typing import Any
 
 from utils.cli import Parser, run_command
 from utils.config import resolve_settings
-from utils.errors import InputError
 from utils.files import write_atomic
 from utils.logs import log, warn
 from utils.runs import create_run_folder
@@ -24,23 +23,21 @@ def run(**flags: Any) -> dict[str, Any]:
     settings = resolve_settings(ValSettings, flags)
 
     from utils.datasets.cache import ImageCache
-    from utils.datasets.load import load_dataset, report_dataset
+    from utils.datasets.load import report_dataset
     from utils.datasets.splits import scoring_split
     from utils.inference.open_model import open_model
     from utils.inference.writers import coco_results
     from utils.metrics.average_precision import summarize
-    from utils.metrics.evaluate import class_mapping, predict_records, validation_nms
+    from utils.metrics.evaluate import card_dataset, class_mapping, predict_records, validation_nms
     from utils.metrics.matching import match
     from utils.reporting.tables import metrics_table
 
     model = open_model(settings)
-    own = {} if settings.data else model.checkpoint.settings
-    if not (settings.data or own):
-        raise InputError(f"{model.path}: was not trained by Lookonce, so it names no data set. Give one with --data.")
-    dataset = load_dataset(own.get("data", settings.data), settings.images or own.get("images", ()), settings.strict)
+    card = model.backend.card
+    dataset = card_dataset(card, settings, model.path)
     report_dataset(dataset)
-    records = scoring_split(dataset, settings.task, trained_on_it=dataset.fingerprint() == model.checkpoint.fingerprint)
-    to_data_class = class_mapping(model.backend.names, dataset)
+    records = scoring_split(dataset, settings.task, trained_on_it=dataset.fingerprint() == card.fingerprint)
+    to_data_class = class_mapping(card.names, dataset)
     nms = replace(validation_nms(settings), classes=tuple((to_data_class >= 0).nonzero()[0].tolist()))
     folder = create_run_folder(settings) if settings.save_json else None
 
@@ -60,7 +57,7 @@ def run(**flags: Any) -> dict[str, Any]:
             warn(f"some images share a file name, and so an image_id in {file}. Rename them to score that file.")
         write_atomic(file, json.dumps(results))
         log(f"Detections are in {file}")
-    return {"weights": str(model.path), "predictions": file and str(file), **metrics}
+    return {"weights": str(model.path), "predictions": file and str(file), **model.runtime(), **metrics}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

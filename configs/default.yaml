@@ -60,14 +60,28 @@ hsv_h: 0.015  # largest hue shift, as a share of the colour circle
 hsv_s: 0.4  # saturation factor within 1 +- this
 hsv_v: 0.3  # brightness factor within 1 +- this
 
+# How a trained model is run: by val.py, detect.py and lookonce.load. Their own sections may override these.
+runtime:
+  backend: auto  # torch, onnxruntime, opencv, openvino or mindspore; auto goes by the file
+  dnn: false  # the same as backend: opencv
+  mindspore_python: null  # the Python that has mindspore-lite
+  device: ""  # the next two in one word: cpu, mps, 0, tensorrt:0, opencl; empty is the first GPU, else the CPU
+  device_type: null  # cpu, gpu (or cuda), tensorrt, opencl or mps
+  device_id: null  # which device of that type; null is the first, or under torchrun the rank's own
+  precision_mode: null  # origin, the model's own precision, or fp16; null follows enable_fp16
+  enable_fp16: false  # the switch for precision_mode fp16
+  enable_gl_texture: false  # let lookonce.load's detector take OpenGL textures
+  gl_context: null  # the caller's EGLContext; null is the one that is current
+  gl_display: null  # the caller's EGLDisplay; null is the one that is current
+
 val:
-  weights: null  # checkpoint; null takes the newest run's, else the demo weights
+  weights: null  # checkpoint or export; null takes the newest run's, else the demo weights
   data: []  # data set; empty takes the one that the checkpoint was trained on
   images: []  # folders of the images, where they lie apart from the labels
   strict: false  # refuse the small faults in the data that are otherwise repaired in memory
   task: val  # split to score: train, val or test
   imgsz: null  # long side of the images; null takes the checkpoint's
-  device: ""  # cpu, mps or a GPU id; empty is the first GPU, else the CPU
+  square: false  # pad each image to a square, as an export of fixed shape does
   batch_size: 16  # images per forward pass
   conf_thres: 0.001  # lowest confidence kept
   iou_thres: 0.6  # overlap above which NMS drops the weaker box
@@ -78,10 +92,10 @@ val:
   exist_ok: false  # write into the folder even if it exists
 
 detect:
-  weights: null  # checkpoint; null takes the newest run's, else the demo weights
+  weights: null  # checkpoint or export; null takes the newest run's, else the demo weights
   source: []  # image files, folders or globs; empty takes the two sample pictures
   imgsz: null  # long side of the images; null takes the checkpoint's
-  device: ""  # cpu, mps or a GPU id; empty is the first GPU, else the CPU
+  square: false  # pad each image to a square, as an export of fixed shape does
   conf_thres: 0.25  # lowest confidence kept
   iou_thres: 0.45  # overlap above which NMS drops the weaker box
   max_det: 1000  # most boxes per image
@@ -105,3 +119,25 @@ check:
   project: runs/check  # parent of the output folder
   name: exp  # the output folder; a number is added if it exists
   exist_ok: false  # write into the folder even if it exists
+
+export:
+  weights: null  # checkpoint; null takes the newest run's, else the demo weights
+  include: [onnx]  # onnx, torchscript, openvino, mindir; for engine and others it prints the converter's command
+  out: null  # folder for the exports; null puts them beside the weights
+  imgsz: []  # the input's side, or its height and width; empty takes the checkpoint's
+  batch_size: 1  # images per pass
+  dynamic: false  # leave the batch, height and width free
+  half: false  # FP16 weights and input
+  int8: false  # 8-bit convolutions, calibrated on the data's training images
+  data: []  # data set to calibrate and to check on; empty takes the one that the checkpoint was trained on
+  images: []  # folders of the images, where they lie apart from the labels
+  strict: false  # refuse the small faults in the data that are otherwise repaired in memory
+  layout: yolov5  # of the output: yolov5 is (batch, cells, 5 + classes), yolov8 is (batch, 4 + classes, cells)
+  nms: false  # put NMS inside; the output is then (batch, max_det, 6)
+  conf_thres: 0.25  # of that NMS: lowest confidence kept
+  iou_thres: 0.45  # of that NMS: overlap above which the weaker box is dropped
+  max_det: 300  # of that NMS: most boxes per image
+  agnostic_nms: false  # of that NMS: let boxes of different classes suppress each other
+  opset: 17  # ONNX opset, 12 to 20
+  device: cpu  # on which each export is checked and timed
+  mindspore_python: null  # the Python that has mindspore-lite, for mindir

@@ -54,6 +54,13 @@ class Detector(nn.Module):
         """A copy for inference, with batch norm folded into the convolutions."""
         return _folded(self)
 
+    def half_weights(self) -> None:
+        """To FP16, but for the head's anchors: boxes are decoded in fp32."""
+        anchors = dict(self.head.named_buffers(recurse=False))
+        self.half()
+        for name, buffer in anchors.items():
+            setattr(self.head, name, buffer)
+
     def freeze(self, layers: Collection[int]) -> None:
         """Fix these layers' weights and batch-norm statistics. A later `train()` would free the statistics."""
         for index in layers:

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from models.definition import Definition, parse_definition
 from models.detector import Detector
 from models.importers.torch_file import ADVICE, Inert, open_torch_file
@@ -37,7 +39,8 @@ def stored_definition(checkpoint: Checkpoint, path: Path) -> Definition:
 
 
 def restore_model(checkpoint: Checkpoint, path: Path) -> Detector:
-    model = Detector(stored_definition(checkpoint, path), checkpoint.names)
+    with torch.random.fork_rng([]):  # the first weights are overwritten, so they must not use up the caller's seed
+        model = Detector(stored_definition(checkpoint, path), checkpoint.names)
     model.origins = checkpoint.origins
     try:
         model.load_state_dict(checkpoint.weights)

@@ -8,7 +8,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
-COMMANDS = ("train", "val", "detect", "doctor")
+COMMANDS = ("train", "val", "detect", "export", "doctor")
 PACKAGES = ("models", "utils")
 # Not all of data/: users keep their own data sets there.
 ASSETS = ("configs/**/*.yaml", "data/demo.safetensors", "data/images/shapes*.jpg")

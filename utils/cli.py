@@ -10,10 +10,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn, get_origin
 
-from utils.config import DEFAULTS, SECTIONS, flag_name
+from utils.config import DEFAULTS, READ_ONLY, SECTIONS, flag_name
 from utils.errors import InputError, LookonceError, suggest
 from utils.files import ROOT
-from utils.settings import Settings
+from utils.settings import RuntimeSettings, Settings
 
 # Spelt out, so that a future flag with the same prefix cannot break them.
 SHORT_FORMS = {
@@ -25,6 +25,7 @@ SHORT_FORMS = {
     "conf_thres": ["--conf"],
     "iou_thres": ["--iou"],
     "classes": ["--class"],
+    "enable_fp16": ["--half"],
     "agnostic_nms": ["--agnostic"],
 }
 
@@ -50,6 +51,8 @@ class Parser(argparse.ArgumentParser):
             elif get_origin(types[key]) is tuple:
                 options["nargs"] = "+"
             self.add_argument(flag_name(key), *SHORT_FORMS.get(key, []), dest=key, **options)
+        for key in READ_ONLY if issubclass(kind, RuntimeSettings) else ():  # so that the refusal can say why
+            self.add_argument(flag_name(key), help=argparse.SUPPRESS)
         self.add_argument("--hyp", nargs="+", action="extend", metavar="FILE", help="settings files; later ones win")
 
     def error(self, message: str) -> NoReturn:
@@ -62,7 +65,8 @@ class Parser(argparse.ArgumentParser):
 def documented_defaults(kind: type[Settings]) -> list[tuple[str, str, str]]:
     """(key, default, comment) for each of a command's settings, as written in default.yaml."""
     parts = re.split(r"^(\w+):\n", DEFAULTS.read_text(encoding="utf-8"), flags=re.MULTILINE)
-    text = parts[parts.index(SECTIONS[kind]) + 1] if kind in SECTIONS else parts[0]
+    sections = [name for other, name in SECTIONS.items() if issubclass(kind, other)]
+    text = "".join(parts[parts.index(name) + 1] for name in reversed(sections)) or parts[0]
     return re.findall(r"^ *(\w+): (.+?) +# (.+)$", text, flags=re.MULTILINE)
 
 

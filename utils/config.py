@@ -1,6 +1,6 @@
 """Resolve settings once: configs/default.yaml < --hyp files < flags, into a typed, frozen object."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -8,14 +8,30 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import yaml
 
 from utils.files import ROOT, typed_path
-from utils.settings import CheckSettings, DetectSettings, Range, Settings, TrainSettings, ValSettings
+from utils.settings import (
+    CheckSettings,
+    DetectSettings,
+    ExportSettings,
+    Range,
+    RuntimeSettings,
+    Settings,
+    TrainSettings,
+    ValSettings,
+)
 from utils.yaml_files import Node, read_yaml
 
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
 FORMAT = 2  # of opt.yaml
 IMPLIED_BY_FORMAT_1 = {"holdout": "names"}  # what such a run did, where today's default differs
-SECTIONS: dict[type, str] = {ValSettings: "val", DetectSettings: "detect", CheckSettings: "check"}
+SECTIONS: dict[type, str] = {
+    RuntimeSettings: "runtime",
+    ValSettings: "val",
+    DetectSettings: "detect",
+    CheckSettings: "check",
+    ExportSettings: "export",
+}
+READ_ONLY = {"rank_id": "RANK", "group_size": "WORLD_SIZE"}  # of a device's description
 
 Kind = TypeVar("Kind", bound=Settings)
 
@@ -23,7 +39,7 @@ Kind = TypeVar("Kind", bound=Settings)
 def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
     """`flags` holds settings by name, and under 'hyp' one settings file or several."""
     given = {key: Node.of(value, flag_name(key)) for key, value in flags.items()}
-    Node(given, "flags").mapping([*_keys(kind), "hyp"])
+    _checked(Node(given, "flags"), [*setting_names(kind), "hyp"])
     files = given.pop("hyp", Node([], "")).one_or_many()
     chosen: dict[str, Node] = {}
     for file in files:
@@ -42,14 +58,23 @@ def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
 
 def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
     """One command's part of a settings file. The other parts are checked for misspelt keys too."""
-    top = dict(read_yaml(path).mapping([*_keys(TrainSettings), *SECTIONS.values(), "format"]))
+    top = dict(read_yaml(path).mapping([*setting_names(TrainSettings), *SECTIONS.values(), "format"]))
     version = top.pop("format", None)
     if version and version.integer() > FORMAT:
         raise version.error(f"format {version.text()} comes from a newer Lookonce. Upgrade to read it.")
     if version and version.integer() == 1:
         top = Node.of(IMPLIED_BY_FORMAT_1, str(path)).mapping() | top
-    parts = {other: top.pop(name, Node({}, "")).mapping(_keys(other)) for other, name in SECTIONS.items()}
-    return {key: replace(node, place=f"{node.place}: {key}") for key, node in parts.get(kind, top).items()}
+    parts = {other: _checked(top.pop(name, Node({}, "")), setting_names(other)) for other, name in SECTIONS.items()}
+    shared = {key: node for key, node in parts[RuntimeSettings].items() if key in setting_names(kind)}
+    own = shared | parts[kind] if kind in parts else top
+    return {key: replace(node, place=f"{node.place}: {key}") for key, node in own.items()}
+
+
+def changed_settings(settings: Kind, changes: Mapping[str, object], allowed: Collection[str]) -> Kind:
+    """Checked as flags are, but with no file read."""
+    types = {field.name: field.type for field in fields(settings)}
+    nodes = _checked(Node({key: Node.of(value, key) for key, value in changes.items()}, ""), allowed)
+    return replace(settings, **{key: _convert(node, types[key]) for key, node in nodes.items()})
 
 
 def settings_yaml(settings: TrainSettings) -> str:
@@ -60,7 +85,14 @@ def flag_name(key: str) -> str:
     return "--" + key.replace("_", "-")
 
 
-def _keys(kind: type[Settings]) -> list[str]:
+def _checked(mapping: Node, known: Collection[str]) -> dict[str, Node]:
+    for key, node in mapping.mapping().items():
+        if key in READ_ONLY:
+            raise node.error(f"{key} is read-only: the launcher, such as torchrun, sets it as {READ_ONLY[key]}.")
+    return mapping.mapping(known)
+
+
+def setting_names(kind: type[Settings]) -> list[str]:
     return [field.name for field in fields(kind)]
 
 

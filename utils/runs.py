@@ -44,7 +44,7 @@ def newest(file: Path, parent: Path = RUNS) -> Path | None:
 def locate_weights(weights: str) -> Path:
     """A file, a run's folder or a published name. A missing best.pt means the .safetensors beside it."""
     path = typed_path(weights)
-    candidates = [path, path / BEST, path / BEST.name]
+    candidates = [path, path / BEST, path / BEST.name, *sorted(path.glob("*.xml"))[:1]]  # OpenVINO exports a folder
     if path.suffix == ".pt":
         candidates.append(path.with_suffix(".safetensors"))
     found = next(filter(Path.is_file, candidates), None) or published_weights(weights)

@@ -29,6 +29,13 @@ def parse_duration(node: Node) -> float:
     return seconds
 
 
+def parse_handle(node: Node) -> int:
+    try:
+        return int(node.text(), 0)
+    except ValueError:
+        raise node.expected("an address as a whole number, such as 0x55d0c3a0") from None
+
+
 def check_batch_size(node: Node) -> None:
     if node.integer() < 1 and node.integer() != -1:
         raise node.expected("1 or more, or -1 for a size that fits in memory")
@@ -40,6 +47,21 @@ Count = Annotated[int, Range(1)]
 CountOrZero = Annotated[int, Range(0)]
 ImageSize = Annotated[int, Range(32, 8192)]
 Duration = Annotated[str, parse_duration]
+Handle = Annotated[str, parse_handle]
+ExportFormat = Literal[
+    "onnx",
+    "torchscript",
+    "openvino",
+    "mindir",
+    "engine",
+    "coreml",
+    "saved_model",
+    "pb",
+    "tflite",
+    "edgetpu",
+    "tfjs",
+    "paddle",
+]
 
 
 @dataclass(frozen=True)
@@ -117,13 +139,32 @@ class TrainSettings(FolderSettings, DataSettings):
 
 
 @dataclass(frozen=True)
-class InferenceSettings(FolderSettings):
-    weights: str | None
+class RuntimeSettings(Settings):
+    backend: Literal["auto", "torch", "onnxruntime", "opencv", "openvino", "mindspore"]
+    dnn: bool
+    mindspore_python: str | None
     device: str
-    imgsz: ImageSize | None
+    device_type: Literal["cpu", "gpu", "cuda", "tensorrt", "opencl", "mps"] | None
+    device_id: CountOrZero | None
+    precision_mode: Literal["origin", "fp16"] | None
+    enable_fp16: bool
+    enable_gl_texture: bool
+    gl_context: Handle | None
+    gl_display: Handle | None
+
+
+@dataclass(frozen=True)
+class NmsSettings(Settings):
     conf_thres: Share
     iou_thres: Share
     max_det: Count
+
+
+@dataclass(frozen=True)
+class InferenceSettings(FolderSettings, RuntimeSettings, NmsSettings):
+    weights: str | None
+    imgsz: ImageSize | None
+    square: bool
 
 
 @dataclass(frozen=True)
@@ -149,3 +190,21 @@ class CheckSettings(FolderSettings, DataSettings):
     convert: Literal["yolo", "coco", "voc"] | None
     decode: Literal["auto", "all", "none"]
     noplots: bool
+
+
+@dataclass(frozen=True)
+class ExportSettings(DataSettings, NmsSettings):
+    weights: str | None
+    include: tuple[ExportFormat, ...]
+    out: str | None
+    imgsz: tuple[ImageSize, ...]
+    batch_size: Count
+    dynamic: bool
+    half: bool
+    int8: bool
+    layout: Literal["yolov5", "yolov8"]
+    nms: bool
+    agnostic_nms: bool
+    opset: Annotated[int, Range(12, 20)]
+    device: str
+    mindspore_python: str | None

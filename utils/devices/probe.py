@@ -2,19 +2,17 @@
 
 import os
 import platform
-import re
-import shlex
 import shutil
-import subprocess
 import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from utils.devices.machine import Gpu, Machine, version_tuple
+from utils.devices.driver import driver_facts, nvcc_version, program_output
+from utils.devices.machine import Gpu, Machine
+from utils.extras import PYTHON
 
 
 def visible_gpu_count() -> int:
@@ -30,27 +28,26 @@ def probe_machine(tested_ids: Iterable[int] = ()) -> Machine:
     for index in range(visible_gpu_count()):
         card = torch.cuda.get_device_properties(index)
         gpus.append(Gpu(card.name, card.total_memory / 2**20, (card.major, card.minor), errors.get(index)))
-    nvcc = re.search(r"release ([\d.]+)", _run("nvcc", "--version")[1])
     return Machine(
         torch_version=str(torch.__version__),
         torch_cuda=torch.version.cuda,
         torch_hip=torch.version.hip,
         arch_list=arch_list(),
         gpus=tuple(gpus),
-        **_driver_facts(),
+        **driver_facts(),
         pci_nvidia=any(
             (card / "vendor").read_text().strip() == "0x10de" and (card / "class").read_text().startswith("0x03")
             for card in Path("/sys/bus/pci/devices").glob("*")
         ),
-        nvcc=nvcc and nvcc[1],
+        nvcc=nvcc_version(),
         cuda_visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
         mps=torch.backends.mps.is_available(),
         system=platform.system(),
         processor=platform.machine(),
-        rosetta=sys.platform == "darwin" and _run("sysctl", "-n", "sysctl.proc_translated")[1] == "1",
+        rosetta=sys.platform == "darwin" and program_output("sysctl", "-n", "sysctl.proc_translated")[1] == "1",
         jetson=Path("/etc/nv_tegra_release").exists(),
         shared_memory_mb=shared_memory_mb(),
-        python=subprocess.list2cmdline([sys.executable]) if os.name == "nt" else shlex.quote(sys.executable),
+        python=PYTHON,
     )
 
 
@@ -71,34 +68,3 @@ def arch_list() -> tuple[str, ...]:
 
 def shared_memory_mb() -> float | None:
     return shutil.disk_usage("/dev/shm").total / 2**20 if os.path.isdir("/dev/shm") else None
-
-
-def _driver_facts() -> dict[str, Any]:
-    succeeded, banner = _run("nvidia-smi")
-    if not succeeded:
-        return {"driver_error": banner.partition("\n")[0] or None}
-    succeeded, table = _run(
-        "nvidia-smi", "--query-gpu=name,driver_version,memory.total,compute_cap", "--format=csv,noheader,nounits"
-    )
-    if not succeeded:  # drivers before 510 have no compute_cap
-        table = _run("nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader,nounits")[1]
-    rows = [[*line.split(", "), ""] for line in table.splitlines() if line.count(", ") >= 2]
-    gpus = []
-    for name, _, memory, capability, *_ in rows:
-        digits = version_tuple(capability)
-        gpus.append(
-            Gpu(name, float(memory) if memory.isdecimal() else None, (digits[0], digits[1]) if digits else None)
-        )
-    cuda = re.search(r"CUDA (?:UMD )?Version: *([\d.]+)", banner)
-    return {"driver_gpus": tuple(gpus), "driver": rows[0][1] if rows else None, "driver_cuda": cuda and cuda[1]}
-
-
-def _run(*command: str) -> tuple[bool, str]:
-    """Whether it succeeded, and what it printed. A program that is not installed prints nothing."""
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=20)
-    except subprocess.TimeoutExpired:
-        return False, f"{command[0]} gave no answer in 20 s"
-    except OSError:
-        return False, ""
-    return done.returncode == 0, (done.stdout + done.stderr).strip()

@@ -1,10 +1,13 @@
 """Which inference runtimes can really use a GPU here. Several list a GPU that they then pass over in silence."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from utils.devices.machine import Machine
+from utils.devices.machine import Gpu, Machine
+from utils.extras import PYTHON, import_onnxruntime, import_openvino
 
+GPU_ONNXRUNTIME = f"{PYTHON} -m pip uninstall -y onnxruntime && {PYTHON} -m pip install onnxruntime-gpu"
 # A whole ONNX file (IR 8, opset 13) of one node, y = Relu(x), on a float vector of length 1.
 PROBE_MODEL = bytes.fromhex(
     "08083a330a0c0a0178120179220452656c751201675a0f0a0178120a0a0808"
@@ -32,22 +35,36 @@ def _entry(version: str | None, gpu: bool, note: str) -> dict[str, Any]:
     return {"version": version, "gpu": gpu, "note": note}
 
 
-def _opencv(machine: Machine) -> dict[str, Any]:
+def opencv_has_cuda() -> bool:
     import cv2
 
     # The answer is an array of targets in which 0 is one, so its length counts, not its truth.
-    if len(cv2.dnn.getAvailableTargets(cv2.dnn.DNN_BACKEND_CUDA)) and cv2.cuda.getCudaEnabledDeviceCount() > 0:
+    return len(cv2.dnn.getAvailableTargets(cv2.dnn.DNN_BACKEND_CUDA)) > 0 and cv2.cuda.getCudaEnabledDeviceCount() > 0
+
+
+def opencv_cuda_flags(cards: Sequence[Gpu]) -> str:
+    known = sorted({f"{gpu.capability[0]}.{gpu.capability[1]}" for gpu in cards if gpu.capability})
+    capabilities = ",".join(known) or "<your card's compute capability; the driver shows none here>"
+    return f"-D WITH_CUDA=ON -D WITH_CUDNN=ON -D OPENCV_DNN_CUDA=ON -D CUDA_ARCH_BIN={capabilities}"
+
+
+def intel_gpus(core: Any) -> dict[str, str]:
+    """By OpenVINO's name for each. It also lists other makers' cards, which it does not support."""
+    names = {each: core.get_property(each, "FULL_DEVICE_NAME") for each in core.available_devices}
+    return {each: name for each, name in names.items() if each.startswith("GPU") and "Intel" in name}
+
+
+def _opencv(machine: Machine) -> dict[str, Any]:
+    import cv2
+
+    if opencv_has_cuda():
         return _entry(cv2.__version__, True, "CUDA")
-    cards = sorted({f"{gpu.capability[0]}.{gpu.capability[1]}" for gpu in machine.driver_gpus if gpu.capability})
-    flags = f"-D WITH_CUDA=ON -D WITH_CUDNN=ON -D OPENCV_DNN_CUDA=ON -D CUDA_ARCH_BIN={','.join(cards)}"
-    return _entry(
-        cv2.__version__, False, "this build has no CUDA" + (f"; build with opencv_contrib and {flags}" if cards else "")
-    )
+    fix = f"; build with opencv_contrib and {opencv_cuda_flags(machine.driver_gpus)}" if machine.driver_gpus else ""
+    return _entry(cv2.__version__, False, f"this build has no CUDA{fix}")
 
 
 def _onnxruntime(machine: Machine) -> dict[str, Any]:
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     offered = [name for name in onnxruntime.get_available_providers() if not name.startswith(("CPU", "Azure"))]
     # A provider that is compiled in may still fail to load. Only loading a model shows which did.
     loaded = [
@@ -57,15 +74,11 @@ def _onnxruntime(machine: Machine) -> dict[str, Any]:
     if offered and not loaded:
         note = f"{', '.join(offered)} did not load; its CUDA and cuDNN majors must be those of torch"
     elif not offered and machine.driver_gpus:
-        pip = f"{machine.python} -m pip"
-        note = f"a CPU-only build; run: {pip} uninstall -y onnxruntime && {pip} install onnxruntime-gpu"
+        note = f"a CPU-only build; run: {GPU_ONNXRUNTIME}"
     return _entry(onnxruntime.__version__, bool(loaded), note)
 
 
 def _openvino(machine: Machine) -> dict[str, Any]:
-    import openvino
-
-    core = openvino.Core()
-    names = [core.get_property(each, "FULL_DEVICE_NAME") for each in core.available_devices if each.startswith("GPU")]
-    intel = [name for name in names if "Intel" in name]  # it also lists other makers' cards, which it does not support
+    openvino = import_openvino()
+    intel = list(intel_gpus(openvino.Core()).values())
     return _entry(openvino.__version__, bool(intel), ", ".join(intel) or "CPU only; it drives only Intel GPUs")

@@ -23,6 +23,11 @@ def padded_size(size: tuple[int, int], stride: int) -> tuple[int, int]:
     return round_up(size[0], stride), round_up(size[1], stride)
 
 
+def fitting_side(size: tuple[int, int], canvas: tuple[int, int]) -> int:
+    """The longest that an image's long side may be for the image to fit the canvas."""
+    return max(min(room * max(size) // side for room, side in zip(canvas, size, strict=True)), 1)
+
+
 def letterbox(images: Sequence[Pixels], size: tuple[int, int], centered: bool) -> tuple[Pixels, Floats]:
     """-> the (B, H, W, 3) batch of that `size`, and the (B, 2) shift of each image's boxes in it.
 

@@ -1,33 +1,79 @@
 """Scaled images -> letterbox -> back end -> NMS -> detections in the original images' pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
+import cv2
 import numpy as np
 
 from utils.boxes import Floats
-from utils.images import Pixels
+from utils.devices.description import DeviceInfo
+from utils.images import Pixels, fitted_size
+from utils.inference.card import Card
 from utils.inference.detections import Detections
-from utils.inference.letterbox import letterbox, padded_size
+from utils.inference.letterbox import fitting_side, letterbox, padded_size
 from utils.inference.nms import Nms
+
+AUGMENTED_VIEWS = (0.83, True), (0.67, False)  # each one's scale, and whether it is mirrored
 
 
 class Backend(Protocol):
-    names: tuple[str, ...]
-    stride: int
-    centered: bool
+    """Any thread may call one."""
+
+    name: str
+    card: Card
+    device: DeviceInfo
 
     def __call__(self, images: Pixels) -> tuple[Floats, Floats]:
         """(B, H, W, 3) RGB -> boxes (B, N, 4) as xyxy pixels, and scores (B, N, classes) in 0..1."""
 
 
-def predict(backend: Backend, images: Sequence[Pixels], sizes: Sequence[tuple[int, int]], nms: Nms) -> list[Detections]:
-    """`sizes` holds each image's width and height before it was scaled."""
-    largest = max(image.shape[1] for image in images), max(image.shape[0] for image in images)
-    batch, shifts = letterbox(images, padded_size(largest, backend.stride), backend.centered)
-    results = []
-    for image, size, shift, boxes, scores in zip(images, sizes, shifts, *backend(batch), strict=True):
+def predict(
+    backend: Backend, images: Sequence[Pixels], sizes: Sequence[tuple[int, int]], nms: Nms, augment: bool = False
+) -> list[Detections]:
+    """`sizes` holds each image's width and height before it was scaled. `augment` pools two more views of each."""
+    found = list(_candidates(backend, images, sizes))
+    for scale, mirrored in AUGMENTED_VIEWS if augment else ():
+        views = [_scaled(each[:, :: -1 if mirrored else 1], round(max(each.shape) * scale)) for each in images]
+        for index, (boxes, scores) in enumerate(_candidates(backend, views, sizes)):
+            if mirrored:
+                boxes = boxes[:, [2, 1, 0, 3]]
+                boxes[:, ::2] = sizes[index][0] - boxes[:, ::2]
+            found[index] = np.concatenate([found[index][0], boxes]), np.concatenate([found[index][1], scores])
+    return [nms(boxes, scores) for boxes, scores in found]
+
+
+def same_size_batches(sizes: Sequence[tuple[int, int]], card: Card, batch_size: int) -> list[list[int]]:
+    """Only images of one padded size share a batch, so an image's result does not depend on its neighbours."""
+    groups: dict[tuple[int, int], list[int]] = {}
+    for index, size in enumerate(sizes):
+        groups.setdefault(card.size or padded_size(size, card.stride), []).append(index)
+    return [each[start : start + batch_size] for each in groups.values() for start in range(0, len(each), batch_size)]
+
+
+def network_batch(card: Card, images: Sequence[Pixels]) -> tuple[list[Pixels], Pixels, Floats]:
+    """-> the images, shrunk where a fixed input is too small for them, and what `letterbox` gives for those."""
+    largest = max(each.shape[1] for each in images), max(each.shape[0] for each in images)
+    size = card.size or padded_size(largest, card.stride)
+    fitted = [_scaled(each, min(fitting_side(_size(each), size), max(_size(each)))) for each in images]
+    return fitted, *letterbox(fitted, size, card.centered)
+
+
+def _candidates(
+    backend: Backend, images: Sequence[Pixels], sizes: Sequence[tuple[int, int]]
+) -> Iterator[tuple[Floats, Floats]]:
+    fitted, batch, shifts = network_batch(backend.card, images)
+    for image, size, shift, boxes, scores in zip(fitted, sizes, shifts, *backend(batch), strict=True):
         limits = np.array(size * 2, np.float32)
-        scale = limits / np.array(image.shape[1::-1] * 2, np.float32)
-        results.append(nms(np.minimum(np.maximum((boxes - np.tile(shift, 2)) * scale, 0), limits), scores))
-    return results
+        scale = limits / np.array(_size(image) * 2, np.float32)
+        yield np.minimum(np.maximum((boxes - np.tile(shift, 2)) * scale, 0), limits), scores
+
+
+def _size(image: Pixels) -> tuple[int, int]:
+    return image.shape[1], image.shape[0]
+
+
+def _scaled(image: Pixels, long_side: int) -> Pixels:
+    if long_side == max(_size(image)):
+        return image
+    return np.asarray(cv2.resize(image, fitted_size(_size(image), long_side), interpolation=cv2.INTER_AREA), np.uint8)

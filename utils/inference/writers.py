@@ -1,11 +1,15 @@
-"""Write detections: as YOLO label files and as COCO results."""
+"""Write detections: as YOLO label files, as crops and as COCO results."""
 
+import re
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from utils.boxes import xyxy_to_xywh, xyxy_to_yolo
+import numpy as np
+
+from utils.boxes import Floats, xyxy_to_xywh, xyxy_to_yolo
+from utils.images import Pixels
 from utils.inference.detections import Detections
 
 
@@ -22,6 +26,18 @@ def unique_stems(paths: Sequence[Path]) -> list[str]:
         seen.add(stem.casefold())
         stems.append(stem)
     return stems
+
+
+def folder_name(class_name: str) -> str:
+    """A class's name as one folder, whatever it holds."""
+    return re.sub(r'[\x00-\x1f/\\:*?"<>|%]|^\.|[. ]$', lambda found: f"%{ord(found[0]):02X}", class_name) or "%"
+
+
+def crop_box(image: Pixels, box_xyxy: Floats) -> Pixels:
+    """With YOLOv5's margin: each side grows to 1.02 times its length, plus 10 pixels."""
+    margin = (box_xyxy[2:] - box_xyxy[:2]) * 0.01 + 5
+    left, top, right, bottom = np.r_[box_xyxy[:2] - margin, box_xyxy[2:] + margin].clip(0).astype(int)
+    return image[top:bottom, left:right]
 
 
 def yolo_text(detections: Detections, size: tuple[int, int], with_conf: bool) -> str:

@@ -1,23 +1,33 @@
 """Run a back end over labelled images."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from utils.datasets.cache import ImageCache
+from utils.datasets.load import load_dataset
 from utils.datasets.records import Dataset, Record
 from utils.errors import InputError
+from utils.inference.card import Card
 from utils.inference.detections import Detections
-from utils.inference.letterbox import padded_size
 from utils.inference.nms import Nms
-from utils.inference.predict import Backend, predict
+from utils.inference.predict import Backend, predict, same_size_batches
 from utils.logs import progress_bar, warn
-from utils.settings import ValSettings
+from utils.settings import DataSettings, ValSettings
 
 
 def validation_nms(settings: ValSettings) -> Nms:
     return Nms(settings.conf_thres, settings.iou_thres, settings.max_det, multi_label=True)
+
+
+def card_dataset(card: Card, settings: DataSettings, weights: Path) -> Dataset:
+    """The data set that the settings name, or else the one that the model was trained on."""
+    own = {} if settings.data else card.settings
+    if not (settings.data or "data" in own):
+        raise InputError(f"{weights}: does not say what it was trained on. Name a data set with --data.")
+    return load_dataset(own.get("data", settings.data), settings.images or own.get("images", ()), settings.strict)
 
 
 def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.int64]:
@@ -39,13 +49,9 @@ def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.in
 def predict_records(
     backend: Backend, records: Sequence[Record], cache: ImageCache, nms: Nms, batch_size: int
 ) -> Iterator[tuple[Record, Detections]]:
-    """Only images of one padded size share a batch, so an image's result does not depend on its neighbours."""
-    groups: dict[tuple[int, int], list[Record]] = {}
-    for record in records:
-        groups.setdefault(padded_size(cache.size(record), backend.stride), []).append(record)
-    batches = [
-        group[start : start + batch_size] for group in groups.values() for start in range(0, len(group), batch_size)
-    ]
-    for batch in progress_bar(batches, desc="Validating"):
+    for indices in progress_bar(
+        same_size_batches([cache.size(record) for record in records], backend.card, batch_size), desc="Validating"
+    ):
+        batch = [records[index] for index in indices]
         images = list(cache.get_many(batch))
         yield from zip(batch, predict(backend, images, [record.size for record in batch], nms), strict=True)

@@ -2,7 +2,7 @@
 
 import colorsys
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from utils.boxes import Floats
 from utils.images import Pixels
+from utils.inference.detections import Detections
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 SHEET_PICTURES = 16
@@ -30,11 +31,20 @@ def draw_boxes(image: Pixels, boxes_xyxy: Floats, classes: Sequence[int], captio
         left, top, right, bottom = (round(float(value)) for value in box)
         color = class_color(class_id)
         cv2.rectangle(image, (left, top), (right, bottom), color, thickness)
+        if not caption:
+            continue
         (width, height), descent = cv2.getTextSize(caption, FONT, font_scale, font_weight)
         x, y = max(min(left, image.shape[1] - width - 2), 0), max(top, height + descent + 1)
         cv2.rectangle(image, (x, y - height - descent - 1), (x + width + 2, y), color, cv2.FILLED)
         cv2.putText(image, caption, (x + 1, y - descent), FONT, font_scale, (0, 0, 0), font_weight, cv2.LINE_AA)
     return image
+
+
+def draw_detections(image: Pixels, found: Detections, names: Sequence[str] | Mapping[int, str] | None) -> Pixels:
+    """With no `names`, the boxes have no captions."""
+    classes = found.cls.tolist()
+    captions = [f"{names[each]} {conf:.2f}" if names else "" for each, conf in zip(classes, found.conf, strict=True)]
+    return draw_boxes(image, found.xyxy, classes, captions)
 
 
 def draw_batch(images: Pixels, boxes_xyxy: Floats, classes: NDArray[np.int64], names: Sequence[str]) -> Pixels:

@@ -1,0 +1,167 @@
+"""Write a detector for other runtimes. Each export is loaded again and compared with its source.
+
+python export.py --weights runs/train/exp --include onnx openvino
+python export.py --weights runs/train/exp --include openvino --int8      the fastest on a CPU
+python export.py --weights runs/train/exp --dynamic --nms
+"""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from utils.cli import Parser, run_command, typed_as
+from utils.config import resolve_settings
+from utils.errors import InputError, LookonceError
+from utils.extras import require
+from utils.files import typed_path, write_atomic
+from utils.logs import log, warn
+from utils.runs import choose_weights
+from utils.settings import ExportSettings, RuntimeSettings
+
+if TYPE_CHECKING:
+    from utils.export.graph import Graph
+    from utils.inference.card import Card
+
+# What a format cannot hold.
+UNABLE = {"torchscript": ("int8", "nms"), "openvino": ("half",), "mindir": ("int8", "nms", "half", "dynamic")}
+FAINT = 0.1  # a best score under this is no object
+
+
+def run(**flags: Any) -> dict[str, Any]:
+    """Export with these flags, named as under `export` in configs/default.yaml. Returns what --json prints."""
+    settings = resolve_settings(ExportSettings, flags)
+    formats = plan_formats(settings)
+    weights = choose_weights(settings.weights)
+
+    from utils.devices.description import DeviceInfo, describe_device
+    from utils.export.compare import difference, milliseconds, most_objects
+    from utils.export.formats import OWN_FORMATS, converter_command
+    from utils.export.graph import Graph
+    from utils.export.pictures import choose_pictures, read_batch
+    from utils.inference.backends.torch_backend import TorchBackend
+    from utils.inference.open_model import open_backend
+
+    device = describe_device(resolve_settings(RuntimeSettings, {"device": settings.device}))
+    source = TorchBackend.open(weights, DeviceInfo())
+    card = export_card(source.card, settings)
+    pictures = choose_pictures(settings, source.card, weights)
+    batches = [read_batch(path, card) for path in pictures.check]
+    chosen, best_score = most_objects(source, batches)
+    picture, batch = pictures.check[chosen], batches[chosen].repeat(card.batch_size or 1, axis=0)
+    if best_score < FAINT:
+        warn(f"the model finds nothing in {picture}, so the check is weak. Name pictures of its objects with --data.")
+    source_ms = milliseconds(source, batch)
+
+    folder = typed_path(settings.out) if settings.out else weights.parent
+    stem = weights.stem + ("_int8" if settings.int8 else "")
+    exports = []
+    # An export gets its place only once it has passed, so a failure leaves an earlier one whole.
+    with tempfile.TemporaryDirectory() as scratch:
+        write = writer(Graph(source.model, card), settings, pictures.calibration, Path(scratch))
+        for name in formats:
+            file = Path(f"{stem}_openvino_model", f"{stem}.xml") if name == "openvino" else Path(f"{stem}.{name}")
+            staged = Path(scratch, name) / file
+            staged.parent.mkdir(parents=True)
+            write(name, staged)
+            backend = open_backend(staged, "auto", device, settings.mindspore_python)
+            gap = difference(source, backend, batch)
+            gaps = f"scores differ by {gap.score:.2g} and boxes by {gap.box:.2g} of their size"
+            if not gap.allowed(card.precision):
+                fix = "Try another --opset." if card.precision == "fp32" else "Export without --half or --int8."
+                raise LookonceError(f"the {name} export disagrees with {weights} on {picture}: {gaps}. {fix}")
+            for part in staged.parent.iterdir():
+                write_atomic(folder / file.with_name(part.name), part.read_bytes())
+            path, ms = folder / file.parts[0], milliseconds(backend, batch)
+            log(
+                f"{path}: {gaps} on {picture.name}; {ms:.1f} ms per image, where torch on the CPU takes {source_ms:.1f}"
+            )
+            exports.append(
+                {"format": name, "path": str(path), "score_difference": gap.score, "box_difference": gap.box, "ms": ms}
+            )
+
+    others = [name for name in settings.include if name not in OWN_FORMATS]
+    commands = {name: converter_command(name, folder / f"{stem}.onnx", card) for name in others}
+    for name, command in commands.items():
+        log(f"For {name}, run this where its converter is installed:\n  {command}")
+    log(f"Next: {typed_as('detect')} --weights {exports[-1]['path']} --source path/to/images")
+    return {"weights": str(weights), "picture": str(picture), "ms": source_ms, "exports": exports, "commands": commands}
+
+
+def plan_formats(settings: ExportSettings) -> list[str]:
+    """The formats that we write ourselves, once the flags and the installed packages are known to allow them."""
+    from utils.export.formats import OWN_FORMATS
+
+    formats = [name if name in OWN_FORMATS else "onnx" for name in settings.include]
+    formats = list(dict.fromkeys(formats + ["torchscript"] * ("coreml" in settings.include)))
+    if not formats:
+        raise InputError("--include is empty. Name a format, such as onnx.")
+    if len(settings.imgsz) > 2:
+        raise InputError("--imgsz takes one side, or a height and a width.")
+    if settings.half and settings.int8:
+        raise InputError("--half and --int8 exclude each other. Give one.")
+    if settings.int8 and settings.opset < 13:
+        raise InputError("--int8 needs --opset 13 or more.")
+    for name in formats:
+        if flag := next((flag for flag in UNABLE.get(name, ()) if getattr(settings, flag)), None):
+            raise InputError(f"{name} cannot be exported with --{flag}. Leave that out, or use --include onnx.")
+    require("this export", *["onnx", "onnxruntime"] * (formats != ["torchscript"]), *{"openvino"} & set(formats))
+    return formats
+
+
+def export_card(card: Card, settings: ExportSettings) -> Card:
+    from utils.inference.letterbox import fit_imgsz
+
+    sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]
+    nms = {key: getattr(settings, key) for key in ("conf_thres", "iou_thres", "max_det")}
+    return replace(
+        card,
+        imgsz=max(sides),
+        size=None if settings.dynamic else (sides[-1], sides[0]),
+        batch_size=None if settings.dynamic else settings.batch_size,
+        precision="fp16" if settings.half else "int8" if settings.int8 else "fp32",
+        layout=settings.layout,
+        nms={**nms, "agnostic": settings.agnostic_nms} if settings.nms else None,
+    )
+
+
+def writer(
+    graph: Graph, settings: ExportSettings, calibration: list[Path], scratch: Path
+) -> Callable[[str, Path], None]:
+    """A function that writes one format to a path. The ONNX file that several start from is made once."""
+    from utils.export.formats import write_mindir, write_openvino
+    from utils.export.graph import torchscript_bytes
+
+    @cache
+    def onnx_file() -> Path:
+        from utils.export.int8 import quantize
+        from utils.export.onnx_file import onnx_bytes, to_onnx
+
+        model = to_onnx(graph, settings.opset)
+        if settings.int8:
+            model = quantize(model, graph.card, calibration)
+        (scratch / "model.onnx").write_bytes(onnx_bytes(model, graph.card))
+        return scratch / "model.onnx"
+
+    def write(name: str, path: Path) -> None:
+        if name == "openvino":
+            write_openvino(onnx_file(), graph.card, path)
+        elif name == "mindir":
+            write_mindir(onnx_file(), graph.card, path, settings.mindspore_python)
+        else:
+            path.write_bytes(torchscript_bytes(graph) if name == "torchscript" else onnx_file().read_bytes())
+
+    return write
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command(Parser(ExportSettings, __doc__), run, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,62 @@
+"""For torch.hub.load(folder, 'custom', path='best.safetensors', source='local'), as with YOLOv5.
+
+Published names are entries too: torch.hub.load(folder, 'yolox_s', source='local').
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+dependencies = ["torch", "cv2", "yaml", "safetensors"]
+_FOLDER = Path(__file__).resolve().parent
+
+
+@contextmanager
+def _own_modules() -> Iterator[None]:
+    """The caller may have a `utils` or a `models` too, or import one later. Ours go by those names only meanwhile."""
+
+    def take() -> dict[str, Any]:
+        names = [name for name in sys.modules if name.partition(".")[0] in ("utils", "models")]
+        return {name: sys.modules.pop(name) for name in names}
+
+    if getattr(sys.modules.get("utils"), "__file__", None) == str(_FOLDER / "utils" / "__init__.py"):
+        yield  # the caller runs in this checkout
+        return
+    theirs = take()
+    sys.modules.update(_ours)
+    sys.path.insert(0, str(_FOLDER))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(_FOLDER))
+        _ours.update(take())
+        sys.modules.update(theirs)
+
+
+_ours: dict[str, Any] = {}
+
+
+def custom(path: str, autoshape: bool = True, _verbose: bool = True, device: object = None) -> Any:
+    """A detector from a checkpoint (ours, YOLOv5's or YOLOX's) or an export. A tensor gives raw predictions."""
+    with _own_modules():
+        from utils.api.hub_model import HubModel
+
+        return HubModel(path, device, _verbose, _own_modules)
+
+
+def _entry(name: str) -> Callable[..., Any]:
+    def entry(pretrained: bool = True, channels: int = 3, classes: int = 80, **options: Any) -> Any:
+        if (pretrained, channels, classes) != (True, 3, 80):
+            raise ValueError(f"{name} is a trained model of 80 classes. For others: python train.py --weights {name}")
+        return custom(name, **options)
+
+    entry.__doc__ = f"{name}, with its makers' COCO weights. They are downloaded if they are absent."
+    return entry
+
+
+with _own_modules():
+    from utils.pretrained import FAMILIES as _FAMILIES
+
+globals().update({name: _entry(name) for family in _FAMILIES for name in family.names})

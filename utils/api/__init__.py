@@ -1,0 +1,1 @@
+"""What `lookonce.load` and `torch.hub.load` give."""

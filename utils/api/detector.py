@@ -1,0 +1,80 @@
+"""The detector that `lookonce.load` gives."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike, fspath
+from typing import Any
+
+from utils.api.inputs import Picture, is_batch
+from utils.api.result import Result
+from utils.config import changed_settings, resolve_settings, setting_names
+from utils.devices.description import DeviceInfo
+from utils.errors import InputError
+from utils.images import fitted_size
+from utils.inference.gl_texture import read_texture
+from utils.inference.nms import Nms
+from utils.inference.open_model import choose_imgsz, detection_nms, open_model
+from utils.inference.predict import predict, same_size_batches
+from utils.settings import DetectSettings, RuntimeSettings
+from utils.yaml_files import Node
+
+PER_CALL = ("imgsz", "conf_thres", "iou_thres", "max_det", "classes", "agnostic_nms")
+BATCH_SIZE = 16
+
+
+class Detector:
+    """Several threads may call one at once."""
+
+    def __init__(self, path: str | PathLike[str], settings: Mapping[str, Any]) -> None:
+        known = [*PER_CALL, *setting_names(RuntimeSettings), "square", "hyp", "rank_id", "group_size"]
+        Node.of(dict(settings), "lookonce.load").mapping(known)
+        if not fspath(path):
+            raise InputError("lookonce.load: the path is empty. Give a checkpoint, an export or a published name.")
+        self._settings = resolve_settings(DetectSettings, {**settings, "weights": fspath(path)})
+        self._model = open_model(self._settings, takes_textures=True)
+        self._nms = detection_nms(self._settings, self.names)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._model.backend.card.names
+
+    @property
+    def imgsz(self) -> int:
+        return self._model.imgsz
+
+    @property
+    def backend(self) -> str:
+        return self._model.backend.name
+
+    @property
+    def device(self) -> DeviceInfo:
+        return self._model.backend.device
+
+    def __call__(self, source: Any, **settings: Any) -> Any:
+        """A Result for one image, and a list of them for a list or a 4-D batch. `settings` hold for this call."""
+        imgsz, nms = self.imgsz, self._nms
+        if settings:
+            changed = changed_settings(self._settings, settings, PER_CALL)
+            imgsz = choose_imgsz(changed.imgsz, self._model.backend.card, self._model.path)
+            nms = detection_nms(changed, self.names)
+        results = self._detect([Picture(each) for each in (source if is_batch(source) else [source])], imgsz, nms)
+        return results if is_batch(source) else results[0]
+
+    def from_texture(self, texture_id: int, bottom_up: bool = False, **settings: Any) -> Result:
+        """`bottom_up` is for a frame that OpenGL has rendered, whose first row is its lowest."""
+        device = self.device
+        if not device.enable_gl_texture:
+            raise InputError("textures are off. Use lookonce.load(path, enable_gl_texture=True).")
+        frame = read_texture(texture_id, device.gl_context, device.gl_display)
+        return self(frame[::-1] if bottom_up else frame, **settings)
+
+    def _detect(self, pictures: Sequence[Picture], imgsz: int, nms: Nms, augment: bool = False) -> list[Result]:
+        backend, results = self._model.backend, {}
+        sizes = [fitted_size(each.size, imgsz) for each in pictures]
+        for indices in same_size_batches(sizes, backend.card, BATCH_SIZE):
+            batch = [pictures[index] for index in indices]
+            found = predict(
+                backend, [each.scaled(imgsz) for each in batch], [each.size for each in batch], nms, augment
+            )
+            for index, each in zip(indices, found, strict=True):
+                results[index] = Result(each.xyxy, each.conf, each.cls, self.names, pictures[index])
+        return [results[index] for index in range(len(pictures))]

@@ -1,0 +1,1 @@
+"""Write a model for other runtimes, and check that it still gives the same boxes."""

@@ -1,0 +1,73 @@
+"""Does an export give what its source gives, and how fast?"""
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from utils.boxes import Floats
+from utils.images import Pixels
+from utils.inference.nms import Nms
+from utils.inference.predict import Backend
+
+TOP_CELLS = 20
+TIMED_SECONDS = 0.2
+# The most by which a score, and a box's edge as a share of its longer side, may differ.
+TOLERANCES = {"fp32": (0.005, 0.005), "fp16": (0.05, 0.05), "int8": (0.1, 0.1)}
+
+
+class Difference(NamedTuple):
+    score: float
+    box: float
+
+    def allowed(self, precision: str) -> bool:
+        return all(found <= most for found, most in zip(self, TOLERANCES[precision], strict=True))
+
+
+def most_objects(source: Backend, batches: Sequence[Pixels]) -> tuple[int, float]:
+    """The number of the picture in which the model finds most, and its best score there."""
+    tops = [np.sort(source(batch)[1][0].max(axis=1))[-TOP_CELLS:] for batch in batches]
+    index = int(np.argmax([top.sum() for top in tops]))
+    return index, float(tops[index][-1])
+
+
+def difference(source: Backend, export: Backend, batch: Pixels) -> Difference:
+    """Over the most confident boxes: the largest difference, or for INT8, where all differ, the mean."""
+    (boxes, scores), (new_boxes, new_scores) = ((each[0] for each in backend(batch)) for backend in (source, export))
+    if inside := export.card.nms:
+        found = Nms(**inside)(boxes, scores)
+        # A score that is near the threshold may fall on its other side.
+        found = found[found.conf > inside["conf_thres"] + TOLERANCES[export.card.precision][0]][:TOP_CELLS]
+        boxes, classes, confidences = found.xyxy, found.cls, found.conf
+        gaps = _box_gaps(boxes[:, None], new_boxes) + np.abs(new_scores[:, classes].T - confidences[:, None])
+        cells = gaps.argmin(axis=1)
+    else:
+        cells = np.argsort(scores.max(axis=1))[-TOP_CELLS:]
+        boxes, classes, confidences = boxes[cells], scores[cells].argmax(axis=1), scores[cells].max(axis=1)
+    if not len(cells):
+        return Difference(0, 0)
+    if export.card.precision == "int8":
+        return Difference(
+            np.abs(new_scores[cells, classes] - confidences).mean().item(),
+            _box_gaps(boxes, new_boxes[cells]).mean().item(),
+        )
+    # Cell by cell, no score at all may differ.
+    score_gaps = np.abs(new_scores[cells, classes] - confidences if inside else new_scores - scores)
+    return Difference(score_gaps.max().item(), _box_gaps(boxes, new_boxes[cells]).max().item())
+
+
+def milliseconds(backend: Backend, batch: Pixels) -> float:
+    """Per image: the median of the passes after the first two."""
+    times: list[float] = []
+    while len(times) < 5 or sum(times[2:]) < TIMED_SECONDS:
+        began = time.perf_counter()
+        backend(batch)
+        times.append(time.perf_counter() - began)
+    return 1000 * statistics.median(times[2:]) / len(batch)
+
+
+def _box_gaps(boxes_xyxy: Floats, others_xyxy: Floats) -> Floats:
+    sides = (boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]).max(axis=-1)
+    return np.abs(boxes_xyxy - others_xyxy).max(axis=-1) / np.maximum(sides, 8)

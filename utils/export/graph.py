@@ -1,0 +1,65 @@
+"""The network as an export holds it, with its one output in a layout that other programs parse."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+
+import torch
+from torch import Tensor, nn
+
+from models.detector import Detector
+from utils.inference.backends.torch_backend import CONFIG, check_torchscript
+from utils.inference.card import Card
+
+
+class Graph(nn.Module):
+    def __init__(self, model: Detector, card: Card) -> None:
+        super().__init__()
+        self.card = card
+        self.model = model.folded().to(memory_format=torch.contiguous_format)
+        if card.precision == "fp16":
+            self.model.half_weights()
+        self.eval()
+
+    def forward(self, images: Tensor) -> Tensor:
+        cells = self.model.cells(images)
+        if self.card.nms:  # which is appended to the ONNX graph, and takes corners
+            return torch.cat([cells.boxes_xyxy, cells.scores()], 2)
+        corner, opposite = cells.boxes_xyxy.split([2, 2], 2)
+        box = [(corner + opposite) * 0.5, opposite - corner]
+        if self.card.layout == "yolov8":
+            return torch.cat([*box, cells.scores()], 2).transpose(1, 2)
+        classes = cells.class_logits.sigmoid()
+        if cells.object_logits is not None:
+            return torch.cat([*box, cells.object_logits.sigmoid(), classes], 2)
+        # Programs filter by objectness first and multiply later, so the best score has to serve as that.
+        best = classes.amax(2, keepdim=True) + 1e-7
+        return torch.cat([*box, best, classes / best], 2)
+
+    def example(self) -> Tensor:
+        width, height = self.card.size or (self.card.imgsz, self.card.imgsz)
+        dtype = torch.float16 if self.card.precision == "fp16" else torch.float32
+        return torch.zeros(self.card.batch_size or 1, 3, height, width, dtype=dtype)
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    check_torchscript()
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # what they warn of, the check of the export finds
+        yield
+
+
+def torchscript_bytes(graph: Graph) -> bytes:
+    card, file = graph.card, BytesIO()
+    config = {
+        **card.metadata(),
+        "shape": graph.example().shape,
+        "stride": card.stride,
+        "names": dict(enumerate(card.names)),
+    }
+    with tracing():
+        torch.jit.save(torch.jit.trace(graph, graph.example(), check_trace=False), file, {CONFIG: json.dumps(config)})
+    return file.getvalue()

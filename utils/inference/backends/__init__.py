@@ -1,0 +1,1 @@
+"""One file per runtime. Each has a class that fits `Backend` in predict.py."""

@@ -1,0 +1,46 @@
+"""Run an OpenVINO or ONNX export with OpenVINO."""
+
+import threading
+from pathlib import Path
+
+from utils.boxes import Floats
+from utils.devices.description import DeviceInfo
+from utils.devices.runtimes import intel_gpus
+from utils.extras import import_openvino
+from utils.inference.backends.exported import ExportedBackend, onnx_card
+from utils.inference.card import METADATA_KEY, Card
+
+
+class OpenVinoBackend(ExportedBackend):
+    name = "openvino"
+
+    def __init__(self, path: Path, device: DeviceInfo) -> None:
+        core = import_openvino().Core()
+        self.device = device = device.chosen("cpu") if device.device_type == "auto" else device
+        if device.device_type not in ("cpu", "gpu"):
+            raise device.refusal(self.name, "it takes --device cpu, or the id of an Intel GPU.")
+        target = "CPU"
+        if device.device_type == "gpu":
+            if device.device_id >= len(gpus := list(intel_gpus(core))):
+                raise device.refusal(
+                    self.name,
+                    f"it drives only Intel GPUs, and finds {len(gpus)}. Install intel-opencl-icd for one, use "
+                    "--device cpu, or run an ONNX export with --backend onnxruntime on an NVIDIA card.",
+                )
+            target = gpus[device.device_id]
+        if device.enable_fp16 and "FP16" not in core.get_property(target, "OPTIMIZATION_CAPABILITIES"):
+            raise device.refusal(self.name, "that device has no FP16. Leave out --half; for speed, export with --int8.")
+        # Left alone, it would pick bf16 or fp16, whose steps are whole pixels at the size of an image.
+        options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f16" if device.enable_fp16 else "f32"}
+        try:
+            model = core.read_model(path)
+            stored = model.get_rt_info([METADATA_KEY]).astype(str) if model.has_rt_info([METADATA_KEY]) else None
+            self.card = onnx_card(path) if path.suffix.lower() == ".onnx" else Card.read(stored, path)
+            self._request = core.compile_model(model, target, options).create_infer_request()
+        except RuntimeError as error:
+            raise self.unreadable(path, str(error).strip().splitlines()[-1]) from None
+        self._lock = threading.Lock()
+
+    def run(self, batch: Floats) -> Floats:
+        with self._lock:
+            return self._request.infer(batch, share_inputs=True)[0]

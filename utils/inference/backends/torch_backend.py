@@ -1,0 +1,100 @@
+"""Run a checkpoint or a TorchScript export with torch."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from models.detector import Detector
+from models.restore import open_checkpoint, restore_model
+from utils.boxes import Floats
+from utils.devices.description import DeviceInfo
+from utils.devices.probe import visible_gpu_count
+from utils.errors import InputError
+from utils.images import Pixels
+from utils.inference.backends.exported import ExportedBackend
+from utils.inference.card import METADATA_KEY, Card
+from utils.torch_utils import network_input, select_device
+
+CONFIG = "config.txt"  # where YOLOv5's TorchScript files keep their metadata
+
+
+class TorchBackend:
+    name = "torch"
+
+    def __init__(self, model: Detector, card: Card, device: DeviceInfo) -> None:
+        self.card, self.device = card, device
+        self.torch_device = _torch_device(device)
+        self.model = model.folded().to(self.torch_device)
+        if device.enable_fp16:
+            self.model.half_weights()
+
+    @classmethod
+    def of(cls, model: Detector, imgsz: int, device: torch.device) -> TorchBackend:
+        """For a model in training, whose device is known to work."""
+        return cls(model, Card(model.names, model.definition.stride, imgsz), _described(device, DeviceInfo()))
+
+    @classmethod
+    def open(cls, path: Path, device: DeviceInfo) -> TorchBackend:
+        device = checked_device(device)
+        stored = open_checkpoint(path)
+        model = restore_model(stored, path)
+        facts = stored.imgsz, stored.centered, stored.origins, stored.fingerprint, stored.settings
+        return cls(model, Card(model.names, model.definition.stride, *facts), device)
+
+    @torch.inference_mode()
+    def __call__(self, images: Pixels) -> tuple[Floats, Floats]:
+        inputs = network_input(torch.from_numpy(images).to(self.torch_device))
+        cells = self.model.cells(inputs.half() if self.device.enable_fp16 else inputs)
+        return cells.boxes_xyxy.cpu().numpy(), cells.scores().cpu().numpy()
+
+
+class TorchScriptBackend(ExportedBackend):
+    name = "torch"
+
+    def __init__(self, path: Path, device: DeviceInfo) -> None:
+        check_torchscript()
+        self.device = checked_device(device)
+        self._device = _torch_device(self.device)
+        files = {CONFIG: ""}
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # it is deprecated
+                self._model = torch.jit.load(path, self._device, files)
+            self.card = Card.read(json.loads(files[CONFIG] or "{}").get(METADATA_KEY), path)
+        except (RuntimeError, ValueError) as error:
+            raise self.unreadable(path, error) from None
+        if device.enable_fp16 and self.card.precision != "fp16":
+            raise self.device.refusal("TorchScript", "a file keeps its precision. Export it with --half instead.")
+
+    @torch.inference_mode()
+    def run(self, batch: Floats) -> Floats:
+        return self._model(torch.from_numpy(batch).to(self._device)).cpu().numpy()
+
+
+def check_torchscript() -> None:
+    if not hasattr(getattr(torch, "jit", None), "trace"):
+        raise InputError(f"torch {torch.__version__} no longer has TorchScript, which this needs. Use an older torch.")
+
+
+def checked_device(device: DeviceInfo) -> DeviceInfo:
+    """Print the banner, and explain a device that torch cannot use."""
+    if device.device_type in ("tensorrt", "opencl"):
+        runtime = "--dnn" if device.device_type == "opencl" else "--backend onnxruntime"
+        raise device.refusal("torch", f"export the model to ONNX, and run that file with {runtime}.")
+    request = {"gpu": str(device.device_id), "auto": ""}.get(device.device_type, device.device_type)
+    if device.device_type == "auto" and (count := visible_gpu_count()):
+        request = str(device.device_id % count)
+    return _described(select_device(request), device)
+
+
+def _described(device: torch.device, rest: DeviceInfo) -> DeviceInfo:
+    return replace(rest, device_type="gpu" if device.type == "cuda" else device.type, device_id=device.index or 0)
+
+
+def _torch_device(device: DeviceInfo) -> torch.device:
+    return torch.device("cuda", device.device_id) if device.device_type == "gpu" else torch.device(device.device_type)
