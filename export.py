@@ -97,7 +97,7 @@ def plan_formats(settings: ExportSettings) -> list[str]:
     """The formats that we write ourselves, once the flags and the installed packages are known to allow them."""
     from utils.export.formats import OWN_FORMATS
 
-    formats = [name if name in OWN_FORMATS else "onnx" for name in settings.include]
+    formats: list[str] = [name if name in OWN_FORMATS else "onnx" for name in settings.include]
     formats = list(dict.fromkeys(formats + ["torchscript"] * ("coreml" in settings.include)))
     if not formats:
         raise InputError("--include is empty. Name a format, such as onnx.")
@@ -107,6 +107,8 @@ def plan_formats(settings: ExportSettings) -> list[str]:
         raise InputError("--half and --int8 exclude each other. Give one.")
     if settings.int8 and settings.opset < 13:
         raise InputError("--int8 needs --opset 13 or more.")
+    if settings.int8 and (other := next((name for name in settings.include if name not in OWN_FORMATS), None)):
+        raise InputError(f"--int8: the converter for {other} quantizes by its own rules. Leave it out here.")
     for name in formats:
         if flag := next((flag for flag in UNABLE.get(name, ()) if getattr(settings, flag)), None):
             raise InputError(f"{name} cannot be exported with --{flag}. Leave that out, or use --include onnx.")
@@ -138,19 +140,20 @@ def writer(
     from utils.export.graph import torchscript_bytes
 
     @cache
-    def onnx_file() -> Path:
+    def onnx_file(name: str = "onnx") -> Path:
         from utils.export.int8 import quantize
         from utils.export.onnx_file import onnx_bytes, to_onnx
 
         model = to_onnx(graph, settings.opset)
         if settings.int8:
-            model = quantize(model, graph.card, calibration)
-        (scratch / "model.onnx").write_bytes(onnx_bytes(model, graph.card))
-        return scratch / "model.onnx"
+            # ONNX Runtime has 8-bit kernels only where a convolution's output is quantized too.
+            quantize(model, graph.card, calibration, outputs=name == "onnx")
+        (scratch / f"{name}.onnx").write_bytes(onnx_bytes(model, graph.card))
+        return scratch / f"{name}.onnx"
 
     def write(name: str, path: Path) -> None:
         if name == "openvino":
-            write_openvino(onnx_file(), graph.card, path)
+            write_openvino(onnx_file(name) if settings.int8 else onnx_file(), graph.card, path)
         elif name == "mindir":
             write_mindir(onnx_file(), graph.card, path, settings.mindspore_python)
         else:

@@ -1,6 +1,6 @@
 """Lookonce trains, validates and runs object detectors.
 
-  lookonce train|val|detect|export|doctor [flags]
+  lookonce train|val|detect|export|check|doctor [flags]
 
 Add --help after a command to see its flags.
 """
@@ -36,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         from detect import main as run
     elif command == "export":
         from export import main as run
+    elif command == "check":
+        from check import main as run
     elif command == "doctor":
         from doctor import main as run
     elif command in ("-h", "--help", "--version"):
@@ -43,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     else:
         fault = f"unknown command '{command}'" if command else "no command given"
-        print(f"Error: {fault}. Use: lookonce train|val|detect|export|doctor [flags]", file=sys.stderr)
+        print(f"Error: {fault}. Use: lookonce train|val|detect|export|check|doctor [flags]", file=sys.stderr)
         return 2
     return run(flags)
 

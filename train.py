@@ -72,8 +72,8 @@ def run(**flags: Any) -> dict[str, Any]:
 
         # Data and model
         dataset = load_dataset(settings.data, settings.images, settings.strict)
-        report_dataset(dataset, settings.imgsz)
-        train_records, val_records = splits = training_splits(dataset)
+        report_dataset(dataset, settings.imgsz, settings.flip_pairs if settings.fliplr else None)
+        train_records, val_records = splits = training_splits(dataset, settings.holdout)
         resumed = setup.load_resumed(folder, dataset)
         model, kept = setup.create_model(settings, dataset.names, resumed)
         freeze = choose_freeze(settings, model, kept, len(train_records), is_new=not resumed)
@@ -89,7 +89,7 @@ def run(**flags: Any) -> dict[str, Any]:
             return conclude(folder, settings)
 
         setup.tune_process(ranks)
-        feed = setup.create_feed(settings, splits, model.definition.stride, device, ranks)
+        feed = setup.create_feed(settings, splits, model, device, ranks)
         learner, state = Learner(model.to(device), settings, precision, kept), RunState()
         if resumed and resumed.state:
             learner.load(resumed.weights, resumed.state_tensors)

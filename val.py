@@ -36,7 +36,7 @@ def run(**flags: Any) -> dict[str, Any]:
     card = model.backend.card
     dataset = card_dataset(card, settings, model.path)
     report_dataset(dataset)
-    records = scoring_split(dataset, settings.task, trained_on_it=dataset.fingerprint() == card.fingerprint)
+    records = scoring_split(dataset, settings.task, dataset.fingerprint() == card.fingerprint, card.holdout)
     to_data_class = class_mapping(card.names, dataset)
     nms = replace(validation_nms(settings), classes=tuple((to_data_class >= 0).nonzero()[0].tolist()))
     folder = create_run_folder(settings) if settings.save_json else None

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.scoring import coco_stats
-from utils.boxes import xyxy_to_yolo
+from utils.boxes import clip_boxes, yolo_rows
 from utils.datasets.records import Dataset, Record
 from utils.devices.cpu import usable_cores
 from utils.files import cache_folder
@@ -57,9 +57,8 @@ def write_yolo_copy(folder: Path, names: Sequence[str], splits: dict[str, Sequen
             (folder / kind / split).mkdir(parents=True, exist_ok=True)
         for number, record in enumerate(records, 1):
             shutil.copyfile(record.path, folder / "images" / split / f"{number}{record.path.suffix}")
-            boxes = xyxy_to_yolo(record.boxes_xyxy.clip(0, record.size * 2), *record.size)
-            rows = zip(record.classes[~record.crowd], boxes[~record.crowd], strict=True)
-            text = "".join(f"{class_id} {x:.6f} {y:.6f} {w:.6f} {h:.6f}\n" for class_id, (x, y, w, h) in rows)
+            boxes = clip_boxes(record.boxes_xyxy, record.size)[~record.crowd]
+            text = yolo_rows(record.classes[~record.crowd], boxes, record.size, style=".6f")
             (folder / "labels" / split / f"{number}.txt").write_text(text)
     (folder / "data.yaml").write_text(json.dumps({"train": "images/train", "val": "images/val", "names": list(names)}))
 

@@ -27,7 +27,7 @@ sync_bn: false  # take batch-norm statistics over all ranks, for a very small ba
 cuda_graphs: false  # on one GPU, replay each step as a CUDA graph
 augment_on: auto  # host or device; auto keeps the images on a GPU where they take under a quarter of its memory
 workers: 8  # most threads per GPU that prepare batches
-cache_gb: null  # memory for decoded images, per machine; null is a quarter of its RAM
+cache_gb: null  # memory for decoded images, per machine; null is 1, and more go to a temporary file; 0 keeps none
 seed: 0  # decides the first weights and every batch
 project: runs/train  # parent of the run's folder
 name: exp  # the run's folder; a number is added if it exists
@@ -37,7 +37,8 @@ noplots: false  # write no plot and no pictures
 # Recipe. Lengths are shares of the run, so they suit a minute and a day alike.
 muon_lr: 0.02  # peak rate of Muon, which trains the convolution filters
 adam_lr: 0.02  # peak rate of Adam, which trains the stem, gains, biases and output layers
-pretrained_rate: 0.2  # share of those rates, and of the decay, for weights that start out trained
+pretrained_rate: 0.1  # share of those rates, and of the decay, for weights that start out trained
+fix_statistics: true  # layers that start out trained keep their batch-norm statistics
 filter_decay: 6.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
 warmup: 0.03  # share of the run over which the rates rise
 cooldown: 0.7  # share of the run, at its end, over which the rates fall to zero

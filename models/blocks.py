@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 Activation = Callable[..., nn.Module]
@@ -42,7 +43,14 @@ class Conv(nn.Module):
         self.act = act(inplace=True) if activate else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.act(self.bn(self.conv(x)))
+        conv, bn = self.conv, self.bn
+        if self.training and isinstance(bn, nn.BatchNorm2d) and not bn.training:
+            # With fixed statistics, batch norm can be applied to the filters in place of the far larger maps.
+            assert bn.running_mean is not None and bn.running_var is not None
+            gain = bn.weight * (bn.running_var + bn.eps).rsqrt()
+            weight, bias = conv.weight * gain.view(-1, 1, 1, 1), bn.bias - bn.running_mean * gain
+            return self.act(functional.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups))
+        return self.act(bn(conv(x)))
 
     def fold(self) -> None:
         if isinstance(self.bn, nn.BatchNorm2d):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from models.detector import Detector
 from models.timm_backbone import Timm
@@ -12,7 +11,7 @@ from utils.checkpoints import Checkpoint
 from utils.errors import InputError
 from utils.logs import log
 
-Kept = dict[str, Tensor]  # by a tensor's name: whether each of its rows came from trained weights
+Kept = set[str]  # the names of the tensors that came from trained weights
 
 
 @torch.no_grad()
@@ -25,7 +24,7 @@ def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> Kep
     old_rows = [anchor * old_size + row for anchor in range(head.anchor_count) for row in fields.values()]
 
     tensors = {key: tensor for key, tensor in model.state_dict().items() if tensor.is_floating_point()}
-    kept = {}
+    kept = set()
     for key, tensor in tensors.items():
         old = checkpoint.weights.get(key)
         if old is None:
@@ -33,10 +32,10 @@ def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> Kep
         if key.startswith(f"model.{len(model.model) - 1}.{head.class_layers}."):
             if old.shape == (head.anchor_count * old_size, *tensor.shape[1:]):
                 tensor[new_rows] = old[old_rows].to(tensor)
-                kept[key] = torch.isin(torch.arange(len(tensor)), torch.tensor(new_rows))
+                kept.add(key)
         elif old.shape == tensor.shape:
             tensor.copy_(old)
-            kept[key] = torch.tensor(True)
+            kept.add(key)
     if not kept:
         raise InputError(f"{path}: none of its weights fit this model. Leave out --cfg or --weights.")
     model.origins = list(checkpoint.origins)
@@ -49,9 +48,9 @@ def load_backbone(model: Detector, kept: Kept) -> Kept:
     backbone, weights = model.model[0], model.definition.layers[0].arguments.get("weights", "none")
     keys = [f"model.0.{key}" for key, _ in backbone.named_parameters()]
     if not isinstance(backbone, Timm) or weights.lower() == "none" or all(key in kept for key in keys):
-        return {}
+        return set()
     model.origins.append(backbone.load_pretrained(weights))
-    return dict.fromkeys(keys, torch.tensor(True))
+    return set(keys)
 
 
 def _shared_classes(new: Sequence[str], old: Sequence[str]) -> list[tuple[int, int]]:

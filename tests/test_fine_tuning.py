@@ -144,7 +144,7 @@ def test_a_timm_backbone_comes_from_a_folder_that_is_not_needed_afterwards(tiny,
 def test_a_timm_backbone_comes_from_the_hub():
     model = Detector(read_definition(str(ROOT / "configs" / "models" / "resnet18.yaml")), "a")
     try:
-        load_backbone(model, {})
+        load_backbone(model, set())
     except Exception as error:
         if "could not be downloaded" not in str(error):
             raise

@@ -8,10 +8,13 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
-COMMANDS = ("train", "val", "detect", "export", "doctor")
+COMMANDS = ("train", "val", "detect", "export", "check", "doctor")
 PACKAGES = ("models", "utils")
 # Not all of data/: users keep their own data sets there.
-ASSETS = ("configs/**/*.yaml", "data/demo.safetensors", "data/images/shapes*.jpg")
+ASSETS = (
+    *("configs/**/*.yaml", "data/demo.safetensors", "data/images/shapes*.jpg"),
+    *("data/BCCD.yaml", "data/VOC.yaml", "data/coco.yaml"),
+)
 OWN_IMPORT = re.compile(rf"^( *from )((?:{'|'.join(COMMANDS + PACKAGES)})[. ])", re.MULTILINE)
 
 

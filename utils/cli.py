@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -73,6 +74,7 @@ def documented_defaults(kind: type[Settings]) -> list[tuple[str, str, str]]:
 def run_command(parser: Parser, run: Callable[..., Mapping[str, Any]], argv: Sequence[str] | None) -> int:
     """Call `run` with the flags in `argv`, and return the exit code."""
     as_json = False
+    warnings.filterwarnings("ignore", module="PIL")  # we have our own limit of pixels, and pass over damaged EXIF
     try:
         flags = vars(parser.parse_args(argv))
         as_json = flags.pop("json", False)

@@ -22,6 +22,7 @@ from utils.yaml_files import Node, read_yaml
 
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
+FINE_TUNING = ROOT / "configs" / "finetune.yaml"
 FORMAT = 2  # of opt.yaml
 IMPLIED_BY_FORMAT_1 = {"holdout": "names"}  # what such a run did, where today's default differs
 SECTIONS: dict[type, str] = {
@@ -48,6 +49,8 @@ def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
     chosen |= given
 
     nodes = read_settings(DEFAULTS, kind) | chosen
+    if kind is TrainSettings and nodes["weights"].value:
+        nodes |= read_settings(FINE_TUNING, kind) | chosen
     if kind is TrainSettings and (nodes["data"].is_null or nodes["data"].value == []):
         demo = read_settings(DEMO, kind)
         if not (nodes["epochs"].is_null and nodes["time"].is_null):

@@ -4,7 +4,6 @@ import hashlib
 import io
 import os
 import struct
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -25,10 +24,6 @@ MAX_PIXELS = 178_956_970  # Pillow's own limit
 HEAD_BYTES, TAIL_BYTES = 16_384, 2048
 JPEG_START, JPEG_END, TIFF_STARTS = b"\xff\xd8", b"\xff\xd9", (b"II", b"MM")
 JPEG_REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
-
-# MAX_PIXELS is the one limit, and a damaged EXIF block is passed over, as OpenCV does.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
 
 
 class Header(NamedTuple):
@@ -121,11 +116,17 @@ def read_image(path: Path | str, size: tuple[int, int] | None = None, long_side:
                 break
     bgr = _decode(path, content, mode)
     if size and long_side:
-        shrinks = max(bgr.shape[:2]) > long_side
-        bgr = cv2.resize(
-            bgr, fitted_size(size, long_side), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-        )
+        bgr = scale_image(bgr, size, long_side)
     return np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), np.uint8)
+
+
+def scale_image(image: cv2.typing.MatLike, size: tuple[int, int], long_side: int) -> Pixels:
+    """`size` is the original's, of which `image` may be a reduced copy."""
+    fitted = fitted_size(size, long_side)
+    if image.shape[1::-1] != fitted:
+        shrinks = max(image.shape[:2]) > long_side
+        image = cv2.resize(image, fitted, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+    return np.asarray(image, np.uint8)
 
 
 def read_thumbnail(path: Path, size: tuple[int, int], side: int) -> Pixels:

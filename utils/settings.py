@@ -109,6 +109,7 @@ class TrainSettings(FolderSettings, DataSettings):
     muon_lr: Amount
     adam_lr: Amount
     pretrained_rate: Amount
+    fix_statistics: bool
     filter_decay: Amount
     warmup: Share
     cooldown: Share

@@ -30,12 +30,17 @@ class Card:
     layout: str = "yolov5"
     nms: dict[str, Any] | None = None  # the settings of the NMS inside it
 
+    @property
+    def holdout(self) -> str:
+        """How its run chose the val images of a set that has none. Checkpoints of format 1 do not say."""
+        return self.settings.get("holdout", "names")
+
     def metadata(self) -> dict[str, str]:
         """Beside ours, the keys that programs written for YOLOv5 and YOLOv8 read."""
         own = vars(self) | {"format": FORMAT, "preprocessing": preprocessing(self.centered)}
         del own["centered"]
         # An export is handed on, so it does not tell where the data lay.
-        own["settings"] = {key: value for key, value in self.settings.items() if key == "holdout"}
+        own["settings"] = {"holdout": self.holdout}
         return {
             METADATA_KEY: json.dumps(own),
             "names": repr(dict(enumerate(self.names))),

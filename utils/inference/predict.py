@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-import cv2
 import numpy as np
 
 from utils.boxes import Floats
 from utils.devices.description import DeviceInfo
-from utils.images import Pixels, fitted_size
+from utils.images import Pixels, scale_image
 from utils.inference.card import Card
 from utils.inference.detections import Detections
 from utils.inference.letterbox import fitting_side, letterbox, padded_size
@@ -74,6 +73,4 @@ def _size(image: Pixels) -> tuple[int, int]:
 
 
 def _scaled(image: Pixels, long_side: int) -> Pixels:
-    if long_side == max(_size(image)):
-        return image
-    return np.asarray(cv2.resize(image, fitted_size(_size(image), long_side), interpolation=cv2.INTER_AREA), np.uint8)
+    return scale_image(image, _size(image), long_side)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from utils.boxes import Floats, xyxy_to_xywh, xyxy_to_yolo
+from utils.boxes import Floats, xyxy_to_xywh, yolo_rows
 from utils.images import Pixels
 from utils.inference.detections import Detections
 
@@ -42,11 +42,7 @@ def crop_box(image: Pixels, box_xyxy: Floats) -> Pixels:
 
 def yolo_text(detections: Detections, size: tuple[int, int], with_conf: bool) -> str:
     """Rows of `class cx cy w h`, as fractions of the image, and then the confidence if asked for."""
-    rows = zip(detections.cls, xyxy_to_yolo(detections.xyxy, *size), detections.conf, strict=True)
-    return "".join(
-        " ".join([str(class_id), *(f"{value:.6g}" for value in ([*box, conf] if with_conf else box))]) + "\n"
-        for class_id, box, conf in rows
-    )
+    return yolo_rows(detections.cls, detections.xyxy, size, *[detections.conf] * with_conf)
 
 
 def coco_results(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from models.detector import Detector
 from models.transfer import Kept
@@ -50,20 +50,28 @@ def _early_layers(model: Detector, kept: Kept) -> int:
     return 0
 
 
+def batch_norms(model: Detector) -> dict[str, nn.BatchNorm2d]:
+    return {name: module for name, module in model.named_modules() if isinstance(module, nn.BatchNorm2d)}
+
+
+def trained_norms(model: Detector, kept: Kept) -> Tensor:
+    """For each of `batch_norms`, whether its statistics still hold: its layer and all before it start out trained."""
+    new = (int(name.split(".")[1]) for name, _ in model.named_parameters() if name not in kept)
+    first_new = min(new, default=len(model.model))
+    return torch.tensor([int(name.split(".")[1]) < first_new for name in batch_norms(model)])
+
+
 @torch.no_grad()
 def learning_scales(model: Detector, flat: FlatModel, kept: Kept, rate: float) -> dict[str, Tensor]:
     """Two factors for each value that learns, in the order of its gradient: `pace` and `filter_unit`.
 
     Batch norm makes a filter's length meaningless, so trainers leave it anywhere. Steps are taken in units of it.
+    A new class in a trained output layer gets the gentle pace too: its inputs are large, and the full one overshoots.
     """
-    names = {parameter: name for name, parameter in model.named_parameters()}
-
-    def by_row(parameter: Tensor, if_kept: Tensor | float) -> Tensor:
-        rows = kept.get(names[parameter], torch.tensor(False)).to(parameter.device)  # type: ignore[index]
-        return torch.where(rows, if_kept, 1.0).view(-1, *[1] * (parameter.ndim - 1)).expand_as(parameter)
-
-    units = [by_row(weight, weight.flatten(1).norm(dim=1)) for weight in flat.filters]
-    return {
-        "pace": concatenate([by_row(parameter, rate) for parameter in [*flat.filters, *flat.others]]),
-        "filter_unit": concatenate(units) if units else flat.filter_values.clone(),
-    }
+    trained = {parameter for name, parameter in model.named_parameters() if name in kept}
+    paces = [torch.full_like(each, rate if each in trained else 1) for each in [*flat.filters, *flat.others]]
+    units = [
+        each.flatten(1).norm(dim=1).view(-1, 1, 1, 1).expand_as(each) if each in trained else torch.ones_like(each)
+        for each in flat.filters
+    ]
+    return {"pace": concatenate(paces), "filter_unit": concatenate(units) if units else flat.filter_values.clone()}

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from itertools import compress
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from models.detector import Detector
 from models.transfer import Kept
 from utils.errors import LookonceError
 from utils.settings import TrainSettings
-from utils.training.fine_tuning import SCALES, frozen_layers, learning_scales
+from utils.training.fine_tuning import SCALES, batch_norms, frozen_layers, learning_scales, trained_norms
 from utils.training.flat import FlatModel
 from utils.training.optimizer import Optimizer
 
@@ -39,9 +40,11 @@ class Learner:
         self._optimizer = Optimizer(self._live, scales)
         # Each layer keeps only its last batch's statistics, and `update` averages them. So their memory can follow
         # the schedule inside a CUDA graph, and a bad pass leaves no trace.
-        for module in model.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.momentum = 1.0
+        for norm in batch_norms(model).values():
+            norm.momentum = 1.0
+        self._fixed: dict[str, Tensor] = {}
+        if kept and settings.fix_statistics:
+            self._fix_statistics(trained_norms(model, kept))
         self._statistics = self._live.statistics.clone()
         self._loss_sums = self.ema_state.new_zeros(3)  # box, class, and the count of steps
         self._skipped_in_a_row = self.ema_state.new_zeros(())
@@ -94,12 +97,19 @@ class Learner:
             "skipped_in_a_row": self._skipped_in_a_row,
             "loss_scale": self._loss_scale,
         }
-        return {**live, **self._optimizer.state, **counters}
+        return {**live, **self._optimizer.state, **counters, **self._fixed}
 
     def load(self, ema_weights: Mapping[str, Tensor], state_tensors: Mapping[str, Tensor]) -> None:
         self.ema.load_state_dict(ema_weights)
         scales = {name: state_tensors[name].to(self.ema_state.device) for name in SCALES if name in state_tensors}
         self._optimizer.state |= scales
+        if "fixed_norms" in state_tensors:
+            self._fix_statistics(state_tensors["fixed_norms"])
         for name, tensor in self.state_tensors().items():
             tensor.copy_(state_tensors[name])
         self._statistics.copy_(self._live.statistics)
+
+    def _fix_statistics(self, chosen: Tensor) -> None:
+        self._fixed["fixed_norms"] = chosen
+        for norm in compress(batch_norms(self.model).values(), chosen.tolist()):
+            norm.eval()

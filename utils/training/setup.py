@@ -15,7 +15,7 @@ from utils.datasets.augment import Augmenter
 from utils.datasets.batches import Batches
 from utils.datasets.cache import ImageCache
 from utils.datasets.records import Dataset, Record
-from utils.devices.cpu import keep_freed_memory, total_memory, usable_cores
+from utils.devices.cpu import keep_freed_memory, usable_cores
 from utils.errors import DeviceError, InputError
 from utils.logs import log, warn
 from utils.runs import BEST, LAST, locate_weights
@@ -47,7 +47,7 @@ def load_resumed(folder: Path | None, dataset: Dataset) -> Checkpoint | None:
 def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None) -> tuple[Detector, Kept]:
     """-> the model, and which of its weights a new run takes from trained ones."""
     if resumed:
-        return restore_model(resumed, LAST), {}
+        return restore_model(resumed, LAST), set()
     path = locate_weights(settings.weights) if settings.weights else None
     torch.manual_seed(settings.seed)
     if path:
@@ -55,7 +55,7 @@ def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpo
         model = Detector(read_definition(settings.cfg) if settings.cfg else stored_definition(start, path), names)
         kept = transfer_weights(model, start, path)
     else:
-        model, kept = Detector(read_definition(settings.cfg or "n"), names), {}
+        model, kept = Detector(read_definition(settings.cfg or "n"), names), set()
     kept |= load_backbone(model, kept)
     for origin in model.origins:
         log(f"The new weights derive from {origin['name']}, whose licence is {origin['licence']}.")
@@ -94,13 +94,17 @@ def choose_batch_size(
 
 
 def create_feed(
-    settings: TrainSettings, splits: tuple[list[Record], list[Record]], stride: int, device: torch.device, ranks: Ranks
+    settings: TrainSettings,
+    splits: tuple[list[Record], list[Record]],
+    model: Detector,
+    device: torch.device,
+    ranks: Ranks,
 ) -> Feed:
     assert settings.batch_size is not None
-    cache_bytes = total_memory() / 4 if settings.cache_gb is None else settings.cache_gb * 1e9
-    cache = ImageCache(settings.imgsz, cache_bytes / ranks.local_count)
+    cache = ImageCache.for_training(settings.imgsz, settings.cache_gb, ranks.local_count)
     cache.preload([*splits[0], *splits[1]])
-    batches = Batches(Augmenter(settings, splits[0], cache), settings.batch_size, stride, ranks.rank, ranks.count)
+    augmenter = Augmenter(settings, splits[0], cache, model.names)
+    batches = Batches(augmenter, settings.batch_size, model.definition.stride, ranks.rank, ranks.count)
     # On a few cores, a loader thread stalls torch's threads for longer than it saves.
     cores = _cores_per_rank(ranks)
     return Feed(

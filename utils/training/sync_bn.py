@@ -44,6 +44,6 @@ class PlainSyncBatchNorm(nn.Module):
 
 def synchronize_batch_norm(model: nn.Module, device: torch.device) -> None:
     for block in list(model.modules()):
-        if isinstance(block, Conv) and isinstance(block.bn, nn.BatchNorm2d):
+        if isinstance(block, Conv) and isinstance(block.bn, nn.BatchNorm2d) and block.bn.training:
             on_gpu = device.type == "cuda"
             block.bn = nn.SyncBatchNorm.convert_sync_batchnorm(block.bn) if on_gpu else PlainSyncBatchNorm(block.bn)

@@ -28,7 +28,9 @@ class ExportedBackend(ABC):
         """(B, 3, H, W) in 0..1, in the export's own batch size and type -> its one output."""
 
     def __call__(self, images: Pixels) -> tuple[Floats, Floats]:
-        inputs = network_floats(images).astype(np.float16 if self.card.precision == "fp16" else np.float32, copy=False)
+        inputs = network_floats(images)
+        if self.card.precision == "fp16":
+            inputs = inputs.astype(np.float16)
         size = self.card.batch_size or len(inputs)
         if len(inputs) % size:
             inputs = np.resize(inputs, (len(inputs) + -len(inputs) % size, *inputs.shape[1:]))

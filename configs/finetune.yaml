@@ -1,0 +1,2 @@
+# With `weights`, these stand between default.yaml and your own settings.
+mosaic: 0.5
