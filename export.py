@@ -33,8 +33,13 @@ UNABLE = {"torchscript": ("int8", "nms"), "openvino": ("half",), "mindir": ("int
 FAINT = 0.1  # a best score under this is no object
 
 
-def run(**flags: Any) -> dict[str, Any]:
-    """Export with these flags, named as under `export` in configs/default.yaml. Returns what --json prints."""
+def run(**flags: Any) -> list[str]:
+    """Export with these flags, named as under `export` in configs/default.yaml. Returns the paths written."""
+    return [each["path"] for each in report(**flags)["exports"]]
+
+
+def report(**flags: Any) -> dict[str, Any]:
+    """Export, and return what --json prints."""
     settings = resolve_settings(ExportSettings, flags)
     formats = plan_formats(settings)
     weights = choose_weights(settings.weights)
@@ -163,7 +168,7 @@ def writer(
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(Parser(ExportSettings, __doc__), run, argv)
+    return run_command(Parser(ExportSettings, __doc__), report, argv)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def peer_points(
             write_yolo_copy(folder, dataset.names, {"train": train, "val": val})
         worker = Path(__file__).with_name("peer_worker.py")
         subprocess.run(
-            [_python(), worker, task, folder, str(imgsz), str(epochs)], check=True, cwd=folder, stdout=sys.stderr
+            [peer_python(), worker, task, folder, str(imgsz), str(epochs)], check=True, cwd=folder, stdout=sys.stderr
         )
 
     run = json.loads((folder / "seconds.json").read_text())
@@ -63,11 +63,11 @@ def write_yolo_copy(folder: Path, names: Sequence[str], splits: dict[str, Sequen
     (folder / "data.yaml").write_text(json.dumps({"train": "images/train", "val": "images/val", "names": list(names)}))
 
 
-def _python() -> Path:
+def peer_python(*extras: str) -> Path:
     environment = HOME / "peer-env"
     python = environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     log(f"The peer, ultralytics {VERSION} (AGPL-3.0), is installed from PyPI into {environment}")
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", f"ultralytics=={VERSION}"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", f"ultralytics=={VERSION}", *extras], check=True)
     return python

@@ -1,14 +1,17 @@
 """Drive Ultralytics YOLO11n through its public API. Runs in the peer's environment, never in ours.
 
-    python peer_worker.py train|predict FOLDER IMGSZ EPOCHS
+    python peer_worker.py train|predict|deploy FOLDER IMGSZ EPOCHS
 
-FOLDER holds data.yaml. `train` writes run/ and seconds.json; `predict` writes detections/<epoch>.json.
+FOLDER holds data.yaml. `train` writes run/ and seconds.json; `predict` writes detections/<epoch>.json; `deploy` exports
+the best weights, and writes each form's time per file and its detections to deploy.json.
 """
 
 import json
 import os
+import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 LAUNCHED = time.monotonic()
@@ -64,7 +67,38 @@ def predict(folder: Path, imgsz: int, epochs: int) -> None:
         (folder / "detections" / f"{epoch}.json").write_text(found.read_text() if found.exists() else "[]")
 
 
+def deploy(folder: Path, imgsz: int, _epochs: int) -> None:
+    import torch
+    from ultralytics import YOLO
+
+    weights = folder / "run" / "weights" / "best.pt"
+    int8 = {"int8": True, "data": str(folder / "data.yaml")}
+    forms = {"onnx": ("onnx", {}), "openvino": ("openvino", {}), "openvino int8": ("openvino", int8)}
+    paths = {"predict": weights} | {
+        name: YOLO(weights).export(format=form, imgsz=imgsz, **options) for name, (form, options) in forms.items()
+    }
+    files, results = sorted((folder / "images" / "val").iterdir()), {}
+    for name, path in paths.items():
+        predict_file = partial(YOLO(path, task="detect").predict, imgsz=imgsz, device="cpu", verbose=False)
+        found = [
+            {"image_id": int(file.stem), "category_id": int(cls) + 1, "bbox": [x, y, x2 - x, y2 - y], "score": conf}
+            for file in files
+            for x, y, x2, y2, conf, cls in predict_file(file, conf=0.001)[0].boxes.data.tolist()
+        ]
+        torch.set_num_threads(CORES if name == "predict" else 1)  # idle threads of torch would slow another runtime
+        times = []
+        for file in files * 3:
+            began = time.perf_counter()
+            predict_file(file, conf=0.25)
+            times.append(time.perf_counter() - began)
+        results[name] = {"ms": 1000 * statistics.median(times), "detections": found}
+    (folder / "deploy.json").write_text(json.dumps(results))
+
+
 if __name__ == "__main__":
     os.environ.update(OMP_NUM_THREADS=str(CORES), YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0")
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")  # the second silences OpenVINO's
     os.environ["YOLO_CONFIG_DIR"] = sys.argv[2]
-    {"train": train, "predict": predict}[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
+    {"train": train, "predict": predict, "deploy": deploy}[sys.argv[1]](
+        Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
+    )

@@ -1,19 +1,24 @@
-"""Time to accuracy on the CPU: Lookonce against Ultralytics YOLO11n, both from scratch, both scored by pycocotools.
+"""Time to accuracy on the CPU: Lookonce against Ultralytics YOLO11n from scratch, all scored by pycocotools.
 
   python -m benchmarks.race --data path/to/bccd
+  python -m benchmarks.race --data path/to/aquarium --starts scratch yolox_nano --times 90s --peer-epochs 0
 
-Run it on an idle machine, under Linux or macOS. The peer's run is kept, and reused on the same machine.
+Run it on an idle machine, under Linux or macOS. The peer's run is kept, and reused on the same machine. Ours are
+added to those in --out, and its plot has a panel for each data set there.
 """
 
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from itertools import cycle, product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,23 +33,20 @@ from utils.datasets.splits import training_splits
 from utils.devices.cpu import usable_cores
 from utils.files import ROOT
 
+SCRATCH = "scratch"
+COLORS = ("#d9480f", "#1971c2", "#2f9e44", "#9c36b5")
+
 
 def our_point(
-    dataset: Dataset, val: Sequence[Record], budget: str, seed: int, flags: Sequence[str], imgsz: int
+    dataset: Dataset, val: Sequence[Record], start: str, budget: str, seed: int, options: argparse.Namespace
 ) -> dict[str, Any]:
     """One whole run, timed from outside: from before Python starts until it has exited."""
+    name = f"{Path(options.data).stem}-{Path(start).stem}-{budget}-{seed}"
+    flags = ["--precision", options.precision, *(["--weights", start] if start != SCRATCH else [])]
     with tempfile.TemporaryDirectory() as scratch:
-        common = [
-            "--data",
-            str(dataset.source),
-            "--imgsz",
-            str(imgsz),
-            "--device",
-            "cpu",
-            "--project",
-            scratch,
-            "--json",
-        ]
+        common = ["--data", str(dataset.source), "--imgsz", str(options.imgsz), "--device", "cpu", "--json"]
+        common += ["--project", scratch]
+        flags += ["--noplots"]  # as the peer has it
         began = time.monotonic()
         command = [sys.executable, str(ROOT / "train.py"), *common, "--time", budget, "--seed", str(seed), *flags]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -55,6 +57,7 @@ def our_point(
         if status:
             sys.exit("Training failed, as it says above.")
         trained = json.loads(output)
+        shutil.copy(trained["weights"], options.out / f"{name}.safetensors")
         command = [sys.executable, str(ROOT / "val.py"), *common, "--weights", trained["weights"], "--save-json"]
         results = json.loads(Path(json.loads(subprocess.check_output(command))["predictions"]).read_text())
 
@@ -65,6 +68,7 @@ def our_point(
         )
     map50_95, map50, *_ = coco_stats(val, len(dataset.names), results)
     return {
+        "start": Path(start).stem,
         "budget": budget,
         "seed": seed,
         "seconds": seconds,
@@ -75,36 +79,36 @@ def our_point(
     }
 
 
-def medians(runs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """One point per budget: the median of each figure over the seeds."""
-    return [
-        {
-            key: statistics.median(run[key] for run in runs if run["budget"] == budget)
-            for key in runs[0]
-            if key not in ("budget", "seed")
-        }
-        for budget in dict.fromkeys(run["budget"] for run in runs)
-    ]
+def medians(runs: Sequence[dict[str, Any]]) -> dict[str, list[dict[str, float]]]:
+    """For each start, one point per budget: the median of each figure over the seeds."""
+    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for run in sorted(runs, key=lambda run: (run["start"] != SCRATCH, run["start"], run["seconds"])):
+        groups.setdefault((run["start"], run["budget"]), []).append(run)
+    curves: dict[str, list[dict[str, float]]] = {}
+    for (start, _), group in groups.items():
+        figures = ("seconds", "map50_95", "map50", "peak_mb")
+        curves.setdefault(start, []).append({key: statistics.median(run[key] for run in group) for key in figures})
+    return curves
 
 
-def plot(ours: Sequence[dict[str, Any]], peer: Sequence[dict[str, Any]], title: str, file: Path) -> None:
-    figure = Figure(figsize=(8, 4.2), layout="constrained")
-    axes = figure.add_subplot(title=title, xlabel="wall seconds, start-up included (log scale)", xscale="log")
-    curves = (
-        ("Lookonce n: each point is a whole run", ours, "#d9480f"),
-        ("YOLO11n: epochs of one run", peer, "#495057"),
-    )
-    for label, points, color in curves:
-        if points:
-            axes.plot(
-                [each["seconds"] for each in points], [each["map50_95"] for each in points], "o-", c=color, label=label
-            )
-    if peer:
-        axes.axhline(peer[-1]["map50_95"], color="#495057", linestyle=":", linewidth=1)
-    axes.set(ylabel="mAP50-95 (pycocotools)", ylim=(0, None))
-    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
-    axes.grid(alpha=0.3, which="both")
-    axes.legend(loc="lower right")
+def plot(races: dict[str, Any], file: Path) -> None:
+    figure = Figure(figsize=(3 + 4 * len(races), 4.2), layout="constrained")
+    for position, (title, race) in enumerate(races.items(), 1):
+        axes = figure.add_subplot(1, len(races), position, title=title, xscale="log")
+        curves = [
+            (f"Lookonce from {start}", points, color)
+            for (start, points), color in zip(medians(race["ours"]).items(), cycle(COLORS))
+        ]
+        if peer := race["peer"]["points"]:
+            curves.append(("YOLO11n from scratch", peer, "#495057"))
+            axes.axhline(peer[-1]["map50_95"], color="#495057", linestyle=":", linewidth=1)
+        for label, points, color in curves:
+            seconds, scores = ([each[key] for each in points] for key in ("seconds", "map50_95"))
+            axes.plot(seconds, scores, "o-", c=color, label=label)
+        axes.set(xlabel="wall seconds, start-up included (log scale)", ylabel="mAP50-95 (pycocotools)", ylim=(0, None))
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
+        axes.grid(alpha=0.3, which="both")
+        axes.legend(loc="lower left" if peer else "lower right", fontsize=9)
     figure.savefig(file, dpi=110)
 
 
@@ -113,10 +117,13 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     parser.add_argument("--imgsz", type=int, default=320)
     parser.add_argument("--times", nargs="+", default=["15s", "30s", "60s", "150s"], help="the budgets of our runs")
+    parser.add_argument("--starts", nargs="+", default=[SCRATCH], help="scratch, or values of --weights")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--peer-epochs", type=int, default=50, help="0 leaves the peer out")
     parser.add_argument("--precision", default="auto", help="of our runs")
-    parser.add_argument("--out", type=Path, default=Path("runs/race"), help="folder for race.json and race.png")
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/race"), help="folder for race.json, race.png and weights"
+    )
     options = parser.parse_args()
 
     dataset = load_dataset(options.data)
@@ -124,25 +131,26 @@ def main() -> None:
     peer = (
         peer_points(dataset, train, val, options.imgsz, options.peer_epochs) if options.peer_epochs else {"points": []}
     )
-    flags = ["--precision", options.precision]
-    runs = [
-        our_point(dataset, val, budget, seed, flags, options.imgsz)
-        for budget in options.times
-        for seed in options.seeds
-    ]
-    ours = medians(runs)
-
     options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "race.json").write_text(json.dumps({"ours": runs, "peer": peer}, indent=1))
-    title = f"{dataset.source.stem}, both from scratch: {options.imgsz} px, {usable_cores()} CPU cores"
-    plot(ours, peer["points"], title, options.out / "race.png")
-    last = [{**point, "peak_mb": peer["peak_mb"]} for point in peer["points"][-1:]]
-    print("           seconds  mAP50-95  mAP50  peak MB  peer's time / this")
-    for name, point in [("YOLO11n", each) for each in last] + [("Lookonce", each) for each in ours]:
-        ratio = f"{last[0]['seconds'] / point['seconds']:8.1f}" if last else ""
-        print(
-            f"{name:9}{point['seconds']:9.0f}{point['map50_95']:10.3f}{point['map50']:7.3f}{point['peak_mb']:9.0f}{ratio}"
-        )
+    file = options.out / "race.json"
+    races = json.loads(file.read_text()) if file.exists() else {}
+    title = f"{Path(options.data).stem}: {options.imgsz} px, {usable_cores()} CPU cores"
+    race = races.setdefault(title, {"ours": [], "peer": peer})
+    race["peer"] = peer if peer["points"] else race["peer"]
+    for start, budget, seed in product(options.starts, options.times, options.seeds):
+        point = our_point(dataset, val, start, budget, seed, options)
+        same = itemgetter("start", "budget", "seed")
+        race["ours"] = [*(run for run in race["ours"] if same(run) != same(point)), point]
+        file.write_text(json.dumps(races, indent=1))
+    plot(races, options.out / "race.png")
+
+    last = [{**point, "peak_mb": race["peer"]["peak_mb"]} for point in race["peer"]["points"][-1:]]
+    print("              seconds  mAP50-95  mAP50  peak MB  peer's time / this")
+    for start, points in ({"YOLO11n": last} | medians(race["ours"])).items():
+        for point in points:
+            ratio = f"{last[0]['seconds'] / point['seconds']:8.1f}" if last else ""
+            figures = "{seconds:9.0f}{map50_95:10.3f}{map50:7.3f}{peak_mb:9.0f}".format(**point)
+            print(f"{start:12}{figures}{ratio}")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 from helpers import TINY_MODEL, command_line, write
 from hypothesis import settings
 
+import export
 import train
 from utils.datasets.shapes import write_shapes
+from utils.runs import DEMO_WEIGHTS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -43,6 +46,11 @@ def tiny(shapes, tmp_path_factory):
     """Settings for a run that takes a moment."""
     cfg = write(tmp_path_factory.mktemp("cfg") / "tiny.yaml", TINY_MODEL)
     return {"data": shapes, "cfg": cfg, "imgsz": 96, "epochs": 4, "batch_size": 8, "device": "cpu", "noplots": True}
+
+
+@pytest.fixture(scope="session")
+def demo_onnx(tmp_path_factory, shapes):
+    return Path(export.run(weights=DEMO_WEIGHTS, data=shapes, out=tmp_path_factory.mktemp("export"))[0])
 
 
 @pytest.fixture

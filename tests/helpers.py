@@ -19,6 +19,7 @@ from utils.datasets.records import Record
 from utils.training.launch import launch_ranks
 
 ROOT = Path(__file__).resolve().parents[1]
+SAMPLE = ROOT / "data" / "images" / "shapes1.jpg"
 SHARED = ROOT.parent / "shared" / "datasets"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data sets are not in ../shared/datasets")
 PRETRAINED = SHARED.with_name("pretrained")
@@ -90,6 +91,12 @@ def last_tensors(folder):
 
 def same_tensors(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def same_boxes(found, expected, pixels=0.01):
+    """Whether two results hold the same objects, and at least one."""
+    gaps = np.abs(found.xyxy[:, None] - expected.xyxy).max(axis=2) + 1e6 * (found.cls[:, None] != expected.cls)
+    return len(found) == len(expected) > 0 and gaps.min(axis=0).max() <= pixels
 
 
 def wait_for(condition, seconds=120, pause=0.02):

@@ -1,0 +1,175 @@
+"""Choosing a back end and a device, and what each refuses."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import ROOT, SAMPLE, command, picture, same_boxes, write
+
+import detect
+import export
+import lookonce
+from utils.errors import InputError
+from utils.runs import DEMO_WEIGHTS
+
+OPENCV_4 = os.environ.get("OPENCV4_PATH")
+no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+
+
+@no_gpu
+@pytest.mark.parametrize(
+    ("settings", "fix"),
+    [
+        ({"backend": "onnxruntime", "device": "0"}, "no CUDAExecutionProvider.*pip install onnxruntime-gpu"),
+        ({"device": "tensorrt"}, "no TensorrtExecutionProvider.*pip install onnxruntime-gpu"),
+        ({"backend": "onnxruntime", "enable_fp16": True}, "Export it with --half"),
+        ({"dnn": True, "device": "0"}, "-D OPENCV_DNN_CUDA=ON -D CUDA_ARCH_BIN="),
+        ({"dnn": True, "device_type": "gpu", "precision_mode": "fp16"}, "gpu:0 in fp16.*WITH_CUDA=ON"),
+        ({"device": "opencl"}, "opencv cannot run on opencl:0.*OpenCL driver"),
+        ({"backend": "openvino", "device": "0"}, "only Intel GPUs"),
+        ({"backend": "mindspore"}, "export.py --include mindir makes one"),
+    ],
+    ids=str,
+)
+def test_a_device_that_cannot_be_used_is_an_error_with_its_fix(demo_onnx, settings, fix):
+    with pytest.raises(InputError, match=fix):
+        detect.run(weights=demo_onnx, **settings)
+
+
+@no_gpu
+def test_torch_refuses_too():
+    with pytest.raises(InputError, match="CUDA"):
+        lookonce.load(DEMO_WEIGHTS, device="0")
+    with pytest.raises(InputError, match="export the model to ONNX"):
+        lookonce.load(DEMO_WEIGHTS, device="tensorrt")
+
+
+@no_gpu
+@pytest.mark.skipif("MINDSPORE_PYTHON" not in os.environ, reason="MINDSPORE_PYTHON is not set")
+def test_mindspore_refuses_a_gpu_that_it_cannot_use(tmp_path):
+    python = "--mindspore-python", os.environ["MINDSPORE_PYTHON"]
+    command("export", "--include", "mindir", "--out", ".", *python, cwd=tmp_path)
+    done = command("detect", "--weights", "demo.mindir", "--device", "0", *python, cwd=tmp_path, code=2)
+    assert "CUDA 11, cuDNN 8" in done.stderr
+
+
+@no_gpu
+def test_opencvs_fix_has_this_cards_capability(demo_onnx, tmp_path, monkeypatch):
+    write(tmp_path / "nvidia-smi", "#!/bin/sh\necho 'NVIDIA GeForce RTX 4090, 580.65, 24564, 8.9'").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match=r"CUDA_ARCH_BIN=8\.9$"):
+        lookonce.load(demo_onnx, dnn=True, device="0")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"backend": "torch"},
+        {"backend": "torch", "enable_fp16": True},
+        {"backend": "onnxruntime"},
+        {"backend": "onnxruntime", "device_type": "tensorrt"},
+        {"backend": "onnxruntime", "device_type": "tensorrt", "enable_fp16": True},
+        {"backend": "opencv"},
+        {"backend": "opencv", "enable_fp16": True},
+        {"backend": "opencv", "device_type": "opencl"},
+        {"backend": "openvino"},
+        {"backend": "mindspore", "mindspore_python": os.environ.get("MINDSPORE_PYTHON")},
+    ],
+    ids=str,
+)
+def test_a_gpu_gives_the_cpus_boxes(settings):
+    weights = DEMO_WEIGHTS
+    try:
+        if settings["backend"] != "torch":
+            form = "mindir" if settings["backend"] == "mindspore" else "onnx"
+            python = settings.get("mindspore_python")
+            (weights,) = export.run(weights=weights, include=form, out=".", mindspore_python=python)
+        detector = lookonce.load(weights, device="0", square=True, **settings)
+    except InputError as error:
+        if settings["backend"] == "torch":
+            raise
+        pytest.skip(str(error))  # this build of the runtime lacks the target
+    assert detector.device.device_type == settings.get("device_type", "gpu")
+    assert same_boxes(detector(SAMPLE), lookonce.load(DEMO_WEIGHTS, device="cpu", square=True)(SAMPLE), pixels=2)
+
+
+def test_the_device_is_described_in_flags_or_yaml_and_read_back(tmp_path, monkeypatch):
+    text = "runtime:\n  device_type: CPU\n  enable_fp16: yes\n  enable_gl_texture: true\n  gl_context: 0x10\n"
+    monkeypatch.setenv("RANK", "2")
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    device = lookonce.load(DEMO_WEIGHTS, hyp=write(tmp_path / "a.yaml", text), gl_display=32).device
+    assert device.to_dict() == {
+        **{"device_type": "cpu", "device_id": 0, "rank_id": 2, "group_size": 4},
+        **{"precision_mode": "fp16", "enable_fp16": True},
+        **{"enable_gl_texture": True, "gl_context": 16, "gl_display": 32},
+    }
+    with pytest.raises(AttributeError):
+        device.rank_id = 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--rank-id 1", "rank_id is read-only"),
+        ("--device cpu --device-type gpu", "contradicts"),
+        ("--half --precision-mode origin", "contradicts"),
+        ("--dnn --backend openvino", "contradicts"),
+        ("--device tpu", "Invalid device"),
+        ("--gl-context 5", "without enable_gl_texture"),
+        ("--enable-gl-texture", "lookonce.load"),
+        ("--dnn", "export.py --include onnx"),
+    ],
+)
+def test_a_description_that_cannot_hold_is_refused(flags, message, capsys):
+    assert detect.main(flags.split()) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "opencv", "openvino"])
+def test_an_export_runs_without_torch(demo_onnx, shapes, backend):
+    script = f"""
+import sys, detect, lookonce, val
+flags = dict(weights=sys.argv[1], backend={backend!r})
+assert detect.run(**flags)["boxes"] and lookonce.load(flags["weights"], backend={backend!r})(sys.argv[2])
+assert val.run(**flags, data=sys.argv[3])["map50"] > 0.8
+assert "torch" not in sys.modules and "openvino_telemetry" not in sys.modules
+"""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, "-c", script, demo_onnx, SAMPLE, shapes], env=environment, check=True)
+
+
+def test_help_imports_nothing_heavy(tmp_path):
+    done = command("detect", "--help", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "--backend" in done.stdout
+    assert {"torch", "numpy", "cv2", "yaml"} & set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE)) == {"yaml"}
+
+
+@pytest.mark.skipif(not OPENCV_4, reason="OPENCV4_PATH names no folder with OpenCV 4")
+def test_opencv_4_gives_the_same_boxes_and_the_same_refusal(demo_onnx, tmp_path):
+    older = {"PYTHONPATH": OPENCV_4}
+    version = subprocess.check_output([sys.executable, "-c", "import cv2; print(cv2.__version__)"], env=older)
+    assert version.startswith(b"4.")
+    flags = "--weights", demo_onnx, "--dnn", "--save-txt", "--nosave"
+    for name, environment in (("old", older), ("new", {})):
+        command("detect", *flags, "--project", ".", "--name", name, cwd=tmp_path, env=environment)
+    old, new = ((tmp_path / name / "labels" / "shapes1.txt").read_text().split() for name in ("old", "new"))
+    assert list(map(float, old)) == pytest.approx(list(map(float, new)), abs=2e-3)
+    assert "CUDA_ARCH_BIN" in command("detect", *flags, "--device", "0", cwd=tmp_path, env=older, code=2).stderr
+
+
+def test_ranks_split_the_sources(demo_onnx, tmp_path):
+    for number in range(5):
+        picture(tmp_path / "in" / f"{number}.png")
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+    flags = ["--weights", demo_onnx, "--source", "in", "--json"]
+    done = subprocess.run([*launcher, ROOT / "detect.py", *flags], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert (result["images"], result["device"]["group_size"]) == (5, 2)
+    assert re.findall(r"^(\d)/5 ", done.stderr, re.MULTILINE) == ["1", "3", "5"]  # only the first rank speaks
+    assert sorted(path.name for path in tmp_path.glob("runs/detect/*/*")) == [f"{number}.png" for number in range(5)]

@@ -1,0 +1,199 @@
+"""Each export is run by its real runtime, on our model and on both imported families."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import yaml
+from foreign import YOLOV5_YAML, random_detector, save_yolov5, save_yolox
+from helpers import ROOT, SAMPLE, command, same_boxes, write
+
+import detect
+import export
+import lookonce
+import val
+from utils.errors import InputError, LookonceError
+from utils.export.graph import Graph
+from utils.extras import import_onnxruntime
+from utils.images import read_image
+from utils.inference.card import Card
+from utils.runs import DEMO_WEIGHTS
+
+MINDSPORE = os.environ.get("MINDSPORE_PYTHON")
+needs_mindspore = pytest.mark.skipif(not MINDSPORE, reason="MINDSPORE_PYTHON names no Python with mindspore-lite")
+RUNTIMES = [
+    ("onnx", "onnxruntime"),
+    ("onnx", "opencv"),
+    ("onnx", "openvino"),
+    ("openvino", "openvino"),
+    ("torchscript", "torch"),
+    pytest.param("mindir", "mindspore", marks=needs_mindspore),
+]
+
+
+@pytest.fixture(scope="module", params=["ours", "yolov5", "yolox"])
+def family(request, tmp_path_factory):
+    """-> a checkpoint, and its exports by format."""
+    folder = tmp_path_factory.mktemp("é exports")
+    if request.param == "yolov5":
+        weights = save_yolov5(
+            folder / "a.pt", random_detector(yaml.safe_load(YOLOV5_YAML), "abc"), names=["a", "b", "c"]
+        )
+    elif request.param == "yolox":
+        weights = save_yolox(folder / "a.pth", random_detector({"base": "yolox_nano"}, "abc"))
+    else:
+        weights = shutil.copy(DEMO_WEIGHTS, folder / "a.safetensors")
+    formats = ["onnx", "openvino", "torchscript", *["mindir"] * bool(MINDSPORE)]
+    paths = export.run(weights=weights, include=formats, imgsz=192, mindspore_python=MINDSPORE)
+    return weights, dict(zip(formats, paths, strict=True))
+
+
+def exported(**flags):
+    return export.run(weights=DEMO_WEIGHTS, out=".", **flags)[0]
+
+
+def raw_output(path, images):
+    return import_onnxruntime().InferenceSession(path).run(None, {"images": images})[0]
+
+
+@pytest.mark.parametrize(("form", "backend"), RUNTIMES)
+def test_every_back_end_gives_torchs_cells(family, form, backend):
+    weights, paths = family
+    images = read_image(SAMPLE)[None, 100:292, 100:292].copy()
+    source = lookonce.load(weights, device="cpu")
+    detector = lookonce.load(paths[form], backend=backend, device="cpu", mindspore_python=MINDSPORE)
+    assert (detector.backend, detector.names, detector.imgsz) == (backend, source.names, 192)
+    (boxes, scores), (true_boxes, true_scores) = (each._model.backend(images) for each in (detector, source))
+    np.testing.assert_allclose(scores, true_scores, atol=2e-3)
+    np.testing.assert_allclose(boxes, true_boxes, rtol=5e-3, atol=0.1)
+
+
+def test_an_export_lies_beside_its_weights_with_its_metadata(family):
+    weights, paths = family
+    assert paths["onnx"] == str(weights.with_suffix(".onnx"))
+    stored = {each.key: each.value for each in onnx.load(paths["onnx"]).metadata_props}
+    assert list(ast.literal_eval(stored["names"]).values()) == list(lookonce.load(weights).names)
+    card = json.loads(stored["lookonce"])
+    assert card["preprocessing"]["anchor"] == ("center" if weights.suffix == ".pt" else "top-left")
+    assert bool(card["origins"]) == (weights.suffix != ".safetensors")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"dynamic": True},
+        {"nms": True},
+        {"nms": True, "dynamic": True},
+        {"nms": True, "opset": 12, "batch_size": 2, "agnostic_nms": True},
+        {"layout": "yolov8", "batch_size": 3},
+        {"half": True},
+        {"half": True, "include": "torchscript"},
+        {"dynamic": True, "include": "torchscript"},
+        {"dynamic": True, "nms": True, "include": "openvino"},
+        {"imgsz": [160, 192], "opset": 20},
+    ],
+    ids=str,
+)
+def test_each_option_keeps_the_boxes(flags):
+    wide = read_image(SAMPLE)
+    images = [wide, wide[:, ::-1], wide[:300]]
+    square = not flags.get("dynamic") and "imgsz" not in flags
+    expected = lookonce.load(DEMO_WEIGHTS, square=square, agnostic_nms="agnostic_nms" in flags)(images)
+    for found, wanted in zip(lookonce.load(exported(**flags))(images), expected, strict=True):
+        assert same_boxes(found, wanted, pixels=3 if "half" in flags or "imgsz" in flags else 0.1)
+
+
+def test_the_layouts_are_those_that_other_programs_parse():
+    images = read_image(SAMPLE)[100:292, 100:292].transpose(2, 0, 1)[None] / np.float32(255)
+    rows, columns = (raw_output(exported(layout=layout), images) for layout in ("yolov5", "yolov8"))
+    cells = 24**2 + 12**2 + 6**2
+    assert (rows.shape, columns.shape) == ((1, cells, 9), (1, 8, cells))
+    np.testing.assert_allclose(rows[..., :4], columns.swapaxes(1, 2)[..., :4])
+    np.testing.assert_allclose(rows[..., 4:5] * rows[..., 5:], columns.swapaxes(1, 2)[..., 4:], atol=1e-6)
+    assert raw_output(exported(nms=True, max_det=50), images).shape == (1, 50, 6)
+
+
+@pytest.mark.parametrize("form", ["onnx", "openvino"])
+def test_int8_is_smaller_and_as_accurate(shapes, form):
+    whole, small = (Path(exported(include=form, data=shapes, int8=int8)) for int8 in (False, True))
+    sizes = [sum(each.stat().st_size for each in (path, *path.glob("*.bin"))) for path in (whole, small)]
+    assert sizes[1] < 0.7 * sizes[0]
+    scores = [val.run(weights=path, data=shapes, task="train")["map50_95"] for path in (whole, small)]
+    assert scores[1] > scores[0] - 0.015 > 0.5
+
+
+def test_an_export_that_disagrees_fails_and_leaves_the_earlier_one(monkeypatch):
+    path = Path(exported())
+    content, forward = path.read_bytes(), Graph.forward
+    monkeypatch.setattr(Graph, "forward", lambda graph, images: forward(graph, images.flip(1)))
+    with pytest.raises(LookonceError, match="the onnx export disagrees"):
+        exported()
+    assert path.read_bytes() == content
+
+
+def test_other_formats_get_the_onnx_file_and_a_command(tmp_path):
+    flags = "--weights", DEMO_WEIGHTS, "--out", "my models", "--include", "engine", "tflite", "--half", "--json"
+    result = json.loads(command("export", *flags, cwd=tmp_path).stdout)
+    assert [each["path"] for each in result["exports"]] == [os.path.join("my models", "demo.onnx")]
+    assert result["exports"][0]["ms"] > 0
+    assert (
+        result["commands"]["engine"]
+        == "trtexec --onnx='my models/demo.onnx' --saveEngine='my models/demo.engine' --fp16"
+    )
+    assert result["commands"]["tflite"].startswith("onnx2tf -i 'my models/demo.onnx'")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"include": "onx"}, "Did you mean 'onnx'"),
+        ({"half": True, "int8": True}, "exclude each other"),
+        ({"include": "torchscript", "nms": True}, "torchscript cannot be exported with --nms"),
+        ({"include": "tflite", "int8": True}, "quantizes by its own rules"),
+        ({"include": "mindir"}, "--mindspore-python"),
+        ({"include": "mindir", "mindspore_python": sys.executable}, "has no mindspore_lite"),
+    ],
+)
+def test_what_cannot_be_exported_says_why(flags, message):
+    with pytest.raises(InputError, match=message):
+        exported(**flags)
+    assert not list(Path().glob("demo*"))
+
+
+def test_a_file_that_is_not_ours_or_not_whole_is_named(tmp_path, demo_onnx):
+    content = demo_onnx.read_bytes()
+    newer = content.replace(b'"format": 1', b'"format": 9')
+    for name, data, message in (
+        ("cut.onnx", content[:5000], "is cut off"),
+        ("text.onnx", b"hello", "was not exported by Lookonce"),
+        ("new.onnx", newer, "newer Lookonce"),
+        ("a.xml", b"<net>", "openvino cannot run it"),
+        ("a.torchscript", b"PK", "torch cannot run it"),
+        ("a.engine", b"", "Give the ONNX export"),
+    ):
+        with pytest.raises(InputError, match=message):
+            lookonce.load(write(tmp_path / name, data))
+    with pytest.raises(InputError, match="takes only 192x192"):
+        detect.run(weights=demo_onnx, imgsz=320)
+
+
+def test_an_export_tells_no_path_and_keeps_any_class_name():
+    card = Card(("<b>", "it's", "猫"), 32, 64, settings={"data": ["/secret"], "holdout": "groups"})
+    assert "secret" not in str(card.metadata())
+    again = Card.read(card.metadata()["lookonce"], Path())
+    assert (again.names, again.holdout) == (card.names, "groups")
+
+
+def test_the_standalone_example_agrees(demo_onnx):
+    script = ROOT / "examples" / "opencv_only.py"
+    rows = np.loadtxt(subprocess.check_output([sys.executable, "-I", script, demo_onnx, SAMPLE, "192"]).splitlines())
+    expected = lookonce.load(demo_onnx)(read_image(SAMPLE))
+    assert rows[:, 0].tolist() == expected.cls.tolist()
+    np.testing.assert_allclose(rows[:, 1:5].clip(0), expected.xyxy, atol=1.5)
