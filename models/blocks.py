@@ -88,6 +88,8 @@ class Focus(nn.Module):
 
     def fold(self) -> None:
         """Into one convolution of stride 2 with twice the kernel, which is faster and needs no slicing."""
+        if self.folded:
+            return
         self.conv.fold()
         conv = self.conv.conv
         # (out, column, row, in, kernel row, kernel column) -> (out, in, kernel row, row, kernel column, column)

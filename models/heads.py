@@ -12,6 +12,7 @@ from torch.nn import functional
 from models.blocks import Activation, Conv, conv3x3
 
 CLASS_PRIOR = 0.01
+# Sizes are clamped on both sides below, because MindSpore Lite misreads a clamp that has only one.
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Head(BaseHead):
         for output, features, stride in zip(self.outputs, maps, self.strides, strict=True):
             raw = _per_cell(output(features))  # (B, cells, 4 + classes)
             offsets, log_sizes, level_logits = raw.split([2, 2, self.class_count], 2)
-            half_sides = (log_sizes * 0.5).clamp(max=6).exp() * (2 * stride)  # a new head guesses four cells wide
+            half_sides = (log_sizes * 0.5).clamp(-40, 6).exp() * (2 * stride)  # a new head guesses four cells wide
             boxes.append(_corners(_centers(features, stride) + offsets * stride, half_sides))
             logits.append(level_logits)
         return Cells(torch.cat(boxes, 1), torch.cat(logits, 1))
@@ -150,7 +151,7 @@ class YoloxHead(BaseHead):
             shared = self.stems[level](features)
             for_boxes = self.reg_convs[level](shared)
             offsets, log_sizes = _per_cell(self.reg_preds[level](for_boxes)).split([2, 2], 2)
-            half_sides = log_sizes.clamp(max=10).exp() * (stride / 2)
+            half_sides = log_sizes.clamp(-40, 10).exp() * (stride / 2)
             boxes.append(_corners(_centers(features, stride) + (offsets - 0.5) * stride, half_sides))
             classes.append(_per_cell(self.cls_preds[level](self.cls_convs[level](shared))))
             objects.append(_per_cell(self.obj_preds[level](for_boxes)))

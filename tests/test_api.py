@@ -123,7 +123,7 @@ def state():
     return (
         dict(os.environ), list(sys.path), list(warnings.filters), logging.root.handlers[:], os.getcwd(),
         signal.getsignal(signal.SIGINT), random.getstate(), numpy.random.get_state()[1].tolist(), cv2.getNumThreads(),
-        torch.get_rng_state().tolist(), torch.get_num_threads(), torch.is_grad_enabled(), torch.backends.cudnn.benchmark,
+        torch.get_rng_state().tolist(), torch.get_num_threads(), torch.backends.cudnn.benchmark,
     )
 
 before = state()

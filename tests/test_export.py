@@ -97,7 +97,7 @@ def test_an_export_lies_beside_its_weights_with_its_metadata(family):
         {"half": True, "include": "torchscript"},
         {"dynamic": True, "include": "torchscript"},
         {"dynamic": True, "nms": True, "include": "openvino"},
-        {"imgsz": [160, 192], "opset": 20},
+        {"imgsz": [224, 256], "opset": 20},
     ],
     ids=str,
 )
@@ -112,12 +112,12 @@ def test_each_option_keeps_the_boxes(flags):
 
 def test_the_layouts_are_those_that_other_programs_parse():
     images = read_image(SAMPLE)[100:292, 100:292].transpose(2, 0, 1)[None] / np.float32(255)
-    rows, columns = (raw_output(exported(layout=layout), images) for layout in ("yolov5", "yolov8"))
+    rows, columns = (raw_output(exported(layout=layout, imgsz=192), images) for layout in ("yolov5", "yolov8"))
     cells = 24**2 + 12**2 + 6**2
     assert (rows.shape, columns.shape) == ((1, cells, 9), (1, 8, cells))
     np.testing.assert_allclose(rows[..., :4], columns.swapaxes(1, 2)[..., :4])
     np.testing.assert_allclose(rows[..., 4:5] * rows[..., 5:], columns.swapaxes(1, 2)[..., 4:], atol=1e-6)
-    assert raw_output(exported(nms=True, max_det=50), images).shape == (1, 50, 6)
+    assert raw_output(exported(nms=True, max_det=50, imgsz=192), images).shape == (1, 50, 6)
 
 
 @pytest.mark.parametrize("form", ["onnx", "openvino"])
@@ -180,7 +180,7 @@ def test_a_file_that_is_not_ours_or_not_whole_is_named(tmp_path, demo_onnx):
     ):
         with pytest.raises(InputError, match=message):
             lookonce.load(write(tmp_path / name, data))
-    with pytest.raises(InputError, match="takes only 192x192"):
+    with pytest.raises(InputError, match="takes only 256x256"):
         detect.run(weights=demo_onnx, imgsz=320)
 
 
@@ -193,7 +193,7 @@ def test_an_export_tells_no_path_and_keeps_any_class_name():
 
 def test_the_standalone_example_agrees(demo_onnx):
     script = ROOT / "examples" / "opencv_only.py"
-    rows = np.loadtxt(subprocess.check_output([sys.executable, "-I", script, demo_onnx, SAMPLE, "192"]).splitlines())
+    rows = np.loadtxt(subprocess.check_output([sys.executable, "-I", script, demo_onnx, SAMPLE]).splitlines())
     expected = lookonce.load(demo_onnx)(read_image(SAMPLE))
     assert rows[:, 0].tolist() == expected.cls.tolist()
     np.testing.assert_allclose(rows[:, 1:5].clip(0), expected.xyxy, atol=1.5)

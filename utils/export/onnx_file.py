@@ -36,6 +36,10 @@ def to_onnx(graph: Graph, opset: int) -> onnx.ModelProto:
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"this model has no ONNX form at --opset {opset}: {error}. Try --opset 20.") from None
     model = onnx.load_from_string(file.getvalue())
+    for node in model.graph.node:  # MindSpore Lite refuses this attribute, even at its default
+        for attribute in [each for each in node.attribute if each.name == "dilations" and set(each.ints) == {1}]:
+            if node.op_type == "MaxPool":
+                node.attribute.remove(attribute)
     if card.precision != "fp16":  # for the CPU, the folding would add casts
         model = _fold_constants(model)
     return append_nms(model, card) if card.nms else model
