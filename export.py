@@ -7,6 +7,7 @@ python export.py --weights runs/train/exp --dynamic --nms
 
 from __future__ import annotations
 
+import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from utils.cli import Parser, run_command, typed_as
-from utils.config import resolve_settings
+from utils.config import flag_name, resolve_settings
 from utils.errors import InputError, LookonceError
 from utils.extras import require
 from utils.files import typed_path, write_atomic
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # What a format cannot hold.
 UNABLE = {"torchscript": ("int8", "nms"), "openvino": ("half",), "mindir": ("int8", "nms", "half", "dynamic")}
+CONVERTER_FLAGS = {"engine": ("workspace", "timing_cache", "verbose"), "coreml": ("mlmodel",)}
 FAINT = 0.1  # a best score under this is no object
 
 
@@ -42,8 +44,18 @@ def report(**flags: Any) -> dict[str, Any]:
     """Export, and return what --json prints."""
     settings = resolve_settings(ExportSettings, flags)
     formats = plan_formats(settings)
-    weights = choose_weights(settings.weights)
+    paths = [choose_weights(each) for each in settings.weights or [""]]
+    if settings.out and len({path.stem for path in paths}) < len(paths):
+        raise InputError("--out: several of the weights have one name, so their exports would too. Leave --out out.")
+    results = [export(settings, formats, path) for path in paths]
+    return {
+        "exports": [each for exports, _ in results for each in exports],
+        "commands": [each for _, commands in results for each in commands],
+    }
 
+
+def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> tuple[list[dict[str, Any]], list[str]]:
+    """-> a record of each file written, and the commands of the converters for other formats."""
     from utils.devices.description import DeviceInfo, describe_device
     from utils.export.compare import difference, milliseconds, most_objects
     from utils.export.formats import OWN_FORMATS, converter_command
@@ -86,16 +98,15 @@ def report(**flags: Any) -> dict[str, Any]:
             log(
                 f"{path}: {gaps} on {picture.name}; {ms:.1f} ms per image, where torch on the CPU takes {source_ms:.1f}"
             )
-            exports.append(
-                {"format": name, "path": str(path), "score_difference": gap.score, "box_difference": gap.box, "ms": ms}
-            )
+            figures = {"score_difference": gap.score, "box_difference": gap.box, "ms": ms, "torch_ms": source_ms}
+            exports.append({"weights": str(weights), "format": name, "path": str(path), **figures})
 
     others = [name for name in settings.include if name not in OWN_FORMATS]
-    commands = {name: converter_command(name, folder / f"{stem}.onnx", card) for name in others}
-    for name, command in commands.items():
+    commands = [converter_command(name, folder / f"{stem}.onnx", card, settings) for name in others]
+    for name, command in zip(others, commands, strict=True):
         log(f"For {name}, run this where its converter is installed:\n  {command}")
-    log(f"Next: {typed_as('detect')} --weights {exports[-1]['path']} --source path/to/images")
-    return {"weights": str(weights), "picture": str(picture), "ms": source_ms, "exports": exports, "commands": commands}
+    log(f"Next: {typed_as('detect')} --weights {shlex.quote(str(path))} --source path/to/images")
+    return exports, commands
 
 
 def plan_formats(settings: ExportSettings) -> list[str]:
@@ -117,6 +128,9 @@ def plan_formats(settings: ExportSettings) -> list[str]:
     for name in formats:
         if flag := next((flag for flag in UNABLE.get(name, ()) if getattr(settings, flag)), None):
             raise InputError(f"{name} cannot be exported with --{flag}. Leave that out, or use --include onnx.")
+    for name, keys in CONVERTER_FLAGS.items():
+        if name not in settings.include and (unused := [flag_name(key) for key in keys if getattr(settings, key)]):
+            warn(f"{' and '.join(unused)}: only for --include {name}, so not used.")
     require("this export", *["onnx", "onnxruntime"] * (formats != ["torchscript"]), *{"openvino"} & set(formats))
     return formats
 

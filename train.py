@@ -18,12 +18,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from utils.cli import Parser, run_command, typed_as
-from utils.config import resolve_settings
 from utils.errors import InputError, LookonceError
 from utils.logs import log, progress_bar, quiet, warn
+from utils.returned import TrainResult
 from utils.runs import BEST, LAST
-from utils.settings import TrainSettings, ValSettings
-from utils.training.launch import exit_if_rank, launch_ranks, launched_at, stop_requests
+from utils.settings import TrainSettings
+from utils.signals import stop_requests
+from utils.training.launch import exit_if_rank, launch_ranks, launched_at
 
 if TYPE_CHECKING:  # torch is imported inside the functions, so that --help and a bad flag answer at once
     from torch import Tensor
@@ -45,21 +46,23 @@ def run(**flags: Any) -> dict[str, Any]:
 
     from torch.nn.parallel import DataParallel, DistributedDataParallel
 
-    from utils.datasets.load import load_dataset, report_dataset
+    from utils.datasets.load import as_one_class, load_dataset, report_dataset
     from utils.datasets.splits import training_splits
     from utils.devices.precision import choose_precision
     from utils.devices.request import requested_devices
-    from utils.torch_utils import assert_batch_size, select_device
+    from utils.torch_utils import assert_batch_size, describe_device, select_device
     from utils.training import setup
     from utils.training.distributed import LOCAL_BUFFERS, Ranks
     from utils.training.fine_tuning import choose_freeze
     from utils.training.learner import Learner
     from utils.training.memory import Splitter, explained_out_of_memory
     from utils.training.recorder import Recorder, begin_run
+    from utils.training.reporter import Reporter
     from utils.training.run import Run
     from utils.training.schedule import Schedule, start_zoom
     from utils.training.state import RunState
     from utils.training.sync_bn import synchronize_batch_norm
+    from utils.training.validation import finish_report
 
     with quiet(launcher_started is not None):  # in a rank, our launcher has said all this already
         # Devices
@@ -72,7 +75,8 @@ def run(**flags: Any) -> dict[str, Any]:
 
         # Data and model
         dataset = load_dataset(settings.data, settings.images, settings.strict)
-        report_dataset(dataset, settings.imgsz, settings.flip_pairs if settings.fliplr else None)
+        dataset = as_one_class(dataset) if settings.single_cls else dataset
+        report_dataset(dataset, settings)
         train_records, val_records = splits = training_splits(dataset, settings.holdout)
         resumed = setup.load_resumed(folder, dataset)
         model, kept = setup.create_model(settings, dataset.names, resumed)
@@ -109,22 +113,29 @@ def run(**flags: Any) -> dict[str, Any]:
             network = DataParallel(model, device_ids=devices)
 
         folder = folder or ranks.gather(begin_run(settings) if ranks.is_first else Path())[0]
-        train(
-            Run(
-                settings=settings,
-                device=device,
-                ranks=ranks,
-                feed=feed,
-                val_records=val_records,
-                network=network,
-                splitter=Splitter(network, may_split=not settings.sync_bn),
-                learner=learner,
-                schedule=Schedule(settings, feed.batches.steps_per_epoch, start_zoom(settings, train_records)),
-                state=state,
-                recorder=Recorder(folder, learner, state, dataset.fingerprint(), writes=ranks.is_first),
-                began=started - state.seconds,
-            )
+        reporter = None
+        if ranks.is_first and not settings.noplots:
+            described = describe_device(device) + f", {ranks.count} ranks" * (ranks.count > 1)
+            reporter = Reporter(folder, settings, state, train_records, feed.batches.augmenter.cache.framing, described)
+        run = Run(
+            settings=settings,
+            device=device,
+            ranks=ranks,
+            feed=feed,
+            val_records=val_records,
+            network=network,
+            splitter=Splitter(network, may_split=not settings.sync_bn),
+            learner=learner,
+            schedule=Schedule(
+                settings, feed.batches.steps_per_epoch, start_zoom(settings, feed.batches.augmenter.records)
+            ),
+            state=state,
+            recorder=Recorder(folder, learner, state, dataset.fingerprint(), ranks.is_first, reporter),
+            began=started - state.seconds,
         )
+        train(run)
+    if reporter and state.finished:
+        finish_report(run, reporter, train_records)
     return conclude(folder, settings) if ranks.is_first and launcher_started is None else {}
 
 
@@ -137,6 +148,8 @@ def train(run: Run) -> None:
     state, schedule = run.state, run.schedule
     verify_precision(run)
     log(run.describe())
+    if run.recorder.reporter:
+        run.recorder.reporter.refresh()
     step: Callable[..., None] = partial(train_step, run)
     if run.settings.cuda_graphs and run.device.type == "cuda" and run.network is run.learner.model:
         step = Graphed(step, reset=run.network.zero_grad)
@@ -147,13 +160,14 @@ def train(run: Run) -> None:
         while not (state.finished or stopping):
             began = time.monotonic()
             batch = next(batches)  # uint8, and on the device: it was copied while the last step ran
+            waited = time.monotonic() - began
             step(*batch, torch.tensor(schedule.rates(state)).to(run.device, non_blocking=run.device.type == "cuda"))
             seconds = time.monotonic() - began
             run.recorder.picture(batch)
             # Ranks have their own clocks and signals, but must all decide alike.
             progress = schedule.progress_after(state, seconds, run.training_seconds_left())
             progress, stopping = run.ranks.highest(progress, stop.is_set())
-            run.count_step(progress, seconds)
+            run.count_step(progress, seconds, waited)
 
             if state.step % HEALTH_CHECK_STEPS == 0:
                 run.learner.check_health()
@@ -187,7 +201,8 @@ def forward(run: Run, network: Any, precision: str, images: Tensor, true_boxes: 
 
     with autocast(run.device, precision):
         boxes, logits = network(network_input(images))
-    return detection_loss(boxes, logits, run.learner.model.head.grids(*images.shape[1:3]), true_boxes, true_classes)
+    grids = run.learner.model.head.grids(*images.shape[1:3])
+    return detection_loss(boxes, logits, grids, true_boxes, true_classes, run.settings.label_smoothing)
 
 
 def verify_precision(run: Run) -> None:
@@ -208,54 +223,35 @@ def verify_precision(run: Run) -> None:
 def end_epoch(run: Run, image_size: int) -> None:
     """Add the epoch's row to the results. If a validation is due, score the model and keep the best."""
     from utils.reporting.results import LOSS_COLUMNS, METRIC_COLUMNS, results_line
+    from utils.training.optimizer import peak_rates
+    from utils.training.validation import validate
 
     state, settings = run.state, run.settings
     factor = run.schedule.rates(state).factor
-    row = {
-        "epoch": state.epoch,
-        "imgsz": image_size,
-        "x/lr0": settings.adam_lr * factor,
-        "x/lr1": settings.muon_lr * factor,
-    }
+    filter_lr, other_lr = (rate * factor for rate in peak_rates(settings))
+    row = {"epoch": state.epoch, "imgsz": image_size, "x/lr0": other_lr, "x/lr1": filter_lr}
     row |= dict(zip(LOSS_COLUMNS, run.learner.take_mean_losses(), strict=False))
     state.finished = state.progress >= 1
     validating = state.finished or run.validation_due()
     if validating:
         began = time.monotonic()
-        metrics = validate(run)
+        review = validate(run)
+        metrics = review.metrics
         row |= {column: metrics[key] for key, column in METRIC_COLUMNS.items()}
         # While nothing is found, the later weights are the better ones.
         if metrics["map50_95"] > state.best.get("map50_95", 0) or not state.best.get("map50_95"):
             state.best = {key: metrics[key] for key in METRIC_COLUMNS}
             state.best_epoch, state.best_progress = state.epoch, state.progress
-            run.recorder.save_best()
+            run.recorder.save_best(review)
         state.count_validation(time.monotonic() - began)
     row["time"] = run.elapsed()
     if validating or not state.rows or row["time"] // LINE_SECONDS > state.rows[-1]["time"] // LINE_SECONDS:
         log(results_line(row, run.seconds_left()))
-    state.rows.append(row)
+    run.recorder.add_row(row)
     if validating and not state.finished and run.schedule.out_of_patience(state):
         log(f"Stopping early: mAP50-95 has not risen since epoch {state.best_epoch}. --patience 0 turns this off.")
         state.finished = True
     state.epoch += 1
-
-
-def validate(run: Run) -> dict[str, Any]:
-    """Score the averaged weights as val.py would. Each rank takes its share of the images."""
-    from utils.inference.backends.torch_backend import TorchBackend
-    from utils.metrics.average_precision import summarize
-    from utils.metrics.evaluate import predict_records, validation_nms
-    from utils.metrics.matching import match
-
-    run.learner.check_health()
-    run.ranks.copy_from_first(run.learner.ema_state)  # batch-norm statistics differ between ranks
-    backend = TorchBackend.of(run.learner.ema, run.settings.imgsz, run.device)
-    records = run.val_records[run.ranks.rank :: run.ranks.count]
-    nms = validation_nms(resolve_settings(ValSettings, {}))
-    batches = run.feed.batches
-    found = predict_records(backend, records, batches.augmenter.cache, nms, batches.batch_size // run.ranks.count)
-    shares = run.ranks.gather([match(detections, record) for record, detections in found])
-    return summarize([matches for share in shares for matches in share], backend.card.names)
 
 
 def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
@@ -272,13 +268,13 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     log(
         f"\nDone in {state['seconds']:.0f} s, {share:.0%} of it validation. "
         f"Best: mAP50 {best['map50']:.3f}, mAP50-95 {best['map50_95']:.3f}, at epoch {state['best_epoch']}. "
-        f"Results are in {folder}\n\nNext:\n"
+        f"Results are in {folder}{'' if settings.noplots else ': start with report.html'}\n\nNext:\n"
         f"  {typed_as('detect')} --weights {weights}{' --source path/to/images' if settings.data else ''}\n"
         f"  {typed_as('val')} --weights {weights}"
     )
     if not settings.data:
         log(f"  {typed_as('train')} --data path/to/your/data --weights yolox_nano --imgsz 320 --time 5m")
-    return {
+    result = {
         "save_dir": str(folder),
         "weights": str(folder / BEST),
         "epochs": state["epoch"],
@@ -286,6 +282,7 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
         "validation_time": state["total_validation_seconds"],
         **best,
     }
+    return TrainResult(result, vars(settings))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

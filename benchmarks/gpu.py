@@ -34,6 +34,7 @@ from utils.devices.precision import autocast, choose_precision
 from utils.files import ROOT
 from utils.runs import LAST
 from utils.settings import TrainSettings
+from utils.tiling import Framing
 from utils.torch_utils import network_input, select_device
 from utils.training.loss import detection_loss
 
@@ -54,7 +55,7 @@ def plain_steps(flags: dict[str, Any], device: torch.device) -> Iterator[None]:
     """The loop that most people write: loader workers, AMP, AdamW, and the loss read back for its progress bar."""
     settings, dataset = resolve_settings(TrainSettings, flags), load_dataset(str(flags["data"]))
     model = Detector(read_definition(flags["cfg"]), dataset.names).to(device)
-    augmenter = Augmenter(settings, dataset.splits["train"], ImageCache(settings.imgsz, 8e9))
+    augmenter = Augmenter(settings, dataset.splits["train"], ImageCache(Framing(settings.imgsz), 8e9))
     augmenter.cache.preload(augmenter.records)
     batches = HostBatches(Batches(augmenter, flags["batch_size"], model.definition.stride))
     workers = min(usable_cores() - 1, 8) if sys.platform == "linux" else 0

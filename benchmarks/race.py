@@ -45,8 +45,7 @@ def our_point(
     flags = ["--precision", options.precision, *(["--weights", start] if start != SCRATCH else [])]
     with tempfile.TemporaryDirectory() as scratch:
         common = ["--data", str(dataset.source), "--imgsz", str(options.imgsz), "--device", "cpu", "--json"]
-        common += ["--project", scratch]
-        flags += ["--noplots"]  # as the peer has it
+        common += ["--project", scratch, "--noplots"]  # the peer draws none either
         began = time.monotonic()
         command = [sys.executable, str(ROOT / "train.py"), *common, "--time", budget, "--seed", str(seed), *flags]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

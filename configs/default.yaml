@@ -10,6 +10,10 @@ cfg: null  # model: n, s, m, l or a YAML; null takes the model in `weights`, els
 weights: null  # start: a checkpoint (ours, YOLOX's or YOLOv5's) or a name such as yolox_nano; null is from scratch
 freeze: []  # N freezes layers 0 to N-1, several numbers those layers; empty freezes the early ones on a small set
 imgsz: 640  # long side of the images, in pixels
+tile: null  # cut large images into tiles of this side, each scaled to imgsz; auto, or the flag alone, is imgsz
+tile_overlap: 0.2  # share of a tile that its neighbour also covers
+single_cls: false  # treat all classes as one
+thresholds: f1  # the goal of each class's stored threshold: f1, precision=0.9 or recall=0.8
 
 # How long
 epochs: null  # passes over the data; null is 100, or as many as fit in `time`
@@ -17,6 +21,7 @@ time: null  # wall time from launch until the best weights are saved: 90s, 5m, 2
 patience: null  # stop after this many epochs without a better mAP; 0 never stops; null scales with the run
 val_period: null  # epochs between validations; null keeps validation under a tenth of the run
 save_every: 15s  # wall time between saves of `last`, in the middle of an epoch too
+save_period: -1  # also keep the weights of every Nth epoch; off below 1
 
 # Where
 device: ""  # cpu, mps, 0, or 0,1,2,3; empty is every visible GPU, else the CPU
@@ -32,9 +37,11 @@ seed: 0  # decides the first weights and every batch
 project: runs/train  # parent of the run's folder
 name: exp  # the run's folder; a number is added if it exists
 exist_ok: false  # write into the folder even if it exists
-noplots: false  # write no plot and no pictures
+noplots: false  # write no report, plots or pictures
+tensorboard: false  # also log each epoch for TensorBoard
 
 # Recipe. Lengths are shares of the run, so they suit a minute and a day alike.
+optimizer: Muon  # of the filters; or Adam or AdamW at a tenth of adam_lr; or SGD, for all, with its keys below
 muon_lr: 0.02  # peak rate of Muon, which trains the convolution filters
 adam_lr: 0.02  # peak rate of Adam, which trains the stem, gains, biases and output layers
 pretrained_rate: 0.1  # share of those rates, and of the decay, for weights that start out trained
@@ -42,9 +49,19 @@ fix_statistics: true  # layers that start out trained keep their batch-norm stat
 filter_decay: 6.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
 warmup: 0.03  # share of the run over which the rates rise
 cooldown: 0.7  # share of the run, at its end, over which the rates fall to zero
+cos_lr: false  # fall along a cosine, not a line
 ema: 0.04  # share of the run that the averaged weights remember; 0 turns averaging off
 box_gain: 2.5  # weight of the box loss; the class loss has 1
 start_size: 0.5  # images start at this share of `imgsz` and grow; raised where objects are small
+multi_scale: false  # give each batch a random size, from 0.5 to 1.5 times the present one
+label_smoothing: 0.0  # an object's class target becomes 1 - this / 2, and its others this / 2
+
+# Only with optimizer: SGD. They mean what they do in YOLOv5.
+lr0: 0.01  # the rate after the warm-up
+lrf: 0.01  # the last rate, as a share of lr0
+momentum: 0.937  # Nesterov's
+weight_decay: 0.0005  # on the filters, for a batch of 64
+warmup_epochs: 3.0  # over which the rate rises
 
 # Augmentation
 rare_share: 0.0  # draw a class more often if it is in under this share of the images; 0 is off
@@ -54,6 +71,7 @@ close_mosaic_share: 0.15  # share of the run, at its end, without mosaic and mix
 scale: 0.3  # zoom within 1 +- this
 translate: 0.1  # largest shift, as a share of the side
 degrees: 0.0  # largest rotation, either way
+shear: 0.0  # largest shear in degrees, either way
 fliplr: 0.5  # chance of a left-right flip
 flip_pairs: []  # classes that a left-right flip swaps, such as left_hand=right_hand
 flipud: 0.0  # chance of an up-down flip
@@ -76,35 +94,62 @@ runtime:
   gl_display: null  # the caller's EGLDisplay; null is the one that is current
 
 val:
-  weights: null  # checkpoint or export; null takes the newest run's, else the demo weights
+  weights: []  # checkpoint or export; several are an ensemble; empty takes the newest run's, else the demo's
   data: []  # data set; empty takes the one that the checkpoint was trained on
   images: []  # folders of the images, where they lie apart from the labels
   strict: false  # refuse the small faults in the data that are otherwise repaired in memory
   task: val  # split to score: train, val or test
-  imgsz: null  # long side of the images; null takes the checkpoint's
+  imgsz: []  # long side of the images, or a height and a width; empty takes the checkpoint's
   square: false  # pad each image to a square, as an export of fixed shape does
+  tile: null  # side of the tiles that images are cut into; auto is imgsz, 0 is none, null is the checkpoint's
+  tile_overlap: null  # share of a tile that its neighbour also covers; null is the checkpoint's, else 0.2
+  augment: false  # pool three views of each image: scaled by 1, 0.83 and mirrored, and 0.67
   batch_size: 16  # images per forward pass
+  workers: 8  # most threads that decode images
+  single_cls: false  # ignore the classes, and score only the boxes
+  compare: false  # with two weights, say whether the second is really better, and on which images
+  thresholds: null  # f1, precision=0.9 or recall=0.8: write a copy of the weights with thresholds for that goal
+  verbose: false  # list each class even where there are 50 or more
   conf_thres: 0.001  # lowest confidence kept
   iou_thres: 0.6  # overlap above which NMS drops the weaker box
   max_det: 300  # most boxes per image
   save_json: false  # write the detections in COCO's results format
+  save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
+  save_conf: false  # add the confidence to each row
+  noplots: false  # write no report, plots or pictures
   project: runs/val  # parent of the output folder
   name: exp  # the output folder; a number is added if it exists
   exist_ok: false  # write into the folder even if it exists
 
 detect:
-  weights: null  # checkpoint or export; null takes the newest run's, else the demo weights
-  source: []  # image files, folders or globs; empty takes the two sample pictures
-  imgsz: null  # long side of the images; null takes the checkpoint's
+  weights: []  # checkpoint or export; several are an ensemble; empty takes the newest run's, else the demo's
+  source: []  # images, videos, folders, globs, .txt or .streams lists, URLs or camera numbers; empty takes samples
+  data: null  # a data set's YAML, whose names are given to a model that has none
+  vid_stride: 1  # use every Nth frame
+  time: null  # stop after this long: 90s, 5m; null goes on until the sources end, or Ctrl-C
+  reconnect: null  # give a live source up after it has been lost for this long; null never does
+  imgsz: []  # long side of the images, or a height and a width; empty takes the checkpoint's
   square: false  # pad each image to a square, as an export of fixed shape does
-  conf_thres: 0.25  # lowest confidence kept
+  tile: null  # side of the tiles that images are cut into; auto is imgsz, 0 is none, null is the checkpoint's
+  tile_overlap: null  # share of a tile that its neighbour also covers; null is the checkpoint's, else 0.2
+  augment: false  # pool three views of each image: scaled by 1, 0.83 and mirrored, and 0.67
+  conf_thres: 0.25  # lowest confidence kept; auto takes each class's stored one; cat=0.3 sets one class's
   iou_thres: 0.45  # overlap above which NMS drops the weaker box
   max_det: 1000  # most boxes per image
   classes: []  # class ids or names to keep; empty keeps all
   agnostic_nms: false  # let boxes of different classes suppress each other
   save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
   save_conf: false  # add the confidence to each row
-  nosave: false  # write no drawn images
+  save_format: 0  # of those rows: 0 is centre and size, 1 is corners
+  save_csv: false  # write predictions.csv, with a row for each box
+  save_jsonl: false  # write predictions.jsonl, with a line for each image or frame
+  save_crop: false  # write each box's pixels under crops/<class>/
+  save_dataset: null  # yolo or coco: write a model-labelled data set to correct, least certain images first
+  nosave: false  # write no drawn images or videos
+  view_img: false  # show the drawn images in a window
+  line_thickness: null  # of the drawn boxes, in pixels; null suits the image
+  hide_labels: false  # draw no captions
+  hide_conf: false  # draw no confidences
   project: runs/detect  # parent of the output folder
   name: exp  # the output folder; a number is added if it exists
   exist_ok: false  # write into the folder even if it exists
@@ -122,7 +167,7 @@ check:
   exist_ok: false  # write into the folder even if it exists
 
 export:
-  weights: null  # checkpoint; null takes the newest run's, else the demo weights
+  weights: []  # checkpoints, each exported in turn; empty takes the newest run's, else the demo's
   include: [onnx]  # onnx, torchscript, openvino, mindir; for engine and others it prints the converter's command
   out: null  # folder for the exports; null puts them beside the weights
   imgsz: []  # the input's side, or its height and width; empty takes the checkpoint's
@@ -142,3 +187,7 @@ export:
   opset: 17  # ONNX opset, 12 to 20
   device: cpu  # on which each export is checked and timed
   mindspore_python: null  # the Python that has mindspore-lite, for mindir
+  workspace: null  # for TensorRT's command: its workspace in GB
+  timing_cache: null  # for TensorRT's command: its timing cache file
+  verbose: false  # for TensorRT's command: log in full
+  mlmodel: false  # for Core ML's command: make a .mlmodel, not a .mlpackage

@@ -11,10 +11,11 @@ import torch
 
 import train
 from utils.training.optimizer import Optimizer
+from utils.training.validation import validate
 
 
 def one_step(run):
-    output = {"map": train.validate(run)}
+    output = {"map": validate(run).metrics}
     run.network.train(sys.argv[2] == "live")
 
     def keep(self, gradient, *rates):

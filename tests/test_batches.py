@@ -16,6 +16,7 @@ from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
 from utils.errors import InputError
 from utils.settings import TrainSettings
+from utils.tiling import Framing
 from utils.training.feed import Batch, Feed
 
 DEFAULT = resolve_settings(TrainSettings, {})
@@ -26,7 +27,7 @@ FULL = Phase(1, mixing=True)
 
 
 def feed(records, batch_size=4, rank=0, ranks=1, workers=0, **settings):
-    augmenter = Augmenter(replace(DEFAULT, **settings), records, ImageCache(128, 1e9))
+    augmenter = Augmenter(replace(DEFAULT, **settings), records, ImageCache(Framing(128), 1e9))
     return Feed(Batches(augmenter, batch_size, 32, rank, ranks), torch.device("cpu"), workers)
 
 
@@ -112,7 +113,9 @@ def test_an_epoch_shows_every_image(records):
 def test_a_mirrored_picture_swaps_paired_classes(white_box):
     def labels(*pairs):
         settings = replace(DEFAULT, **OFF | {"fliplr": 0.5, "flipud": 0.5}, flip_pairs=pairs)
-        batches = Batches(Augmenter(settings, [white_box], ImageCache(128, 0), ("left", "car", "right")), 1, 32)
+        batches = Batches(
+            Augmenter(settings, [white_box], ImageCache(Framing(128), 0), ("left", "car", "right")), 1, 32
+        )
         plans = [batches.plan(step, FULL) for step in range(20)]
         return {(plan.boxes_xyxy[0, 0, 0].item(), plan.classes[0, 0].item()) for plan in plans}
 
@@ -126,7 +129,7 @@ def test_rare_classes_are_drawn_as_often_as_their_repeat_factor_says():
     records = [record([[9, 9, 99, 99]], [int(index < 2)]) for index in range(100)]
 
     def rare_boxes(**settings):
-        batches = Batches(Augmenter(replace(DEFAULT, **OFF | settings), records, ImageCache(64, 0)), 20, 32)
+        batches = Batches(Augmenter(replace(DEFAULT, **OFF | settings), records, ImageCache(Framing(64), 0)), 20, 32)
         classes = np.concatenate([batches.plan(step, FULL).classes for step in range(50)])
         return (classes == 1).sum() / (classes >= 0).sum()
 
@@ -139,5 +142,5 @@ def test_rare_classes_are_drawn_as_often_as_their_repeat_factor_says():
 def test_a_crowded_image_loses_no_label():
     corners = np.random.default_rng(0).uniform(0, 630, (5000, 2))
     records = [record(np.hstack([corners, corners + 9])), record([[9, 9, 99, 99]])]
-    plan = Batches(Augmenter(replace(DEFAULT, **OFF), records, ImageCache(640, 0)), 2, 32).plan(0, FULL)
+    plan = Batches(Augmenter(replace(DEFAULT, **OFF), records, ImageCache(Framing(640), 0)), 2, 32).plan(0, FULL)
     assert sorted((plan.classes >= 0).sum(axis=1)) == [1, 5000]

@@ -30,7 +30,13 @@ def ranks_in(folder):
 
 @pytest.mark.parametrize(("mode", "sync_bn", "tolerance"), [("frozen", False, 1e-5), ("live", True, 1e-3)])
 def test_two_ranks_give_the_gradient_and_the_map_of_one_process(tiny, tmp_path, mode, sync_bn, tolerance):
-    settings = tiny | {"weights": DEMO_WEIGHTS, "precision": "fp32", "sync_bn": sync_bn, "start_size": 1}
+    settings = tiny | {
+        "weights": DEMO_WEIGHTS,
+        "fix_statistics": False,
+        "precision": "fp32",
+        "sync_bn": sync_bn,
+        "start_size": 1,
+    }
     del settings["cfg"]
     one, two = (one_step(tmp_path / f"{count}.pt", mode, settings, count) for count in (1, 2))
     assert relative_error(two["gradient"], one["gradient"]) < tolerance

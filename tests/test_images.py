@@ -7,6 +7,7 @@ from PIL import ExifTags, Image, ImageOps
 from utils.datasets.cache import ImageCache, Spill
 from utils.errors import InputError
 from utils.images import image_size, read_header, read_image
+from utils.tiling import Framing
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
@@ -43,7 +44,7 @@ def test_other_modes_become_three_channels(tmp_path, mode):
 
 def test_the_cache_decodes_once_and_stays_in_its_bounds(tmp_path):
     first, second = (record([], size=(200, 100), path=picture(tmp_path / name)) for name in ("a.jpg", "b.jpg"))
-    cache = ImageCache(64, max_bytes=64 * 32 * 3)
+    cache = ImageCache(Framing(64), max_bytes=64 * 32 * 3)
     assert cache.get(first) is cache.get(first)
     assert cache.get(second) is not cache.get(second)
     np.testing.assert_array_equal(cache.get(second), cache.get(first))
@@ -87,7 +88,7 @@ def test_other_cut_off_files_are_known_from_their_ends(tmp_path, suffix):
 def test_what_memory_cannot_hold_goes_to_a_bounded_file(tmp_path):
     paths = [picture(tmp_path / f"{index}.png", (200, 100)) for index in range(3)]
     records = [record([], size=(200, 100), path=path) for path in paths]
-    cache = ImageCache(64, 64 * 32 * 3, Spill(64 * 32 * 3, 0))
+    cache = ImageCache(Framing(64), 64 * 32 * 3, Spill(64 * 32 * 3, 0))
     first = list(map(cache.get, records))
     for path in paths:
         path.unlink()

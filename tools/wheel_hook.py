@@ -13,7 +13,7 @@ PACKAGES = ("models", "utils")
 # Not all of data/: users keep their own data sets there.
 ASSETS = (
     *("configs/**/*.yaml", "data/demo.safetensors", "data/images/shapes*.jpg"),
-    *("data/BCCD.yaml", "data/VOC.yaml", "data/coco.yaml"),
+    *("data/BCCD.yaml", "data/VOC.yaml", "data/coco.yaml", "utils/reporting/page/*"),
 )
 OWN_IMPORT = re.compile(rf"^( *from )((?:{'|'.join(COMMANDS + PACKAGES)})[. ])", re.MULTILINE)
 

@@ -17,6 +17,12 @@ def intersections(first_xyxy: Floats, second_xyxy: Floats) -> Floats:
     return sides[0] * sides[1]
 
 
+def overlaps(first_xyxy: Floats, second_xyxy: Floats) -> Floats:
+    """The (M, N) IoU of each pair."""
+    shared = intersections(first_xyxy, second_xyxy)
+    return shared / np.maximum(areas(first_xyxy)[:, None] + areas(second_xyxy) - shared, 1e-12)
+
+
 def xyxy_to_xywh(boxes_xyxy: Floats) -> Floats:
     """To COCO's left, top, width, height."""
     return np.concatenate([boxes_xyxy[:, :2], boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]], axis=1)
@@ -29,10 +35,15 @@ def xyxy_to_yolo(boxes_xyxy: Floats, width: int, height: int) -> Floats:
 
 
 def yolo_rows(
-    classes: NDArray[np.integer], boxes_xyxy: Floats, size: tuple[int, int], *extra: Floats, style: str = ".6g"
+    classes: NDArray[np.integer],
+    boxes_xyxy: Floats,
+    size: tuple[int, int],
+    *extra: Floats,
+    style: str = ".6g",
+    corners: bool = False,
 ) -> str:
     """The text of a YOLO label file: `class cx cy w h`, then any `extra` (N,) columns, with numbers in `style`."""
-    rows = zip(classes, xyxy_to_yolo(boxes_xyxy, *size), *extra, strict=True)
+    rows = zip(classes, boxes_xyxy / (size * 2) if corners else xyxy_to_yolo(boxes_xyxy, *size), *extra, strict=True)
     return "".join(
         " ".join([str(class_id), *(format(value, style) for value in (*box, *rest))]) + "\n"
         for class_id, box, *rest in rows

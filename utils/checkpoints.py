@@ -29,6 +29,7 @@ class Checkpoint:
     weights: Mapping[str, Tensor]
     origins: list[dict[str, str]] = field(default_factory=list)  # outside weights in it: `name` and `licence`
     centered: bool = False  # whether it expects the image in the middle of its padding
+    thresholds: dict[str, float] = field(default_factory=dict)  # of confidence, by class name
     # Only `last` has these two.
     state: dict[str, Any] | None = None
     state_tensors: Mapping[str, Tensor] = field(default_factory=dict)

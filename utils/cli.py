@@ -11,24 +11,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn, get_origin
 
-from utils.config import DEFAULTS, READ_ONLY, SECTIONS, flag_name
+from utils.config import DEFAULTS, READ_ONLY, SECTIONS, command_of, flag_name
 from utils.errors import InputError, LookonceError, suggest
 from utils.files import ROOT
+from utils.logs import redacted
 from utils.settings import RuntimeSettings, Settings
+from utils.yolov5_flags import SHARED_FLAGS, extra_flags
 
-# Spelt out, so that a future flag with the same prefix cannot break them.
-SHORT_FORMS = {
-    "imgsz": ["--img", "--img-size"],
-    "batch_size": ["--batch"],
-    "epochs": ["--epoch"],
-    "weights": ["--weight"],
-    "workers": ["--worker"],
-    "conf_thres": ["--conf"],
-    "iou_thres": ["--iou"],
-    "classes": ["--class"],
-    "enable_fp16": ["--half"],
-    "agnostic_nms": ["--agnostic"],
-}
+SHORT_FORMS = {"imgsz": ["--img", "--img-size"], "enable_fp16": ["--half"]}
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,8 +30,23 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,
         )
         self.add_argument("--json", action="store_true", help="print the result to stdout as one JSON document")
+        self._yolov5_flags: list[str] = []
         if kind:
             self._add_settings(kind)
+
+    def parse_flags(self, argv: Sequence[str] | None) -> dict[str, Any]:
+        return vars(self.parse_args([self._spelt_out(word) for word in (sys.argv[1:] if argv is None else argv)]))
+
+    def _spelt_out(self, word: str) -> str:
+        """A prefix stands only for one of YOLOv5's flags, so a new flag of ours can never break it."""
+        flag, equals, value = word.partition("=")
+        if not flag.startswith("--") or flag in self._option_string_actions:
+            return word
+        matches = [each for each in self._yolov5_flags if each.startswith(flag.replace("_", "-"))]
+        matches = [flag.replace("_", "-")] if flag.replace("_", "-") in matches else matches
+        if len(matches) > 1 and len(flag) > 2:
+            raise InputError(f"{flag} may be {' or '.join(matches)}. Write more of it.")
+        return matches[0] + equals + value if len(matches) == 1 else word
 
     def _add_settings(self, kind: type[Settings]) -> None:
         types = {field.name: field.type for field in fields(kind)}
@@ -51,9 +56,17 @@ class Parser(argparse.ArgumentParser):
                 options = {"nargs": "?", "const": True, "metavar": "false", "help": comment}
             elif get_origin(types[key]) is tuple:
                 options["nargs"] = "+"
+            elif key == "tile":
+                options |= {"nargs": "?", "const": "auto"}
             self.add_argument(flag_name(key), *SHORT_FORMS.get(key, []), dest=key, **options)
         for key in READ_ONLY if issubclass(kind, RuntimeSettings) else ():  # so that the refusal can say why
             self.add_argument(flag_name(key), help=argparse.SUPPRESS)
+        command = command_of(kind)
+        for key in extra_flags(command):
+            self.add_argument(flag_name(key), nargs="?", const=True, help=argparse.SUPPRESS)
+        # Of the commands that YOLOv5 lacks, check takes the flags that it shares with train.
+        keys = [*SHARED_FLAGS.get(command, SHARED_FLAGS["train"]).split(), *extra_flags(command)]
+        self._yolov5_flags = [flag_name(key) for key in keys]
         self.add_argument("--hyp", nargs="+", action="extend", metavar="FILE", help="settings files; later ones win")
 
     def error(self, message: str) -> NoReturn:
@@ -76,18 +89,19 @@ def run_command(parser: Parser, run: Callable[..., Mapping[str, Any]], argv: Seq
     as_json = False
     warnings.filterwarnings("ignore", module="PIL")  # we have our own limit of pixels, and pass over damaged EXIF
     try:
-        flags = vars(parser.parse_args(argv))
+        flags = parser.parse_flags(argv)
         as_json = flags.pop("json", False)
         result = run(**flags)
     except LookonceError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(redacted(f"Error: {error}"), file=sys.stderr)
         if as_json and error.result:
             print(json.dumps(error.result, indent=2))
         return error.exit_code
     except OSError as error:
         if error.filename is None:
             raise
-        print(f"Error: {error.filename}: {error.strerror}. Check the path and its permissions.", file=sys.stderr)
+        message = f"Error: {error.filename}: {error.strerror}. Check the path and its permissions."
+        print(redacted(message), file=sys.stderr)
         return InputError.exit_code
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -2,23 +2,26 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, fields, replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import yaml
 
 from utils.files import ROOT, typed_path
+from utils.logs import warn
+from utils.setting_types import Range
 from utils.settings import (
     CheckSettings,
     DetectSettings,
     ExportSettings,
-    Range,
     RuntimeSettings,
     Settings,
     TrainSettings,
     ValSettings,
 )
 from utils.yaml_files import Node, read_yaml
+from utils.yolov5_flags import FOREIGN_KEYS, SGD_KEYS, translate
 
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
@@ -39,29 +42,44 @@ Kind = TypeVar("Kind", bound=Settings)
 
 def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
     """`flags` holds settings by name, and under 'hyp' one settings file or several."""
-    given = {key: Node.of(value, flag_name(key)) for key, value in flags.items()}
+    given = {key: Node.of(value, flag_name(key)) for key, value in translate(command_of(kind), flags).items()}
     _checked(Node(given, "flags"), [*setting_names(kind), "hyp"])
     files = given.pop("hyp", Node([], "")).one_or_many()
     chosen: dict[str, Node] = {}
-    for file in files:
-        if file.text():
-            chosen |= read_settings(typed_path(file.text()), kind)
-    chosen |= given
+    for_sgd: set[str] = set()
+    for part in [*(read_settings(typed_path(file.text()), kind) for file in files if file.text()), given]:
+        chosen |= part
+        # A file that has Muon's rate too is one of ours, which lists every key.
+        for_sgd |= set() if "muon_lr" in part and part is not given else set(SGD_KEYS) & set(part)
 
     nodes = read_settings(DEFAULTS, kind) | chosen
-    if kind is TrainSettings and nodes["weights"].value:
+    if kind is TrainSettings and nodes["weights"].value and not nodes["weights"].is_null:
         nodes |= read_settings(FINE_TUNING, kind) | chosen
     if kind is TrainSettings and (nodes["data"].is_null or nodes["data"].value == []):
         demo = read_settings(DEMO, kind)
         if not (nodes["epochs"].is_null and nodes["time"].is_null):
             del demo["time"]
         nodes |= {key: node for key, node in demo.items() if key not in chosen or chosen[key].is_null}
-    return kind(**{field.name: _convert(nodes[field.name], field.type) for field in fields(kind)})
+    settings = kind(**{field.name: _convert(nodes[field.name], field.type) for field in fields(kind)})
+    if isinstance(settings, TrainSettings):
+        _name_unused([key for key in chosen if key in FOREIGN_KEYS], () if settings.optimizer == "SGD" else for_sgd)
+    return settings
+
+
+def _name_unused(foreign: Collection[str], for_sgd: Collection[str]) -> None:
+    parts = [f"{', '.join(foreign)} mean nothing to this recipe"] if foreign else []
+    parts += [f"{', '.join(sorted(for_sgd))} apply only with --optimizer SGD"] if for_sgd else []
+    if parts:
+        warn(f"these settings are not used: {'; '.join(parts)}.")
+
+
+def command_of(kind: type[Settings]) -> str:
+    return SECTIONS.get(kind, "train")
 
 
 def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
     """One command's part of a settings file. The other parts are checked for misspelt keys too."""
-    top = dict(read_yaml(path).mapping([*setting_names(TrainSettings), *SECTIONS.values(), "format"]))
+    top = dict(read_yaml(path).mapping([*setting_names(TrainSettings), *SECTIONS.values(), *FOREIGN_KEYS, "format"]))
     version = top.pop("format", None)
     if version and version.integer() > FORMAT:
         raise version.error(f"format {version.text()} comes from a newer Lookonce. Upgrade to read it.")
@@ -80,8 +98,10 @@ def changed_settings(settings: Kind, changes: Mapping[str, object], allowed: Col
     return replace(settings, **{key: _convert(node, types[key]) for key, node in nodes.items()})
 
 
-def settings_yaml(settings: TrainSettings) -> str:
-    return yaml.safe_dump({"format": FORMAT, **asdict(settings)}, sort_keys=False, allow_unicode=True)
+def settings_yaml(settings: TrainSettings, first_key: str = "") -> str:
+    """All of them, or those from `first_key` on."""
+    values = dict(dropwhile(lambda item: first_key not in ("", item[0]), asdict(settings).items()))
+    return yaml.safe_dump({"format": FORMAT, **values}, sort_keys=False, allow_unicode=True)
 
 
 def flag_name(key: str) -> str:
@@ -112,6 +132,8 @@ def _convert(node: Node, kind: Any) -> Any:
         return value
     if origin is Literal:
         return node.choice(arguments)
+    if origin is tuple and isinstance(node.value, dict):  # {cat: 0.3} is a natural way to write cat=0.3
+        node = Node([Node(f"{key}={item.text()}", item.place) for key, item in node.value.items()], node.place)
     if origin is tuple:
         return () if node.is_null else tuple(_convert(item, arguments[0]) for item in node.one_or_many())
     if kind is str and node.place.endswith("device"):  # `device: [0, 1]` is a natural way to write 0,1

@@ -1,4 +1,4 @@
-"""Fetch a file that the user has named. Nothing else in Lookonce touches the network."""
+"""Fetch a file that the user has named."""
 
 import hashlib
 from http.client import HTTPException

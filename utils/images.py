@@ -104,7 +104,13 @@ def fitted_size(size: tuple[int, int], long_side: int) -> tuple[int, int]:
 
 def read_image(path: Path | str, size: tuple[int, int] | None = None, long_side: int | None = None) -> Pixels:
     """Decode a file. Given its `size` and a `long_side`, also scale it to that."""
-    content = read_bytes(path)
+    return decode_image(read_bytes(path), path, size, long_side)
+
+
+def decode_image(
+    content: bytes, path: Path | str, size: tuple[int, int] | None = None, long_side: int | None = None
+) -> Pixels:
+    """`path` is only for messages."""
     mode = cv2.IMREAD_COLOR
     if size and long_side and content.startswith(JPEG_START):
         # A JPEG decodes faster at a fraction of its size. A side that does not divide is rounded up, which

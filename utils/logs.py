@@ -1,6 +1,7 @@
 """Messages and progress bars. They go to stderr, and only from the first rank."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,9 +26,19 @@ def quiet(enabled: bool) -> Iterator[None]:
         _quiet.reset(token)
 
 
+def redacted(text: str) -> str:
+    """Without the passwords of its URLs. Cameras take them before the host, or as a parameter."""
+    text = re.sub(r"(?<=://)([^\s/:]*):\S*@", r"\1:***@", text)
+    return (
+        re.sub(r"(?i)((?:pass(?:word|wd|phrase)?|pwd|pas|token|secret|key|auth|signature)=)[^\s&]+", r"\1***", text)
+        if "://" in text
+        else text
+    )
+
+
 def log(message: str) -> None:
     if _speaks():
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(redacted(message), file=sys.stderr)
 
 
 def warn(message: str) -> None:

@@ -1,53 +1,25 @@
 """The type and valid range of every setting. Defaults and meanings are in configs/default.yaml."""
 
-import math
-import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from utils.yaml_files import Node
+from utils.setting_types import (
+    Amount,
+    Count,
+    CountOrZero,
+    Duration,
+    Goal,
+    Handle,
+    ImageSize,
+    Overlap,
+    Range,
+    Share,
+    Threshold,
+    Tile,
+    check_batch_size,
+    seconds_in,
+)
 
-
-@dataclass(frozen=True)
-class Range:
-    low: float
-    high: float = math.inf
-
-    def check(self, number: float, node: Node) -> None:
-        if not self.low <= number <= self.high:
-            raise node.expected(f"{self.low} or more" if self.high == math.inf else f"{self.low} to {self.high}")
-
-
-def parse_duration(node: Node) -> float:
-    """Seconds in '90s', '5m', '1.5h' or '1h30m'. A bare number is refused: other tools read it as hours."""
-    part = r"(\d+\.?\d*|\.\d+) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?) *"
-    text = node.text().strip().lower()
-    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-    seconds = sum(float(amount) * units[unit[0]] for amount, unit in re.findall(part, text))
-    if not re.fullmatch(f"(?:{part})+", text) or seconds <= 0:
-        raise node.expected("a time above zero with its unit, such as 90s, 5m or 2h")
-    return seconds
-
-
-def parse_handle(node: Node) -> int:
-    try:
-        return int(node.text(), 0)
-    except ValueError:
-        raise node.expected("an address as a whole number, such as 0x55d0c3a0") from None
-
-
-def check_batch_size(node: Node) -> None:
-    if node.integer() < 1 and node.integer() != -1:
-        raise node.expected("1 or more, or -1 for a size that fits in memory")
-
-
-Share = Annotated[float, Range(0, 1)]
-Amount = Annotated[float, Range(0)]
-Count = Annotated[int, Range(1)]
-CountOrZero = Annotated[int, Range(0)]
-ImageSize = Annotated[int, Range(32, 8192)]
-Duration = Annotated[str, parse_duration]
-Handle = Annotated[str, parse_handle]
 ExportFormat = Literal[
     "onnx",
     "torchscript",
@@ -91,11 +63,16 @@ class TrainSettings(FolderSettings, DataSettings):
     cfg: str | None
     freeze: tuple[CountOrZero, ...]
     imgsz: ImageSize
+    tile: Tile | None
+    tile_overlap: Overlap
+    single_cls: bool
+    thresholds: Goal
     epochs: Count | None
     time: Duration | None
     patience: CountOrZero | None
     val_period: Count | None
     save_every: Duration
+    save_period: Annotated[int, Range(-1)]
     batch_size: Annotated[int, check_batch_size] | None
     precision: Literal["auto", "fp32", "fp16", "bf16"]
     data_parallel: bool
@@ -106,6 +83,8 @@ class TrainSettings(FolderSettings, DataSettings):
     cache_gb: Amount | None
     seed: Annotated[int, Range(0, 2**63 - 1)]
     noplots: bool
+    tensorboard: bool
+    optimizer: Literal["Muon", "SGD", "Adam", "AdamW"]
     muon_lr: Amount
     adam_lr: Amount
     pretrained_rate: Amount
@@ -113,8 +92,16 @@ class TrainSettings(FolderSettings, DataSettings):
     filter_decay: Amount
     warmup: Share
     cooldown: Share
+    cos_lr: bool
     ema: Share
     box_gain: Amount
+    label_smoothing: Share
+    multi_scale: bool
+    lr0: Amount
+    lrf: Share
+    momentum: Share
+    weight_decay: Amount
+    warmup_epochs: Amount
     start_size: Annotated[float, Range(0.1, 1)]
     rare_share: Share
     mosaic: Share
@@ -123,6 +110,7 @@ class TrainSettings(FolderSettings, DataSettings):
     scale: Annotated[float, Range(0, 0.95)]
     translate: Share
     degrees: Annotated[float, Range(0, 180)]
+    shear: Annotated[float, Range(0, 45)]
     fliplr: Share
     flip_pairs: tuple[str, ...]
     flipud: Share
@@ -132,11 +120,11 @@ class TrainSettings(FolderSettings, DataSettings):
 
     @property
     def save_seconds(self) -> float:
-        return parse_duration(Node.of(self.save_every, "save_every"))
+        return seconds_in(self.save_every) or 0
 
     @property
     def seconds(self) -> float | None:
-        return parse_duration(Node.of(self.time, "time")) if self.time else None
+        return seconds_in(self.time)
 
 
 @dataclass(frozen=True)
@@ -156,33 +144,56 @@ class RuntimeSettings(Settings):
 
 @dataclass(frozen=True)
 class NmsSettings(Settings):
-    conf_thres: Share
     iou_thres: Share
     max_det: Count
 
 
 @dataclass(frozen=True)
 class InferenceSettings(FolderSettings, RuntimeSettings, NmsSettings):
-    weights: str | None
-    imgsz: ImageSize | None
+    weights: tuple[str, ...]
+    imgsz: tuple[ImageSize, ...]
     square: bool
+    tile: Tile | None
+    tile_overlap: Overlap | None
+    augment: bool
+    save_txt: bool
+    save_conf: bool
 
 
 @dataclass(frozen=True)
 class ValSettings(InferenceSettings, DataSettings):
+    conf_thres: Share
     task: Literal["train", "val", "test"]
     batch_size: Count
+    workers: CountOrZero
+    single_cls: bool
+    verbose: bool
+    compare: bool
+    thresholds: Goal | None
     save_json: bool
+    noplots: bool
 
 
 @dataclass(frozen=True)
 class DetectSettings(InferenceSettings):
     source: tuple[str, ...]
+    data: str | None
+    conf_thres: tuple[Threshold, ...]
     classes: tuple[str, ...]
     agnostic_nms: bool
-    save_txt: bool
-    save_conf: bool
+    vid_stride: Count
+    time: Duration | None
+    reconnect: Duration | None
+    view_img: bool
+    save_format: Annotated[int, Range(0, 1)]
+    save_csv: bool
+    save_jsonl: bool
+    save_crop: bool
+    save_dataset: Literal["yolo", "coco"] | None
     nosave: bool
+    line_thickness: Annotated[int, Range(1, 100)] | None
+    hide_labels: bool
+    hide_conf: bool
 
 
 @dataclass(frozen=True)
@@ -195,7 +206,8 @@ class CheckSettings(FolderSettings, DataSettings):
 
 @dataclass(frozen=True)
 class ExportSettings(DataSettings, NmsSettings):
-    weights: str | None
+    weights: tuple[str, ...]
+    conf_thres: Share
     include: tuple[ExportFormat, ...]
     out: str | None
     imgsz: tuple[ImageSize, ...]
@@ -209,3 +221,7 @@ class ExportSettings(DataSettings, NmsSettings):
     opset: Annotated[int, Range(12, 20)]
     device: str
     mindspore_python: str | None
+    workspace: Amount | None
+    timing_cache: str | None
+    verbose: bool
+    mlmodel: bool

@@ -1,5 +1,6 @@
 """Choosing a device, and moving batches to it."""
 
+import time
 from collections import deque
 from collections.abc import Sequence
 from datetime import datetime
@@ -23,7 +24,14 @@ def date_modified(path: str | Path = __file__) -> str:
     return f"{date.year}-{date.month}-{date.day}"
 
 
-def select_device(device: str | int | None = "", batch_size: int | None = None) -> torch.device:
+def time_sync() -> float:
+    """Unix time, once the GPU has finished what it was given."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.time()
+
+
+def select_device(device: str | int | None = "", batch_size: int | None = None, newline: bool = False) -> torch.device:
     """Check a request such as 'cpu', '0' or '0,1', print the banner, and return the first device named.
 
     Each GPU must run one small kernel. GPU ids count among the visible GPUs. CUDA_VISIBLE_DEVICES is never changed.
@@ -31,8 +39,8 @@ def select_device(device: str | int | None = "", batch_size: int | None = None) 
     devices = requested_devices(device)
     assert_batch_size(batch_size, len(devices))
     title = f"Lookonce {date_modified()} torch {torch.__version__} "
-    lines = dict.fromkeys(_describe(each) for each in devices)
-    log(title + f"\n{' ' * len(title)}".join(lines))
+    lines = dict.fromkeys(describe_device(each) for each in devices)
+    log(title + f"\n{' ' * len(title)}".join(lines) + "\n" * newline)
     check_devices(device, devices)
     return devices[0]
 
@@ -87,7 +95,7 @@ class Transfers:
         return sent.tensors
 
 
-def _describe(device: torch.device) -> str:
+def describe_device(device: torch.device) -> str:
     if device.type != "cuda":
         return device.type.upper()
     properties = torch.cuda.get_device_properties(device.index)

@@ -12,12 +12,12 @@ from utils.errors import InputError
 from utils.images import fitted_size
 from utils.inference.gl_texture import read_texture
 from utils.inference.nms import Nms
-from utils.inference.open_model import choose_imgsz, detection_nms, open_model
-from utils.inference.predict import predict, same_size_batches
+from utils.inference.open_model import OpenModel, choose_framing, detection_nms, open_model
+from utils.inference.predict import same_size_batches
 from utils.settings import DetectSettings, RuntimeSettings
 from utils.yaml_files import Node
 
-PER_CALL = ("imgsz", "conf_thres", "iou_thres", "max_det", "classes", "agnostic_nms")
+PER_CALL = ("imgsz", "conf_thres", "iou_thres", "max_det", "classes", "agnostic_nms", "augment", "tile", "tile_overlap")
 BATCH_SIZE = 16
 
 
@@ -31,7 +31,7 @@ class Detector:
             raise InputError("lookonce.load: the path is empty. Give a checkpoint, an export or a published name.")
         self._settings = resolve_settings(DetectSettings, {**settings, "weights": fspath(path)})
         self._model = open_model(self._settings, takes_textures=True)
-        self._nms = detection_nms(self._settings, self.names)
+        self._nms = detection_nms(self._settings, self._model.backend.card)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -39,7 +39,7 @@ class Detector:
 
     @property
     def imgsz(self) -> int:
-        return self._model.imgsz
+        return self._model.framing.imgsz
 
     @property
     def backend(self) -> str:
@@ -51,12 +51,8 @@ class Detector:
 
     def __call__(self, source: Any, **settings: Any) -> Any:
         """A Result for one image, and a list of them for a list or a 4-D batch. `settings` hold for this call."""
-        imgsz, nms = self.imgsz, self._nms
-        if settings:
-            changed = changed_settings(self._settings, settings, PER_CALL)
-            imgsz = choose_imgsz(changed.imgsz, self._model.backend.card, self._model.path)
-            nms = detection_nms(changed, self.names)
-        results = self._detect([Picture(each) for each in (source if is_batch(source) else [source])], imgsz, nms)
+        model, nms = self._for_call(settings) if settings else (self._model, self._nms)
+        results = self._detect([Picture(each) for each in (source if is_batch(source) else [source])], model, nms)
         return results if is_batch(source) else results[0]
 
     def from_texture(self, texture_id: int, bottom_up: bool = False, **settings: Any) -> Result:
@@ -67,14 +63,18 @@ class Detector:
         frame = read_texture(texture_id, device.gl_context, device.gl_display)
         return self(frame[::-1] if bottom_up else frame, **settings)
 
-    def _detect(self, pictures: Sequence[Picture], imgsz: int, nms: Nms, augment: bool = False) -> list[Result]:
-        backend, results = self._model.backend, {}
-        sizes = [fitted_size(each.size, imgsz) for each in pictures]
-        for indices in same_size_batches(sizes, backend.card, BATCH_SIZE):
+    def _for_call(self, settings: Mapping[str, Any]) -> tuple[OpenModel, Nms]:
+        changed, card = changed_settings(self._settings, settings, PER_CALL), self._model.backend.card
+        framing = choose_framing(changed, card, self._model.path)
+        return self._model._replace(framing=framing, augment=changed.augment), detection_nms(changed, card)
+
+    def _detect(self, pictures: Sequence[Picture], model: OpenModel, nms: Nms) -> list[Result]:
+        results, framing = {}, model.framing
+        sizes = [fitted_size(each.size, framing.imgsz) for each in pictures]
+        for indices in same_size_batches(sizes, model.backend.card, 1 if framing.tile else BATCH_SIZE):
             batch = [pictures[index] for index in indices]
-            found = predict(
-                backend, [each.scaled(imgsz) for each in batch], [each.size for each in batch], nms, augment
-            )
+            images = [each.scaled(framing.long_side(each.size)) for each in batch]
+            found = model.detect(images, [each.size for each in batch], nms)
             for index, each in zip(indices, found, strict=True):
                 results[index] = Result(each.xyxy, each.conf, each.cls, self.names, pictures[index])
         return [results[index] for index in range(len(pictures))]

@@ -12,14 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from utils.api.detector import PER_CALL, Detector
+from utils.api.detector import Detector
 from utils.api.hub_results import HubResults
 from utils.api.inputs import Picture, is_batch
-from utils.config import changed_settings
 from utils.errors import InputError
 from utils.images import fitted_size
 from utils.inference.letterbox import padded_size
-from utils.inference.open_model import choose_imgsz, detection_nms
 from utils.logs import quiet
 
 
@@ -46,14 +44,14 @@ class HubModel:
         detector = self._detector
         if isinstance(images, Tensor):
             return self._raw(images)
-        model, began = detector._model, time.perf_counter()
-        values = size, self.conf, self.iou, self.max_det, [int(each) for each in self.classes or ()], self.agnostic
-        settings = changed_settings(detector._settings, dict(zip(PER_CALL, values, strict=True)), PER_CALL)
-        imgsz = choose_imgsz(settings.imgsz, model.backend.card, model.path)
-        nms = replace(detection_nms(settings, detector.names), multi_label=self.multi_label)
-        pictures = [Picture(each) for each in (images if is_batch(images) else [images])]
+        began, classes = time.perf_counter(), [int(each) for each in self.classes or ()]
+        model, nms = detector._for_call(
+            {"imgsz": size, "conf_thres": self.conf, "iou_thres": self.iou, "max_det": self.max_det}
+            | {"classes": classes, "agnostic_nms": self.agnostic, "augment": augment}
+        )
+        pictures, imgsz = [Picture(each) for each in (images if is_batch(images) else [images])], model.framing.imgsz
         read = time.perf_counter()
-        results = detector._detect(pictures, imgsz, nms, augment)
+        results = detector._detect(pictures, model, replace(nms, multi_label=self.multi_label))
         times = [1000 * seconds / max(len(results), 1) for seconds in (read - began, time.perf_counter() - read, 0)]
         sides = [
             model.backend.card.size or padded_size(fitted_size(each.size, imgsz), self.stride) for each in pictures

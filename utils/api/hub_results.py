@@ -16,7 +16,7 @@ from PIL import Image
 from utils.api.result import Result
 from utils.extras import require
 from utils.images import Pixels, write_image
-from utils.inference.writers import crop_box, folder_name, unique_stems
+from utils.inference.writers import crop_box, folder_name, free_name, unique_stems
 from utils.reporting.drawing import draw_detections
 from utils.runs import create_run_folder
 from utils.settings import FolderSettings
@@ -35,7 +35,7 @@ class HubResults:
         self._results = results
         self.names, self.n, self.t, self.s = names, len(results), times, shape
         paths = [each._picture.path or Path(f"image{index}") for index, each in enumerate(results)]
-        self.files = [f"{stem}.jpg" for stem in unique_stems(paths)]
+        self.files = [f"{stem}.jpg" for stem in unique_stems([path.stem for path in paths])]
         self.xyxy = self.pred = [torch.tensor(np.c_[each.xyxy, each.conf, each.cls]).float() for each in results]
         self.xywh = [
             torch.cat([(rows[:, :2] + rows[:, 2:4]) / 2, rows[:, 2:4] - rows[:, :2], rows[:, 4:]], 1)
@@ -99,7 +99,7 @@ class HubResults:
                     {"box": row[:4], "conf": row[4], "cls": row[5], "label": label, "im": crop[..., ::-1].copy()}
                 )
                 if folder:
-                    write_image(_free_name(folder / "crops" / folder_name(name) / file), crop)
+                    write_image(free_name(folder / "crops" / folder_name(name) / file), crop)
         return crops
 
     def print(self) -> None:
@@ -123,12 +123,3 @@ class HubResults:
 
 def _new_folder(save_dir: str | Path, exist_ok: bool) -> Path:
     return create_run_folder(FolderSettings(str(Path(save_dir).parent), Path(save_dir).name, exist_ok))
-
-
-def _free_name(path: Path) -> Path:
-    """a.jpg, a2.jpg, a3.jpg..."""
-    number, free = 1, path
-    while free.exists():
-        number += 1
-        free = path.with_stem(f"{path.stem}{number}")
-    return free

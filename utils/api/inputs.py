@@ -10,8 +10,9 @@ from PIL import Image, ImageOps
 from utils.errors import InputError
 from utils.files import typed_path
 from utils.images import Pixels, image_size, read_image, scale_image
+from utils.inference.urls import fetch_image, is_url, url_stem
 
-KINDS = "Give a path, a PIL image, or an RGB array or tensor: (H, W, 3), (3, H, W) or (H, W)."
+KINDS = "Give a path, a URL, a PIL image, or an RGB array or tensor: (H, W, 3), (3, H, W) or (H, W)."
 
 
 class Picture:
@@ -20,6 +21,8 @@ class Picture:
     def __init__(self, source: Any) -> None:
         self.path: Path | None = None
         self._pixels: Pixels | None = None
+        if isinstance(source, str) and is_url(source):
+            source, self.path = fetch_image(source), Path(url_stem(source))
         if isinstance(source, str | PathLike):
             self.path = typed_path(fspath(source))
             self.size = image_size(self.path)

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from utils.boxes import Floats, areas, clip_boxes, transform_boxes
 from utils.datasets.cache import ImageCache
+from utils.datasets.cutouts import MIN_VISIBLE
 from utils.datasets.mirror import mirrored_classes
 from utils.datasets.records import Record
 from utils.datasets.repeats import repeat_factors
 from utils.images import PAD_VALUE, Pixels
 from utils.settings import TrainSettings
 
-MIN_VISIBLE = 0.25  # a box with less of its area left in the picture loses its label
 Window = tuple[int, int, int, int]  # left, top, right, bottom on the canvas
 
 
@@ -84,6 +84,9 @@ class Augmenter:
             (zoom_x * math.cos(angle), -zoom_y * math.sin(angle)),
             (zoom_x * math.sin(angle), zoom_y * math.cos(angle)),
         ]
+        if settings.shear:  # drawn only then, so that other runs keep their random numbers
+            along_x, along_y = (math.tan(math.radians(rng.uniform(-1, 1) * settings.shear)) for _ in "xy")
+            linear = (np.array([[1, along_x], [along_y, 1]]) @ linear).tolist()
         width, height = self.cache.size(record)
         rows = []
         for (by_x, by_y), start, end in zip(linear, window[:2], window[2:], strict=True):

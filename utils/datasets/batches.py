@@ -13,6 +13,7 @@ from utils.datasets.repeats import weighted_epoch
 from utils.images import Pixels
 
 SHORT_SIDES = np.array([0.25, 0.5, 0.75, 1.0])  # the canvas's sides, as shares of the long one
+SCALES = (0.5, 0.75, 1, 1.25, 1.5)  # of multi_scale
 
 
 class Phase(NamedTuple):
@@ -46,7 +47,9 @@ class Batches:
         augmenter = self.augmenter
         epoch, position = divmod(step, self.steps_per_epoch)
         members = self._epoch_order(epoch)[position]
-        sides = self._shapes[members].max(axis=0) * augmenter.cache.long_side * phase.zoom
+        if augmenter.settings.multi_scale:
+            phase = Phase(phase.zoom * Random(f"{augmenter.settings.seed} {step}").choice(SCALES), phase.mixing)
+        sides = self._shapes[members].max(axis=0) * augmenter.cache.framing.imgsz * phase.zoom
         # Two cells at least, because batch norm needs more than one value per channel.
         width, height = (max(round(side / self.stride + 0.01), 2) * self.stride for side in sides.tolist())
         samples = []

@@ -11,11 +11,13 @@ from typing import IO
 
 import numpy as np
 
+from utils.datasets.cutouts import Cutout
 from utils.datasets.records import Record
 from utils.devices.cpu import total_memory, usable_cores
 from utils.files import cache_folder
-from utils.images import Pixels, fitted_size, read_image
+from utils.images import Pixels, fitted_size, read_image, scale_image
 from utils.logs import progress_bar
+from utils.tiling import Framing
 
 READ_AHEAD = 64  # images
 PRELOAD_LIMIT = 2000  # images; a larger set starts at once and fills the cache as it goes
@@ -49,6 +51,7 @@ class Spill:
     def put(self, record: Record, image: Pixels) -> None:
         # A JPEG of about the wanted size decodes as fast as a disk gives its pixels.
         is_cheap = record.path.suffix.lower() in (".jpg", ".jpeg") and max(record.size) < 1.5 * max(image.shape)
+        is_cheap &= not isinstance(record, Cutout)
         with self._lock:
             limit = min(self._max_bytes, self._resident_bytes) if is_cheap else self._max_bytes
             if self._end + image.nbytes > limit or record in self._entries:
@@ -70,37 +73,53 @@ class Spill:
 
 
 class ImageCache:
-    """Images scaled to one long side. What does not fit is decoded again, to the same pixels."""
+    """Images at the scale that the network sees. What does not fit is decoded again, to the same pixels."""
 
-    def __init__(self, long_side: int, max_bytes: float, spill: Spill | None = None) -> None:
-        self.long_side = long_side
+    def __init__(self, framing: Framing, max_bytes: float, spill: Spill | None = None, threads: int = 0) -> None:
+        self.framing = framing
         self._free_bytes = max_bytes
         self._spill = spill or Spill(0, 0)
+        self._threads = min(threads or usable_cores(), usable_cores())
         self._images: dict[Record, Pixels] = {}
         self._lock = threading.Lock()
 
     @classmethod
-    def for_training(cls, long_side: int, cache_gb: float | None, processes: int) -> "ImageCache":
+    def for_training(cls, framing: Framing, cache_gb: float | None, processes: int) -> "ImageCache":
         """One process's share of the machine's memory and disk. `cache_gb` is the setting."""
         memory = min(DEFAULT_MEMORY, total_memory() / 4) if cache_gb is None else cache_gb * 1e9
         existing = next(folder for folder in (cache_folder(), *cache_folder().absolute().parents) if folder.exists())
         disk = min(MAX_DISK, shutil.disk_usage(existing).free / 4) if memory else 0
-        return cls(long_side, memory / processes, Spill(disk / processes, total_memory() / 4 / processes))
+        return cls(framing, memory / processes, Spill(disk / processes, total_memory() / 4 / processes))
 
     def size(self, record: Record) -> tuple[int, int]:
-        return fitted_size(record.size, self.long_side)
+        side = self.framing.long_side(record.size)
+        return fitted_size(record.size, min(side, self.framing.imgsz) if isinstance(record, Cutout) else side)
 
     def get(self, record: Record) -> Pixels:
-        image = self._images.get(record)
+        image = self._held(record)
+        if image is None and isinstance(record, Cutout):
+            with record.sheet.lock:
+                image = self._held(record)  # another thread may have decoded its sheet meanwhile
+                image = self._decode_sheet(record) if image is None else image
         if image is None:
-            image = self._spill.get(record)
-        if image is None:
-            image = read_image(record.path, record.size, self.long_side)
-            image.flags.writeable = False
+            image = read_image(record.path, record.size, max(self.size(record)))
             self._keep(record, image)
         return image
 
+    def _held(self, record: Record) -> Pixels | None:
+        image = self._images.get(record)
+        return self._spill.get(record) if image is None else image
+
+    def _decode_sheet(self, wanted: Cutout) -> Pixels:
+        whole, images = read_image(wanted.path), {}
+        for each in wanted.sheet.cutouts:
+            left, top, right, bottom = each.window
+            images[each] = scale_image(whole[top:bottom, left:right], each.size, max(self.size(each))).copy()
+            self._keep(each, images[each])
+        return images[wanted]
+
     def _keep(self, record: Record, image: Pixels) -> None:
+        image.flags.writeable = False
         with self._lock:
             if record in self._images:
                 return
@@ -113,9 +132,10 @@ class ImageCache:
 
     def get_many(self, records: Sequence[Record]) -> Iterator[Pixels]:
         """In order, decoded on all cores, and never far ahead of the reader."""
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            for start in range(0, len(records), READ_AHEAD):
-                yield from pool.map(self.get, records[start : start + READ_AHEAD])
+        ahead = min(self._threads, 8) if self.framing.tile else READ_AHEAD  # an image to be tiled is large
+        with ThreadPoolExecutor(self._threads) as pool:
+            for start in range(0, len(records), ahead):
+                yield from pool.map(self.get, records[start : start + ahead])
 
     def preload(self, records: Sequence[Record]) -> None:
         """Decode a small set now. A damaged image is then reported before training starts."""

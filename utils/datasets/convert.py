@@ -3,7 +3,8 @@
 import json
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,8 +27,11 @@ class Copy(NamedTuple):
     boxes_xyxy: Floats  # clipped
 
 
-def convert(dataset: Dataset, form: str, folder: Path) -> None:
-    """`form` is yolo, coco or voc. The data.yaml is written last, so a copy that has one is whole."""
+def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered: bool = False) -> None:
+    """`form` is yolo, coco or voc. The data.yaml is written last, so a copy that has one is whole.
+
+    `note` says where the labels come from. `numbered` starts each file's name with its place in the split.
+    """
     crowds = sum(int(record.crowd.sum()) for record in dataset.records)
     if crowds and form != "coco":
         warn(f"{crowds:,} crowd regions are left out of the copy, as only COCO's format can mark them.")
@@ -35,18 +39,23 @@ def convert(dataset: Dataset, form: str, folder: Path) -> None:
     taken: set[str] = set()
     for split in [split for split in SPLITS if split in dataset.splits]:
         images = folder / "JPEGImages" if form == "voc" else folder / "images" / split
-        copies = list(_copy_images(dataset.splits[split], images, taken if form == "voc" else set()))
-        write = {"yolo": _write_yolo, "coco": _write_coco, "voc": _write_voc}[form]
-        description[split] = write(dataset, copies, folder, split)
-    description["names"] = list(dataset.names)
+        copies = list(_copy_images(dataset.splits[split], images, taken if form == "voc" else set(), numbered))
+        writers: dict[str, Callable[..., str]] = {
+            "yolo": _write_yolo,
+            "coco": partial(_write_coco, note=note),
+            "voc": _write_voc,
+        }
+        description[split] = writers[form](dataset, copies, folder, split)
+    description |= {"names": list(dataset.names)} | ({"labels": note} if note else {})
     write_atomic(folder / "data.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
 
 
-def _copy_images(records: Sequence[Record], folder: Path, taken: set[str]) -> Iterator[Copy]:
+def _copy_images(records: Sequence[Record], folder: Path, taken: set[str], numbered: bool) -> Iterator[Copy]:
     folder.mkdir(parents=True, exist_ok=True)
-    for record in progress_bar(records, desc="Copying", delay=1):
+    for place, record in enumerate(progress_bar(records, desc="Copying", delay=1), 1):
         # What a list of names or an XML file cannot hold.
         stem = re.sub(r"[\x00-\x1f\\\x85\u2028\u2029\ud800-\udfff]|^[\s\"']|[\s\"']$", "_", record.path.stem)
+        stem = f"{place:0{len(str(len(records)))}}_{stem}" if numbered else stem
         names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
         stem = next(name for name in names if fold(name) not in taken and fold(name) != "classes")
         taken.add(fold(stem))
@@ -66,7 +75,7 @@ def _write_yolo(dataset: Dataset, copies: Sequence[Copy], folder: Path, split: s
     return f"images/{split}"
 
 
-def _write_coco(dataset: Dataset, copies: Sequence[Copy], folder: Path, split: str) -> str:
+def _write_coco(dataset: Dataset, copies: Sequence[Copy], folder: Path, split: str, note: str) -> str:
     category_ids = _own_or_counted(dataset.category_ids, len(dataset.names))
     image_ids = _own_or_counted([copy.record.image_id for copy in copies], len(copies))
     images = []
@@ -80,7 +89,7 @@ def _write_coco(dataset: Dataset, copies: Sequence[Copy], folder: Path, split: s
             annotations.append({"id": len(annotations) + 1, "image_id": image_id, **label})
     categories = [{"id": number, "name": name} for number, name in zip(category_ids, dataset.names, strict=True)]
     file = f"annotations/instances_{split}.json"
-    document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+    document = {"info": {"description": note}, "images": images, "annotations": annotations, "categories": categories}
     write_atomic(folder / file, json.dumps(document))
     return file
 

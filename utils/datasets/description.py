@@ -8,9 +8,9 @@ from pathlib import Path
 
 from utils.datasets.builder import Builder
 from utils.datasets.darknet import read_names
-from utils.datasets.disk import with_suffix
+from utils.datasets.disk import Disk, with_suffix
 from utils.datasets.fetch import fetched, parse_sources
-from utils.datasets.locate import locate_tail
+from utils.datasets.locate import ImageFinder, locate_tail
 from utils.datasets.records import SPLIT_WORDS, plain_name
 from utils.datasets.voc import voc_root
 from utils.datasets.yolo import Pair, YoloReader, labels_path
@@ -61,6 +61,14 @@ def read_description(builder: Builder, path: str, read_by_content: ReadByContent
         else:
             yolo.add_split(split, pairs, _place(entry))
     yolo.count_orphans()
+
+
+def read_class_names(path: str) -> list[str]:
+    """Only the names, so the images need not be there."""
+    keys, disk = _keys(typed_path(path)), Disk()
+    if "names" not in keys:
+        raise FileError(path, "has no 'names'. List the classes, as in: names: [cat, dog]")
+    return _parse_names(Builder(disk, ImageFinder(disk, [], False)), path, keys["names"], keys.get("nc"))
 
 
 def _place(node: Node) -> Place:

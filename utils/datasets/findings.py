@@ -17,6 +17,7 @@ from utils.datasets.records import SPLITS, Columns, Dataset, Record
 from utils.datasets.thumbnails import MAX_DECODED, thumbnails_of
 from utils.files import Place
 from utils.images import SIXTEEN_BIT_RULE, has_sixteen_bits
+from utils.tiling import MOST_ENLARGED
 
 Decode = Literal["none", "quick", "auto", "all"]
 
@@ -124,7 +125,7 @@ def _small_objects(names: Sequence[str], train: Columns, imgsz: int, place: Plac
     needed = 32 * math.ceil(SMALL_SIDE / np.percentile(shares[theirs], 5, method="lower") / 32)
     needed = max(needed, imgsz // 32 * 32 + 32)
     long_side = float(np.median(long_sides[theirs & small]))
-    tiles = f"cut the images into tiles of {max(int(long_side * imgsz / needed), 1)} px"
+    tiles = f"use --tile {max(int(long_side * imgsz / needed), imgsz // MOST_ENLARGED)}"
     remedy = f"--imgsz {needed} would do, or {tiles}" if needed <= 8192 else f"No --imgsz would do: {tiles}"
     enlarges = " That enlarges the images, so check that these boxes are meant." if needed > 1.1 * long_side else ""
     listed = ", ".join(f"{names[each]} {counts[each] / totals[each]:.0%}" for each in affected[:5])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from utils.datasets.archives import is_archive, unpacked
@@ -21,6 +22,7 @@ from utils.errors import InputError
 from utils.files import ROOT, typed_path
 from utils.logs import log
 from utils.reporting.data_summary import brief_summary
+from utils.settings import TrainSettings
 
 
 def load_dataset(data: str | Sequence[str] | None, images: Sequence[str] = (), strict: bool = False) -> Dataset:
@@ -55,10 +57,23 @@ def refusal(problems: Sequence[Problem], strict: bool) -> InputError | None:
     return InputError(f"{refused[0]}{reason}{more}")
 
 
-def report_dataset(dataset: Dataset, imgsz: int | None = None, flip_pairs: Sequence[str] | None = ()) -> None:
-    """With an `imgsz`, for training: the classes and the advice too. `flip_pairs` is None where nothing is flipped."""
-    advice = find_advice(dataset, imgsz, flip_pairs, "quick") if imgsz else []
-    log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=bool(imgsz)))
+def report_dataset(dataset: Dataset, training: TrainSettings | None = None) -> None:
+    """For training, the classes and the advice too."""
+    advice = []
+    if training:
+        advice = find_advice(dataset, training.imgsz, training.flip_pairs if training.fliplr else None, "quick")
+        advice = [each for each in advice if not (training.tile and each.kind == "small_objects")]
+    log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=bool(training)))
+
+
+def as_one_class(dataset: Dataset) -> Dataset:
+    if len(dataset.names) == 1:
+        return dataset
+    splits = {
+        split: [replace(record, classes=record.classes * 0) for record in records]
+        for split, records in dataset.splits.items()
+    }
+    return replace(dataset, names=("item",), splits=splits, category_ids=())
 
 
 def _locate(text: str, flag: str) -> str:

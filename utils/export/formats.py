@@ -8,6 +8,7 @@ from utils.extras import import_openvino
 from utils.inference.backends.exported import MINDIR_CARD_FIELD
 from utils.inference.backends.mindspore import Worker
 from utils.inference.card import METADATA_KEY, Card
+from utils.settings import ExportSettings
 
 OWN_FORMATS = ("onnx", "torchscript", "openvino", "mindir")
 
@@ -29,7 +30,7 @@ def write_mindir(onnx_file: Path, card: Card, target: Path, python: str | None) 
     target.write_bytes(converted.read_bytes() + _varint(MINDIR_CARD_FIELD << 3 | 2) + _varint(len(text)) + text)
 
 
-def converter_command(name: str, onnx_file: Path, card: Card) -> str:
+def converter_command(name: str, onnx_file: Path, card: Card, settings: ExportSettings) -> str:
     """Core ML's converter has dropped ONNX, so its command takes the TorchScript file beside it."""
     source = shlex.quote(str(onnx_file))
 
@@ -39,6 +40,10 @@ def converter_command(name: str, onnx_file: Path, card: Card) -> str:
     width, height = card.size or (card.imgsz, card.imgsz)
     engine = f"trtexec --onnx={source} --saveEngine={beside('.engine')}"
     engine += "" if card.precision == "fp32" else f" --{card.precision}"
+    engine += f" --memPoolSize=workspace:{settings.workspace * 1024:.0f}" if settings.workspace else ""
+    engine += f" --timingCacheFile={shlex.quote(settings.timing_cache)}" if settings.timing_cache else ""
+    engine += " --verbose" * settings.verbose
+    kind, suffix = ("neuralnetwork", ".mlmodel") if settings.mlmodel else ("mlprogram", ".mlpackage")
     if not card.size:
         shapes = {
             "min": f"1x3x{card.stride}x{card.stride}",
@@ -48,8 +53,8 @@ def converter_command(name: str, onnx_file: Path, card: Card) -> str:
         engine += "".join(f" --{key}Shapes=images:{shape}" for key, shape in shapes.items())
     coreml = (
         f"import coremltools as ct; ct.convert({str(onnx_file.with_suffix('.torchscript'))!r}, source='pytorch', "
-        f"inputs=[ct.ImageType(shape={(card.batch_size or 1, 3, height, width)}, scale=1 / 255)])"
-        f".save({str(onnx_file.with_suffix('.mlpackage'))!r})"
+        f"inputs=[ct.ImageType(shape={(card.batch_size or 1, 3, height, width)}, scale=1 / 255)], convert_to={kind!r})"
+        f".save({str(onnx_file.with_suffix(suffix))!r})"
     )
     onnx2tf = f"onnx2tf -i {source} -o {beside('_saved_model')}"
     quantized = beside(f"_saved_model/{onnx_file.stem}_full_integer_quant.tflite")

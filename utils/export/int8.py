@@ -48,12 +48,13 @@ def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Path], outpu
     hidden = [node for node in graph.node if node.op_type == "Conv" and node.output[0] in activated]
     names = list(dict.fromkeys(name for node in hidden for name in (node.input[0], node.output[0])))
 
-    extremes, samples = [], []
+    extremes = []
+    samples: list[dict[str, Tensor]] = []
     for maps in _activations(model, card, names, pictures):
         extremes.append([(maps[name].min(), maps[name].max()) for name in names])
         samples += [maps] * (len(samples) < JUDGED_PICTURES)
     # One picture with an outlier must not coarsen the steps for all.
-    lows, highs = np.percentile(np.array(extremes)[..., 0], 10, 0), np.percentile(np.array(extremes)[..., 1], 90, 0)
+    lows, highs = (np.percentile(np.array(extremes)[..., side], share, axis=0) for side, share in enumerate((10, 90)))
     steps = dict(zip(names, map(Steps.covering, lows.tolist(), highs.tolist()), strict=True))
 
     chosen = [node for node in hidden if _noise(node, constants, steps, samples, outputs) <= MOST_NOISE]

@@ -6,10 +6,11 @@ from typing import NamedTuple, TypeVar
 
 from utils.datasets.records import Record
 from utils.errors import InputError
+from utils.files import visible_files
 from utils.images import Pixels, image_size, read_image
 from utils.inference.card import Card
 from utils.inference.predict import network_batch
-from utils.inference.sources import list_sources
+from utils.inference.sources import SAMPLES
 from utils.logs import log
 from utils.metrics.evaluate import card_dataset
 from utils.settings import ExportSettings
@@ -34,7 +35,7 @@ def choose_pictures(settings: ExportSettings, card: Card, weights: Path) -> Pict
         if settings.int8:
             raise InputError(f"--int8 is calibrated on your images, so it needs --data. {error}") from None
         log("The model's own data is not at hand, so the check uses the sample pictures. --data names others.")
-        return Pictures([], list_sources([]))
+        return Pictures([], visible_files(SAMPLES))
     first: Sequence[Record] = next(iter(splits.values()))
     check = [record.path for record in splits.get("val", first) if len(record.classes)]
     calibration = [record.path for record in splits.get("train", first)]

@@ -12,6 +12,7 @@ from utils.preprocessing import is_centered, preprocessing
 
 FORMAT = 1
 METADATA_KEY = "lookonce"
+EXPORTED_SETTINGS = ("holdout", "single_cls", "tile", "tile_overlap")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Card:
     origins: list[dict[str, str]] = field(default_factory=list)
     fingerprint: str = ""  # of the data that it was trained on
     settings: dict[str, Any] = field(default_factory=dict)  # of that run
+    thresholds: dict[str, float] = field(default_factory=dict)  # by class name
     size: tuple[int, int] | None = None  # the input's width and height, where they are fixed
     # The rest describe an export.
     batch_size: int | None = None
@@ -40,7 +42,7 @@ class Card:
         own = vars(self) | {"format": FORMAT, "preprocessing": preprocessing(self.centered)}
         del own["centered"]
         # An export is handed on, so it does not tell where the data lay.
-        own["settings"] = {"holdout": self.holdout}
+        own["settings"] = {key: self.settings[key] for key in EXPORTED_SETTINGS if key in self.settings}
         return {
             METADATA_KEY: json.dumps(own),
             "names": repr(dict(enumerate(self.names))),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,3 +24,8 @@ class Detections:
 
     def __getitem__(self, selection: NDArray | slice) -> Detections:
         return Detections(self.xyxy[selection], self.conf[selection], self.cls[selection])
+
+
+def joined(parts: Sequence[Detections]) -> Detections:
+    """End to end, so no longer in order."""
+    return Detections(*(np.concatenate([getattr(each, name) for each in parts]) for name in ("xyxy", "conf", "cls")))

@@ -13,7 +13,7 @@ MAX_CANDIDATES = 30_000
 
 @dataclass(frozen=True)
 class Nms:
-    conf_thres: float
+    conf_thres: float | Floats  # or one for each class
     iou_thres: float
     max_det: int
     multi_label: bool = False  # a cell may give one box per class, which is how mAP is usually measured
@@ -29,10 +29,10 @@ class Nms:
             passing &= np.isin(np.arange(scores.shape[1]), self.classes)
         passing &= ((boxes_xyxy[:, 2] > boxes_xyxy[:, 0]) & (boxes_xyxy[:, 3] > boxes_xyxy[:, 1]))[:, None]
         cells, classes = np.divmod(np.flatnonzero(passing), scores.shape[1])
-        confidences = scores[cells, classes]
-        order = np.argsort(-confidences, kind="stable")[:MAX_CANDIDATES]
-        candidates = Detections(boxes_xyxy[cells[order]], confidences[order], classes[order])
+        return self.suppress(Detections(boxes_xyxy[cells], scores[cells, classes], classes))
 
+    def suppress(self, candidates: Detections) -> Detections:
+        candidates = candidates[np.argsort(-candidates.conf, kind="stable")[:MAX_CANDIDATES]]
         # A weaker box never removes a stronger one, so the work can stop once max_det have survived.
         kept = np.zeros(0, np.int64)
         chunk = 2 * self.max_det

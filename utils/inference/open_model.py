@@ -6,25 +6,41 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from utils.boxes import Floats
 from utils.devices.description import DeviceInfo, describe_device
 from utils.errors import InputError, suggest
+from utils.images import Pixels
+from utils.inference.backends.ensemble import Ensemble
 from utils.inference.card import Card
-from utils.inference.letterbox import fit_imgsz
+from utils.inference.detections import Detections
+from utils.inference.letterbox import fit_imgsz, round_up
 from utils.inference.nms import Nms
 from utils.inference.predict import Backend
+from utils.inference.tiles import predict_framed
 from utils.logs import log, warn
 from utils.runs import choose_weights
+from utils.setting_types import parse_threshold
 from utils.settings import DetectSettings, InferenceSettings
+from utils.tiling import Framing
+from utils.yaml_files import Node
 
 # By a file's suffix, the usual one first. Any other file is a checkpoint, for torch.
 BACKENDS = {".onnx": ("onnxruntime", "opencv", "openvino"), ".xml": ("openvino",), ".mindir": ("mindspore",)}
+USUAL_CONF = 0.25  # for the classes that --conf does not name
 FORMATS = {"onnxruntime": "onnx", "opencv": "onnx", "openvino": "openvino", "mindspore": "mindir"}
 
 
 class OpenModel(NamedTuple):
-    path: Path
+    path: Path  # of an ensemble, the first
     backend: Backend
-    imgsz: int
+    framing: Framing
+    augment: bool
+
+    def detect(self, images: Sequence[Pixels], sizes: Sequence[tuple[int, int]], nms: Nms) -> list[Detections]:
+        """Each image is scaled to `framing.long_side` of its original size."""
+        return predict_framed(self.backend, images, sizes, nms, self.framing, self.augment)
 
     def runtime(self) -> dict[str, Any]:
         return {"backend": self.backend.name, "device": self.backend.device.to_dict()}
@@ -38,35 +54,67 @@ def open_model(settings: InferenceSettings, takes_textures: bool = False) -> Ope
         raise InputError(
             f"--dnn means --backend opencv, which contradicts --backend {settings.backend}. Give only one."
         )
-    path = choose_weights(settings.weights)
-    backend = open_backend(path, "opencv" if settings.dnn else settings.backend, device, settings.mindspore_python)
-    imgsz = choose_imgsz(settings.imgsz, backend.card, path)
-    if settings.square and not backend.card.size:
-        backend.card = replace(backend.card, size=(imgsz, imgsz))
-    inside = backend.card.nms
-    if inside and (settings.conf_thres < inside["conf_thres"] or settings.iou_thres > inside["iou_thres"]):
-        warn(
-            f"{path} has NMS inside, at confidence {inside['conf_thres']} and IoU {inside['iou_thres']}. "
-            "What that drops, looser thresholds cannot bring back."
+    paths = [choose_weights(each) for each in settings.weights or [""]]
+    name = "opencv" if settings.dnn else settings.backend
+    members = [open_backend(path, name, device, settings.mindspore_python) for path in paths]
+    backend = Ensemble(members, paths) if len(members) > 1 else members[0]
+    framing = choose_framing(settings, backend.card, paths[0])
+    if not backend.card.size and (settings.square or len(set(settings.imgsz)) > 1):
+        sides = [round_up(side, backend.card.stride) for side in settings.imgsz or [framing.imgsz]]
+        backend.card = replace(backend.card, size=(sides[-1], sides[0]))
+    return OpenModel(paths[0], backend, framing, settings.augment)
+
+
+def choose_framing(settings: InferenceSettings, card: Card, path: Path) -> Framing:
+    if len(settings.imgsz) > 2:
+        raise InputError("--imgsz takes one side, or a height and a width.")
+    sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]
+    if card.size and (max(sides) != max(card.size) or (len(sides) == 2 and sides != [*card.size[::-1]])):
+        raise InputError(
+            f"{path}: takes only {card.size[1]}x{card.size[0]}, not --imgsz {' '.join(map(str, sides))}. "
+            "Leave that out, or export again with that --imgsz or with --dynamic."
         )
-    return OpenModel(path, backend, imgsz)
+    overlap = settings.tile_overlap or card.settings.get("tile_overlap") or Framing(0).overlap
+    return Framing.of(max(sides), settings.tile or card.settings.get("tile"), overlap)
 
 
-def detection_nms(settings: DetectSettings, names: Sequence[str]) -> Nms:
-    classes = tuple(_class_id(word, names) for word in settings.classes)
-    return Nms(
-        settings.conf_thres, settings.iou_thres, settings.max_det, agnostic=settings.agnostic_nms, classes=classes
+def detection_nms(settings: DetectSettings, card: Card) -> Nms:
+    classes = tuple(_class_id(word, card.names, "--classes") for word in settings.classes)
+    thresholds = _thresholds(settings.conf_thres, card)
+    return checked_nms(
+        Nms(thresholds, settings.iou_thres, settings.max_det, agnostic=settings.agnostic_nms, classes=classes), card
     )
 
 
-def choose_imgsz(asked: int | None, card: Card, path: Path) -> int:
-    imgsz = fit_imgsz(asked or card.imgsz, card.stride)
-    if card.size and imgsz != max(card.size):
-        raise InputError(
-            f"{path}: takes only {card.size[1]}x{card.size[0]}, not --imgsz {imgsz}. Leave that out, "
-            "or export again with that --imgsz or with --dynamic."
+def checked_nms(nms: Nms, card: Card) -> Nms:
+    inside = card.nms
+    if inside and (np.min(nms.conf_thres) < inside["conf_thres"] or nms.iou_thres > inside["iou_thres"]):
+        warn(
+            f"this export has NMS inside, at confidence {inside['conf_thres']} and IoU {inside['iou_thres']}. "
+            "What that drops, looser thresholds cannot bring back."
         )
-    return imgsz
+    return nms
+
+
+def _thresholds(words: Sequence[str], card: Card) -> float | Floats:
+    """For --conf: a number or 'auto' for all classes, and then those that are named."""
+    pairs = [parse_threshold(Node.of(word, "--conf-thres")) for word in words]
+    general = [value for name, value in pairs if name is None] or [USUAL_CONF]
+    if len(general) > 1:
+        raise InputError(f"--conf-thres {' '.join(words)}: give one value for all classes, and name the rest: cat=0.3")
+    if general[0] is None and not card.thresholds:
+        raise InputError(
+            "--conf-thres auto: these weights hold no thresholds. val.py --thresholds f1 writes a copy that does."
+        )
+    if general[0] is not None and len(pairs) == 1 and pairs[0][0] is None:
+        return general[0]
+    values = np.array(
+        [card.thresholds.get(name, USUAL_CONF) if general[0] is None else general[0] for name in card.names]
+    )
+    for name, value in pairs:
+        if name is not None:
+            values[_class_id(name, card.names, "--conf-thres")] = value
+    return values
 
 
 def open_backend(path: Path, name: str, device: DeviceInfo, mindspore_python: str | None) -> Backend:
@@ -107,10 +155,10 @@ def open_backend(path: Path, name: str, device: DeviceInfo, mindspore_python: st
     return backend
 
 
-def _class_id(word: str, names: Sequence[str]) -> int:
-    """For --classes. A number is an id, as in YOLOv5; anything else is a name."""
+def _class_id(word: str, names: Sequence[str], flag: str) -> int:
+    """A number is an id, as in YOLOv5; anything else is a name."""
     if word.isdecimal() and int(word) < len(names):
         return int(word)
     if word not in names:
-        raise InputError(f"--classes {word}: the model's class ids are 0 to {len(names) - 1}. {suggest(word, names)}")
+        raise InputError(f"{flag} {word}: the model's class ids are 0 to {len(names) - 1}. {suggest(word, names)}")
     return names.index(word)

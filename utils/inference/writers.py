@@ -1,7 +1,7 @@
 """Write detections: as YOLO label files, as crops and as COCO results."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,23 +9,30 @@ from typing import Any
 import numpy as np
 
 from utils.boxes import Floats, xyxy_to_xywh, yolo_rows
+from utils.files import write_atomic
 from utils.images import Pixels
 from utils.inference.detections import Detections
 
 
-def unique_stems(paths: Sequence[Path]) -> list[str]:
-    """An output name for each image. Where two share a stem, the later becomes stem_2, so none is overwritten."""
-    reserved = {path.stem.casefold() for path in paths}
-    seen = set()
-    stems = []
-    for path in paths:
-        stem = path.stem
+def unique_stems(stems: Sequence[str]) -> list[str]:
+    """An output name for each. Where two are the same, the later becomes stem_2, so none is overwritten."""
+    reserved = {stem.casefold() for stem in stems}
+    seen, unique = set(), []
+    numbers: dict[str, Iterator[int]] = {}
+    for stem in stems:
         if stem.casefold() in seen:
-            stem = next(name for number in count(2) if (name := f"{path.stem}_{number}").casefold() not in reserved)
+            names = (f"{stem}_{number}" for number in numbers.setdefault(stem.casefold(), count(2)))
+            stem = next(name for name in names if name.casefold() not in reserved)
             reserved.add(stem.casefold())
         seen.add(stem.casefold())
-        stems.append(stem)
-    return stems
+        unique.append(stem)
+    return unique
+
+
+def free_name(path: Path) -> Path:
+    """a.jpg, a2.jpg, a3.jpg..."""
+    names = (path.with_stem(f"{path.stem}{number if number > 1 else ''}") for number in count(1))
+    return next(name for name in names if not name.exists())
 
 
 def folder_name(class_name: str) -> str:
@@ -40,9 +47,13 @@ def crop_box(image: Pixels, box_xyxy: Floats) -> Pixels:
     return image[top:bottom, left:right]
 
 
-def yolo_text(detections: Detections, size: tuple[int, int], with_conf: bool) -> str:
-    """Rows of `class cx cy w h`, as fractions of the image, and then the confidence if asked for."""
-    return yolo_rows(detections.cls, detections.xyxy, size, *[detections.conf] * with_conf)
+def write_labels(file: Path, found: Detections, size: tuple[int, int], with_conf: bool, corners: bool = False) -> None:
+    """Rows of `class cx cy w h` as fractions of the image, then the confidence if asked for. No boxes, no file."""
+    file.parent.mkdir(exist_ok=True)
+    if len(found) or file.exists():  # with --exist-ok, old boxes must not pass for new ones
+        write_atomic(
+            file, yolo_rows(found.cls, found.xyxy, size, *[found.conf] * with_conf, corners=corners), sync=False
+        )
 
 
 def coco_results(

@@ -28,19 +28,16 @@ def summarize(matches: Sequence[Matches], names: Sequence[str]) -> dict[str, Any
 
     ap = np.full((len(names), len(AREA_RANGES), len(IOU_THRESHOLDS)), np.nan)
     ar = np.full((len(names), len(AREA_RANGES), len(RECALL_LIMITS)), np.nan)
-    precision, recall = np.full((2, len(names), len(CONFIDENCES)), np.nan)
     totals = np.zeros((len(names), len(AREA_RANGES)), np.int64)
     np.add.at(totals, true_cls, true_scored)
     for class_id, area in zip(*np.nonzero(totals), strict=True):
         rows, total = order[bounds[class_id] : bounds[class_id + 1]], totals[class_id, area]
         outcomes = outcome[rows, area].T  # (T, D)
-        ap[class_id, area] = [_average_precision(each, total) for each in outcomes]
+        ap[class_id, area] = [average_precision(each, total) for each in outcomes]
         ar[class_id, area] = [(outcomes[:, rank[rows] < limit] == 1).sum(1).mean() / total for limit in RECALL_LIMITS]
-        if area == 0:
-            precision[class_id], recall[class_id] = _by_confidence(outcomes[0], conf[rows], total)
 
-    f1 = np.nansum(2 * precision * recall / (precision + recall + 1e-12), axis=0)
-    best = int(f1.argmax())
+    precision, recall = confidence_curves(matches, len(names))
+    best = int(np.nansum(f1_scores(precision, recall), axis=0).argmax())
     images = np.bincount(
         np.concatenate([np.unique(each.true_cls[each.true_scored[:, 0]]) for each in matches]), minlength=len(names)
     )
@@ -69,7 +66,7 @@ def summarize(matches: Sequence[Matches], names: Sequence[str]) -> dict[str, Any
     }
 
 
-def _average_precision(outcomes: NDArray[np.int8], total: int) -> float:
+def average_precision(outcomes: NDArray[np.int8], total: int) -> float:
     """The precision envelope's mean over 101 recalls. Only hits raise the recall, so only they need a point."""
     places = np.flatnonzero(outcomes[outcomes != 0] == 1) + 1
     hits = np.arange(1, len(places) + 1)
@@ -77,11 +74,25 @@ def _average_precision(outcomes: NDArray[np.int8], total: int) -> float:
     return float(envelope[np.searchsorted(hits / total, RECALL_POINTS)].mean())
 
 
-def _by_confidence(outcomes: NDArray[np.int8], conf: Floats, total: int) -> tuple[Floats, Floats]:
-    """Precision and recall of the detections above each of CONFIDENCES."""
-    kept = np.searchsorted(-conf, -CONFIDENCES)
-    hits, claims = (np.append(0, np.cumsum(mask))[kept] for mask in (outcomes == 1, outcomes != 0))
-    return hits / np.maximum(claims, 1), hits / total
+def confidence_curves(matches: Sequence[Matches], class_count: int) -> tuple[Floats, Floats]:
+    """(classes, CONFIDENCES) twice: precision and recall at IoU 0.5 above each confidence. NaN with no labels."""
+    conf, cls = (np.concatenate([getattr(each, name) for each in matches]) for name in ("conf", "cls"))
+    outcome = np.concatenate([each.outcome[:, 0, 0] for each in matches])
+    labels = np.concatenate([each.true_cls[each.true_scored[:, 0]] for each in matches])
+    totals = np.bincount(labels, minlength=class_count)[:, None]
+    slots = cls * len(CONFIDENCES) + np.maximum(np.searchsorted(CONFIDENCES, conf) - 1, 0)
+    hits, claims = (
+        np.bincount(slots[mask], minlength=class_count * len(CONFIDENCES))
+        .reshape(class_count, -1)[:, ::-1]
+        .cumsum(1)[:, ::-1]
+        for mask in (outcome == 1, outcome != 0)
+    )
+    known = np.where(totals > 0, 1, np.nan)
+    return known * hits / np.maximum(claims, 1), known * hits / np.maximum(totals, 1)
+
+
+def f1_scores(precision: Floats, recall: Floats) -> Floats:
+    return 2 * precision * recall / (precision + recall + 1e-12)
 
 
 def _mean(values: Floats) -> float | None:

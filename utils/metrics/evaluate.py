@@ -1,6 +1,6 @@
 """Run a back end over labelled images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +13,17 @@ from utils.errors import InputError
 from utils.inference.card import Card
 from utils.inference.detections import Detections
 from utils.inference.nms import Nms
-from utils.inference.predict import Backend, predict, same_size_batches
+from utils.inference.open_model import OpenModel
+from utils.inference.predict import same_size_batches
 from utils.logs import progress_bar, warn
+from utils.metrics.matching import match
+from utils.metrics.review import Review
 from utils.settings import DataSettings, ValSettings
 
 
 def validation_nms(settings: ValSettings) -> Nms:
-    return Nms(settings.conf_thres, settings.iou_thres, settings.max_det, multi_label=True)
+    one = settings.single_cls
+    return Nms(settings.conf_thres, settings.iou_thres, settings.max_det, multi_label=not one, agnostic=one)
 
 
 def card_dataset(card: Card, settings: DataSettings, weights: Path) -> Dataset:
@@ -47,11 +51,18 @@ def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.in
 
 
 def predict_records(
-    backend: Backend, records: Sequence[Record], cache: ImageCache, nms: Nms, batch_size: int
-) -> Iterator[tuple[Record, Detections]]:
-    for indices in progress_bar(
-        same_size_batches([cache.size(record) for record in records], backend.card, batch_size), desc="Validating"
-    ):
+    model: OpenModel, records: Sequence[Record], cache: ImageCache, nms: Nms, batch_size: int
+) -> list[Detections]:
+    """In the order of the records."""
+    sizes = [cache.size(record) for record in records]
+    found: dict[int, Detections] = {}
+    batches = same_size_batches(sizes, model.backend.card, 1 if model.framing.tile else batch_size)
+    for indices in progress_bar(batches, desc="Validating"):
         batch = [records[index] for index in indices]
         images = list(cache.get_many(batch))
-        yield from zip(batch, predict(backend, images, [record.size for record in batch], nms), strict=True)
+        found |= dict(zip(indices, model.detect(images, [record.size for record in batch], nms), strict=True))
+    return [found[index] for index in range(len(records))]
+
+
+def review_of(names: Sequence[str], records: Sequence[Record], found: Sequence[Detections]) -> Review:
+    return Review(names, records, found, [match(*pair) for pair in zip(found, records, strict=True)])

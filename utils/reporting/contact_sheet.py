@@ -14,23 +14,14 @@ from utils.datasets.problems import Problem
 from utils.datasets.records import SPLITS, Columns, Dataset, Record
 from utils.files import FileError
 from utils.images import Pixels, read_image
-from utils.reporting.drawing import FONT, SHEET_CELL, SHEET_PICTURES, draw_boxes
+from utils.reporting.drawing import FONT, SHEET_CELL, SHEET_PICTURES, draw_boxes, grid_of
 
-COLUMNS = 4
-TITLE_HEIGHT, MARGIN = 22, 4
+TITLE_HEIGHT = 22
 TITLE_LETTERS = 52
 
 
 def contact_sheet(dataset: Dataset, problems: Sequence[Problem]) -> Pixels:
-    cells = [_cell(record, title, dataset.names) for record, title in _chosen(dataset, problems).items()]
-    columns = min(len(cells), COLUMNS)
-    rows = [cells[start : start + columns] for start in range(0, len(cells), columns)]
-    heights = [max(len(cell) for cell in row) + MARGIN for row in rows]
-    sheet = np.full((sum(heights), columns * (SHEET_CELL + MARGIN), 3), 255, np.uint8)
-    for number, row in enumerate(rows):
-        for column, cell in enumerate(row):
-            sheet[sum(heights[:number]) :, column * (SHEET_CELL + MARGIN) :][: len(cell), :SHEET_CELL] = cell
-    return sheet
+    return grid_of([_cell(record, title, dataset.names) for record, title in _chosen(dataset, problems).items()])
 
 
 def _chosen(dataset: Dataset, problems: Sequence[Problem]) -> dict[Record, str]:

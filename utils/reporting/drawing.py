@@ -22,10 +22,12 @@ def class_color(class_id: int) -> tuple[int, ...]:
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb((0.02 + class_id * 0.618) % 1, 0.75, 1))
 
 
-def draw_boxes(image: Pixels, boxes_xyxy: Floats, classes: Sequence[int], captions: Sequence[str]) -> Pixels:
+def draw_boxes(
+    image: Pixels, boxes_xyxy: Floats, classes: Sequence[int], captions: Sequence[str], thickness: int | None = None
+) -> Pixels:
     """A copy of the image with the boxes on it. Earlier boxes lie on top."""
     image = image.copy()
-    thickness = max(round(max(image.shape[:2]) / 400), 1)
+    thickness = thickness or max(round(max(image.shape[:2]) / 400), 1)
     font_scale, font_weight = 0.2 + 0.15 * thickness, max(thickness // 2, 1)
     for box, class_id, caption in list(zip(boxes_xyxy, classes, captions, strict=True))[::-1]:
         left, top, right, bottom = (round(float(value)) for value in box)
@@ -40,11 +42,18 @@ def draw_boxes(image: Pixels, boxes_xyxy: Floats, classes: Sequence[int], captio
     return image
 
 
-def draw_detections(image: Pixels, found: Detections, names: Sequence[str] | Mapping[int, str] | None) -> Pixels:
+def draw_detections(
+    image: Pixels,
+    found: Detections,
+    names: Sequence[str] | Mapping[int, str] | None,
+    with_conf: bool = True,
+    thickness: int | None = None,
+) -> Pixels:
     """With no `names`, the boxes have no captions."""
     classes = found.cls.tolist()
-    captions = [f"{names[each]} {conf:.2f}" if names else "" for each, conf in zip(classes, found.conf, strict=True)]
-    return draw_boxes(image, found.xyxy, classes, captions)
+    pairs = zip(classes, found.conf, strict=True)
+    captions = [names[each] + f" {conf:.2f}" * with_conf if names else "" for each, conf in pairs]
+    return draw_boxes(image, found.xyxy, classes, captions, thickness)
 
 
 def draw_batch(images: Pixels, boxes_xyxy: Floats, classes: NDArray[np.int64], names: Sequence[str]) -> Pixels:
@@ -54,8 +63,16 @@ def draw_batch(images: Pixels, boxes_xyxy: Floats, classes: NDArray[np.int64], n
     for image, boxes, ids in zip(images[:SHEET_PICTURES], boxes_xyxy, classes, strict=False):
         real = ids[ids >= 0].tolist()
         enlarged = np.asarray(cv2.resize(image, None, fx=zoom, fy=zoom), np.uint8)
-        drawn = draw_boxes(enlarged, boxes[ids >= 0] * zoom, real, [names[each] for each in real])
-        pictures.append(np.pad(drawn, ((2, 2), (2, 2), (0, 0)), constant_values=255))
+        pictures.append(draw_boxes(enlarged, boxes[ids >= 0] * zoom, real, [names[each] for each in real]))
+    return grid_of(pictures)
+
+
+def grid_of(pictures: Sequence[Pixels]) -> Pixels:
+    """Four to a row, on white."""
     columns = min(len(pictures), 4)
-    pictures += [np.full_like(pictures[0], 255)] * (math.ceil(len(pictures) / columns) * columns - len(pictures))
-    return np.vstack([np.hstack(pictures[start : start + columns]) for start in range(0, len(pictures), columns)])
+    height, width = np.max([each.shape[:2] for each in pictures], axis=0) + 4
+    sheet = np.full((math.ceil(len(pictures) / columns) * height, columns * width, 3), 255, np.uint8)
+    for number, each in enumerate(pictures):
+        top, left = number // columns * height + 2, number % columns * width + 2
+        sheet[top : top + each.shape[0], left : left + each.shape[1]] = each
+    return sheet

@@ -1,17 +1,16 @@
 """Start one process per device, as torchrun would, and see that none outlives the run."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from utils.devices.cpu import usable_cores
 from utils.errors import InputError, LookonceError
+from utils.signals import stop_requests
 
 STARTED_VARIABLE = "LOOKONCE_LAUNCHED_AT"  # set only by this launcher; --time counts from it
 
@@ -89,22 +88,3 @@ def exit_if_rank(code: int) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(code)
-
-
-@contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into an event, so that the run can be saved first. A second Ctrl-C ends it at once."""
-    stop = threading.Event()
-
-    def request(number: int, _frame: object) -> None:
-        if stop.is_set() and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        stop.set()
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, request) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -37,13 +37,13 @@ class Learner:
             model.fold_frozen(frozen)
         self._live = FlatModel(model)
         scales = learning_scales(model, self._live, kept, settings.pretrained_rate) if kept else {}
-        self._optimizer = Optimizer(self._live, scales)
+        self._optimizer = Optimizer(self._live, settings, scales)
         # Each layer keeps only its last batch's statistics, and `update` averages them. So their memory can follow
         # the schedule inside a CUDA graph, and a bad pass leaves no trace.
         for norm in batch_norms(model).values():
             norm.momentum = 1.0
         self._fixed: dict[str, Tensor] = {}
-        if kept and settings.fix_statistics:
+        if kept and settings.fix_statistics and settings.optimizer != "SGD":  # its rates expect batch norm
             self._fix_statistics(trained_norms(model, kept))
         self._statistics = self._live.statistics.clone()
         self._loss_sums = self.ema_state.new_zeros(3)  # box, class, and the count of steps
@@ -64,7 +64,7 @@ class Learner:
         gradient = self._live.take_gradient().mul_(rank_count / quality)
         if self.precision == "fp16":
             gradient /= self._loss_scale
-        applied = self._optimizer.step(gradient, self.settings.muon_lr * factor, self.settings.adam_lr * factor, shrink)
+        applied = self._optimizer.step(gradient, factor, shrink)
 
         latest = self._live.statistics
         self._statistics.lerp_(torch.where(applied & latest.isfinite(), latest, self._statistics), batch_norm_momentum)
@@ -85,7 +85,9 @@ class Learner:
     def check_health(self) -> None:
         """Raise if training has broken down. This waits for the device, so it is not called on every step."""
         if self._skipped_in_a_row >= MAX_SKIPPED_STEPS or not self._live.state.isfinite().all():
-            fixes = "Lower muon_lr and adam_lr" + ("" if self.precision == "fp32" else ", or use --precision fp32")
+            fixes = ("Lower lr0" if self.settings.optimizer == "SGD" else "Lower muon_lr and adam_lr") + (
+                "" if self.precision == "fp32" else ", or use --precision fp32"
+            )
             raise LookonceError(
                 f"the loss is no longer finite, so training has stopped. Saved weights are intact. {fixes}."
             )

@@ -11,7 +11,7 @@ from utils.training.assign import assign, overlaps
 
 
 def detection_loss(
-    boxes: Tensor, logits: Tensor, grids: Sequence[Grid], true_boxes: Tensor, true_classes: Tensor
+    boxes: Tensor, logits: Tensor, grids: Sequence[Grid], true_boxes: Tensor, true_classes: Tensor, smoothing: float = 0
 ) -> Tensor:
     """-> (3,) sums: the box loss, the class loss, and the quality that both are to be divided by.
 
@@ -21,6 +21,8 @@ def detection_loss(
 
     classes = true_classes.gather(1, objects).clamp(min=0)
     targets = torch.zeros_like(logits).scatter_(2, classes[..., None], quality[..., None])  # (B, N, classes)
+    if smoothing:
+        targets = targets * (1 - smoothing) + quality[..., None] * (smoothing / 2)
     entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     class_loss = (entropy * (targets - logits.sigmoid()).square()).sum()
 

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024) for the hidden filters and Adam for the rest.
+"""Muon (Jordan et al., 2024) for the hidden filters and Adam for the rest; or else Adam, AdamW or SGD for all.
 
 torch.optim is not used: its Muon takes no filters, and importing it costs a second of start-up.
 """
@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from utils.settings import TrainSettings
 from utils.training.flat import FlatModel
 
 MUON_MOMENTUM = 0.9
 ADAM_BETAS = (0.9, 0.99)
+ADAM_FILTER_SHARE = 0.1  # of adam_lr, where Adam trains the filters too
 MAX_GRADIENT_NORM = 10.0
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 NEWTON_SCHULZ_STEPS = 5
@@ -43,35 +45,66 @@ def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
+def peak_rates(settings: TrainSettings) -> tuple[float, float]:
+    """Of the filters, and of the rest."""
+    if settings.optimizer == "SGD":
+        return settings.lr0, settings.lr0
+    return settings.muon_lr if settings.optimizer == "Muon" else settings.adam_lr * ADAM_FILTER_SHARE, settings.adam_lr
+
+
 class Optimizer:
-    def __init__(self, model: FlatModel, scales: Mapping[str, Tensor]) -> None:
+    def __init__(self, model: FlatModel, settings: TrainSettings, scales: Mapping[str, Tensor]) -> None:
         """`scales` comes from `learning_scales`. From scratch it is empty."""
-        self.model = model
-        self.state = {
-            "muon_momentum": torch.zeros_like(model.filter_values),
-            "adam_mean": torch.zeros_like(model.other_values),
-            "adam_square": torch.zeros_like(model.other_values),
-            "updates": model.state.new_zeros(()),
-            **scales,
-        }
+        self.model, self._settings = model, settings
+        self._filter_count = len(model.filter_values)
+        self._values = model.state[: self._filter_count + len(model.other_values)]
+        # Muon takes the first values, and Adam the others.
+        self._muon_count = self._filter_count if settings.optimizer == "Muon" else 0
+        adam_values = self._values[self._muon_count :]
+        self.state = (
+            {"velocity": torch.zeros_like(self._values)}
+            if settings.optimizer == "SGD"
+            else {
+                "muon_momentum": torch.zeros_like(self._values[: self._muon_count]),
+                "adam_mean": torch.zeros_like(adam_values),
+                "adam_square": torch.zeros_like(adam_values),
+                "updates": model.state.new_zeros(()),
+                **scales,
+            }
+        )
         self._by_side: dict[int, list[int]] = {}
         for index, weight in enumerate(model.filters):
             self._by_side.setdefault(min(len(weight), weight[0].numel()), []).append(index)
 
-    def step(self, gradient: Tensor, muon_lr: Tensor, adam_lr: Tensor, shrink: Tensor) -> Tensor:
+    def step(self, gradient: Tensor, factor: Tensor, shrink: Tensor) -> Tensor:
         """Apply a flat gradient, which is used up. Returns whether it was finite; if not, nothing has changed."""
-        filter_count = len(self.model.filter_values)
+        count, kind = self._filter_count, self._settings.optimizer
+        filter_lr, other_lr = (rate * factor for rate in peak_rates(self._settings))
         if "pace" in self.state:
-            filter_pace, other_pace = self.state["pace"].tensor_split([filter_count])
-            gradient[:filter_count] *= self.state["filter_unit"]
-            muon_lr, adam_lr = muon_lr * filter_pace * self.state["filter_unit"], adam_lr * other_pace
+            filter_pace, other_pace = self.state["pace"].tensor_split([count])
+            gradient[:count] *= self.state["filter_unit"]
+            filter_lr, other_lr = filter_lr * filter_pace * self.state["filter_unit"], other_lr * other_pace
             shrink = shrink * filter_pace
         norm = gradient.square().sum().sqrt()
         applied = norm.isfinite()
         gradient.mul_((MAX_GRADIENT_NORM / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
-        self._muon(gradient[:filter_count], muon_lr, shrink, applied.float())
-        self._adam(gradient[filter_count:], adam_lr, applied.float())
+        if kind == "Muon":
+            self._muon(gradient[:count], filter_lr, shrink, applied.float())
+            self._adam(gradient[count:], other_lr, applied.float())
+        elif kind == "SGD":
+            self._sgd(gradient, other_lr, applied.float())
+        else:
+            self.model.filter_values.mul_(1 - shrink * applied * (kind == "AdamW"))
+            self._adam(
+                gradient, torch.cat([filter_lr.expand(count), other_lr.expand(len(gradient) - count)]), applied.float()
+            )
         return applied
+
+    def _sgd(self, gradient: Tensor, lr: Tensor, applied: Tensor) -> None:
+        momentum, decay = self._settings.momentum, self._settings.weight_decay * (self._settings.batch_size or 64) / 64
+        gradient[: self._filter_count].add_(self.model.filter_values, alpha=decay)
+        velocity = self.state["velocity"].mul_(1 - applied * (1 - momentum)).addcmul_(gradient, applied)
+        self._values.addcmul_(gradient.add_(velocity, alpha=momentum), -lr * applied)
 
     def _muon(self, gradient: Tensor, lr: Tensor, shrink: Tensor, applied: Tensor) -> None:
         filters, values = self.model.filters, self.model.filter_values
@@ -91,4 +124,4 @@ class Optimizer:
         mean = state["adam_mean"].lerp_(gradient, applied * (1 - ADAM_BETAS[0]))
         square = state["adam_square"].lerp_(gradient.square(), applied * (1 - ADAM_BETAS[1]))
         spread = (square / (1 - ADAM_BETAS[1] ** updates)).sqrt() + 1e-8
-        self.model.other_values.addcmul_(mean / spread, -lr * applied / (1 - ADAM_BETAS[0] ** updates))
+        self._values[self._muon_count :].addcmul_(mean / spread, -lr * applied / (1 - ADAM_BETAS[0] ** updates))

@@ -11,13 +11,15 @@ from utils.errors import InputError
 from utils.files import typed_path
 from utils.inference.letterbox import fit_imgsz
 from utils.runs import LAST, OPTIONS, RUNS, newest
+from utils.setting_types import tile_side
 from utils.settings import TrainSettings
+from utils.tiling import Framing
 
 DEFAULT_EPOCHS = 100
 # These say where and on what a run happens, not what it learns.
 CHANGEABLE_ON_RESUME = (
     *("device", "data", "images", "strict", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
-    *("augment_on", "workers", "cache_gb", "noplots", "save_every"),
+    *("augment_on", "workers", "cache_gb", "noplots", "save_every", "save_period", "tensorboard"),
 )
 
 
@@ -39,6 +41,7 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     }
     for key, value in given.items():
         old = getattr(saved, key)
+        value = (str(tile_side(value, saved.imgsz) or "") or None) if key == "tile" else value
         left_open = (key == "batch_size" and value == -1) or (key == "imgsz" and 0 <= old - value < 32)
         if key in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok") or left_open or value == old:
             continue
@@ -62,14 +65,17 @@ def rank_flags(settings: TrainSettings, folder: Path) -> list[str]:
 
 def complete_settings(settings: TrainSettings, stride: int, batch_size: int, freeze: tuple[int, ...]) -> TrainSettings:
     """Make the choices that were left open, so that opt.yaml holds what the run really used."""
+    imgsz = fit_imgsz(settings.imgsz, stride)
     return replace(
         settings,
         data=tuple(map(_absolute, settings.data)),
         images=tuple(map(_absolute, settings.images)),
         cfg=_absolute(settings.cfg) if settings.cfg else None,
         weights=_absolute(settings.weights) if settings.weights else None,
-        imgsz=fit_imgsz(settings.imgsz, stride),
+        imgsz=imgsz,
         epochs=settings.epochs or (None if settings.time else DEFAULT_EPOCHS),
+        tile=str(tile) if (tile := Framing.of(imgsz, settings.tile, settings.tile_overlap).tile) else None,
+        name=Path(settings.cfg).stem if settings.name == "cfg" and settings.cfg else settings.name,
         batch_size=batch_size,
         freeze=freeze,
     )

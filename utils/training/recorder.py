@@ -8,15 +8,19 @@ from utils.checkpoints import Checkpoint, save_checkpoint
 from utils.config import settings_yaml
 from utils.files import write_atomic
 from utils.images import write_image
+from utils.metrics.review import Review
+from utils.metrics.thresholds import class_thresholds
 from utils.reporting.drawing import draw_batch
 from utils.reporting.results import plot_results, results_csv
+from utils.reporting.tensorboard_log import TensorBoardLog
 from utils.runs import BEST, LAST, OPTIONS, create_run_folder
 from utils.settings import TrainSettings
 from utils.training.feed import Batch
 from utils.training.learner import Learner
+from utils.training.reporter import Reporter
 from utils.training.state import RunState
 
-PICTURED_BATCHES = 2
+PICTURED_BATCHES = 3
 
 
 def begin_run(settings: TrainSettings) -> Path:
@@ -24,6 +28,7 @@ def begin_run(settings: TrainSettings) -> Path:
     # With --exist-ok, a resume must not take up the earlier run's state under the new settings. Its weights are kept.
     if (folder / LAST).exists():
         (folder / LAST).replace((folder / LAST).with_stem("previous"))
+    write_atomic(folder / "hyp.yaml", settings_yaml(settings, first_key="optimizer"))
     write_atomic(folder / OPTIONS, settings_yaml(settings))
     return folder
 
@@ -31,8 +36,11 @@ def begin_run(settings: TrainSettings) -> Path:
 class Recorder:
     """Every rank has one. Only the first rank's writes."""
 
-    def __init__(self, folder: Path, learner: Learner, state: RunState, fingerprint: str, writes: bool) -> None:
+    def __init__(
+        self, folder: Path, learner: Learner, state: RunState, fingerprint: str, writes: bool, reporter: Reporter | None
+    ) -> None:
         self.folder = folder
+        self.reporter = reporter
         self._learner = learner
         self._state = state
         self._fingerprint = fingerprint
@@ -40,14 +48,28 @@ class Recorder:
         self._plots = writes and not learner.settings.noplots
         self._period = learner.settings.save_seconds
         self._next_save = time.monotonic() + self._period
+        self._board = TensorBoardLog(folder, state.epoch) if writes and learner.settings.tensorboard else None
         for leftover in folder.glob("**/.*.tmp") if writes else ():  # of a save that was killed
             leftover.unlink()
 
     def save_due(self) -> bool:
         return self._writes and time.monotonic() >= self._next_save
 
-    def save_best(self) -> None:
+    def save_best(self, review: Review) -> None:
+        self._state.thresholds = class_thresholds(
+            review.matches, review.names, self._learner.settings.thresholds, warns=False
+        )
         self._save(BEST, self._state.best, resumable=False)
+        if self.reporter:
+            self.reporter.best = review
+
+    def add_row(self, row: dict[str, float]) -> None:
+        self._state.rows.append(row)
+        if self._board:
+            self._board.add(row)
+        period = self._learner.settings.save_period
+        if period > 0 and row["epoch"] % period == 0:
+            self._save(BEST.with_stem(f"epoch{row['epoch']}"), {}, resumable=False)
 
     def save_last(self) -> None:
         if self._state.finished:
@@ -56,6 +78,10 @@ class Recorder:
         if self._writes:
             write_atomic(self.folder / "results.csv", results_csv(self._state.rows))
         self._save(LAST, {}, resumable=True)
+        if self._board:
+            self._board.flush(close=self._state.finished)
+        if self.reporter and not self._state.finished:
+            self.reporter.refresh()
         self._next_save = time.monotonic() + self._period
 
     def picture(self, batch: Batch) -> None:
@@ -82,6 +108,7 @@ class Recorder:
             metrics=metrics,
             weights=learner.ema.state_dict(),
             origins=learner.model.origins,
+            thresholds=self._state.thresholds if file == BEST else {},
             state=vars(self._state) if resumable else None,
             state_tensors=learner.state_tensors() if resumable else {},
         )

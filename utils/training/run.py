@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import nn
@@ -41,6 +42,12 @@ class Run:
     def elapsed(self) -> float:
         return time.monotonic() - self.began
 
+    @cached_property
+    def val_pictures(self) -> int:
+        """With tiles, several for each image."""
+        framing = self.feed.batches.augmenter.cache.framing
+        return sum(framing.passes(record.size) for record in self.val_records)
+
     def describe(self) -> str:
         settings, model = self.settings, self.learner.model
         length = " or ".join(filter(None, [f"{settings.epochs} epochs" if settings.epochs else "", settings.time]))
@@ -51,8 +58,10 @@ class Run:
             f"{f', DDP over {self.ranks.count} ranks' if self.ranks.count > 1 else ''}\n\n{HEADER}"
         )
 
-    def count_step(self, progress: float, seconds: float) -> None:
+    def count_step(self, progress: float, seconds: float, data_seconds: float) -> None:
         state = self.state
+        state.total_data_seconds += data_seconds
+        state.total_step_seconds += seconds - data_seconds
         state.unvalidated_images += self.feed.batches.batch_size * self.schedule.phase(state, state.step).zoom ** 2
         state.step += 1
         state.step_share, state.progress = progress - state.progress, progress
@@ -67,12 +76,12 @@ class Run:
         if budget is None:
             return math.inf
         # Until one has been timed, a validated image is taken to cost as much as a trained one.
-        guess = self.state.step_seconds * len(self.val_records) / self.feed.batches.batch_size
+        guess = self.state.step_seconds * self.val_pictures / self.feed.batches.batch_size
         guess = min(guess, budget / 2) if self.state.step >= SETTLING_STEPS else 0
         return budget - self.elapsed() - 1.25 * (self.state.validation_seconds or guess) - SAVING_SECONDS
 
     def validation_due(self) -> bool:
-        due = self.schedule.validation_due(self.state, len(self.val_records), self.device.type, self.elapsed())
+        due = self.schedule.validation_due(self.state, self.val_pictures, self.device.type, self.elapsed())
         return bool(self.ranks.highest(due)[0])
 
     def seconds_left(self) -> float:

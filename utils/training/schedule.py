@@ -14,6 +14,7 @@ from utils.settings import TrainSettings
 from utils.training.state import RunState
 
 GROWTH_ENDS = 0.7  # progress at which images reach their full size
+LONGEST_WARMUP = 0.3  # of a run with SGD, whose warm-up is counted in epochs
 ZOOM_STEPS = 8  # zoom is a multiple of 1/8, so that few batch shapes occur
 SMALL_OBJECT = 6  # pixels; growth starts no lower than keeps three quarters of the objects this large
 # Images trained per image validated, which keeps validation near 6% of a run. NMS and matching run on the CPU,
@@ -74,11 +75,7 @@ class Schedule:
         settings = self.settings
         share = max(state.step_share, 1 / self.total_steps)  # of the run, per step
         progress = min(state.progress + share / 2, 1)
-        factor = min(
-            progress / settings.warmup if settings.warmup else 1,
-            (1 - progress) / settings.cooldown if settings.cooldown else 1,
-            1,
-        )
+        factor = self._factor(progress, state.step)
         # The average never remembers more than the last quarter of what has been run.
         memory = min(settings.ema, progress / 4)
         return Rates(
@@ -88,6 +85,18 @@ class Schedule:
             # At first a plain mean, so that the made-up starting statistics leave no trace.
             batch_norm_momentum=max(1 / (state.step + 1), min(max(200 * share, 0.02), 0.3)),
         )
+
+    def _factor(self, progress: float, step: int) -> float:
+        settings = self.settings
+
+        def shaped(left: float) -> float:
+            return (1 - math.cos(math.pi * left)) / 2 if settings.cos_lr else left
+
+        if settings.optimizer == "SGD":
+            warm = max((step + 1) / (settings.warmup_epochs * self.steps_per_epoch + 1), progress / LONGEST_WARMUP)
+            return min(warm, 1) * (settings.lrf + (1 - settings.lrf) * shaped(1 - progress))
+        left = min((1 - progress) / settings.cooldown, 1) if settings.cooldown else 1
+        return min(progress / settings.warmup if settings.warmup else 1, shaped(left))
 
     def validation_due(self, state: RunState, val_images: int, device_type: str, elapsed: float) -> bool:
         """Asked at the end of an epoch. Without --time it goes by counts alone, so that a run repeats exactly."""

@@ -14,12 +14,14 @@ from utils.checkpoints import Checkpoint, load_checkpoint
 from utils.datasets.augment import Augmenter
 from utils.datasets.batches import Batches
 from utils.datasets.cache import ImageCache
+from utils.datasets.cutouts import cut_into_tiles
 from utils.datasets.records import Dataset, Record
 from utils.devices.cpu import keep_freed_memory, usable_cores
 from utils.errors import DeviceError, InputError
 from utils.logs import log, warn
 from utils.runs import BEST, LAST, locate_weights
 from utils.settings import TrainSettings
+from utils.tiling import Framing
 from utils.training.distributed import Ranks, gpus_are_shared
 from utils.training.feed import Feed
 from utils.training.memory import fitting_batch_size, free_memory
@@ -101,9 +103,13 @@ def create_feed(
     ranks: Ranks,
 ) -> Feed:
     assert settings.batch_size is not None
-    cache = ImageCache.for_training(settings.imgsz, settings.cache_gb, ranks.local_count)
-    cache.preload([*splits[0], *splits[1]])
-    augmenter = Augmenter(settings, splits[0], cache, model.names)
+    framing = Framing.of(settings.imgsz, settings.tile, settings.tile_overlap)
+    records = cut_into_tiles(splits[0], framing)
+    if framing.tile:
+        log(f"Tiles of {framing.tile} px: {len(records):,} pictures from {len(splits[0]):,} training images.")
+    cache = ImageCache.for_training(framing, settings.cache_gb, ranks.local_count)
+    cache.preload([*records, *splits[1]])
+    augmenter = Augmenter(settings, records, cache, model.names)
     batches = Batches(augmenter, settings.batch_size, model.definition.stride, ranks.rank, ranks.count)
     # On a few cores, a loader thread stalls torch's threads for longer than it saves.
     cores = _cores_per_rank(ranks)

@@ -13,12 +13,15 @@ class RunState:
     step_seconds: float = 0.0  # a running mean
     validation_seconds: float = 0.0  # of the last validation, with its saving
     total_validation_seconds: float = 0.0
+    total_data_seconds: float = 0.0
+    total_step_seconds: float = 0.0
     unvalidated_images: float = 0.0  # trained on since the last validation, counted at full size
     validated_epoch: int = -1
     validated_progress: float = 0.0
     best_epoch: int = -1
     best_progress: float = 0.0
     best: dict[str, float] = field(default_factory=dict)  # the metrics of `best`
+    thresholds: dict[str, float] = field(default_factory=dict)  # of `best`, by class
     finished: bool = False
     rows: list[dict[str, float]] = field(default_factory=list)  # of results.csv
 

@@ -43,7 +43,7 @@ class TorchBackend:
         device = checked_device(device)
         stored = open_checkpoint(path)
         model = restore_model(stored, path)
-        facts = stored.imgsz, stored.centered, stored.origins, stored.fingerprint, stored.settings
+        facts = stored.imgsz, stored.centered, stored.origins, stored.fingerprint, stored.settings, stored.thresholds
         return cls(model, Card(model.names, model.definition.stride, *facts), device)
 
     @torch.inference_mode()

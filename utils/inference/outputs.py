@@ -1,0 +1,101 @@
+"""All that detect.py writes for a frame."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from utils.csv_files import csv_bytes
+from utils.devices.description import launcher_rank
+from utils.images import Pixels, write_image
+from utils.inference.detections import Detections
+from utils.inference.frames import Frame
+from utils.inference.sources import Source
+from utils.inference.writers import crop_box, folder_name, free_name, write_labels
+from utils.reporting.drawing import draw_detections
+from utils.settings import DetectSettings
+
+if TYPE_CHECKING:
+    from utils.inference.video import VideoFile
+
+# YOLOv5's three columns come first.
+CSV_HEADER = ("Image Name", "Prediction", "Confidence", "Frame", "Seconds", "x1", "y1", "x2", "y2", "Source")
+
+
+def writes_files(settings: DetectSettings) -> bool:
+    extras = settings.save_txt, settings.save_csv, settings.save_jsonl, settings.save_crop, settings.save_dataset
+    return any(extras) or not settings.nosave
+
+
+def of_rank(path: Path) -> Path:
+    """Ranks cannot share a file, so all but the first add their number."""
+    rank = launcher_rank()[0]
+    return path.with_stem(f"{path.stem}_rank{rank}") if rank else path
+
+
+class Outputs(ExitStack):
+    def __init__(self, settings: DetectSettings, folder: Path, names: Sequence[str]) -> None:
+        super().__init__()
+        self._settings, self._folder, self._names = settings, folder, names
+        self._videos: dict[Source, VideoFile] = {}
+        self._csv = self._open("predictions.csv") if settings.save_csv else None
+        self._jsonl = self._open("predictions.jsonl") if settings.save_jsonl else None
+        if self._csv:
+            self._csv.write(csv_bytes([CSV_HEADER]))
+
+    def write(self, frame: Frame, found: Detections) -> Pixels | None:
+        """Returns the drawn picture, if one was needed."""
+        settings, source = self._settings, frame.source
+        if settings.save_txt:
+            file = self._folder / "labels" / f"{frame.stem}.txt"
+            write_labels(file, found, frame.size, settings.save_conf, corners=settings.save_format == 1)
+        if self._csv or self._jsonl:
+            self._write_rows(frame, found)
+        for box, class_id in zip(found.xyxy, found.cls, strict=True) if settings.save_crop else ():
+            file = self._folder / "crops" / folder_name(self._names[class_id]) / f"{frame.stem}.jpg"
+            write_image(free_name(file), crop_box(frame.pixels, box))
+        if settings.nosave and not settings.view_img:
+            return None
+        names = None if settings.hide_labels else self._names
+        drawn = draw_detections(frame.pixels, found, names, not settings.hide_conf, settings.line_thickness)
+        if not settings.nosave and frame.number is None:
+            write_image(self._folder / f"{source.stem}{source.path.suffix if source.path else '.jpg'}", drawn)
+        elif not settings.nosave:
+            self._video_of(frame).write(drawn, frame.seconds)
+        return drawn
+
+    def end(self, source: Source) -> None:
+        if video := self._videos.pop(source, None):
+            video.close()
+
+    def _video_of(self, frame: Frame) -> VideoFile:
+        if frame.source not in self._videos:
+            from utils.inference.video import VideoFile
+
+            self._videos[frame.source] = VideoFile(self._folder / f"{frame.source.stem}.mp4", frame)
+            self.callback(self.end, frame.source)
+        return self._videos[frame.source]
+
+    def _open(self, name: str) -> IO[bytes]:
+        """Unbuffered, so that another program can follow it."""
+        return self.enter_context(of_rank(self._folder / name).open("wb", buffering=0))
+
+    def _write_rows(self, frame: Frame, found: Detections) -> None:
+        source, seconds = frame.source.name, None if frame.number is None else round(frame.seconds, 3)
+        columns = found.xyxy.astype(float).round(2).tolist(), found.conf.tolist(), found.cls.tolist()
+        boxes = [
+            {"xyxy": box, "conf": round(conf, 4), "cls": cls, "name": self._names[cls]}
+            for box, conf, cls in zip(*columns, strict=True)
+        ]
+        if self._csv:
+            place = frame.number, seconds
+            rows = (
+                [Path(source).name, box["name"], f"{box['conf']:.2f}", *place, *box["xyxy"], source] for box in boxes
+            )
+            self._csv.write(csv_bytes(rows))
+        if self._jsonl:
+            facts = {"format": 1, "source": source, "frame": frame.number, "seconds": seconds, "size": frame.size}
+            self._jsonl.write(json.dumps(facts | {"boxes": boxes}).encode() + b"\n")

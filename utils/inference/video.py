@@ -1,0 +1,129 @@
+"""Decode videos, streams and cameras with PyAV, and encode MP4 files that browsers play."""
+
+import sys
+from collections.abc import Generator
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from utils.errors import LookonceError
+from utils.files import FileError
+from utils.images import Pixels
+from utils.inference.frames import Frame
+from utils.inference.sources import Source
+from utils.inference.urls import TIMEOUT, with_safe_login
+from utils.logs import warn
+from utils.tiling import Framing
+
+CLOCK = Fraction(1, 90_000)  # of the time stamps that we write
+MAX_DAMAGED = 300  # packets in a row
+
+
+class NotVideo(Exception):
+    """A URL with no telling name has turned out to be a still image."""
+
+
+def video_frames(source: Source, framing: Framing) -> Generator[Frame, None, None]:
+    """One connection's frames. PyAV keeps FFmpeg's log off. Its errors' text has the URL, so is not used."""
+    count = 0
+    try:
+        with _open(source) as container:
+            if source.kind == "stream" and container.format.name.endswith(("_pipe", "image2")):
+                raise NotVideo
+            if not container.streams.video:
+                raise FileError(source.name, "holds no video. Check that it is the right one.")
+            stream = container.streams.video[0]
+            live = source.kind == "camera" or (source.kind == "stream" and not container.duration)
+            stream.thread_type = "SLICE" if live else "AUTO"  # a thread for each frame would add delay
+            rate = stream.average_rate or stream.guessed_rate or Fraction(30)
+            first, seconds = None, -1 / float(rate)
+            for count, picture in enumerate(_decoded(container, stream, source, live), 1):
+                first = picture.time if first is None else first
+                stamp = picture.time - first if picture.time is not None else -1
+                seconds = stamp if stamp > seconds else seconds + 1 / float(rate)
+                turns = round(picture.rotation / 90) % 4  # phones store their videos sideways
+                size = (picture.height, picture.width) if turns % 2 else (picture.width, picture.height)
+                yield Frame(
+                    source, framing, size, partial(_upright, picture, turns), count, max(seconds, 0), rate, live
+                )
+    except av.FFmpegError as error:
+        fix = {"camera": "Check its number and permissions", "stream": "Check the address and the login"}
+        place = f" after frame {count}" if count else ""
+        raise FileError(
+            source.name, f"cannot be read{place} ({error.strerror}). {fix.get(source.kind, 'Replace or remove it')}."
+        ) from None
+    if not count:
+        raise FileError(source.name, "holds no frame that can be decoded. Replace or remove it.")
+
+
+def _open(source: Source) -> Any:
+    if source.kind == "camera":
+        if sys.platform == "win32" and not source.address.startswith("video="):
+            raise FileError(source.name, 'under Windows a camera goes by its name. Use --source "video=Its Name".')
+        driver = {"darwin": "avfoundation", "win32": "dshow"}.get(sys.platform, "v4l2")
+        device = f"/dev/video{source.address}" if driver == "v4l2" and source.address.isdecimal() else source.address
+        return av.open(device, format=driver, options={"framerate": "30"} if driver == "avfoundation" else {})
+    if source.path:
+        return av.open(f"file:{source.address}", metadata_errors="ignore")
+    # TCP, because lost UDP packets smear the picture. Left alone, FFmpeg would first study five seconds of it.
+    options = {"rtsp_transport": "tcp", "analyzeduration": "1000000"} if source.kind == "stream" else {}
+    return av.open(with_safe_login(source.address), options=options, timeout=TIMEOUT, metadata_errors="ignore")
+
+
+def _decoded(container: Any, stream: Any, source: Source, live: bool) -> Generator[Any, None, None]:
+    """A damaged packet costs its own frames, not the rest."""
+    damaged = in_a_row = packets = 0
+    for packet in container.demux(stream):
+        packets += packet.size > 0
+        try:
+            yield from packet.decode()
+            in_a_row = 0
+        except av.InvalidDataError:
+            damaged, in_a_row = damaged + 1, in_a_row + 1
+            if in_a_row > MAX_DAMAGED:
+                raise
+    if not live and (damaged or packets < stream.frames * 0.98):
+        total = max(stream.frames, packets)
+        warn(f"{source.name}: is damaged or cut off. Of {total:,} frames, {packets - damaged:,} were read.")
+
+
+def _upright(picture: Any, turns: int) -> Pixels:
+    return np.ascontiguousarray(np.rot90(picture.to_ndarray(format="rgb24"), turns))
+
+
+class VideoFile:
+    """H.264, with each frame at its own time. A live one is written in fragments, so it plays even after a kill."""
+
+    def __init__(self, path: Path, first: Frame) -> None:
+        self._path = path
+        layout = "frag_keyframe+empty_moov+default_base_moof" if first.live else "faststart"
+        self._container = av.open(f"file:{path}", "w", "mp4", options={"movflags": layout, "flush_packets": "1"})
+        self._stream = self._container.add_stream("h264", first.rate.limit_denominator(10_000), {"preset": "ultrafast"})
+        self._stream.width, self._stream.height = (side + side % 2 for side in first.size)  # yuv420p has no odd sides
+        self._stream.pix_fmt = "yuv420p"
+        codec = self._stream.codec_context
+        codec.time_base, codec.gop_size, codec.thread_count = CLOCK, max(round(2 * first.rate), 1), 1
+        self._start, self._last = first.seconds, -1
+
+    def write(self, image: Pixels, seconds: float) -> None:
+        if image.shape[0] % 2 or image.shape[1] % 2:
+            image = np.pad(image, ((0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)), "edge")
+        picture = av.VideoFrame.from_numpy_buffer(image, format="rgb24")
+        picture.pts = self._last = max(round((seconds - self._start) / CLOCK), self._last + 1)
+        picture.time_base = CLOCK
+        self._encode(picture)
+
+    def close(self) -> None:
+        self._encode(None)
+
+    def _encode(self, picture: "av.VideoFrame | None") -> None:
+        try:
+            self._container.mux(self._stream.encode(picture))
+            if picture is None:
+                self._container.close()
+        except av.FFmpegError as error:
+            raise LookonceError(f"{self._path}: cannot be written ({error.strerror}). Check the free space.") from None

@@ -1,0 +1,39 @@
+"""Each epoch's row, for TensorBoard. Nothing that goes wrong here stops a run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from utils.extras import require
+from utils.logs import warn
+from utils.reporting.results import Row
+
+
+class TensorBoardLog:
+    def __init__(self, folder: Path, first_epoch: int) -> None:
+        self._writer: Any = None
+        with self._guarded():
+            require("it", "tensorboard")
+            from torch.utils.tensorboard import SummaryWriter
+
+            self._writer = SummaryWriter(str(folder), purge_step=first_epoch)  # a resumed run repeats some
+
+    def add(self, row: Row) -> None:
+        if self._writer:
+            with self._guarded():
+                for key in row.keys() - {"epoch"}:
+                    self._writer.add_scalar(key.replace(":", "_"), row[key], row["epoch"])
+
+    def flush(self, close: bool) -> None:
+        if self._writer:
+            with self._guarded():
+                self._writer.close() if close else self._writer.flush()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            warn(f"training goes on without TensorBoard: {error}")
+            self._writer = None

@@ -1,0 +1,136 @@
+"""YOLOv5's flags and hyperparameters that are not settings of ours. Each is translated, noted or refused."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from utils.devices.cpu import total_memory
+from utils.errors import InputError
+from utils.logs import log
+from utils.yaml_files import Node
+
+
+class Refused(NamedTuple):
+    instead: str
+
+
+class Noted(NamedTuple):
+    """Accepted, with a line on what it does here."""
+
+    note: str
+    settings: Mapping[str, object] = {}
+
+
+Meaning = Refused | Noted | Callable[[Any], Mapping[str, object]]
+
+HOSTED = Refused("Lookonce talks to no hosted service. Use the run's report.html, or --tensorboard.")
+EVOLVE = Refused("The recipe needs no search. Compare a few short runs: --time 2m, then val.py --compare.")
+TENSORFLOW = Refused("It belongs to TensorFlow. --include tflite prints the converter's command; add it there.")
+CALLBACKS = Refused("Lookonce has no hooks. Give `weights` and `data`, or call lookonce.load's detector yourself.")
+
+
+def _cache(value: object) -> Mapping[str, object]:
+    where = "ram" if value is True else Node.of(value, "--cache").choice(["ram", "disk", "val"])
+    if where == "val":
+        raise InputError("--cache val is not supported. Images are always cached, within --cache-gb.")
+    log(
+        f"--cache {where}: decoded images go to {'memory, up to half of it' if where == 'ram' else 'a temporary file'}."
+    )
+    return {"cache_gb": round(total_memory() / 2e9, 1) if where == "ram" else 1e-6}
+
+
+# By command, then by the flag's name as a keyword, or by 'name=value'.
+MEANINGS: dict[str, dict[str, Meaning]] = {
+    "train": {
+        "rect": Noted("batches are always grouped by shape; this turns mosaic off.", {"mosaic": 0}),
+        "nosave": Noted("`last` is saved only at the end, or on Ctrl-C.", {"save_every": "1000d"}),
+        "noval": Noted("only the last epoch is validated.", {"val_period": 10**9, "patience": 0}),
+        "noautoanchor": Noted("anchors are never refitted, with it or without."),
+        "image_weights": Noted("images with rare classes are drawn more often.", {"rare_share": 0.5}),
+        "linear_lr": Noted("the rates fall in a line.", {"cos_lr": False}),
+        "adam": Noted("the same as --optimizer Adam.", {"optimizer": "Adam"}),
+        "local_rank": Noted("the rank is read from the environment."),
+        "cache": _cache,
+        "quad": Refused("Raise --imgsz, or use --multi-scale."),
+        **dict.fromkeys(["evolve", "evolve_population", "resume_evolve"], EVOLVE),
+        **dict.fromkeys(["entity", "upload_dataset", "bbox_interval", "artifact_alias", "bucket"], HOSTED),
+    },
+    "val": {
+        "task=speed": Noted(
+            "the val split, in squares, at detect's thresholds.",
+            {"task": "val", "square": True, "conf_thres": 0.25, "iou_thres": 0.45},
+        ),
+        "task=study": Refused("Run val.py once for each --imgsz; it prints the speed too."),
+        "save_hybrid": Refused("It inflates mAP. For labels to correct, use detect.py --save-dataset."),
+        "half": lambda value: {"enable_fp16": value},
+        "plots": lambda value: {"noplots": not value},
+        "save_dir": lambda value: {"project": Path(value).parent, "name": Path(value).name, "exist_ok": True},
+        **dict.fromkeys(["model", "dataloader", "callbacks", "compute_loss"], CALLBACKS),
+    },
+    "detect": {
+        "half": lambda value: {"enable_fp16": value},
+        "update": Refused("Your files are never changed, and best.safetensors holds only the weights already."),
+        "visualize": Refused("To see why a model is wrong, open the report.html that val.py writes."),
+    },
+    "export": {
+        "simplify": Noted("constants are always folded, with it or without."),
+        "inplace": Noted("exports give the same output with it or without."),
+        "cache": lambda value: {"timing_cache": value or None},
+        "topk_all": lambda value: {"max_det": value},
+        "optimize": Refused("Mobile TorchScript has been retired. Use ONNX, or --include mindir or tflite."),
+        "train": Refused("Exports always decode their boxes. Use --layout yolov5 or yolov8."),
+        **dict.fromkeys(["keras", "per_tensor", "topk_per_class"], TENSORFLOW),
+    },
+}
+KEYWORDS_ONLY = ("half", "plots", "save_dir", "model", "dataloader", "callbacks", "compute_loss")  # of run()
+HOSTED_SCHEMES = ("clearml://", "comet://", "wandb-artifact://")
+REFUSED_SOURCES = {
+    r"screen( \d+)*$": "Stream the screen with FFmpeg or OBS, and give that URL.",
+    r"https?://(\w+\.)?(youtube\.com|youtu\.be)/": "Download the video, or give the direct URL of its stream.",
+}
+
+# Those of YOLOv5's flags that are settings of ours too. As there, a prefix will do; these lists never grow.
+_COMMON = "weights data imgsz img_size device"
+_RUN = f"{_COMMON} project name exist_ok"
+_INFERENCE = f"{_RUN} conf_thres iou_thres max_det augment half dnn save_txt save_conf"
+SHARED_FLAGS = {
+    "train": f"{_RUN} cfg hyp epochs batch_size resume noplots multi_scale single_cls optimizer sync_bn workers cos_lr "
+    "label_smoothing patience freeze save_period seed",
+    "val": f"{_INFERENCE} batch_size workers task single_cls verbose save_json",
+    "detect": f"{_INFERENCE} source view_img nosave save_format save_csv save_crop classes agnostic_nms line_thickness "
+    "hide_labels hide_conf vid_stride",
+    "export": f"{_COMMON} include batch_size half dynamic opset int8 mlmodel verbose workspace nms agnostic_nms "
+    "iou_thres conf_thres",
+}
+
+# Of a hyperparameter file.
+SGD_KEYS = ("lr0", "lrf", "momentum", "weight_decay", "warmup_epochs")
+FOREIGN_KEYS = (
+    *("warmup_momentum", "warmup_bias_lr", "box", "cls", "cls_pw", "obj", "obj_pw", "iou_t", "anchor_t", "anchors"),
+    *("fl_gamma", "perspective", "copy_paste"),
+)
+
+
+def extra_flags(command: str) -> list[str]:
+    return [key for key in MEANINGS.get(command, {}) if "=" not in key and key not in KEYWORDS_ONLY]
+
+
+def translate(command: str, flags: Mapping[str, object]) -> dict[str, object]:
+    """The flags with YOLOv5's own replaced by our settings. A setting that is also given outright wins."""
+    table, own = MEANINGS.get(command, {}), {}
+    implied: dict[str, object] = {}
+    for key, value in flags.items():
+        if any(scheme in str(value) for scheme in HOSTED_SCHEMES):
+            raise InputError(f"--{key}: is not supported with that address. {HOSTED.instead}")
+        name = key if key in table else f"{key}={str(value).lower()}"
+        meaning, flag = table.get(name), "--" + name.replace("_", "-").replace("=", " ")
+        if meaning is None:
+            own[key] = value
+        elif not isinstance(meaning, Refused | Noted):
+            implied |= meaning(value) if value is not None and (value is not False or key == "plots") else {}
+        elif value is not None and value is not False:
+            if isinstance(meaning, Refused):
+                raise InputError(f"{flag} is not supported. {meaning.instead}")
+            log(f"{flag}: {meaning.note}")
+            implied |= meaning.settings
+    return implied | own
