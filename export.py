@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 # What a format cannot hold.
 UNABLE = {"torchscript": ("int8", "nms"), "openvino": ("half",), "mindir": ("int8", "nms", "half", "dynamic")}
 CONVERTER_FLAGS = {"engine": ("workspace", "timing_cache", "verbose"), "coreml": ("mlmodel",)}
+NMS_FLAGS = ("conf_thres", "iou_thres", "max_det", "agnostic_nms")
 FAINT = 0.1  # a best score under this is no object
 
 
@@ -131,6 +132,11 @@ def plan_formats(settings: ExportSettings) -> list[str]:
     for name, keys in CONVERTER_FLAGS.items():
         if name not in settings.include and (unused := [flag_name(key) for key in keys if getattr(settings, key)]):
             warn(f"{' and '.join(unused)}: only for --include {name}, so not used.")
+    defaults = resolve_settings(ExportSettings, {})
+    if not settings.nms and (
+        unused := [flag_name(key) for key in NMS_FLAGS if getattr(settings, key) != getattr(defaults, key)]
+    ):
+        warn(f"{' and '.join(unused)}: only with --nms, so not used.")
     require("this export", *["onnx", "onnxruntime"] * (formats != ["torchscript"]), *{"openvino"} & set(formats))
     return formats
 

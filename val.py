@@ -31,9 +31,9 @@ if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that
     from utils.metrics.review import Review
 
 
-def run(**flags: Any) -> dict[str, Any]:
+def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     """Validate with these flags, named as under `val` in configs/default.yaml. Returns what --json prints."""
-    settings = resolve_settings(ValSettings, flags)
+    settings = resolve_settings(ValSettings, flags if data is None else flags | {"data": data})
     if settings.compare and len(settings.weights) != 2:
         raise InputError("--compare needs two weights: --weights A B --compare")
     if settings.save_conf and not settings.save_txt:
@@ -163,7 +163,7 @@ def save_report(
         write_atomic(
             folder / "compare.csv", csv_bytes([("image", "errors_a", "errors_b"), *(each.values() for each in images)])
         )
-        comparison = comparison | {"images": images if len(images) <= 20 else images[:10] + images[-10:]}
+        comparison = comparison | {"images": images if len(images) <= 10 else images[:5] + images[-5:]}
     write_val_figures(folder, review)
     file = write_report(
         folder,

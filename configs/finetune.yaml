@@ -1,2 +1,3 @@
 # With `weights`, these stand between default.yaml and your own settings.
 mosaic: 0.5
+start_size: 1.0

@@ -74,14 +74,14 @@ def test_training_tiles_hold_their_objects_pixels_and_the_whole_holds_the_large_
     assert cache.get(whole).shape == (48, 64, 3)
     assert len(whole.classes) == len(source.classes)
 
-    sparse = cut_into_tiles([record([[1000, 1000, 1012, 1012]], size=(4096, 4096))], Framing(320, 320))
+    sparse = cut_into_tiles([record([[1100, 1100, 1112, 1112]], size=(4096, 4096))], Framing(320, 320))
     assert [areas(each.boxes_xyxy).tolist() for each in sparse] == [[144], [], []]
 
 
 def test_tiles_find_what_a_whole_image_cannot_and_every_command_remembers_them(tmp_path):
     data = write_specks(tmp_path / "specks", {"train": 3, "val": 1}, side=1024, count=60)
-    flags = {"weights": ROOT / "data" / "demo.safetensors", "freeze": 0, "pretrained_rate": 0.5}
-    weights = train.run(data=data, **flags, imgsz=128, tile="auto", epochs=6, device="cpu", noplots=True)["weights"]
+    flags = {"weights": ROOT / "data" / "demo.safetensors", "freeze": 0, "single_cls": True}
+    weights = train.run(data=data, **flags, imgsz=128, tile="auto", epochs=3, device="cpu", noplots=True)["weights"]
     assert val.run(weights=weights, noplots=True)["map50"] > 0.8
     assert val.run(weights=weights, noplots=True, tile=0)["map50"] < 0.05
     (image,) = tmp_path.glob("specks/images/val/*")

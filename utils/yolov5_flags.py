@@ -115,13 +115,18 @@ def extra_flags(command: str) -> list[str]:
     return [key for key in MEANINGS.get(command, {}) if "=" not in key and key not in KEYWORDS_ONLY]
 
 
+def refuse_hosted(flags: Mapping[str, object]) -> None:
+    for key in ("data", "resume"):
+        if any(scheme in str(flags.get(key)) for scheme in HOSTED_SCHEMES):
+            raise InputError(f"--{key}: that address is not supported. {HOSTED.instead}")
+
+
 def translate(command: str, flags: Mapping[str, object]) -> dict[str, object]:
     """The flags with YOLOv5's own replaced by our settings. A setting that is also given outright wins."""
+    refuse_hosted(flags)
     table, own = MEANINGS.get(command, {}), {}
     implied: dict[str, object] = {}
     for key, value in flags.items():
-        if any(scheme in str(value) for scheme in HOSTED_SCHEMES):
-            raise InputError(f"--{key}: is not supported with that address. {HOSTED.instead}")
         name = key if key in table else f"{key}={str(value).lower()}"
         meaning, flag = table.get(name), "--" + name.replace("_", "-").replace("=", " ")
         if meaning is None:

@@ -31,9 +31,10 @@ class Verdicts:
     true_xyxy: Floats  # (G, 4)
     true_cls: NDArray[np.int64]  # (G,)
     hit_conf: Floats  # (G,) of the detection that hit it; 0 for none
+    seen_conf: Floats  # (G,) the same, but a box of the wrong class counts too. Up to this, it is not `missed`.
 
     def error_count(self, threshold: float) -> int:
-        return int(((self.kind != HIT) & (self.found.conf > threshold)).sum() + (self.hit_conf <= threshold).sum())
+        return int(((self.kind != HIT) & (self.found.conf > threshold)).sum() + (self.seen_conf <= threshold).sum())
 
 
 def judge(found: Detections, record: Record) -> Verdicts:
@@ -57,23 +58,18 @@ def judge(found: Detections, record: Record) -> Verdicts:
     kept = (kind == HIT) | ~(in_crowd & (found.cls[:, None] == record.classes[record.crowd])).any(axis=1)
     background = kind == BACKGROUND
     overlap, label = np.where(background, 0, iou[rows, label]), np.where(background, -1, label)
-    return Verdicts(record, found[kept], kind[kept], label[kept], overlap[kept], truth, classes, hit_conf)
+    seen_conf, confused = hit_conf.copy(), kept & (kind == CLASS)
+    np.maximum.at(seen_conf, label[confused], found.conf[confused])
+    return Verdicts(record, found[kept], kind[kept], label[kept], overlap[kept], truth, classes, hit_conf, seen_conf)
 
 
 def confusions(verdicts: Sequence[Verdicts], class_count: int, threshold: float) -> NDArray[np.int64]:
-    """(N, 2) pairs of a predicted and a true class, in which `class_count` stands for none.
-
-    Each detection is in one pair, and so is each label. Only a hit pairs equal classes.
-    """
+    """(N, 2) pairs of a predicted and a true class, one for each detection and each miss. `class_count` is none."""
     pairs = []
     for each in verdicts:
-        kept = each.found.conf > threshold
-        taken, true = each.hit_conf > threshold, np.append(each.true_cls, class_count)
-        label = np.where(each.kind == HIT, each.label, -1)
-        for row in np.flatnonzero(kept & (each.kind == CLASS)):
-            if not taken[each.label[row]]:
-                label[row], taken[each.label[row]] = each.label[row], True
-        pairs += [np.c_[each.found.cls, true[label]][kept], np.c_[np.full(len(taken), class_count), true[:-1]][~taken]]
+        true = np.append(each.true_cls, class_count)[np.where(each.kind <= CLASS, each.label, -1)]
+        pairs.append(np.c_[each.found.cls, true][each.found.conf > threshold])
+        pairs.append(np.c_[np.full_like(each.true_cls, class_count), each.true_cls][each.seen_conf <= threshold])
     return np.concatenate(pairs)
 
 

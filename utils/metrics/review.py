@@ -58,7 +58,7 @@ class Review:
 
     @cached_property
     def suspects(self) -> list[Suspect]:
-        return find_suspects(self.verdicts, len(self.names))
+        return find_suspects(self.verdicts)
 
     @cached_property
     def label_counts(self) -> np.ndarray:

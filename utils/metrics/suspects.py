@@ -1,6 +1,6 @@
 """Labels that are probably wrong: where a model that is usually right disagrees with them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,40 +9,36 @@ from utils.metrics.error_kinds import BACKGROUND, BOTH, CLASS, HIT, LOCATION, Ve
 
 LOOSE_IOU = 0.6
 LOWEST_CONF = 0.05
+AT_EDGE = 0.7  # of its score is left to an object that the image cuts off: those are often unlabelled on purpose
 
 
 class Suspect(NamedTuple):
-    score: float  # 1 is as confident as the better hits of its class
+    score: float  # 0 to 1
     fault: str  # unlabelled, class or loose
     image: Verdicts
     row: int  # of the detection that disagrees
 
 
-def find_suspects(verdicts: Sequence[Verdicts], class_count: int) -> list[Suspect]:
+def find_suspects(verdicts: Sequence[Verdicts]) -> list[Suspect]:
     """The likeliest first, and one at most for each label."""
-    hit_conf, true_cls = (np.concatenate([getattr(each, key) for each in verdicts]) for key in ("hit_conf", "true_cls"))
-    # Scores differ by class, so a detection is measured against the better hits of its own.
-    hits = (hit_conf[(true_cls == class_id) & (hit_conf > 0)] for class_id in range(class_count))
-    sure = np.array([np.percentile(each, 90) if len(each) else 1 for each in hits]).clip(min=0.3)
-    return sorted((each for image in verdicts for each in _in_image(image, sure)), key=lambda each: -each.score)
+    return sorted((each for image in verdicts for each in _in_image(image)), key=lambda each: -each.score)
 
 
-def _in_image(image: Verdicts, sure: np.ndarray) -> list[Suspect]:
-    suspects, seen = [], set()
-    weights = image.found.conf / sure[image.found.cls]
-    doubted = (image.found.conf > LOWEST_CONF) & ((image.kind != HIT) | (image.iou < LOOSE_IOU))
+def _in_image(image: Verdicts) -> Iterator[Suspect]:
+    found, size, seen = image.found, image.record.size, set()
+    at_edge = np.minimum(found.xyxy[:, :2], size - found.xyxy[:, 2:]).min(axis=1) < 0.01 * max(size)
+    doubted = (found.conf > LOWEST_CONF) & ((image.kind != HIT) | (image.iou < LOOSE_IOU))
     for row in np.flatnonzero(doubted).tolist():
-        kind, label, iou, conf = image.kind[row], image.label[row], image.iou[row], image.found.conf[row]
+        kind, label, iou, conf = image.kind[row], image.label[row], image.iou[row], found.conf[row]
         support = image.hit_conf[label] if label >= 0 else 0  # how well the label, as it is, has been found
         if kind == BACKGROUND or (kind in (LOCATION, BOTH) and (support > conf / 2 or iou < 0.2)):
-            fault, score, label = "unlabelled", weights[row] * (1 - iou / 2), -1
-        elif kind == CLASS:
-            fault, score = "class", weights[row] * (1 - support / conf)
-        elif kind in (HIT, LOCATION):
-            fault, score = "loose", weights[row] * min(1.25 - iou, 1)
-        else:
+            yield Suspect(conf * (1 - iou / 2) * (AT_EDGE if at_edge[row] else 1), "unlabelled", image, row)
+        elif label in seen:
             continue
-        if score > 0 and label not in seen:
-            suspects.append(Suspect(float(score), fault, image, row))
-            seen |= {label} - {-1}
-    return suspects
+        elif kind == CLASS and support < conf:
+            # The label itself shows that an object is there, so less confidence will do.
+            yield Suspect(conf**0.4 * (1 - support / conf), "class", image, row)
+            seen.add(label)
+        elif kind in (HIT, LOCATION):
+            yield Suspect(conf * (1 - iou), "loose", image, row)
+            seen.add(label)

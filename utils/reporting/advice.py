@@ -12,7 +12,7 @@ from utils.reporting.results import METRIC_COLUMNS, Row
 from utils.tiling import Framing
 
 SMALL_SIDE = 16  # pixels, as the network sees them
-LIKELY = 0.75  # a suspect's score
+LIKELY = 0.7  # a suspect's score
 MAP = METRIC_COLUMNS["map50_95"]
 
 
@@ -92,7 +92,7 @@ def _small_objects(review: Review, framing: Framing) -> Iterator[Step]:
         yield Step(
             gap * small.mean(),
             "small",
-            "Show it larger images: objects are too small",
+            "Zoom in: objects are too small",
             f"{small.mean():.0%} of the objects are under {SMALL_SIDE} pixels across as the model sees them. It finds "
             f"{found[small].mean():.0%} of those{larger}. Train with {remedy}.",
         )
@@ -129,18 +129,18 @@ def _confused(review: Review) -> Iterator[Step]:
 
 
 def _suspects(review: Review) -> Iterator[Step]:
-    if count := sum(each.score >= LIKELY for each in review.suspects):
+    if count := len([each for each in review.suspects if each.score >= LIKELY]):
         yield Step(
             count / review.metrics["boxes"] * review.metrics["map50"],
             "suspects",
             f"Check {count:,} suspect label{'s' * (count > 1)}",
-            "There the model disagrees with the labels about as confidently as it finds its clearest objects. They are "
-            "shown below. The training labels probably have such faults too.",
+            "There the model is confident, and the labels disagree. They are shown below. "
+            "The training labels probably have such faults too.",
         )
 
 
 def _costliest(review: Review) -> Iterator[Step]:
-    """So that there are always three."""
+    """For where nothing more particular stands out."""
     remedies = {
         "location": ("Tighten the boxes", "Boxes that fit badly", "Raise --imgsz, and label edges by one rule."),
         "background": ("Add backgrounds", "False alarms", "Add images like those in the gallery, with no objects."),

@@ -14,7 +14,7 @@ LEAST_SUSPECTS = 200
 
 
 def errors_csv(review: Review) -> bytes:
-    """Each false positive, and each label that nothing hit, at the review's threshold."""
+    """Each false positive, and each miss, at the review's threshold."""
     return csv_bytes([HEADER, *_errors(review)])
 
 
@@ -22,14 +22,14 @@ def _errors(review: Review) -> Iterator[list[object]]:
     for each in review.verdicts:
         for row in np.flatnonzero((each.kind != HIT) & (each.found.conf > review.threshold)).tolist():
             yield _detection(review, each, row, KINDS[each.kind[row]])
-        for label in np.flatnonzero(each.hit_conf <= review.threshold):
+        for label in np.flatnonzero(each.seen_conf <= review.threshold):
             name, box = review.names[each.true_cls[label]], each.true_xyxy[label].round(1).tolist()
             yield [str(each.record.path), "missed", "", name, "", "", *box]
 
 
 def suspects_csv(review: Review) -> bytes:
     chosen = [each for rank, each in enumerate(review.suspects) if rank < LEAST_SUSPECTS or each.score >= LIKELY]
-    rows = ([*_detection(review, each.image, each.row, each.fault), round(each.score, 3)] for each in chosen)
+    rows = ([*_detection(review, each.image, each.row, each.fault), round(float(each.score), 3)] for each in chosen)
     return csv_bytes([(*HEADER, "score"), *rows])
 
 

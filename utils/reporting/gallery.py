@@ -25,10 +25,10 @@ def levels(conf: Floats) -> np.ndarray:
 
 
 def level_counts(review: Review, places: np.ndarray) -> list[list[int]]:
-    """Rows of class, kind, level and count. For `missed`, they count all labels, by the level of their hit."""
+    """Rows of class, kind, level and count. For `missed`, they count all labels, by the level up to which they are seen."""
     rows = [np.c_[places[each.found.cls], each.kind, levels(each.found.conf)] for each in review.verdicts]
     rows += [
-        np.c_[places[each.true_cls], each.true_cls * 0 + MISSED, levels(each.hit_conf)] for each in review.verdicts
+        np.c_[places[each.true_cls], each.true_cls * 0 + MISSED, levels(each.seen_conf)] for each in review.verdicts
     ]
     shape = len(places) + 1, len(KINDS), STEPS + 1
     keys, counts = np.unique(np.ravel_multi_index((np.concatenate(rows) + [0, 0, 1]).T, shape), return_counts=True)  # noqa: RUF005
@@ -43,7 +43,7 @@ def _worst(review: Review) -> list[Verdicts]:
     """Half have the most errors. The rest are the worst for each kind and class in turn, so that no filter is empty."""
     errors = []  # rows of image, class, kind
     for number, each in enumerate(review.verdicts):
-        wrong, missed = (each.kind != HIT) & (each.found.conf > review.threshold), each.hit_conf <= review.threshold
+        wrong, missed = (each.kind != HIT) & (each.found.conf > review.threshold), each.seen_conf <= review.threshold
         classes, kinds = (
             np.r_[each.found.cls[wrong], each.true_cls[missed]],
             np.r_[each.kind[wrong], [MISSED] * missed.sum()],
@@ -67,9 +67,9 @@ def _entry(each: Verdicts, places: np.ndarray) -> dict[str, Any]:
     record, found = each.record, each.found
     shown = np.flatnonzero(levels(found.conf) >= 1)
     shown = shown[np.argsort(each.kind[shown] == HIT, kind="stable")] if len(shown) > BOXES else shown
-    labels = np.argsort(each.hit_conf, kind="stable")
+    labels = np.argsort(each.seen_conf, kind="stable")
     boxes = np.c_[found.xyxy.round(), places[found.cls], each.kind, levels(found.conf)].astype(int)
-    truth = np.c_[each.true_xyxy.round(), places[each.true_cls], levels(each.hit_conf)].astype(int)
+    truth = np.c_[each.true_xyxy.round(), places[each.true_cls], levels(each.seen_conf)].astype(int)
     return {
         "name": record.path.name[-120:],
         "size": record.size,

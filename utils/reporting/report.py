@@ -62,6 +62,8 @@ def write_report(folder: Path, findings: Mapping[str, Any] | None, rows: Sequenc
     """`facts` holds title, status, times, settings, thresholds and comparison, as far as they are known."""
     validated = [row for row in rows if "metrics/mAP_0.5" in row]
     history = {"losses": _thinned(rows), "scores": _thinned(validated)}
+    # By the listed classes' places, as there may be thousands of others.
+    facts["thresholds"] = [facts.get("thresholds", {}).get(name) for name in (findings or {}).get("names", ())]
     # No '<' is left in the data, so no text in it can end its script element.
     data = json.dumps(_plain({"findings": findings, **history, **facts}), separators=(",", ":")).replace("<", "\\u003c")
     page = (PAGE / FILE).read_text("utf-8")

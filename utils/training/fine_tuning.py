@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from models.detector import Detector
+from models.heads import Head
 from models.transfer import Kept
 from utils.errors import InputError
 from utils.logs import log, warn
@@ -66,9 +67,11 @@ def learning_scales(model: Detector, flat: FlatModel, kept: Kept, rate: float) -
     """Two factors for each value that learns, in the order of its gradient: `pace` and `filter_unit`.
 
     Batch norm makes a filter's length meaningless, so trainers leave it anywhere. Steps are taken in units of it.
-    A new class in a trained output layer gets the gentle pace too: its inputs are large, and the full one overshoots.
+    The output layers of other families keep the gentle pace even for a new class: at the full one they overshoot.
+    Ours take the full one, since with no objectness to lean on, a new class starts from nothing.
     """
     trained = {parameter for name, parameter in model.named_parameters() if name in kept}
+    trained -= set(model.head.parameters()) if isinstance(model.head, Head) else set()
     paces = [torch.full_like(each, rate if each in trained else 1) for each in [*flat.filters, *flat.others]]
     units = [
         each.flatten(1).norm(dim=1).view(-1, 1, 1, 1).expand_as(each) if each in trained else torch.ones_like(each)

@@ -14,6 +14,7 @@ from utils.runs import LAST, OPTIONS, RUNS, newest
 from utils.setting_types import tile_side
 from utils.settings import TrainSettings
 from utils.tiling import Framing
+from utils.yolov5_flags import refuse_hosted
 
 DEFAULT_EPOCHS = 100
 # These say where and on what a run happens, not what it learns.
@@ -26,6 +27,7 @@ CHANGEABLE_ON_RESUME = (
 def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     """-> the settings, and the run's folder if it is being resumed."""
     flags = dict(flags)
+    refuse_hosted(flags)
     resume = flags.pop("resume", None)
     if not resume:
         return resolve_settings(TrainSettings, flags), None

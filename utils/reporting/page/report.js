@@ -1,6 +1,8 @@
 // The page, from top to bottom.
 const data = JSON.parse(document.getElementById("data").textContent);
 
+const withFlags = text => text.split(/(--[a-z-]+(?: \d+| yolox_nano)?)/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+
 function summary({ metrics, interval, steps, level }) {
   const figure = (value, name) => html("div", {}, html("b", {}, value), html("span", { class: "soft" }, name));
   const plain = metrics.recall
@@ -17,7 +19,7 @@ function summary({ metrics, interval, steps, level }) {
     data.comparison && comparison(data.comparison),
     html("h2", {}, "What to do next"),
     html("div", { class: "grid", id: "steps" }, steps.map((step, index) =>
-      html("div", { class: "card step", "data-key": step.key }, html("h3", {}, `${index + 1}. ${step.title}`), html("p", {}, step.text)))),
+      html("div", { class: "card step", "data-key": step.key }, html("h3", {}, `${index + 1}. ${step.title}`), html("p", {}, withFlags(step.text))))),
   ];
 }
 
@@ -49,10 +51,10 @@ function errorsSection({ costs, metrics, curves, matrix, classes, names, level }
       card("Precision against recall", lineChart(
         curves.map(each => [each.name, each.precision.map((value, index) => [index / 100, value])]), "recall", 1))),
     html("div", { class: "grid", style: "--column:480px" },
-      card("Classes", note(`The threshold is that class's best confidence.${classes.length < names.length ? " Only the commonest classes are listed." : ""}`),
+      card("Classes", note(`A class's threshold is what --conf auto uses.${classes.length < names.length ? " Only the commonest classes are listed." : ""}`),
         table(["Class", "Objects", "Precision", "Recall", "mAP50", "mAP50-95", "Threshold"], classes.map((each, index) => [
           names[index], whole(each.boxes), fixed(each.precision, 2), fixed(each.recall, 2), fixed(each.map50), fixed(each.map50_95),
-          fixed(Object.hasOwn(data.thresholds, names[index]) ? data.thresholds[names[index]] : null, 2),
+          fixed(data.thresholds[index], 2),
         ]), { id: "classes" })),
       card("Confusion matrix", note(`Rows are what it predicts above confidence ${fixed(level / 100, 2)}, and columns what is labelled.`),
         table(["", ...matrix.titles], matrix.counts.map((counts, row) =>

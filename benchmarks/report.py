@@ -1,0 +1,84 @@
+"""The report: how many planted label faults it finds, and how long it takes on 5,000 images.
+
+  python -m benchmarks.report --weights runs/train/exp
+
+A twentieth of the val labels are removed or given a wrong class. The large set repeats the val images.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import val
+from utils.boxes import overlaps
+from utils.config import resolve_settings
+from utils.datasets.records import Record
+from utils.datasets.splits import training_splits
+from utils.inference.open_model import open_model
+from utils.metrics.evaluate import card_dataset, review_of
+from utils.metrics.review import Review
+from utils.reporting.advice import Context
+from utils.reporting.figures import write_val_figures
+from utils.reporting.report import write_findings, write_report
+from utils.settings import ValSettings
+
+FAULTY_SHARE, TOP, LARGE = 0.05, 50, 5000
+
+
+def plant_faults(records: Sequence[Record], class_count: int, seed: int) -> tuple[list[Record], list[np.ndarray]]:
+    """-> the records with faults, and the true boxes of each one's faults."""
+    rng = np.random.default_rng(seed)
+    counts = [len(record.classes) for record in records]
+    order = rng.permutation(sum(counts))
+    faulty, planted = [], []
+    for record, ranks in zip(records, np.split(order, np.cumsum(counts)[:-1]), strict=True):
+        chosen = ranks < round(FAULTY_SHARE * len(order))
+        kept = ~(chosen & (ranks % 2 == 0))
+        classes = (record.classes + chosen * rng.integers(1, class_count, len(ranks))) % class_count
+        labels = {key: getattr(record, key)[kept] for key in ("boxes_xyxy", "crowd", "areas")}
+        faulty.append(replace(record, classes=classes[kept], **labels))
+        planted.append(record.boxes_xyxy[chosen])
+    return faulty, planted
+
+
+def planted_in_top(review: Review, seed: int) -> tuple[int, int]:
+    """-> how many different faults the top suspects show, and how many were planted."""
+    records, planted = plant_faults(review.records, len(review.names), seed)
+    faults, shown = dict(zip(records, planted, strict=True)), set()
+    for suspect in review_of(review.names, records, review.found).suspects[:TOP]:
+        iou = overlaps(suspect.image.found.xyxy[[suspect.row]], faults[suspect.image.record])[0]
+        shown |= {(suspect.image.record, int(iou.argmax()))} if iou.max(initial=0) >= 0.5 else set()
+    return len(shown), sum(map(len, planted))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--weights", required=True)
+    parser.add_argument("--data", help="left out, what the weights were trained on")
+    settings = resolve_settings(ValSettings, vars(parser.parse_args()))
+    model = open_model(settings)
+    dataset = card_dataset(model.backend.card, settings, model.path)
+    review = val.score(model, dataset, training_splits(dataset)[1], settings)[0]
+
+    found, planted = zip(*(planted_in_top(review, seed) for seed in range(9)), strict=True)
+    print(
+        f"Of the top {TOP} suspects, {statistics.median(found)} ({min(found)} to {max(found)}) are of the {planted[0]} planted."
+    )
+    for count in (len(review.records), LARGE):
+        parts = review.records, review.found, review.matches
+        repeated = Review(review.names, *([each[index % len(each)] for index in range(count)] for each in parts))  # type: ignore[arg-type]
+        with tempfile.TemporaryDirectory() as scratch:
+            began = time.monotonic()
+            write_val_figures(Path(scratch), repeated)
+            file = write_report(Path(scratch), write_findings(Path(scratch), repeated, Context(model.framing)))
+            print(f"{count:,} images: {time.monotonic() - began:.1f} s, {file.stat().st_size / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,191 @@
+"""Kinds of error, their costs, intervals, thresholds and suspects, against cases worked by hand."""
+
+import csv
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import record
+from hypothesis import given
+from hypothesis import strategies as st
+
+import val
+from benchmarks.report import planted_in_top
+from utils.config import resolve_settings
+from utils.datasets.load import load_dataset
+from utils.datasets.shapes import write_shapes
+from utils.inference.detections import Detections
+from utils.inference.open_model import open_model
+from utils.metrics.average_precision import summarize
+from utils.metrics.bootstrap import interval, weighted_map
+from utils.metrics.error_kinds import HIT, KINDS
+from utils.metrics.evaluate import review_of
+from utils.metrics.review import compare
+from utils.metrics.thresholds import class_thresholds
+from utils.reporting.advice import Context, next_steps
+from utils.reporting.error_table import errors_csv
+from utils.settings import ValSettings
+from utils.tiling import Framing
+
+NAMES = ("cat", "dog")
+
+
+def box(slot, shift=0, side=50):
+    return [100 * slot + shift, 0, 100 * slot + shift + side, side]
+
+
+def detections(*rows):
+    """Each is a box, a confidence and a class."""
+    boxes, conf, cls = zip(*rows, strict=True) if rows else ((), (), ())
+    return Detections(np.array(boxes, float).reshape(-1, 4), np.array(conf, float), np.array(cls, np.int64))
+
+
+def random_review(seed, noise=6):
+    rng = np.random.default_rng(seed)
+    records, found = [], []
+    for number in range(8):
+        corners = rng.uniform(0, 150, (rng.integers(1, 6), 2))
+        truth, classes = np.hstack([corners, corners + 40]), rng.integers(2, size=len(corners))
+        crowd = (rng.random(len(truth)) < 0.15) & (number > 0)
+        records.append(record(truth, classes, crowd, image_id=number))
+        picks = rng.integers(len(truth), size=rng.integers(9))
+        boxes = truth[picks] + np.tile(rng.normal(0, noise, (len(picks), 2)), 2)
+        found.append(Detections(boxes, rng.random(len(picks)), (classes[picks] + (rng.random(len(picks)) < 0.2)) % 2))
+    return review_of(NAMES, records, found)
+
+
+@pytest.fixture
+def one_of_each():
+    """Cats in slots 0 to 3 and a dog in 4. Shifted by 25, a box has IoU 1/3."""
+    truth = record([box(slot) for slot in range(5)], [0, 0, 0, 0, 1])
+    found = detections(
+        (box(5), 0.95, 0),  # background
+        (box(0), 0.9, 0),  # hit
+        (box(1), 0.8, 1),  # class
+        (box(2, 25), 0.7, 0),  # location
+        (box(0, 25), 0.6, 1),  # both
+        (box(0, 2), 0.55, 0),  # duplicate
+        (box(4), 0.5, 1),  # hit
+    )
+    return review_of(NAMES, [truth], [found])
+
+
+def test_each_kind_its_row_and_its_cell(one_of_each):
+    kinds = [KINDS[each] for each in one_of_each.verdicts[0].kind]
+    assert kinds == ["background", "hit", "class", "location", "both", "duplicate", "hit"]
+    rows = list(csv.DictReader(errors_csv(one_of_each).decode().splitlines()))
+    assert [(row["kind"], row["predicted"], row["labelled"], row["x1"]) for row in rows] == [
+        ("background", "cat", "", "500.0"),
+        ("class", "dog", "cat", "100.0"),
+        ("location", "cat", "cat", "225.0"),
+        ("both", "dog", "cat", "25.0"),
+        ("duplicate", "cat", "cat", "2.0"),
+        ("missed", "", "cat", "200.0"),
+        ("missed", "", "cat", "300.0"),
+    ]
+    assert one_of_each.confusion_matrix(10)[1].tolist() == [[1, 0, 3], [1, 1, 1], [2, 0, 0]]
+    assert one_of_each.confusion_matrix(1)[0] == ["cat", "(others)", "(none)"]
+
+
+def test_what_each_kind_costs(one_of_each):
+    # Of 101 recall points, 26 lie within a quarter, 34 within a third and 51 within a half.
+    cat, dog = 26 / 101 / 2, 1 / 3
+    fixed = {
+        "class": (51 / 101 * 2 / 3, 1 / 2),
+        "location": (51 / 101 * 2 / 3, dog),
+        "both": (cat, 1 / 2),
+        "duplicate": (cat, dog),
+        "background": (26 / 101, dog),
+        "missed": (34 / 101 / 2, dog),
+    }
+    assert one_of_each.costs == pytest.approx({kind: (sum(pair) - cat - dog) / 2 for kind, pair in fixed.items()})
+
+
+@given(st.integers(0, 10**6))
+def test_hits_are_cocos_and_the_table_agrees_with_the_matrix(seed):
+    review = random_review(seed)
+    for verdicts, matches in zip(review.verdicts, review.matches, strict=True):
+        outcome = matches.outcome[:, 0, 0]
+        assert sorted(verdicts.found.conf[verdicts.kind == HIT]) == sorted(matches.conf[outcome == 1])
+        assert len(verdicts.found) == (outcome != 0).sum()
+    kinds = Counter(row["kind"] for row in csv.DictReader(errors_csv(review).decode().splitlines()))
+    matrix = review.confusion_matrix(10)[1]
+    assert (kinds["class"], kinds["missed"]) == (matrix[0, 1] + matrix[1, 0], matrix[2].sum())
+    assert (
+        kinds.total()
+        == matrix.sum() - matrix.trace()
+        == sum(each.error_count(review.threshold) for each in review.verdicts)
+    )
+
+
+@given(st.integers(0, 10**6))
+def test_a_bootstrap_draw_scores_as_its_images_repeated_would(seed):
+    review = random_review(seed)
+    counts = np.random.default_rng(seed).multinomial(8, [1 / 8] * 8) + np.eye(8, dtype=int)[0]
+    repeated = [each for each, count in zip(review.matches, counts, strict=True) for _ in range(count)]
+    (found,) = weighted_map(review.matches, counts[None].astype(np.float32))
+    assert found == pytest.approx(summarize(repeated, NAMES)["map50_95"], abs=0.004)
+
+
+def test_a_comparison_is_paired():
+    first = random_review(1)
+    low, high = interval(first.draws)
+    assert low < first.metrics["map50_95"] < high
+    assert compare(first, first)["verdict"] == "no clear difference"
+    # Each image gains a little: far less than either model's own interval, but in every draw.
+    closer = review_of(NAMES, first.records, random_review(1, noise=4.5).found)
+    result = compare(first, closer)
+    assert (result["verdict"], compare(closer, first)["verdict"]) == ("better", "worse")
+    assert interval(closer.draws)[0] < high
+
+
+def test_thresholds_by_goal(capsys):
+    cats = [(box(0), 0.9, 0), (box(1), 0.7, 0), (box(8), 0.5, 0), (box(9), 0.45, 0), (box(7), 0.4, 0), (box(2), 0.2, 0)]
+    truth = record([box(slot) for slot in range(5)], [0, 0, 0, 0, 1])
+    matches = review_of(NAMES, [truth], [detections(*cats, (box(4), 0.3, 1))]).matches
+    assert class_thresholds(matches, NAMES, "f1") == pytest.approx({"cat": 0.6, "dog": 0.15}, abs=0.002)
+    assert class_thresholds(matches, NAMES, "precision=0.6")["cat"] == pytest.approx(0.45, abs=0.002)
+    assert class_thresholds(matches, NAMES, "recall=0.75") == pytest.approx({"cat": 0.2, "dog": 0.3}, abs=0.002)
+    assert not capsys.readouterr().err
+    class_thresholds(matches, NAMES, "recall=0.9")
+    assert "no threshold gives a recall of 0.9 for cat (0.75)" in capsys.readouterr().err
+
+
+def test_planted_faults_lead_the_suspects(tmp_path):
+    dataset = load_dataset(str(write_shapes(tmp_path, {"val": 300})[-1]))
+    settings = resolve_settings(ValSettings, {"conf_thres": 0.05})
+    found, planted = planted_in_top(val.score(open_model(settings), dataset, dataset.records, settings)[0], seed=0)
+    assert planted > 50 and found >= 35
+
+
+def steps_for(labels, found, **context):
+    records = [
+        record([each for each, _ in labels], [each for _, each in labels], image_id=number) for number in range(9)
+    ]
+    return next_steps(review_of(NAMES, records, [detections(*found)] * 9), Context(Framing(640), **context))
+
+
+def test_each_next_step_comes_from_its_measurement():
+    labels = [(box(0), 0), (box(1), 0), (box(2), 1)]
+    right = [(each, 0.6, cls) for each, cls in labels]
+
+    def history(*scores):
+        return [{"epoch": time, "time": time, "metrics/mAP_0.5:0.95": each} for time, each in enumerate(scores, 1)]
+
+    cases = {
+        "val": steps_for(labels, right),
+        "improving": steps_for(labels, right, rows=history(0.3, 0.5), train_map=0.55),
+        "overfitting": steps_for(labels, right, rows=history(0.3, 0.5), train_map=0.9),
+        "small": steps_for([*labels, (box(3, side=8), 0)], right),
+        "rare": steps_for(labels, right[:2], train_counts=np.array([900, 12])),
+        "confused": steps_for(labels, [*right[:2], (box(2), 0.61, 0)]),
+        "suspects": steps_for(labels, [*right, ([300, 50, 350, 100], 0.95, 0)]),
+    }
+    assert {key: key in [step.key for step in steps[:2]] for key, steps in cases.items()} == dict.fromkeys(cases, True)
+    assert len(cases["val"]) == 1
+    assert "--imgsz 1280" in cases["small"][0].text
+
+
+def test_a_model_that_finds_nothing_is_reviewed_too(one_of_each):
+    review = review_of(NAMES, one_of_each.records, [detections()])
+    assert (interval(review.draws), review.suspects, review.pairs.tolist()) == ((0, 0), [], [[2, 0]] * 4 + [[2, 1]])

@@ -1,0 +1,285 @@
+"""report.html in a real browser, and what else a run leaves for people and their tools."""
+
+import csv
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import SAMPLE, record, write
+from playwright.sync_api import sync_playwright
+from streams import write_video
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import check
+import detect
+import export
+import lookonce
+import train
+import val
+from utils.checkpoints import load_checkpoint
+from utils.errors import InputError
+from utils.images import write_image
+from utils.inference.detections import Detections
+from utils.metrics.evaluate import review_of
+from utils.reporting.advice import Context
+from utils.reporting.report import write_findings, write_report
+from utils.runs import DEMO_WEIGHTS
+from utils.tiling import Framing
+from utils.training import reporter
+
+ODD_NAMES = ["</script><script>window.ran=1</script>", "=1+1", "../x", "$a_$ 猫"]
+FIGURES = ["confusion_matrix.png", "PR_curve.png", "P_curve.png", "R_curve.png", "F1_curve.png", "val_batch0_pred.jpg"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file. Any console message, error or further request fails the test."""
+    page, trouble = browser.new_page(viewport={"width": 390, "height": 800}), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url[:50]))
+
+    def visit(file):
+        page.goto(Path(file).absolute().as_uri())
+        return page
+
+    yield visit
+    page.close()
+    assert trouble == []
+
+
+@pytest.fixture(scope="module")
+def odd_run(shapes, tmp_path_factory):
+    """Its val labels have faults, so it makes errors, and its classes' names are markup, formulas and paths."""
+    folder = tmp_path_factory.mktemp("odd")
+    shutil.copytree(shapes.parent, folder / "set")
+    for number, file in enumerate(sorted(folder.glob("set/labels/val/*"))):
+        _, second, *rest = file.read_text().splitlines()
+        wrong, absent = f"{(int(second[0]) + 1) % 4}{second[1:]}", f"{number % 4} 0.05 0.05 0.1 0.1"
+        file.write_text("\n".join([wrong, absent, *rest]))
+    data = write(folder / "set" / "data.yaml", f"train: images/train\nval: images/val\nnames: {json.dumps(ODD_NAMES)}")
+    flags = {
+        "weights": DEMO_WEIGHTS,
+        "imgsz": 128,
+        "epochs": 14,
+        "device": "cpu",
+        "tensorboard": True,
+        "save_period": 10,
+    }
+    return train.run(data=data, project=folder, **flags)
+
+
+def counts_on(page):
+    return {
+        each.get_attribute("data-kind"): int(each.locator("b").inner_text())
+        for each in page.locator("#controls button").all()
+    }
+
+
+def drawn_on(page):
+    if page.locator("#more").is_visible():
+        page.click("#more")
+    kinds = page.eval_on_selector_all("#pictures rect", "all => all.map(each => each.dataset.kind)")
+    return Counter(kind for kind in kinds if kind not in ("label", "hit"))
+
+
+def errors_in(folder):
+    return list(csv.DictReader(Path(folder, "errors.csv").read_text("utf-8").splitlines()))
+
+
+def test_a_run_leaves_yolov5s_files(odd_run):
+    files = {path.relative_to(odd_run.save_dir).as_posix() for path in Path(odd_run.save_dir).rglob("*")}
+    assert files > {
+        "opt.yaml",
+        "hyp.yaml",
+        "results.png",
+        "labels.jpg",
+        "labels_correlogram.jpg",
+        "train_batch2.jpg",
+        *FIGURES,
+    }
+    assert {each for each in files if "epoch" in each} == {"weights/epoch0.safetensors", "weights/epoch10.safetensors"}
+
+
+def test_the_gallery_the_table_and_the_matrix_agree(odd_run, visit):
+    page = visit(Path(odd_run.save_dir, "report.html"))
+    assert f"{odd_run['map50_95']:.3f}" in page.inner_text("#summary")
+    assert page.locator("#steps .step").count() == 3
+    counts, listed = counts_on(page), Counter(row["kind"] for row in errors_in(odd_run.save_dir))
+    hits = counts.pop("hit")
+    assert +Counter(counts) == listed == drawn_on(page)
+    assert hits and listed["class"] and listed["missed"]
+    cells = page.locator("#matrix td + td").all_inner_texts()
+    matrix = np.array([int(each or 0) for each in cells]).reshape(5, 5)
+    assert (matrix.trace(), matrix[:4, :4].sum() - hits, matrix[4].sum()) == (hits, listed["class"], listed["missed"])
+    assert matrix.sum() == hits + listed.total()
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_the_slider_and_the_filters(odd_run, visit):
+    page = visit(Path(odd_run.save_dir, "report.html"))
+    rows, first = errors_in(odd_run.save_dir), counts_on(page)
+    page.select_option("#class", label="../x")
+    expected = Counter(row["kind"] for row in rows if (row["predicted"] or row["labelled"]) == "../x")
+    assert drawn_on(page) == expected != Counter()
+    page.select_option("#class", label="all")
+    page.click("button[data-kind=class]")
+    assert drawn_on(page) == {"class": first["class"]}
+    page.click("button[data-kind=class]")
+
+    page.fill("#confidence", "99")
+    assert page.inner_text("#threshold") == "0.99"
+    assert (
+        +Counter(counts_on(page))
+        == drawn_on(page)
+        == {"missed": val.run(weights=odd_run["weights"], noplots=True)["boxes"]}
+    )
+    page.fill("#confidence", "3")
+    low = counts_on(page)
+    assert low["missed"] < first["missed"] and low["class"] > first["class"] and drawn_on(page)["class"] == low["class"]
+
+
+def test_odd_class_names_stay_text(odd_run, visit, tmp_path):
+    page = visit(Path(odd_run.save_dir, "report.html"))
+    assert page.evaluate("window.ran") is None
+    assert page.locator("#classes td:first-child").all_text_contents() == ODD_NAMES
+    folder = Path(
+        detect.run(
+            weights=odd_run["weights"],
+            source=Path(odd_run.data[0]).parent / "images" / "val",
+            save_crop=True,
+            save_csv=True,
+        )["save_dir"]
+    )
+    for file in (
+        Path(odd_run.save_dir, "errors.csv"),
+        Path(odd_run.save_dir, "suspects.csv"),
+        folder / "predictions.csv",
+    ):
+        cells = {cell for row in csv.reader(file.read_text("utf-8").splitlines()) for cell in row}
+        assert "'=1+1" in cells and "=1+1" not in cells
+    assert len(list(folder.glob("crops/*"))) == 4
+    assert {path.name for path in folder.iterdir() if path.is_dir()} == {"crops"}
+
+
+def test_the_report_is_current_during_a_run_and_whole_after_a_resume(tiny, interrupt, visit, monkeypatch):
+    monkeypatch.setattr(reporter, "FIRST_SECONDS", 0)
+    interrupt(lambda state: state.step == 0, **tiny | {"noplots": False})
+    assert "0% done" in visit("runs/train/exp/report.html").inner_text("#status")
+    interrupt(lambda state: state.step == 10, **tiny | {"noplots": False, "val_period": 1})
+    page = visit("runs/train/exp2/report.html")
+    assert "83% done" in page.inner_text("#status") and page.locator("#summary").is_visible()
+    train.run(resume=True)
+    assert "The best weights" in visit("runs/train/exp2/report.html").inner_text("#status")
+
+
+def test_a_comparison_says_which_is_better_and_where(shapes, tiny, visit, capsys):
+    weak = train.run(**tiny | {"epochs": 1})["weights"]
+    result = val.run(weights=[weak, DEMO_WEIGHTS], data=shapes, compare=True)
+    assert result["comparison"]["verdict"] == "better" and "B makes fewer errors on 9 images" in capsys.readouterr().err
+    assert "B is better than A" in visit(Path(result["save_dir"], "report.html")).inner_text("#comparison")
+    assert {*FIGURES, "compare.csv"} < {path.name for path in Path(result["save_dir"]).iterdir()}
+    with pytest.raises(InputError, match="needs two weights"):
+        val.run(weights=weak, compare=True)
+
+
+def test_the_page_stays_under_10_mb(tmp_path, visit):
+    rng = np.random.default_rng(0)
+    write_image(tmp_path / "noise.jpg", rng.integers(256, size=(900, 900, 3), dtype=np.uint8))
+    names = [f"{number}{'<' * 500}" for number in range(1200)]
+
+    def boxes(count):
+        corners = rng.uniform(0, 800, (count, 2))
+        return np.hstack([corners, corners + 100]), rng.integers(len(names), size=count)
+
+    records = [record(*boxes(600), size=(900, 900), path=tmp_path / "noise.jpg") for _ in range(50)]
+    found = [Detections(xyxy, rng.random(len(cls)), cls) for xyxy, cls in map(boxes, [600] * 50)]
+    review = review_of(names, records, found)
+    vars(review)["metrics"] = review_of(names, records[:1], found[:1]).metrics  # scoring 1,200 classes is slow
+    vars(review)["draws"] = np.zeros(3)
+    rows = [
+        {"epoch": epoch, "time": epoch, "train/box_loss": 1 / 3, "metrics/mAP_0.5": 1 / 3} for epoch in range(30_000)
+    ]
+    facts = {"title": "a", "times": {}, "settings": {}, "thresholds": dict.fromkeys(names, 0.5)}
+    file = write_report(tmp_path, write_findings(tmp_path, review, Context(Framing(640))), rows, **facts)
+    assert 4e6 < file.stat().st_size < 1e7
+    assert visit(file).locator("#pictures figure").count() == 9
+
+
+def test_a_browser_plays_detects_video(demo_onnx, browser, tmp_path):
+    detect.run(weights=demo_onnx, source=write_video(tmp_path / "a.avi", codec="mpeg4"))
+    page = browser.new_page()
+    page.goto(write(tmp_path / "a.html", '<video muted autoplay src="runs/detect/exp/a.mp4">').as_uri())
+    page.wait_for_function("document.querySelector('video').ended", timeout=20_000)
+    assert page.eval_on_selector("video", "each => [each.videoWidth, each.duration]") == [
+        320,
+        pytest.approx(0.48, abs=0.05),
+    ]
+
+
+def test_tensorboard_has_each_epoch(odd_run):
+    events = EventAccumulator(odd_run.save_dir).Reload()
+    assert [each.step for each in events.Scalars("train/box_loss")] == list(range(14))
+    assert max(each.value for each in events.Scalars("metrics/mAP_0.5_0.95")) == pytest.approx(odd_run["map50_95"])
+
+
+def test_a_loggers_failure_stops_no_run(tiny, monkeypatch, capsys):
+    monkeypatch.setattr("torch.utils.tensorboard.SummaryWriter.add_scalar", lambda *_: 1 / 0)
+    assert train.run(**tiny, tensorboard=True)["epochs"] == 4
+    assert capsys.readouterr().err.count("goes on without TensorBoard") == 1
+
+
+def test_thresholds_are_stored_exported_and_used(odd_run, shapes):
+    weights, stored = odd_run["weights"], load_checkpoint(Path(odd_run["weights"])).thresholds
+    assert stored == pytest.approx(val.run(weights=weights, noplots=True)["thresholds"])
+    everything = lookonce.load(weights, conf_thres=0.001, square=True)(SAMPLE)
+
+    def kept(limits):
+        return sorted(conf for conf, cls in zip(everything.conf, everything.cls, strict=True) if conf > limits[cls])
+
+    detector = lookonce.load(export.run(weights=weights, out=".")[0], conf_thres="auto")
+    assert sorted(detector(SAMPLE).conf) == pytest.approx(kept(list(stored.values())), abs=1e-4)
+    assert len(detector(SAMPLE, conf_thres={"=1+1": 0.02})) == len(kept([0.25, 0.02, 0.25, 0.25]))
+    flags = ["--weights", weights, "--source", str(SAMPLE), "--square", "--save-txt", "--conf", "1", "=1+1=0.02"]
+    assert detect.main(flags) == 0
+    assert np.loadtxt("runs/detect/exp/labels/shapes1.txt", ndmin=2)[:, 0].tolist() == [1] * len(kept([1, 0.02, 1, 1]))
+
+
+def test_a_goal_is_stored_in_a_copy(shapes):
+    with pytest.raises(InputError, match=r"hold no thresholds.*--thresholds f1"):
+        detect.run(conf_thres="auto")
+    with pytest.raises(InputError, match="Did you mean 'circle'"):
+        detect.run(conf_thres="circel=0.3")
+    result = val.run(data=shapes, thresholds="recall=0.5", noplots=True)
+    copy = Path(result["save_dir"], "demo_thresholds.safetensors")
+    assert load_checkpoint(copy).thresholds == result["thresholds"]
+    assert 0 < detect.run(weights=copy, conf_thres="auto", nosave=True)["boxes"] < 12
+
+
+@pytest.mark.parametrize("form", ["yolo", "coco"])
+def test_detections_become_a_model_labelled_data_set(demo_onnx, tmp_path, form):
+    write_image(tmp_path / "in" / "a.png", np.zeros((50, 50, 3), np.uint8))
+    shutil.copy(SAMPLE, tmp_path / "in" / "b.jpg")
+    write_video(tmp_path / "in" / "c.mp4", frames=2)
+    result = detect.run(weights=demo_onnx, source="in", save_dataset=form, nosave=True)
+    assert result["boxes"] == detect.run(weights=demo_onnx, source="in", nosave=True)["boxes"]
+    folder = Path(result["save_dir"], "dataset")
+    checked = check.run(data=folder, noplots=True)
+    assert (checked["format"], checked["splits"]["train"]["boxes"]) == (form, result["boxes"])
+    assert sorted(path.name[:2] for path in folder.glob("images/train/*")) == ["1_", "2_", "3_", "4_"]
+    doubts = [float(row["doubt"]) for row in csv.DictReader((folder / "order.csv").read_text().splitlines())]
+    assert doubts == sorted(doubts, reverse=True) and doubts[0] > 0
+    marked = folder / ("data.yaml" if form == "yolo" else "annotations/instances_train.json")
+    assert "Model-labelled" in marked.read_text()
