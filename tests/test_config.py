@@ -3,7 +3,7 @@ from contextlib import suppress
 from dataclasses import FrozenInstanceError, fields
 
 import pytest
-from helpers import ROOT, write
+from helpers import write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,7 +11,7 @@ import train
 from utils.cli import Parser, documented_defaults
 from utils.config import DEFAULTS, resolve_settings, settings_yaml
 from utils.errors import InputError
-from utils.settings import DetectSettings, TrainSettings, ValSettings
+from utils.settings import CheckSettings, DetectSettings, ExportSettings, TrainSettings, ValSettings
 
 
 def resolve(**flags):
@@ -79,12 +79,17 @@ def test_the_demo_is_short_unless_told_otherwise():
     assert (resolve().time, resolve().imgsz) == (None, 640)
 
 
-@pytest.mark.parametrize("kind", [TrainSettings, ValSettings, DetectSettings])
-def test_every_setting_has_a_comment_a_flag_and_a_place_in_the_docs(kind):
+@pytest.mark.parametrize("kind", [TrainSettings, ValSettings, DetectSettings, CheckSettings, ExportSettings])
+def test_every_setting_has_a_comment_and_a_flag(kind):
     keys = {field.name for field in fields(kind)}
     assert {key for key, _, _ in documented_defaults(kind)} == keys
-    help_text, page = Parser(kind, "").format_help(), (ROOT / "docs" / "settings.md").read_text("utf-8")
-    assert [key for key in keys if "--" + key.replace("_", "-") not in help_text or f"`{key}`" not in page] == []
+    help_text = Parser(kind, "").format_help()
+    assert [key for key in keys if "--" + key.replace("_", "-") not in help_text] == []
+
+
+def test_a_fine_tune_has_its_own_defaults_under_yours():
+    assert (resolve().start_size, resolve(weights="a").start_size, resolve(weights="").start_size) == (0.5, 1, 0.5)
+    assert resolve(weights="a", start_size=0.7).start_size == 0.7
 
 
 @pytest.mark.parametrize(

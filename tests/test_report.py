@@ -83,7 +83,7 @@ def odd_run(shapes, tmp_path_factory):
 
 def counts_on(page):
     return {
-        each.get_attribute("data-kind"): int(each.locator("b").inner_text())
+        each.get_attribute("data-kind"): int(each.locator("b").inner_text().replace(",", ""))
         for each in page.locator("#controls button").all()
     }
 

@@ -22,6 +22,7 @@ from utils.errors import InputError
 from utils.files import ROOT, typed_path
 from utils.logs import log
 from utils.reporting.data_summary import brief_summary
+from utils.setting_types import tile_side
 from utils.settings import TrainSettings
 
 
@@ -62,7 +63,8 @@ def report_dataset(dataset: Dataset, training: TrainSettings | None = None) -> N
     advice = []
     if training:
         advice = find_advice(dataset, training.imgsz, training.flip_pairs if training.fliplr else None, "quick")
-        advice = [each for each in advice if not (training.tile and each.kind == "small_objects")]
+        if tile_side(training.tile, training.imgsz):
+            advice = [each for each in advice if each.kind != "small_objects"]
     log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=bool(training)))
 
 

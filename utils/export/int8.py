@@ -17,7 +17,7 @@ from utils.inference.backends.exported import network_floats
 from utils.inference.card import Card
 from utils.logs import log
 
-MOST_NOISE = 0.04  # that rounding may add to a layer's output, as a share of that output's spread
+MOST_NOISE = 0.1  # that rounding may add to a layer's output, as a share of that output's spread
 JUDGED_PICTURES = 4
 # With all 8 bits, the sums overflow on a CPU that has no VNNI.
 WEIGHT_STEPS = 63

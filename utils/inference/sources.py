@@ -60,7 +60,7 @@ def _expand(text: str, place: str, base: Path) -> Iterator[Source]:
     path = typed_path(text)
     if not is_url(text) and not path.exists():
         relative = text.replace("\\", "/")
-        path = next((each for each in (base / relative, Path(relative)) if each.exists()), path)
+        path = next((each for each in (Path(relative), base / relative) if each.exists()), path)
     for pattern, instead in REFUSED_SOURCES.items():
         if re.match(pattern, text, re.IGNORECASE) and (is_url(text) or not path.exists()):
             raise InputError(f"{place} {shown(text)}: is not supported. {instead}")
