@@ -53,7 +53,7 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.torch_utils import assert_batch_size, describe_device, select_device
     from utils.training import setup
     from utils.training.distributed import LOCAL_BUFFERS, Ranks
-    from utils.training.fine_tuning import choose_freeze
+    from utils.training.fine_tuning import choose_recipe
     from utils.training.learner import Learner
     from utils.training.memory import Splitter, explained_out_of_memory
     from utils.training.recorder import Recorder, begin_run
@@ -79,12 +79,12 @@ def run(**flags: Any) -> dict[str, Any]:
         report_dataset(dataset, settings)
         train_records, val_records = splits = training_splits(dataset, settings.holdout)
         resumed = setup.load_resumed(folder, dataset)
-        model, kept = setup.create_model(settings, dataset.names, resumed)
-        freeze = choose_freeze(settings, model, kept, len(train_records), is_new=not resumed)
+        model, start = setup.create_model(settings, dataset.names, resumed)
+        settings = choose_recipe(settings, model, start, len(train_records), is_new=not resumed)
 
     with ranks.connected(devices), explained_out_of_memory(device):
         batch_size = setup.choose_batch_size(settings, model, len(train_records), devices, ranks)
-        settings = complete_settings(settings, model.definition.stride, batch_size, freeze)
+        settings = complete_settings(settings, model.definition.stride, batch_size)
 
         # With several devices, this process only starts a rank for each. They join the run by resuming it.
         if device_count > ranks.count and not settings.data_parallel:
@@ -94,7 +94,7 @@ def run(**flags: Any) -> dict[str, Any]:
 
         setup.tune_process(ranks)
         feed = setup.create_feed(settings, splits, model, device, ranks)
-        learner, state = Learner(model.to(device), settings, precision, kept), RunState()
+        learner, state = Learner(model.to(device), settings, precision, start.kept), RunState()
         if resumed and resumed.state:
             learner.load(resumed.weights, resumed.state_tensors)
             state = RunState(**resumed.state)

@@ -44,8 +44,8 @@ tensorboard: false  # also log each epoch for TensorBoard
 optimizer: Muon  # of the filters; or Adam or AdamW at a tenth of adam_lr; or SGD, for all, with its keys below
 muon_lr: 0.02  # peak rate of Muon, which trains the convolution filters
 adam_lr: 0.02  # peak rate of Adam, which trains the stem, gains, biases and output layers
-pretrained_rate: 0.1  # share of those rates, and of the decay, for weights that start out trained
-fix_statistics: true  # layers that start out trained keep their batch-norm statistics
+pretrained_rate: null  # share of those rates for weights that start out trained; null is 0.1, or 0.5 from a far task
+fix_statistics: null  # trained layers keep their batch-norm statistics; null is yes, except from a far task
 filter_decay: 6.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
 warmup: 0.03  # share of the run over which the rates rise
 cooldown: 0.7  # share of the run, at its end, over which the rates fall to zero

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -10,12 +11,18 @@ from models.timm_backbone import Timm
 from utils.checkpoints import Checkpoint
 from utils.errors import InputError
 from utils.logs import log
+from utils.pretrained import FAMILIES
 
 Kept = set[str]  # the names of the tensors that came from trained weights
 
 
+class Start(NamedTuple):
+    kept: Kept
+    near: bool = False  # whether they suit the new task: they derive from COCO's, or know half of its classes
+
+
 @torch.no_grad()
-def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> Kept:
+def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> Start:
     """Copy every tensor of equal name and shape. Class rows carry over by name."""
     head, classes = model.head, _shared_classes(model.names, checkpoint.names)
     fields = {**{row: row for row in range(head.lead)}, **{head.lead + new: head.lead + old for new, old in classes}}
@@ -40,7 +47,9 @@ def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> Kep
         raise InputError(f"{path}: none of its weights fit this model. Leave out --cfg or --weights.")
     model.origins = list(checkpoint.origins)
     log(f"Starting from {path}: {len(kept)} of {len(tensors)} tensors, {len(classes)} of {len(model.names)} classes.")
-    return kept
+    published = tuple(family.title for family in FAMILIES)
+    general = any(origin["name"].startswith(published) for origin in checkpoint.origins)
+    return Start(kept, general or 2 * len(classes) >= len(model.names))
 
 
 def load_backbone(model: Detector, kept: Kept) -> Kept:

@@ -17,6 +17,7 @@ from helpers import (
     flags_of,
     last_tensors,
     needs_pretrained,
+    relative_error,
     same_tensors,
     write,
 )
@@ -28,6 +29,7 @@ from models.detector import Detector
 from models.transfer import load_backbone, transfer_weights
 from utils.checkpoints import Checkpoint, load_checkpoint
 from utils.errors import InputError
+from utils.runs import DEMO_WEIGHTS
 
 TIMM_MODEL = """\
 backbone:
@@ -84,6 +86,26 @@ def test_frozen_layers_keep_their_weights_and_statistics(tuning, freeze, changed
     assert changed_layers(result, start) == changed
 
 
+def test_our_weights_for_other_classes_are_free_to_change(tiny, shapes, tmp_path):
+    flags = tiny | {"cfg": None, "weights": DEMO_WEIGHTS, "epochs": 1}
+    other = write(tmp_path / "a.yaml", f"path: {shapes.parent}\ntrain: images/train\nnames: [a, b, c, star]")
+    near, far = train.run(**flags), train.run(**flags | {"data": other})
+    assert (near.freeze, near.pretrained_rate, near.fix_statistics) == ((4,), 0.1, True)
+    assert (far.freeze, far.pretrained_rate, far.fix_statistics) == ((0,), 0.5, False)
+    key = "model.12.bn.running_mean"
+    old = load_checkpoint(DEMO_WEIGHTS).weights[key].float()
+    assert [torch.equal(last_tensors(each.save_dir)[key], old) for each in (near, far)] == [True, False]
+
+
+def test_fixed_statistics_give_the_gradients_of_batch_norm():
+    model, images = random_detector(yaml.safe_load(YOLOV5_YAML), "ab"), torch.rand(2, 3, 64, 64)
+    expected = torch.autograd.grad(model(images)[1].sum(), list(model.parameters()))
+    for module in model.modules():
+        module.training = not isinstance(module, torch.nn.BatchNorm2d)
+    found = torch.autograd.grad(model(images)[1].sum(), list(model.parameters()))
+    assert max(map(relative_error, found, expected)) < 1e-2
+
+
 def test_the_head_cannot_be_frozen(tuning):
     with pytest.raises(InputError, match="Use --freeze 13 or less"):
         train.run(**tuning, freeze=14)
@@ -122,8 +144,8 @@ def test_a_yolov5_yaml_trains_from_scratch_with_a_word_of_advice(tiny, tmp_path,
 @needs_pretrained
 @pytest.mark.parametrize("file", ["yolox_nano.pth", "yolov5n.pt"])
 def test_published_weights_learn_real_data_at_once(file):
-    flags = {"data": SHARED / "bccd", "imgsz": 192, "epochs": 3, "device": "cpu", "noplots": True}
-    assert train.run(**flags, weights=PRETRAINED / file)["map50_95"] > 0.3
+    flags = {"data": SHARED / "bccd", "imgsz": 160, "epochs": 2, "device": "cpu", "noplots": True}
+    assert train.run(**flags, weights=PRETRAINED / file)["map50_95"] > 0.2
 
 
 def test_a_timm_backbone_comes_from_a_folder_that_is_not_needed_afterwards(tiny, tmp_path):

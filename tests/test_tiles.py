@@ -80,7 +80,7 @@ def test_training_tiles_hold_their_objects_pixels_and_the_whole_holds_the_large_
 
 def test_tiles_find_what_a_whole_image_cannot_and_every_command_remembers_them(tmp_path):
     data = write_specks(tmp_path / "specks", {"train": 3, "val": 1}, side=1024, count=60)
-    flags = {"weights": ROOT / "data" / "demo.safetensors", "freeze": 0, "single_cls": True}
+    flags = {"weights": ROOT / "data" / "demo.safetensors", "single_cls": True}
     weights = train.run(data=data, **flags, imgsz=128, tile="auto", epochs=3, device="cpu", noplots=True)["weights"]
     assert val.run(weights=weights, noplots=True)["map50"] > 0.8
     assert val.run(weights=weights, noplots=True, tile=0)["map50"] < 0.05

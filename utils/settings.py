@@ -87,8 +87,8 @@ class TrainSettings(FolderSettings, DataSettings):
     optimizer: Literal["Muon", "SGD", "Adam", "AdamW"]
     muon_lr: Amount
     adam_lr: Amount
-    pretrained_rate: Amount
-    fix_statistics: bool
+    pretrained_rate: Amount | None
+    fix_statistics: bool | None
     filter_decay: Amount
     warmup: Share
     cooldown: Share

@@ -1,9 +1,12 @@
 """What the CPU offers, and setting the process up to use all of it."""
 
 import ctypes
+import gc
 import math
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -29,6 +32,18 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**31 - 1)
         libc.mallopt(mmap_threshold, 2**30)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing torch and reading labels make millions of lasting objects, which each collection would walk again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _cgroup_limit(name: str) -> list[int]:

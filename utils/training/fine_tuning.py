@@ -1,13 +1,15 @@
 """What differs when a run starts from trained weights: some layers are frozen, and the rest learn more gently."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from models.detector import Detector
 from models.heads import Head
-from models.transfer import Kept
+from models.transfer import Kept, Start
 from utils.errors import InputError
 from utils.logs import log, warn
 from utils.settings import TrainSettings
@@ -15,6 +17,7 @@ from utils.training.flat import FlatModel, concatenate
 
 FROZEN_STRIDE = 8
 SMALL_SET = 5000  # training images
+NEAR_RATE, FAR_RATE = 0.1, 0.5
 SCALES = ("pace", "filter_unit")
 
 
@@ -29,17 +32,19 @@ def frozen_layers(freeze: Sequence[int], model: Detector) -> list[int]:
     return list(range(freeze[0])) if len(freeze) == 1 else sorted(set(freeze))
 
 
-def choose_freeze(settings: TrainSettings, model: Detector, kept: Kept, images: int, is_new: bool) -> tuple[int, ...]:
-    """The value of --freeze, checked, and chosen if it was left open."""
-    if is_new and not kept:
+def choose_recipe(settings: TrainSettings, model: Detector, start: Start, images: int, is_new: bool) -> TrainSettings:
+    """Check --freeze, and choose what was left open. Weights from a far task must be free to change much."""
+    if is_new and not start.kept:
         if frozen_layers(settings.freeze, model):
             warn("--freeze without --weights keeps those layers random. Add --weights, or leave --freeze out.")
         if settings.data and images < SMALL_SET:
             log(f"Training from scratch on {images:,} images. On photos, --weights yolox_nano is far more accurate.")
-    freeze = settings.freeze or (_early_layers(model, kept) if images < SMALL_SET else 0,)
+    freeze = settings.freeze or (_early_layers(model, start.kept) if start.near and images < SMALL_SET else 0,)
     if layers := frozen_layers(freeze, model):
         log(f"Frozen: layers {', '.join(map(str, layers))}. --freeze 0 trains them all.")
-    return freeze
+    chosen: dict[str, Any] = {"pretrained_rate": NEAR_RATE if start.near else FAR_RATE, "fix_statistics": start.near}
+    left_open = {key: value for key, value in chosen.items() if start.kept and getattr(settings, key) is None}
+    return replace(settings, freeze=freeze, **left_open)
 
 
 def _early_layers(model: Detector, kept: Kept) -> int:

@@ -36,7 +36,8 @@ class Learner:
         if not settings.data_parallel:
             model.fold_frozen(frozen)
         self._live = FlatModel(model)
-        scales = learning_scales(model, self._live, kept, settings.pretrained_rate) if kept else {}
+        rate = settings.pretrained_rate
+        scales = learning_scales(model, self._live, kept, rate) if kept and rate is not None else {}
         self._optimizer = Optimizer(self._live, settings, scales)
         # Each layer keeps only its last batch's statistics, and `update` averages them. So their memory can follow
         # the schedule inside a CUDA graph, and a bad pass leaves no trace.

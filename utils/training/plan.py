@@ -65,7 +65,7 @@ def rank_flags(settings: TrainSettings, folder: Path) -> list[str]:
     return flags
 
 
-def complete_settings(settings: TrainSettings, stride: int, batch_size: int, freeze: tuple[int, ...]) -> TrainSettings:
+def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> TrainSettings:
     """Make the choices that were left open, so that opt.yaml holds what the run really used."""
     imgsz = fit_imgsz(settings.imgsz, stride)
     return replace(
@@ -79,7 +79,6 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int, fre
         tile=str(tile) if (tile := Framing.of(imgsz, settings.tile, settings.tile_overlap).tile) else None,
         name=Path(settings.cfg).stem if settings.name == "cfg" and settings.cfg else settings.name,
         batch_size=batch_size,
-        freeze=freeze,
     )
 
 

@@ -9,7 +9,7 @@ import torch
 from models.definition import read_definition
 from models.detector import Detector
 from models.restore import open_checkpoint, restore_model, stored_definition
-from models.transfer import Kept, load_backbone, transfer_weights
+from models.transfer import Start, load_backbone, transfer_weights
 from utils.checkpoints import Checkpoint, load_checkpoint
 from utils.datasets.augment import Augmenter
 from utils.datasets.batches import Batches
@@ -46,22 +46,22 @@ def load_resumed(folder: Path | None, dataset: Dataset) -> Checkpoint | None:
     return checkpoint
 
 
-def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None) -> tuple[Detector, Kept]:
+def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None) -> tuple[Detector, Start]:
     """-> the model, and which of its weights a new run takes from trained ones."""
     if resumed:
-        return restore_model(resumed, LAST), set()
+        return restore_model(resumed, LAST), Start(set())
     path = locate_weights(settings.weights) if settings.weights else None
     torch.manual_seed(settings.seed)
     if path:
-        start = open_checkpoint(path)
-        model = Detector(read_definition(settings.cfg) if settings.cfg else stored_definition(start, path), names)
-        kept = transfer_weights(model, start, path)
+        stored = open_checkpoint(path)
+        model = Detector(read_definition(settings.cfg) if settings.cfg else stored_definition(stored, path), names)
+        start = transfer_weights(model, stored, path)
     else:
-        model, kept = Detector(read_definition(settings.cfg or "n"), names), set()
-    kept |= load_backbone(model, kept)
+        model, start = Detector(read_definition(settings.cfg or "n"), names), Start(set())
+    start.kept.update(load_backbone(model, start.kept))
     for origin in model.origins:
         log(f"The new weights derive from {origin['name']}, whose licence is {origin['licence']}.")
-    return model, kept
+    return model, start
 
 
 def check_parallel_settings(settings: TrainSettings, devices: Sequence[torch.device], ranks: Ranks) -> None:
