@@ -67,9 +67,8 @@ def main() -> None:
     review = val.score(model, dataset, training_splits(dataset)[1], settings)[0]
 
     found, planted = zip(*(planted_in_top(review, seed) for seed in range(9)), strict=True)
-    print(
-        f"Of the top {TOP} suspects, {statistics.median(found)} ({min(found)} to {max(found)}) are of the {planted[0]} planted."
-    )
+    median = statistics.median(found)
+    print(f"Of the top {TOP} suspects, {median} ({min(found)} to {max(found)}) are among the {planted[0]} planted.")
     for count in (len(review.records), LARGE):
         parts = review.records, review.found, review.matches
         repeated = Review(review.names, *([each[index % len(each)] for index in range(count)] for each in parts))  # type: ignore[arg-type]

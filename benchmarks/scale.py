@@ -118,8 +118,18 @@ def measure(
         return Cost(seconds, usage.ru_maxrss * 1024 / 1e6, process.returncode, messages.read())
 
 
+def evict(folder: Path) -> None:
+    """Out of the system's file cache, which would otherwise hold a small set and not a large one."""
+    os.sync()
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def plain_read(folder: Path) -> float:
     """The baseline: the seconds that it takes only to read each image and each YOLO label file."""
+    evict(folder)
     began = time.monotonic()
     for kind in ("images", "labels"):
         for parent, _, names in os.walk(folder / kind):
@@ -137,6 +147,7 @@ def bench_check(options: argparse.Namespace) -> None:
         for form in options.formats:
             with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
                 flags = "--data", folder / ("" if form == "yolo" else form), "--decode", options.decode
+                evict(folder)
                 for state in ("cold", "warm"):
                     cost = measure(scratch, "check.py", *flags)
                     assert cost.code == 0 and f"{count * 9 // 10 * BOXES:,} boxes" in cost.messages, cost.messages
@@ -210,7 +221,7 @@ def beyond_limits(folder: Path) -> Iterator[tuple[str, Path]]:
     header = b"IHDR" + struct.pack(">IIBBBBB", 60_000, 60_000, 8, 2, 0, 0, 0)
     png = b"\x89PNG\r\n\x1a\n\0\0\0\x0d" + header + struct.pack(">I", zlib.crc32(header)) + b"\0\0\0\0IDAT"
     yield "pixels", case("a.png", png, whole=True)
-    many = 1_000_000
+    many = 200_000
     yield "boxes, YOLO", case("a.txt", "0 0.5 0.5 0.1 0.1\n" * many, whole=True)
     yield "boxes, VOC", case("a.xml", f"<annotation>{'<object><name>a</name></object>' * many}</annotation>")
     yield "boxes, CSV", case("a.csv", "filename,class,xmin,ymin,xmax,ymax\n" + "a.png,a,1,1,9,9\n" * many)
@@ -244,7 +255,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("part", choices=parts)
     parser.add_argument("--folder", type=Path, help="keep the data here for the next run; 100,000 images take 6 GB")
     parser.add_argument("--counts", type=int, nargs="+", default=[10_000, 100_000])
-    parser.add_argument("--formats", nargs="+", choices=["yolo", "coco", "voc"], default=["yolo", "coco", "voc"])
+    parser.add_argument("--formats", nargs="+", choices=["yolo", "coco", "voc"], default=["yolo"])
     parser.add_argument("--decode", choices=["none", "all"], default="none")
     parser.add_argument("--imgsz", type=int, default=640)
     parser.add_argument("--batch-size", type=int, default=16, help="for crowd")

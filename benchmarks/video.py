@@ -64,9 +64,7 @@ def main() -> None:
             )
             assert cost.code == 0, cost.messages
             rate = float(re.findall(r"frames, ([\d.]+) a second", cost.messages)[0])
-            print(
-                f"{frames:,} frames: {cost.megabytes:.0f} MB, {rate:.0f} a second, {rate / alone:.0%} of the model's {alone:.0f}"
-            )
+            print(f"{frames:,} frames: {cost.megabytes:.0f} MB, {rate:.0f} a second, {rate / alone:.0%} of {alone:.0f}")
 
 
 if __name__ == "__main__":

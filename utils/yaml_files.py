@@ -18,6 +18,7 @@ from utils.files import read_bytes
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000  # counted after aliases are expanded
+MAX_BRACKETS = 50
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -94,11 +95,18 @@ class Node:
         raise self.error(f"unknown value '{self.text()}'. {suggest(self.text(), choices)}")
 
 
+class _Loader(yaml.SafeLoader):
+    def fetch_flow_collection_start(self, kind: type) -> None:
+        if self.flow_level > MAX_BRACKETS:  # the scanner's time grows with the square of the depth
+            raise RecursionError
+        super().fetch_flow_collection_start(kind)
+
+
 def read_yaml(path: Path) -> Node:
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: is over {MAX_BYTES:,} bytes, too large for a YAML file. Is it the right file?")
     try:
-        root = yaml.compose(read_bytes(path), Loader=yaml.SafeLoader)
+        root = yaml.compose(read_bytes(path), Loader=_Loader)
         return _Converter(path).convert(root, 1) if root else Node.of(None, str(path))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

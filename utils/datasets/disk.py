@@ -8,15 +8,17 @@ Paths are text here: 200,000 Path objects cost more than the system calls do.
 
 import hashlib
 import os
+import sys
 import time
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from utils.errors import InputError
 from utils.files import LITTER
-from utils.images import IMAGE_SUFFIXES
+from utils.images import HEAD_BYTES, IMAGE_SUFFIXES, TAIL_BYTES
 
 DATA_SUFFIXES = (
     *IMAGE_SUFFIXES,
@@ -32,6 +34,7 @@ DATA_SUFFIXES = (
     ".labels",
 )
 RUN_KINDS = {"train", "val", "detect", "check", "export"}
+READ_AHEAD = 32  # files
 SETTLED_SECONDS = 3  # file times tick as slowly as every 2 s, so a file newer than this can change and keep its times
 
 
@@ -80,6 +83,7 @@ class Disk:
     def __init__(self) -> None:
         self._answers: dict[str, dict[str, str]] = defaultdict(dict)  # by question, then by path
         self._listings: dict[str, tuple[list[str], list[str]]] = {}
+        self._upcoming: dict[str, Iterator[str]] = {}  # by folder
         self._questions = {
             "files": lambda folder: "/".join(self._list(folder)[0]),
             "folders": lambda folder: "/".join(self._list(folder)[1]),
@@ -94,6 +98,7 @@ class Disk:
         """To be called before a file is read. Returns the path."""
         stamps = self._answers["stamp"]
         if path not in stamps:
+            self._read_ahead(path.rpartition(os.sep)[0])
             stamps[path], is_new = file_stamp(path)
             if is_new:
                 self._ask("digest", path)
@@ -146,6 +151,21 @@ class Disk:
 
     def confirms(self, evidence: dict[str, tuple[list[str], str]]) -> bool:
         return all(_hash(map(self._questions[key], paths)) == answers for key, (paths, answers) in evidence.items())
+
+    def _read_ahead(self, folder: str) -> None:
+        """A large folder is mostly read in order. Have the system fetch the ends of a later file meanwhile."""
+        if folder not in self._upcoming:
+            names = self._listings.get(folder, ([], []))[0]
+            self._upcoming[folder] = iter(names[READ_AHEAD:] if len(names) > 1000 and sys.platform == "linux" else ())
+        if name := next(self._upcoming[folder], None):
+            with suppress(OSError):
+                file = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_NONBLOCK)
+                try:
+                    os.posix_fadvise(file, 0, HEAD_BYTES, os.POSIX_FADV_WILLNEED)
+                    if (length := os.fstat(file).st_size) > HEAD_BYTES:
+                        os.posix_fadvise(file, length - TAIL_BYTES, TAIL_BYTES, os.POSIX_FADV_WILLNEED)
+                finally:
+                    os.close(file)
 
     def _ask(self, question: str, path: str) -> str:
         answers = self._answers[question]

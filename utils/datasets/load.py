@@ -18,6 +18,7 @@ from utils.datasets.recognise import FORMATS, read_source
 from utils.datasets.records import Dataset
 from utils.datasets.shapes import shapes_dataset
 from utils.datasets.snapshot import load_snapshot, save_snapshot, snapshot_path
+from utils.devices.cpu import collector_paused
 from utils.errors import InputError
 from utils.files import ROOT, typed_path
 from utils.logs import log
@@ -44,7 +45,8 @@ def read_dataset(data: str | Sequence[str] | None, images: Sequence[str] = ()) -
             raise InputError(
                 f"--images {folder}: is not a folder or an archive. Name the folder that holds the images."
             )
-    return merge([_read_one(source, apart, alone=len(sources) == 1) for source in sources])
+    with collector_paused():
+        return merge([_read_one(source, apart, alone=len(sources) == 1) for source in sources])
 
 
 def refusal(problems: Sequence[Problem], strict: bool) -> InputError | None:

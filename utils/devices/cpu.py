@@ -36,7 +36,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Importing torch and reading labels make millions of lasting objects, which each collection would walk again."""
+    """Reading labels makes millions of lasting objects, which each collection would walk again."""
     was_on = gc.isenabled()
     gc.disable()
     try:

@@ -54,7 +54,8 @@ def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Path], outpu
         extremes.append([(maps[name].min(), maps[name].max()) for name in names])
         samples += [maps] * (len(samples) < JUDGED_PICTURES)
     # One picture with an outlier must not coarsen the steps for all.
-    lows, highs = (np.percentile(np.array(extremes)[..., side], share, axis=0) for side, share in enumerate((10, 90)))
+    lows = np.percentile(np.array(extremes)[..., 0], 10, axis=0)
+    highs = np.percentile(np.array(extremes)[..., 1], 90, axis=0)
     steps = dict(zip(names, map(Steps.covering, lows.tolist(), highs.tolist()), strict=True))
 
     chosen = [node for node in hidden if _noise(node, constants, steps, samples, outputs) <= MOST_NOISE]

@@ -23,7 +23,7 @@ VIDEO_SUFFIXES = (
 )
 LIST_SUFFIXES = (".txt", ".streams")
 SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "tcp", "udp")
-KINDS = "Give images or videos, a folder of them, a glob such as 'photos/**/*.jpg', a .txt list, a URL or a camera's number."
+KINDS = "Give images or videos, a folder, a glob such as 'photos/**/*.jpg', a .txt list, a URL or a camera's number."
 
 
 @dataclass(frozen=True)

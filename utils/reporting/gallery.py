@@ -25,7 +25,7 @@ def levels(conf: Floats) -> np.ndarray:
 
 
 def level_counts(review: Review, places: np.ndarray) -> list[list[int]]:
-    """Rows of class, kind, level and count. For `missed`, they count all labels, by the level up to which they are seen."""
+    """Rows of class, kind, level and count. For `missed` they count all labels, by the level of `seen_conf`."""
     rows = [np.c_[places[each.found.cls], each.kind, levels(each.found.conf)] for each in review.verdicts]
     rows += [
         np.c_[places[each.true_cls], each.true_cls * 0 + MISSED, levels(each.seen_conf)] for each in review.verdicts

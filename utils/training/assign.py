@@ -17,6 +17,7 @@ from models.heads import Grid
 
 WINDOW = 5  # cells a side; beyond it the centre cost would rule a cell out anyway
 MOST_CELLS = 13  # per object
+OBJECTS_AT_ONCE = 16_384  # over the batch; about 100 MB
 NEVER = 1e9
 
 
@@ -41,7 +42,26 @@ def assign(
     boxes: Tensor, logits: Tensor, grids: Sequence[Grid], true_boxes: Tensor, true_classes: Tensor
 ) -> Assignment:
     """boxes (B, N, 4) and logits (B, N, classes) against true_boxes (B, G, 4) and true_classes (B, G)."""
-    batch_size, cell_count, class_count = logits.shape
+    batch_size, cell_count, _ = logits.shape
+    step = max(OBJECTS_AT_ONCE // batch_size, 1)  # one crowded image makes G large for all of its batch
+    parts = zip(true_boxes.split(step, 1), true_classes.split(step, 1), strict=True)
+    claimed = [_claims(boxes, logits, grids, *part) for part in parts]
+    cells, cost, iou = (torch.cat(each, 1) for each in zip(*claimed, strict=True))
+
+    # A contested cell goes to the lowest cost, and a tie to the last claim.
+    lowest = cost.new_full((batch_size, cell_count), NEVER).scatter_reduce_(1, cells, cost, "amin")
+    won = (cost == lowest.gather(1, cells)) & (cost < NEVER)
+    claims = torch.where(won, torch.arange(cost.shape[1], device=cost.device).float(), -1)  # MPS reduces no int64
+    winner = claims.new_full((batch_size, cell_count), -1).scatter_reduce_(1, cells, claims, "amax")
+    positive, winner = winner >= 0, winner.clamp(min=0).long()
+    # The floor keeps a gradient for a cell whose box still misses its object.
+    return Assignment(winner // MOST_CELLS, iou.gather(1, winner).clamp(min=0.05) * positive)
+
+
+def _claims(
+    boxes: Tensor, logits: Tensor, grids: Sequence[Grid], true_boxes: Tensor, true_classes: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The cells that the objects want, their costs and their IoUs: (B, G * MOST_CELLS) each."""
     truth = true_boxes.permute(2, 0, 1).contiguous()[..., None]  # (4, B, G, 1)
     cells, distance, allowed = _candidates(grids, truth)  # (B, G, K) each
     allowed &= true_classes[..., None] >= 0
@@ -49,7 +69,7 @@ def assign(
 
     predicted = boxes.permute(2, 0, 1).gather(2, flat_cells.expand(4, -1, -1)).view(4, *cells.shape)
     iou = overlaps(predicted, truth)[0] * allowed
-    class_slots = cells * class_count + true_classes.clamp(min=0)[..., None]
+    class_slots = cells * logits.shape[2] + true_classes.clamp(min=0)[..., None]
     logit = logits.flatten(1).gather(1, class_slots.flatten(1)).view_as(cells)
     cost = (
         functional.binary_cross_entropy_with_logits(logit, iou, reduction="none") * (iou - logit.sigmoid()).square()
@@ -61,17 +81,8 @@ def assign(
     # An object takes its cheapest cells: as many as its best IoUs add up to.
     wanted = iou.topk(MOST_CELLS, sorted=False).values.sum(-1, keepdim=True).floor().clamp(min=1)  # (B, G, 1)
     cost, picks = cost.topk(MOST_CELLS, largest=False)  # (B, G, MOST_CELLS)
-    cost = torch.where(torch.arange(MOST_CELLS, device=cost.device) < wanted, cost, NEVER).flatten(1)
-    cells, iou = cells.gather(2, picks).flatten(1), iou.gather(2, picks).flatten(1)
-
-    # A contested cell goes to the lowest cost, and a tie to the last claim.
-    lowest = cost.new_full((batch_size, cell_count), NEVER).scatter_reduce_(1, cells, cost, "amin")
-    won = (cost == lowest.gather(1, cells)) & (cost < NEVER)
-    claims = torch.where(won, torch.arange(cost.shape[1], device=cost.device).float(), -1)  # MPS reduces no int64
-    winner = claims.new_full((batch_size, cell_count), -1).scatter_reduce_(1, cells, claims, "amax")
-    positive, winner = winner >= 0, winner.clamp(min=0).long()
-    # The floor keeps a gradient for a cell whose box still misses its object.
-    return Assignment(winner // MOST_CELLS, iou.gather(1, winner).clamp(min=0.05) * positive)
+    cost = torch.where(torch.arange(MOST_CELLS, device=cost.device) < wanted, cost, NEVER)
+    return cells.gather(2, picks).flatten(1), cost.flatten(1), iou.gather(2, picks).flatten(1)
 
 
 def _candidates(grids: Sequence[Grid], truth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
