@@ -82,6 +82,8 @@ def run(**flags: Any) -> dict[str, Any]:
 
 def detect(settings: DetectSettings, model: OpenModel, sources: Sequence[Source], folder: Path, tally: Tally) -> None:
     """Threads decode ahead of the model and write behind it, each by a few frames at most."""
+    import cv2
+
     from utils.inference.frames import Ended, Frame
     from utils.inference.model_labels import LOOKS_DOWN_TO, ModelLabels
     from utils.inference.open_model import detection_nms
@@ -100,6 +102,9 @@ def detect(settings: DetectSettings, model: OpenModel, sources: Sequence[Source]
     unfinished = set(sources)
 
     with ExitStack() as stack:
+        if model.backend.name != "opencv":  # its pool of threads would fight the model's for the cores
+            stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+            cv2.setNumThreads(1)
         windows = stack.enter_context(closing(Windows())) if settings.view_img else None
         outputs = stack.enter_context(Outputs(settings, folder, card.names))
         writer = stack.enter_context(ThreadPoolExecutor(1))

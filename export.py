@@ -1,7 +1,7 @@
 """Write a detector for other runtimes. Each export is loaded again and compared with its source.
 
 python export.py --weights runs/train/exp --include onnx openvino
-python export.py --weights runs/train/exp --include openvino --int8      the fastest on a CPU
+python export.py --weights runs/train/exp --include openvino --int8
 python export.py --weights runs/train/exp --dynamic --nms
 """
 

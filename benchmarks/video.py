@@ -19,6 +19,7 @@ import numpy as np
 import lookonce
 from benchmarks.scale import measure
 from utils.datasets.shapes import draw_scene
+from utils.devices.cpu import keep_freed_memory
 from utils.images import scale_image
 
 SIZE = (640, 480)
@@ -35,10 +36,11 @@ def write_video(path: Path, frames: int) -> None:
 
 
 def own_rate(weights: str) -> float:
+    keep_freed_memory()  # as the command does
     detector = lookonce.load(weights, device="cpu")
     model, frames = detector._model, 0
     image = scale_image(SCENE, SIZE, detector.imgsz)
-    for seconds in (1, 8):  # the first warms up
+    for seconds in (1, 4):  # the first warms up
         began, frames = time.monotonic(), 0
         while time.monotonic() < began + seconds:
             frames += len(model.detect([image], [SIZE], detector._nms))
@@ -49,6 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--weights", required=True)
     parser.add_argument("--frames", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", help="torch's")
     options = parser.parse_args()
     os.environ.update({"OMP_NUM_THREADS": options.threads} if options.threads else {})
@@ -58,13 +61,16 @@ def main() -> None:
         for frames in options.frames:
             video = Path(scratch, f"{frames}.mp4")
             pool.submit(write_video, video, frames).result()
-            alone = pool.submit(own_rate, weights).result()
-            cost = measure(
-                scratch, "detect.py", "--weights", weights, "--source", video, "--device", "cpu", "--save-jsonl"
+            figures = []
+            for _ in range(options.repeats):  # in turn, because a machine's speed drifts
+                alone = pool.submit(own_rate, weights).result()
+                cost = measure(scratch, "detect.py", "--weights", weights, "--source", video, "--device", "cpu")
+                assert cost.code == 0, cost.messages
+                rate = float(re.findall(r"frames, ([\d.]+) a second", cost.messages)[0])
+                figures.append((cost.megabytes, rate, 100 * rate / alone))
+            print(
+                "{:,} frames: {:.0f} MB, {:.0f} a second, {:.0f}% of the model's".format(frames, *np.median(figures, 0))
             )
-            assert cost.code == 0, cost.messages
-            rate = float(re.findall(r"frames, ([\d.]+) a second", cost.messages)[0])
-            print(f"{frames:,} frames: {cost.megabytes:.0f} MB, {rate:.0f} a second, {rate / alone:.0%} of {alone:.0f}")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_origin
 
 from utils.config import DEFAULTS, READ_ONLY, SECTIONS, command_of, flag_name
+from utils.devices.cpu import keep_freed_memory
 from utils.errors import InputError, LookonceError, suggest
 from utils.files import ROOT
 from utils.logs import redacted
@@ -88,6 +89,7 @@ def run_command(parser: Parser, run: Callable[..., Mapping[str, Any]], argv: Seq
     """Call `run` with the flags in `argv`, and return the exit code."""
     as_json = False
     warnings.filterwarnings("ignore", module="PIL")  # we have our own limit of pixels, and pass over damaged EXIF
+    keep_freed_memory()
     try:
         flags = parser.parse_flags(argv)
         as_json = flags.pop("json", False)

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import av
+import cv2
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
+from utils.devices.cpu import usable_cores
 from utils.errors import LookonceError
 from utils.files import FileError
 from utils.images import Pixels
@@ -20,6 +23,7 @@ from utils.logs import warn
 from utils.tiling import Framing
 
 CLOCK = Fraction(1, 90_000)  # of the time stamps that we write
+BT601 = 6  # FFmpeg's number for it
 MAX_DAMAGED = 300  # packets in a row
 
 
@@ -39,7 +43,9 @@ def video_frames(source: Source, framing: Framing) -> Generator[Frame, None, Non
             stream = container.streams.video[0]
             live = source.kind == "camera" or (source.kind == "stream" and not container.duration)
             stream.thread_type = "SLICE" if live else "AUTO"  # a thread for each frame would add delay
+            stream.thread_count = max(usable_cores() // 4, 1)
             rate = stream.average_rate or stream.guessed_rate or Fraction(30)
+            converter = VideoReformatter()  # one for all frames, since setting it up takes longer than using it
             first, seconds = None, -1 / float(rate)
             for count, picture in enumerate(_decoded(container, stream, source, live), 1):
                 first = picture.time if first is None else first
@@ -48,7 +54,14 @@ def video_frames(source: Source, framing: Framing) -> Generator[Frame, None, Non
                 turns = round(picture.rotation / 90) % 4  # phones store their videos sideways
                 size = (picture.height, picture.width) if turns % 2 else (picture.width, picture.height)
                 yield Frame(
-                    source, framing, size, partial(_upright, picture, turns), count, max(seconds, 0), rate, live
+                    source,
+                    framing,
+                    size,
+                    partial(_upright, picture, turns, converter),
+                    count,
+                    max(seconds, 0),
+                    rate,
+                    live,
                 )
     except av.FFmpegError as error:
         fix = {"camera": "Check its number and permissions", "stream": "Check the address and the login"}
@@ -91,8 +104,8 @@ def _decoded(container: Any, stream: Any, source: Source, live: bool) -> Generat
         warn(f"{source.name}: is damaged or cut off. Of {total:,} frames, {packets - damaged:,} were read.")
 
 
-def _upright(picture: Any, turns: int) -> Pixels:
-    return np.ascontiguousarray(np.rot90(picture.to_ndarray(format="rgb24"), turns))
+def _upright(picture: Any, turns: int, converter: VideoReformatter) -> Pixels:
+    return np.ascontiguousarray(np.rot90(converter.reformat(picture, format="rgb24").to_ndarray(), turns))
 
 
 class VideoFile:
@@ -107,12 +120,15 @@ class VideoFile:
         self._stream.pix_fmt = "yuv420p"
         codec = self._stream.codec_context
         codec.time_base, codec.gop_size, codec.thread_count = CLOCK, max(round(2 * first.rate), 1), 1
+        codec.colorspace = BT601  # as OpenCV converts; untagged, a player would guess by the size
         self._start, self._last = first.seconds, -1
 
     def write(self, image: Pixels, seconds: float) -> None:
         if image.shape[0] % 2 or image.shape[1] % 2:
             image = np.pad(image, ((0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)), "edge")
-        picture = av.VideoFrame.from_numpy_buffer(image, format="rgb24")
+        picture = av.VideoFrame.from_ndarray(
+            np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2YUV_I420), np.uint8), "yuv420p"
+        )
         picture.pts = self._last = max(round((seconds - self._start) / CLOCK), self._last + 1)
         picture.time_base = CLOCK
         self._encode(picture)

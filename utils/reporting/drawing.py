@@ -3,6 +3,7 @@
 import colorsys
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -28,18 +29,27 @@ def draw_boxes(
     """A copy of the image with the boxes on it. Earlier boxes lie on top."""
     image = image.copy()
     thickness = thickness or max(round(max(image.shape[:2]) / 400), 1)
-    font_scale, font_weight = 0.2 + 0.15 * thickness, max(thickness // 2, 1)
-    for box, class_id, caption in list(zip(boxes_xyxy, classes, captions, strict=True))[::-1]:
-        left, top, right, bottom = (round(float(value)) for value in box)
+    for box, class_id, caption in list(zip(boxes_xyxy.round().astype(int).tolist(), classes, captions, strict=True))[
+        ::-1
+    ]:
+        left, top, right, bottom = box
         color = class_color(class_id)
         cv2.rectangle(image, (left, top), (right, bottom), color, thickness)
-        if not caption:
-            continue
-        (width, height), descent = cv2.getTextSize(caption, FONT, font_scale, font_weight)
-        x, y = max(min(left, image.shape[1] - width - 2), 0), max(top, height + descent + 1)
-        cv2.rectangle(image, (x, y - height - descent - 1), (x + width + 2, y), color, cv2.FILLED)
-        cv2.putText(image, caption, (x + 1, y - descent), FONT, font_scale, (0, 0, 0), font_weight, cv2.LINE_AA)
+        if caption:
+            tag = _tag(caption, color, thickness)
+            room = image[max(top - len(tag), 0) :, max(min(left, image.shape[1] - tag.shape[1]), 0) :]
+            room[: len(tag), : tag.shape[1]] = tag[: len(room), : room.shape[1]]
     return image
+
+
+@lru_cache(maxsize=1024)
+def _tag(caption: str, color: tuple[int, ...], thickness: int) -> Pixels:
+    """Kept, since a video repeats its captions."""
+    font_scale, font_weight = 0.2 + 0.15 * thickness, max(thickness // 2, 1)
+    (width, height), descent = cv2.getTextSize(caption, FONT, font_scale, font_weight)
+    tag = np.full((height + descent + 2, width + 3, 3), color, np.uint8)
+    cv2.putText(tag, caption, (1, height + 1), FONT, font_scale, (0, 0, 0), font_weight, cv2.LINE_AA)
+    return tag
 
 
 def draw_detections(
