@@ -58,7 +58,7 @@ def run(**flags: Any) -> dict[str, Any]:
         folder = None
         if writes_files(settings):
             folder = gather(create_run_folder(settings) if rank == gather(rank)[0] else None)[0]
-            if folder.resolve() in {source.path.parent.resolve() for source in sources if source.path}:
+            if folder.resolve() in map(Path.resolve, {source.path.parent for source in sources if source.path}):
                 raise InputError(f"{folder}: holds the sources, which must not be overwritten. Use another --name.")
         tally = Tally(sources, model.backend.card.names)
         detect(settings, model, sources[rank::group_size], folder or Path(), tally)

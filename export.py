@@ -27,6 +27,7 @@ from utils.settings import ExportSettings, RuntimeSettings
 
 if TYPE_CHECKING:
     from utils.export.graph import Graph
+    from utils.images import Pixels
     from utils.inference.card import Card
 
 # What a format cannot hold.
@@ -61,17 +62,16 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     from utils.export.compare import difference, milliseconds, most_objects
     from utils.export.formats import OWN_FORMATS, converter_command
     from utils.export.graph import Graph
-    from utils.export.pictures import choose_pictures, read_batch
+    from utils.export.pictures import choose_pictures
     from utils.inference.backends.torch_backend import TorchBackend
     from utils.inference.open_model import open_backend
 
     device = describe_device(resolve_settings(RuntimeSettings, {"device": settings.device}))
     source = TorchBackend.open(weights, DeviceInfo())
     card = export_card(source.card, settings)
-    pictures = choose_pictures(settings, source.card, weights)
-    batches = [read_batch(path, card) for path in pictures.check]
-    chosen, best_score = most_objects(source, batches)
-    picture, batch = pictures.check[chosen], batches[chosen].repeat(card.batch_size or 1, axis=0)
+    calibration, candidates = choose_pictures(settings, card, weights)
+    chosen, best_score = most_objects(source, [each.batch for each in candidates])
+    picture, batch = candidates[chosen].path, candidates[chosen].batch.repeat(card.batch_size or 1, axis=0)
     if best_score < FAINT:
         warn(f"the model finds nothing in {picture}, so the check is weak. Name pictures of its objects with --data.")
     source_ms = milliseconds(source, batch)
@@ -81,7 +81,7 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     exports = []
     # An export gets its place only once it has passed, so a failure leaves an earlier one whole.
     with tempfile.TemporaryDirectory() as scratch:
-        write = writer(Graph(source.model, card), settings, pictures.calibration, Path(scratch))
+        write = writer(Graph(source.model, card), settings, [each.batch for each in calibration], Path(scratch))
         for name in formats:
             file = Path(f"{stem}_openvino_model", f"{stem}.xml") if name == "openvino" else Path(f"{stem}.{name}")
             staged = Path(scratch, name) / file
@@ -158,7 +158,7 @@ def export_card(card: Card, settings: ExportSettings) -> Card:
 
 
 def writer(
-    graph: Graph, settings: ExportSettings, calibration: list[Path], scratch: Path
+    graph: Graph, settings: ExportSettings, calibration: list[Pixels], scratch: Path
 ) -> Callable[[str, Path], None]:
     """A function that writes one format to a path. The ONNX file that several start from is made once."""
     from utils.export.formats import write_mindir, write_openvino

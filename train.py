@@ -113,10 +113,10 @@ def run(**flags: Any) -> dict[str, Any]:
             network = DataParallel(model, device_ids=devices)
 
         folder = folder or ranks.gather(begin_run(settings) if ranks.is_first else Path())[0]
-        reporter = None
+        reporter, augmenter = None, feed.batches.augmenter
         if ranks.is_first and not settings.noplots:
             described = describe_device(device) + f", {ranks.count} ranks" * (ranks.count > 1)
-            reporter = Reporter(folder, settings, state, train_records, feed.batches.augmenter.cache.framing, described)
+            reporter = Reporter(folder, settings, state, train_records, augmenter.cache.framing, described)
         run = Run(
             settings=settings,
             device=device,
@@ -126,16 +126,17 @@ def run(**flags: Any) -> dict[str, Any]:
             network=network,
             splitter=Splitter(network, may_split=not settings.sync_bn),
             learner=learner,
-            schedule=Schedule(
-                settings, feed.batches.steps_per_epoch, start_zoom(settings, feed.batches.augmenter.records)
-            ),
+            schedule=Schedule(settings, feed.batches.steps_per_epoch, start_zoom(settings, augmenter.records)),
             state=state,
             recorder=Recorder(folder, learner, state, dataset.fingerprint(), ranks.is_first, reporter),
             began=started - state.seconds,
         )
         train(run)
     if reporter and state.finished:
-        finish_report(run, reporter, train_records)
+        try:
+            finish_report(run, reporter, train_records)
+        except LookonceError as error:
+            warn(f"the weights are saved, but the report is not finished: {error}")
     return conclude(folder, settings) if ranks.is_first and launcher_started is None else {}
 
 

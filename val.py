@@ -36,6 +36,8 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     settings = resolve_settings(ValSettings, flags if data is None else flags | {"data": data})
     if settings.compare and len(settings.weights) != 2:
         raise InputError("--compare needs two weights: --weights A B --compare")
+    if settings.conf_thres > 0.001:
+        warn(f"--conf {settings.conf_thres} cuts the PR curves short, so mAP will be too low. It is meant to be 0.001.")
     if settings.save_conf and not settings.save_txt:
         warn("--save-conf does nothing without --save-txt.")
 

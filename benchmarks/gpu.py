@@ -38,6 +38,7 @@ from utils.tiling import Framing
 from utils.torch_utils import network_input, select_device
 from utils.training.loss import detection_loss
 
+CUDA_TESTS = ("tests/test_cuda.py", "tests/test_backends.py")
 STEPS_PER_EPOCH = 20
 WARM_EPOCHS, TIMED_EPOCHS = 2, 5
 
@@ -101,7 +102,9 @@ def main() -> int:
     parser.add_argument("--batch-size", type=int, default=32)
     options = parser.parse_args()
     device = select_device(options.device)
-    tests = subprocess.call([sys.executable, "-m", "pytest", "-q", "tests/test_cuda.py"], cwd=ROOT, stdout=sys.stderr)
+    tests = subprocess.call(
+        [sys.executable, "-m", "pytest", "-q", "-m", "cuda", *CUDA_TESTS], cwd=ROOT, stdout=sys.stderr
+    )
 
     variants: dict[str, dict[str, Any]] = {
         "augment on host": {"augment_on": "host"},

@@ -116,3 +116,14 @@ def test_the_clock_fits_the_schedule_into_the_time():
         state.step += 1
     assert 0 <= left < 0.2
     assert previous > 0.99
+
+
+def test_objects_are_assigned_in_parts_as_they_would_be_at_once(monkeypatch):
+    torch.manual_seed(0)
+    model = Detector(read_definition("n"), "ab")
+    corners = torch.rand(2, 50, 2) * 100
+    truth = torch.cat([corners, corners + 25], 2), torch.randint(-1, 2, (2, 50))
+    arguments = *model(torch.rand(2, 3, 128, 128)), model.head.grids(128, 128), *truth
+    at_once = assign(*arguments)
+    monkeypatch.setattr("utils.training.assign.OBJECTS_AT_ONCE", 14)
+    torch.testing.assert_close(assign(*arguments), at_once)

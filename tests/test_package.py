@@ -52,5 +52,10 @@ def test_installed_commands(repository, tiny, tmp_path, origin, device):
     trained = call("lookonce", "train", *flags_of(tiny | {"device": device, "cfg": "n"}))
     assert "lookonce detect --weights" in trained.stderr
     assert ("DDP over 2 ranks" in trained.stderr) == (device == "cpu,cpu")
+    assert json.loads(call("lookonce", "check", "--data", str(tiny["data"]), "--json").stdout)["format"] == "yolo"
+    if origin == "git":
+        call("lookonce", "val")
+        assert "function lineChart" in (work / "runs" / "val" / "exp" / "report.html").read_text("utf-8")
+        call("python", "-c", "import lookonce.export; assert lookonce.load(lookonce.export.run()[0]).names")
     script = "import utils, models; from lookonce.detect import run; print(run()['weights'], utils.MINE, models.MINE)"
     assert call("python", "-c", script).stdout.strip().endswith("best.safetensors True True")

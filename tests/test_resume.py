@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, command, flags_of, last_tensors, results, same_tensors, wait_for, write
 
+import detect
 import train
 import val
 from utils.checkpoints import load_checkpoint, save_checkpoint
+from utils.datasets.shapes import shapes_dataset
 from utils.errors import InputError, LookonceError
 from utils.files import write_atomic
 from utils.runs import BEST, LAST
@@ -104,6 +106,18 @@ def test_a_run_stored_in_format_1_resumes_and_its_weights_open():
     assert stored["map50"] == pytest.approx(load_checkpoint(FOLDER / BEST).metrics["map50"], abs=0.005)
     assert train.run(resume=True)["map50"] > stored["map50"] > 0.03
     assert [row["epoch"] for row in results(FOLDER)] == list("012345")
+
+
+def test_a_fine_tune_and_an_export_stored_in_format_2_open():
+    shutil.copytree(ROOT / "tests" / "stored" / "format2", FOLDER)
+    checkpoint = load_checkpoint(FOLDER / BEST)
+    for weights in (FOLDER / BEST, FOLDER / BEST.with_suffix(".onnx")):
+        scored = val.run(weights=weights, data=shapes_dataset(), device="cpu", noplots=True)
+        assert scored["map50"] == pytest.approx(checkpoint.metrics["map50"], abs=0.02)
+        assert detect.run(weights=weights, conf_thres="auto", nosave=True)["boxes"] > 0
+    assert train.run(resume=True)["map50"] >= checkpoint.metrics["map50"] > 0.03
+    assert [row["epoch"] for row in results(FOLDER)] == list("012")
+    assert last_tensors(FOLDER)["fixed_norms"].all()
 
 
 def test_what_cannot_be_resumed_says_why(tiny, shapes, tmp_path, interrupt):

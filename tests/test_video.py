@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from fractions import Fraction
 from pathlib import Path
@@ -199,3 +200,13 @@ def test_the_window_shows_the_drawn_frames(demo_onnx, camera, tmp_path):
             server.terminate()
     assert code == 0
     assert "no window can be opened" in command("detect", *flags, cwd=tmp_path, env={"DISPLAY": ""}, code=2).stderr
+
+
+def test_without_pyav_a_folders_images_are_still_done(demo_onnx, tmp_path, monkeypatch, capsys):
+    picture(tmp_path / "in" / "a.png")
+    video = write_video(tmp_path / "in" / "b.mp4")
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert detect.run(weights=demo_onnx, source="in")["images"] == 1
+    assert "pip install av" in capsys.readouterr().err
+    with pytest.raises(InputError, match="pip install av"):
+        detect.run(weights=demo_onnx, source=video)

@@ -1,7 +1,6 @@
 """8-bit convolutions, with ranges measured on the user's own images. Layers that would suffer stay in floats."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +10,8 @@ from onnx import helper, numpy_helper
 from torch import Tensor
 from torch.nn import functional
 
-from utils.export.pictures import read_batch
 from utils.extras import import_onnxruntime
+from utils.images import Pixels
 from utils.inference.backends.exported import network_floats
 from utils.inference.card import Card
 from utils.logs import log
@@ -39,7 +38,7 @@ class Steps(NamedTuple):
         return (values / self.scale).round().clamp(-self.zero, 255 - self.zero) * self.scale
 
 
-def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Path], outputs: bool) -> None:
+def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Pixels], outputs: bool) -> None:
     """Put quantize and dequantize pairs before the convolutions, and with `outputs` after them too."""
     graph = model.graph
     constants = {each.name: torch.tensor(numpy_helper.to_array(each)) for each in graph.initializer}
@@ -64,7 +63,7 @@ def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Path], outpu
 
 
 def _activations(
-    model: onnx.ModelProto, card: Card, names: Sequence[str], pictures: Sequence[Path]
+    model: onnx.ModelProto, card: Card, names: Sequence[str], pictures: Sequence[Pixels]
 ) -> Iterator[dict[str, Tensor]]:
     """For each picture, the (1, C, H, W) maps of these names."""
     probe = onnx.ModelProto()
@@ -72,8 +71,8 @@ def _activations(
     inner = [name for name in names if name != "images"]
     probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in inner)
     runner = import_onnxruntime().InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
-    for path in pictures:
-        images = network_floats(read_batch(path, card)).repeat(card.batch_size or 1, axis=0)
+    for batch in pictures:
+        images = network_floats(batch).repeat(card.batch_size or 1, axis=0)
         maps = zip(["images", *inner], [images, *runner.run(inner, {"images": images})], strict=True)
         yield {name: torch.tensor(each[:1]) for name, each in maps}
 

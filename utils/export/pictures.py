@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from utils.datasets.cache import ImageCache
+from utils.datasets.cutouts import cut_into_tiles
 from utils.datasets.records import Record
 from utils.errors import InputError
 from utils.files import visible_files
@@ -14,19 +16,18 @@ from utils.inference.sources import SAMPLES
 from utils.logs import log
 from utils.metrics.evaluate import card_dataset
 from utils.settings import ExportSettings
+from utils.tiling import Framing
 
 CALIBRATED, CHECKED = 64, 8
 
-Item = TypeVar("Item")
+
+class Picture(NamedTuple):
+    path: Path
+    batch: Pixels  # (1, H, W, 3), as the export will see it
 
 
-class Pictures(NamedTuple):
-    calibration: list[Path]
-    check: list[Path]
-
-
-def choose_pictures(settings: ExportSettings, card: Card, weights: Path) -> Pictures:
-    """From the data set. With none at hand, the sample pictures serve for the check."""
+def choose_pictures(settings: ExportSettings, card: Card, weights: Path) -> tuple[list[Picture], list[Picture]]:
+    """-> those to calibrate on, and those to check on. With no data at hand, the samples serve for the check."""
     try:
         splits = card_dataset(card, settings, weights).splits
     except InputError as error:
@@ -35,17 +36,25 @@ def choose_pictures(settings: ExportSettings, card: Card, weights: Path) -> Pict
         if settings.int8:
             raise InputError(f"--int8 is calibrated on your images, so it needs --data. {error}") from None
         log("The model's own data is not at hand, so the check uses the sample pictures. --data names others.")
-        return Pictures([], visible_files(SAMPLES))
-    first: Sequence[Record] = next(iter(splits.values()))
-    check = [record.path for record in splits.get("val", first) if len(record.classes)]
-    calibration = [record.path for record in splits.get("train", first)]
-    return Pictures(_spread(calibration, CALIBRATED), _spread(check or calibration, CHECKED))
+        return [], [
+            _picture(path, read_image(path, image_size(path), card.imgsz), card) for path in visible_files(SAMPLES)
+        ]
+    first = next(iter(splits.values()))
+    train, val = splits.get("train", first), [record for record in splits.get("val", first) if len(record.classes)]
+    return _read(train, CALIBRATED, card) if settings.int8 else [], _read(val or train, CHECKED, card)
 
 
-def read_batch(path: Path, card: Card) -> Pixels:
-    """(1, H, W, 3), as the export will see it."""
-    return network_batch(card, [read_image(path, image_size(path), card.imgsz)])[1]
+def _read(records: Sequence[Record], count: int, card: Card) -> list[Picture]:
+    """A model that was trained on tiles gets tiles."""
+    framing = Framing.of(card.imgsz, card.settings.get("tile"), Framing(0).overlap)
+    chosen = _spread(cut_into_tiles(_spread(records, count), framing), count)
+    images = ImageCache(framing, max_bytes=0).get_many(chosen)
+    return [_picture(record.path, image, card) for record, image in zip(chosen, images, strict=True)]
 
 
-def _spread(items: list[Item], count: int) -> list[Item]:
-    return items if len(items) <= count else [items[index * len(items) // count] for index in range(count)]
+def _picture(path: Path, image: Pixels, card: Card) -> Picture:
+    return Picture(path, network_batch(card, [image])[1])
+
+
+def _spread(records: Sequence[Record], count: int) -> Sequence[Record]:
+    return records if len(records) <= count else [records[index * len(records) // count] for index in range(count)]

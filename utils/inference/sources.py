@@ -39,8 +39,14 @@ def list_sources(texts: Sequence[str]) -> list[Source]:
     """Folders count without their subfolders, and what is named twice counts once."""
     found = {each.address: each for text in texts or [str(SAMPLES)] for each in _expand(text, "--source", Path())}
     sources = list(found.values())
-    if any(source.kind != "image" for source in sources):
-        require("video", "av")
+    try:
+        require("video", *{"av" for source in sources if source.kind != "image"})
+    except InputError as error:
+        images = [source for source in sources if source.kind == "image"]
+        if not images:
+            raise
+        warn(f"passing over {len(sources) - len(images)} sources that are not images: {error}")
+        sources = images
     # The labels of video a's first frame are a_1.txt, as those of image a_1.jpg would be.
     stems = unique_stems([source.stem for source in sources])
     numbered = {

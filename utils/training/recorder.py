@@ -45,6 +45,7 @@ class Recorder:
         self._state = state
         self._fingerprint = fingerprint
         self._writes = writes
+        self._best: Review | None = None
         self._plots = writes and not learner.settings.noplots
         self._period = learner.settings.save_seconds
         self._next_save = time.monotonic() + self._period
@@ -56,9 +57,8 @@ class Recorder:
         return self._writes and time.monotonic() >= self._next_save
 
     def save_best(self, review: Review) -> None:
-        self._state.thresholds = class_thresholds(
-            review.matches, review.names, self._learner.settings.thresholds, warns=False
-        )
+        self._best = review
+        self._state.thresholds = self._thresholds(review, warns=False)
         self._save(BEST, self._state.best, resumable=False)
         if self.reporter:
             self.reporter.best = review
@@ -74,6 +74,8 @@ class Recorder:
     def save_last(self) -> None:
         if self._state.finished:
             self._plot()
+            if self._best:
+                self._thresholds(self._best, warns=True)
         # The checkpoint last: a resume writes the rest anew from it, but a finished run is never resumed.
         if self._writes:
             write_atomic(self.folder / "results.csv", results_csv(self._state.rows))
@@ -89,6 +91,9 @@ class Recorder:
             images, boxes, classes = (tensor.cpu().numpy() for tensor in batch)
             sheet = draw_batch(images, boxes, classes, self._learner.model.names)
             write_image(self.folder / f"train_batch{self._state.step}.jpg", sheet)
+
+    def _thresholds(self, review: Review, warns: bool) -> dict[str, float]:
+        return class_thresholds(review.matches, review.names, self._learner.settings.thresholds, warns)
 
     def _plot(self) -> None:
         if self._plots and self._state.rows:

@@ -12,7 +12,6 @@ from utils.inference.open_model import OpenModel
 from utils.metrics.evaluate import predict_records, review_of, validation_nms
 from utils.metrics.matching import match
 from utils.metrics.review import Review
-from utils.metrics.thresholds import class_thresholds
 from utils.runs import BEST
 from utils.settings import ValSettings
 from utils.training.reporter import Reporter
@@ -37,7 +36,6 @@ def finish_report(run: Run, reporter: Reporter, train_records: Sequence[Record])
     if reporter.best is None:  # `best` is from before a resume
         found = _detect(run, restore_model(open_checkpoint(best), best), run.val_records)
         reporter.best = review_of(names, run.val_records, found)
-    class_thresholds(reporter.best.matches, names, run.settings.thresholds)  # says so if their goal is out of reach
     count = max(SEEN_PICTURES * len(run.val_records) // run.val_pictures, 2)
     seen = train_records[:: max(len(train_records) // count, 1)][:count]
     reporter.finish(review_of(names, seen, _detect(run, run.learner.ema, seen)).metrics["map50_95"])
