@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 
 import check
+from utils.config import resolve_settings
 from utils.datasets.convert import convert
 from utils.datasets.duplicates import Groups, join_alike
 from utils.datasets.load import load_dataset, report_dataset
@@ -23,7 +24,7 @@ from utils.datasets.mirror import likely_pairs
 from utils.datasets.splits import scoring_split, training_splits
 from utils.errors import InputError
 from utils.images import read_image
-from utils.reporting.drawing import class_color
+from utils.settings import TrainSettings
 
 
 def problems(data, *kinds, **flags):
@@ -121,7 +122,7 @@ def test_damage_inside_a_file_and_dim_sixteen_bits(tmp_path):
 def test_the_size_that_it_advises_for_small_objects_does(tmp_path):
     data = yolo(tmp_path, "1 0.5 0.5 0.01 0.02")  # a hundredth of the long side
     (problem,) = problems(data, "small_objects", imgsz=320)
-    assert "--imgsz 800 would do, or cut the images into tiles of 80 px" in problem["message"]
+    assert "--imgsz 800 would do, or use --tile 80" in problem["message"]
     assert problems(data, "small_objects", imgsz=832) == []
 
 
@@ -129,7 +130,7 @@ def test_training_prints_the_counts_and_the_advice(tmp_path, capsys):
     names = "left_hand, right_hand, Left-Hand"
     rows = "\n".join(f"1 0.{index + 3}5 0.5 0.{width} 0.5" for index in range(4) for width in (1, 2, 3))
     dataset = load_dataset(str(yolo(tmp_path, rows, YAML.replace("cat, dog", names))))
-    report_dataset(dataset, 640)
+    report_dataset(dataset, resolve_settings(TrainSettings, {}))
     said = capsys.readouterr().err
     assert ["right_hand", "12", "12"] in [line.split() for line in said.splitlines()]
     for words in (
@@ -139,7 +140,7 @@ def test_training_prints_the_counts_and_the_advice(tmp_path, capsys):
         "in val, and is a copy",
     ):
         assert words in said
-    report_dataset(dataset, 640, ["left_hand=right_hand"])
+    report_dataset(dataset, resolve_settings(TrainSettings, {"flip_pairs": ["left_hand=right_hand"]}))
     assert "--flip-pairs" not in capsys.readouterr().err
 
 
@@ -150,10 +151,10 @@ def test_names_that_a_mirror_would_swap():
 
 def test_the_contact_sheet_draws_a_box_where_it_is(tmp_path):
     sheet = read_image(Path(check.run(data=sample(tmp_path / "set", "coco"))["save_dir"], "labels.jpg")).astype(int)
-    inside, edge = sheet[22 + 100, 170], sheet[22 + 100, 288]  # under its title, the picture is 2.4 times as large
-    assert np.abs(inside - 90).max() < 6
-    assert np.abs(edge - class_color(1)).sum() < np.abs(edge - 90).sum() + 100
-    assert np.abs(edge - 90).max() > 20
+    row = sheet[2 + 22 + 100, 2 : 2 + 480]  # inside its margin and under its title, the picture is 2.4 times as large
+    drawn = np.abs(row - 90).max(axis=1) > 30
+    assert {48, 288} <= set(np.flatnonzero(drawn))
+    assert not drawn[[*range(4, 44), *range(53, 284), *range(293, 476)]].any()
 
 
 NAMES = st.text(st.sampled_from("aé猫 <&'\"=,:#-/\\1e."), min_size=1, max_size=5).map(str.strip).filter(bool)

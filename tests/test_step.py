@@ -29,6 +29,7 @@ def parts(device):
     run = SimpleNamespace(
         device=torch.device(device), network=model, learner=learner, ranks=Ranks(), splitter=Splitter(model, True)
     )
+    run.settings = learner.settings
     corners = torch.rand(6, 8, 2) * 40
     images = torch.randint(256, (6, 64, 96, 3), dtype=torch.uint8)
     batch = images, torch.cat([corners, corners + 20], 2), torch.randint(-1, 2, (6, 8))
@@ -122,5 +123,5 @@ def test_a_slow_first_step_does_not_end_a_timed_run():
         elapsed=lambda: 30,
     )
     for seconds in [20, *[0.02] * 9, 20]:  # as when cuDNN tries its kernels on a new shape
-        Run.count_step(run, 0, seconds)
+        Run.count_step(run, 0, seconds, 0)
         assert Run.training_seconds_left(run) > 550

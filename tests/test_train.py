@@ -40,7 +40,10 @@ def test_with_no_data_it_learns_the_shapes_and_says_what_is_next(tmp_path):
     written = {path.relative_to(folder).as_posix() for path in folder.rglob("*.*")}
     assert written == {
         *("weights/best.safetensors", "weights/last.safetensors", "opt.yaml", "results.csv", "results.png"),
-        *("train_batch0.jpg", "train_batch1.jpg"),
+        *("hyp.yaml", "report.html", "errors.csv", "suspects.csv", "confusion_matrix.png"),
+        *("labels.jpg", "labels_correlogram.jpg", *(f"train_batch{number}.jpg" for number in range(3))),
+        *(f"{kind}_curve.png" for kind in ("P", "R", "F1", "PR")),
+        *(f"val_batch{number}_{kind}.jpg" for number in range(3) for kind in ("labels", "pred")),
     }
     rows = results(folder)
     assert [row["epoch"] for row in rows] == list("01234567")

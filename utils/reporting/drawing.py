@@ -29,10 +29,8 @@ def draw_boxes(
     """A copy of the image with the boxes on it. Earlier boxes lie on top."""
     image = image.copy()
     thickness = thickness or max(round(max(image.shape[:2]) / 400), 1)
-    for box, class_id, caption in list(zip(boxes_xyxy.round().astype(int).tolist(), classes, captions, strict=True))[
-        ::-1
-    ]:
-        left, top, right, bottom = box
+    labels = list(zip(boxes_xyxy.round().astype(int).tolist(), classes, captions, strict=True))
+    for (left, top, right, bottom), class_id, caption in reversed(labels):
         color = class_color(class_id)
         cv2.rectangle(image, (left, top), (right, bottom), color, thickness)
         if caption:
