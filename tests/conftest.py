@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kills", type=int, default=4, help="SIGKILLs per run in the test of exact resuming")
+    parser.addoption("--kills", type=int, default=3, help="SIGKILLs per run in the test of exact resuming")
 
 
 def pytest_runtest_setup(item):

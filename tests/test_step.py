@@ -117,7 +117,7 @@ def test_a_slow_first_step_does_not_end_a_timed_run():
     run = SimpleNamespace(
         settings=resolve_settings(TrainSettings, {"time": "10m"}),
         state=RunState(),
-        val_records=range(5000),
+        val_pictures=5000,
         feed=SimpleNamespace(batches=SimpleNamespace(batch_size=32)),
         schedule=SimpleNamespace(phase=lambda *_: Phase(1, True)),
         elapsed=lambda: 30,

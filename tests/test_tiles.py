@@ -85,8 +85,10 @@ def test_tiles_find_what_a_whole_image_cannot_and_every_command_remembers_them(t
     assert val.run(weights=weights, noplots=True)["map50"] > 0.8
     assert val.run(weights=weights, noplots=True, tile=0)["map50"] < 0.05
     (image,) = tmp_path.glob("specks/images/val/*")
-    count = detect.run(weights=weights, source=image, nosave=True)["boxes"]
-    assert count == len(lookonce.load(export.run(weights=weights)[0])(image)) == pytest.approx(60, abs=15)
+    count = detect.run(weights=weights, source=image, conf_thres="auto", nosave=True)["boxes"]
+    exported = lookonce.load(export.run(weights=weights)[0], conf_thres="auto")
+    assert count == pytest.approx(60, abs=15)
+    assert len(exported(image)) == pytest.approx(count, abs=1)  # one box may lie on the threshold
 
 
 def test_a_count_is_not_taken_for_a_side():

@@ -98,7 +98,7 @@ def test_a_stride_4_level_is_only_a_yaml_edit(tiny, tmp_path):
 
 
 def test_time_fits_the_whole_schedule(tiny):
-    rows = results(train.run(**tiny | {"epochs": None, "time": "4s"})["save_dir"])
+    rows = results(train.run(**tiny | {"epochs": None, "time": "6s"})["save_dir"])
     rates = [float(row["x/lr1"]) for row in rows]
     assert rates[-1] < max(rates) / 20
     assert (rows[-1]["imgsz"], bool(rows[-1]["metrics/mAP_0.5"])) == ("96", True)

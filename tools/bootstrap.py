@@ -20,12 +20,14 @@ def main() -> int:
     task, *flags = sys.argv[1:] or [""]
     tasks = {
         "demo": [["train.py", *flags]],
-        "test": [["-m", "pytest", *flags]],
+        "test": [["-m", "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", *flags]],
         "lint": [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]],
     }
     if task not in tasks:
         print(__doc__, file=sys.stderr)
         return 2
+    if task == "test":
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # the test processes share the cores
     python = Path(sys.executable)
     if sys.prefix == sys.base_prefix:
         python = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
