@@ -47,12 +47,13 @@ def write_specks(folder: Path, splits: dict[str, int], side: int = 4096, count: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--time", default="60s", help="of each run")
+    parser.add_argument("--time", default="2m", help="of each run")
+    parser.add_argument("--weights", default="yolox_nano", help="'' trains from scratch")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         flags = {"data": write_specks(Path(scratch), {"train": 12, "val": 4}), "project": scratch, "noplots": True}
         for tile in (None, "auto"):
-            result = train.run(**flags, imgsz=320, time=options.time, tile=tile)
+            result = train.run(**flags, weights=options.weights, imgsz=320, time=options.time, tile=tile)
             print(f"--tile {tile}: mAP50 {result['map50']:.3f}, mAP50-95 {result['map50_95']:.3f}")
 
 
