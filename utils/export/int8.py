@@ -47,14 +47,14 @@ def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Pixels], out
     hidden = [node for node in graph.node if node.op_type == "Conv" and node.output[0] in activated]
     names = list(dict.fromkeys(name for node in hidden for name in (node.input[0], node.output[0])))
 
-    extremes = []
+    extremes: list[list[tuple[float, float]]] = []
     samples: list[dict[str, Tensor]] = []
     for maps in _activations(model, card, names, pictures):
         extremes.append([(maps[name].min(), maps[name].max()) for name in names])
         samples += [maps] * (len(samples) < JUDGED_PICTURES)
     # One picture with an outlier must not coarsen the steps for all.
-    lows = np.percentile(np.array(extremes)[..., 0], 10, axis=0)
-    highs = np.percentile(np.array(extremes)[..., 1], 90, axis=0)
+    lows: np.ndarray = np.percentile(np.array(extremes)[..., 0], 10, axis=0)
+    highs: np.ndarray = np.percentile(np.array(extremes)[..., 1], 90, axis=0)
     steps = dict(zip(names, map(Steps.covering, lows.tolist(), highs.tolist()), strict=True))
 
     chosen = [node for node in hidden if _noise(node, constants, steps, samples, outputs) <= MOST_NOISE]
