@@ -47,7 +47,7 @@ def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Pixels], out
     hidden = [node for node in graph.node if node.op_type == "Conv" and node.output[0] in activated]
     names = list(dict.fromkeys(name for node in hidden for name in (node.input[0], node.output[0])))
 
-    extremes: list[list[tuple[float, float]]] = []
+    extremes: list[list[tuple[Tensor, Tensor]]] = []
     samples: list[dict[str, Tensor]] = []
     for maps in _activations(model, card, names, pictures):
         extremes.append([(maps[name].min(), maps[name].max()) for name in names])
