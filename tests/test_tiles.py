@@ -87,8 +87,7 @@ def test_tiles_find_what_a_whole_image_cannot_and_every_command_remembers_them(t
     (image,) = tmp_path.glob("specks/images/val/*")
     count = detect.run(weights=weights, source=image, conf_thres="auto", nosave=True)["boxes"]
     exported = lookonce.load(export.run(weights=weights)[0], conf_thres="auto")
-    assert count == pytest.approx(60, abs=15)
-    assert len(exported(image)) == pytest.approx(count, abs=1)  # one box may lie on the threshold
+    assert count == len(exported(image)) == pytest.approx(60, abs=15)
 
 
 def test_a_count_is_not_taken_for_a_side():

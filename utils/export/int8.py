@@ -53,8 +53,8 @@ def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Pixels], out
         extremes.append([(maps[name].min(), maps[name].max()) for name in names])
         samples += [maps] * (len(samples) < JUDGED_PICTURES)
     # One picture with an outlier must not coarsen the steps for all.
-    lows: np.ndarray = np.percentile(np.array(extremes)[..., 0], 10, axis=0)
-    highs: np.ndarray = np.percentile(np.array(extremes)[..., 1], 90, axis=0)
+    minima, maxima = np.array(extremes).T  # each (names, pictures)
+    lows, highs = np.percentile(minima, 10, axis=1), np.percentile(maxima, 90, axis=1)
     steps = dict(zip(names, map(Steps.covering, lows.tolist(), highs.tolist()), strict=True))
 
     chosen = [node for node in hidden if _noise(node, constants, steps, samples, outputs) <= MOST_NOISE]
