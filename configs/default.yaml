@@ -19,7 +19,7 @@ thresholds: f1  # the goal of each class's stored threshold: f1, precision=0.9 o
 epochs: null  # passes over the data; null is 100, or as many as fit in `time`
 time: null  # wall time from launch until the best weights are saved: 90s, 5m, 2h
 patience: null  # stop after this many epochs without a better mAP; 0 never stops; null scales with the run
-val_period: null  # epochs between validations; null keeps validation under a tenth of the run
+val_period: null  # epochs between validations; null keeps validation under a twentieth of the run
 save_every: 15s  # wall time between saves of `last`, in the middle of an epoch too
 save_period: -1  # also keep the weights of every Nth epoch; off below 1
 
@@ -65,9 +65,10 @@ warmup_epochs: 3.0  # over which the rate rises
 
 # Augmentation
 rare_share: 0.0  # draw a class more often if it is in under this share of the images; 0 is off
+focus: 1.0  # chance that a picture's tiles are chosen and cropped for their objects, those of rare classes above all
 mosaic: 1.0  # chance that a picture is tiled from four images
 mixup: 0.0  # chance that a picture is blended with a second one
-close_mosaic_share: 0.15  # share of the run, at its end, without mosaic and mixup
+close_mosaic_share: 0.05  # share of the run, at its end, without mosaic and mixup
 scale: 0.3  # zoom within 1 +- this
 translate: 0.1  # largest shift, as a share of the side
 degrees: 0.0  # largest rotation, either way

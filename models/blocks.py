@@ -40,7 +40,7 @@ class Conv(nn.Module):
             padding = max((dilation * (kernel - 1) + 2 - stride) // 2, 0)
         self.conv = nn.Conv2d(inputs, channels, kernel, stride, padding, dilation, groups, bias=False)
         self.bn: nn.Module = nn.BatchNorm2d(channels, eps=BATCH_NORM_EPS)
-        self.act = act(inplace=True) if activate else nn.Identity()
+        self.act = act() if activate else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         conv, bn = self.conv, self.bn
@@ -55,6 +55,7 @@ class Conv(nn.Module):
     def fold(self) -> None:
         if isinstance(self.bn, nn.BatchNorm2d):
             self.conv, self.bn = fuse_conv_bn_eval(self.conv, self.bn), nn.Identity()
+        self.act.inplace = True  # type: ignore[assignment]  # only now: in training, autograd would first make a copy
 
 
 class Separable(nn.Module):

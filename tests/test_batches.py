@@ -14,15 +14,15 @@ from utils.datasets.augment import Augmenter
 from utils.datasets.batches import Batches, Phase
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
+from utils.datasets.repeats import focus_weights
 from utils.errors import InputError
 from utils.settings import TrainSettings
 from utils.tiling import Framing
 from utils.training.feed import Batch, Feed
 
 DEFAULT = resolve_settings(TrainSettings, {})
-OFF = dict.fromkeys(
-    ["mosaic", "mixup", "scale", "translate", "degrees", "fliplr", "flipud", "hsv_h", "hsv_s", "hsv_v"], 0
-)
+MOVES = ["mosaic", "mixup", "scale", "translate", "degrees", "fliplr", "flipud", "hsv_h", "hsv_s", "hsv_v"]
+OFF = dict.fromkeys([*MOVES, "focus"], 0)
 FULL = Phase(1, mixing=True)
 
 
@@ -33,6 +33,11 @@ def feed(records, batch_size=4, rank=0, ranks=1, workers=0, **settings):
 
 def made(source, step, phase=FULL):
     return Batch(*(tensor.numpy() for tensor in source.get(step, phase)))
+
+
+def planned_classes(records, steps=50, **settings):
+    batches = Batches(Augmenter(replace(DEFAULT, **OFF | settings), records, ImageCache(Framing(128), 0)), 20, 32)
+    return np.concatenate([batches.plan(step, FULL).classes for step in range(steps)])
 
 
 @pytest.fixture(scope="module")
@@ -67,12 +72,12 @@ def test_boxes_move_with_their_pixels(white_box, step, zoom):
 
 @given(step=st.integers(0, 10**6))
 def test_mosaic_boxes_hold_their_objects(white_box, step):
-    batch = made(feed([white_box], 1, **OFF | {"mosaic": 1, "scale": 0.5, "fliplr": 0.5}), step)
+    batch = made(feed([white_box], 1, **OFF | {"mosaic": 1, "focus": 0.5, "scale": 0.5, "fliplr": 0.5}), step)
     for left, top, right, bottom in batch.boxes_xyxy[batch.classes >= 0].round().astype(int):
         assert (batch.images[0, top + 1 : bottom - 1, left + 1 : right - 1] > 200).all()
 
 
-@pytest.mark.parametrize("key", OFF)
+@pytest.mark.parametrize("key", MOVES)
 def test_each_setting_changes_the_pictures(records, key):
     plain, changed = (made(feed(records, 8, **settings), 0) for settings in (OFF, OFF | {key: 0.8}))
     assert np.abs(plain.images.astype(int) - changed.images).mean() > 0.2
@@ -129,14 +134,36 @@ def test_rare_classes_are_drawn_as_often_as_their_repeat_factor_says():
     records = [record([[9, 9, 99, 99]], [int(index < 2)]) for index in range(100)]
 
     def rare_boxes(**settings):
-        batches = Batches(Augmenter(replace(DEFAULT, **OFF | settings), records, ImageCache(Framing(64), 0)), 20, 32)
-        classes = np.concatenate([batches.plan(step, FULL).classes for step in range(50)])
+        classes = planned_classes(records, **settings)
         return (classes == 1).sum() / (classes >= 0).sum()
 
     assert rare_boxes(rare_share=0) == rare_boxes(rare_share=0.02) == 0.02
     expected = 2 * 5 / (2 * 5 + 98)  # a factor of sqrt(0.5 / 0.02)
     assert rare_boxes(rare_share=0.5) == pytest.approx(expected, abs=0.005)
     assert rare_boxes(rare_share=0.5, mosaic=1) == pytest.approx(expected, abs=0.03)
+
+
+@given(x=st.integers(0, 600), y=st.integers(0, 440))
+def test_with_focus_every_tile_holds_its_object_whole(x, y):
+    settings = replace(DEFAULT, **OFF | {"mosaic": 1, "focus": 1, "fliplr": 0.5, "flipud": 0.5})
+    lone = record([[x, y, x + 40, y + 40]], size=(640, 480))
+    plan = Batches(Augmenter(settings, [lone], ImageCache(Framing(128), 0)), 4, 32).plan(x, FULL)
+    boxes = plan.boxes_xyxy[plan.classes >= 0]
+    np.testing.assert_allclose(boxes[:, 2:] - boxes[:, :2], np.full((16, 2), 8), atol=1e-3)
+
+
+def test_focus_favours_rare_classes_and_copes_with_empty_images():
+    records = [record([[9, 9, 19, 19]], [int(index < 4)]) for index in range(68)]
+    # 4 against 64 objects: a rare one's image has twice the weight, in three tiles of four.
+    classes = planned_classes(records, mosaic=1, focus=1)
+    assert (classes == 1).sum() / (classes >= 0).sum() == pytest.approx(4 / 68 / 4 + 8 / 72 * 3 / 4, abs=0.015)
+    assert (planned_classes([record([])] * 3, steps=1, mosaic=1, focus=1) == -1).all()
+
+
+def test_no_image_takes_over_the_focus():
+    crowded = record(np.tile([9, 9, 19, 19], (5000, 1)))
+    weights = focus_weights([crowded, *[record([[9, 9, 19, 19]])] * 999])[1]
+    assert 5 < weights[0] / weights[1] < 6
 
 
 def test_a_crowded_image_loses_no_label():

@@ -118,12 +118,29 @@ def test_the_clock_fits_the_schedule_into_the_time():
     assert previous > 0.99
 
 
-def test_objects_are_assigned_in_parts_as_they_would_be_at_once(monkeypatch):
+def crowded_batch():
     torch.manual_seed(0)
     model = Detector(read_definition("n"), "ab")
     corners = torch.rand(2, 50, 2) * 100
     truth = torch.cat([corners, corners + 25], 2), torch.randint(-1, 2, (2, 50))
-    arguments = *model(torch.rand(2, 3, 128, 128)), model.head.grids(128, 128), *truth
+    return *model(torch.rand(2, 3, 128, 128)), model.head.grids(128, 128), *truth
+
+
+def test_a_gpu_that_computes_the_padding_too_gets_the_same_gradients(monkeypatch):
+    arguments = crowded_batch()
+
+    def gradients():
+        return torch.autograd.grad(detection_loss(*arguments).sum(), arguments[:2])
+
+    sparse = gradients()
+    for module in ("assign", "loss"):
+        monkeypatch.setattr(f"utils.training.{module}.worth_computing", lambda mask: slice(None))
+    torch.testing.assert_close(gradients(), sparse)
+    assert sparse[0].any()
+
+
+def test_objects_are_assigned_in_parts_as_they_would_be_at_once(monkeypatch):
+    arguments = crowded_batch()
     at_once = assign(*arguments)
     monkeypatch.setattr("utils.training.assign.OBJECTS_AT_ONCE", 14)
     torch.testing.assert_close(assign(*arguments), at_once)

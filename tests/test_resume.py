@@ -118,6 +118,7 @@ def test_a_fine_tune_and_an_export_stored_in_format_2_open():
     assert train.run(resume=True)["map50"] >= checkpoint.metrics["map50"] > 0.03
     assert [row["epoch"] for row in results(FOLDER)] == list("012")
     assert last_tensors(FOLDER)["fixed_norms"].all()
+    assert load_checkpoint(FOLDER / LAST).settings["focus"] == 0
 
 
 def test_what_cannot_be_resumed_says_why(tiny, shapes, tmp_path, interrupt):

@@ -13,6 +13,7 @@ from models.detector import Detector
 from utils.checkpoints import load_checkpoint
 from utils.config import resolve_settings
 from utils.datasets.batches import Phase
+from utils.devices.precision import choose_precision
 from utils.errors import LookonceError
 from utils.settings import TrainSettings
 from utils.training.distributed import Ranks
@@ -106,6 +107,19 @@ def test_a_precision_that_gives_nan_falls_back(tiny, monkeypatch, capsys):
     )
     assert results(train.run(**tiny, precision="bf16")["save_dir"])[-1]["train/box_loss"]
     assert "bf16 gives a loss of nan" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "amx", "expected"),
+    [("AMD EPYC", False, "bf16"), ("Intel Xeon", False, "fp32"), ("Intel Xeon", True, "bf16")],
+)
+def test_a_cpu_takes_bf16_only_where_it_is_faster(monkeypatch, name, amx, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name}, raising=False)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: amx)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    assert choose_precision("auto", torch.device("cpu")) == expected
 
 
 def test_training_with_the_images_on_the_device(tiny):

@@ -55,8 +55,8 @@ def clip_boxes(boxes_xyxy: Floats, size: tuple[int, int]) -> Floats:
 
 
 def transform_boxes(boxes_xyxy: Floats, matrix: Floats) -> Floats:
-    """The upright hull of each (N, 4) box after a (2, 3) affine map."""
-    linear = matrix[:, :2].T
-    centers = (boxes_xyxy[:, :2] + boxes_xyxy[:, 2:]) / 2 @ linear + matrix[:, 2]
-    half_sides = (boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]) / 2 @ np.abs(linear)
+    """The upright hull of each (N, 4) box after an affine map: one (2, 3) for all, or (N, 2, 3)."""
+    linear, first, second = matrix[..., :2], boxes_xyxy[:, None, :2], boxes_xyxy[:, None, 2:]
+    centers = (linear * (first + second)).sum(2) / 2 + matrix[..., 2]
+    half_sides = (np.abs(linear) * (second - first)).sum(2) / 2
     return np.concatenate([centers - half_sides, centers + half_sides], axis=1)

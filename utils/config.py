@@ -26,8 +26,8 @@ from utils.yolov5_flags import FOREIGN_KEYS, SGD_KEYS, translate
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
 FINE_TUNING = ROOT / "configs" / "finetune.yaml"
-FORMAT = 2  # of opt.yaml
-IMPLIED_BY_FORMAT_1 = {"holdout": "names"}  # what such a run did, where today's default differs
+FORMAT = 3  # of opt.yaml
+IMPLIED_BY_FORMAT = {1: {"holdout": "names", "focus": 0}, 2: {"focus": 0}}  # what such runs did, unlike today's default
 SECTIONS: dict[type, str] = {
     RuntimeSettings: "runtime",
     ValSettings: "val",
@@ -83,8 +83,8 @@ def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
     version = top.pop("format", None)
     if version and version.integer() > FORMAT:
         raise version.error(f"format {version.text()} comes from a newer Lookonce. Upgrade to read it.")
-    if version and version.integer() == 1:
-        top = Node.of(IMPLIED_BY_FORMAT_1, str(path)).mapping() | top
+    if version:
+        top = Node.of(IMPLIED_BY_FORMAT.get(version.integer(), {}), str(path)).mapping() | top
     parts = {other: _checked(top.pop(name, Node({}, "")), setting_names(other)) for other, name in SECTIONS.items()}
     shared = {key: node for key, node in parts[RuntimeSettings].items() if key in setting_names(kind)}
     own = shared | parts[kind] if kind in parts else top

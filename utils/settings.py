@@ -104,6 +104,7 @@ class TrainSettings(FolderSettings, DataSettings):
     warmup_epochs: Amount
     start_size: Annotated[float, Range(0.1, 1)]
     rare_share: Share
+    focus: Share
     mosaic: Share
     mixup: Share
     close_mosaic_share: Share

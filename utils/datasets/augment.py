@@ -8,14 +8,14 @@ from random import Random
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from utils.boxes import Floats, areas, clip_boxes, transform_boxes
+from utils.boxes import Floats, areas, transform_boxes
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import MIN_VISIBLE
 from utils.datasets.mirror import mirrored_classes
-from utils.datasets.records import Record
-from utils.datasets.repeats import repeat_factors
+from utils.datasets.records import Columns, Record
+from utils.datasets.repeats import focus_weights, repeat_factors
 from utils.images import PAD_VALUE, Pixels
 from utils.settings import TrainSettings
 
@@ -53,6 +53,12 @@ class Augmenter:
         return None if self.factors is None else np.cumsum(self.factors).tolist()
 
     @cached_property
+    def _focus_weights(self) -> tuple[Floats, list[float]]:
+        """Of each class, and the records' as a running sum."""
+        classes, images = focus_weights(self.records)
+        return classes, np.cumsum(images if self.factors is None else images * self.factors).tolist()
+
+    @cached_property
     def _in_mirror(self) -> NDArray[np.int64]:
         return mirrored_classes(self.names, self.settings.flip_pairs)
 
@@ -63,6 +69,8 @@ class Augmenter:
             firsts.append(rng.choice(self.records))
         layers = []
         width, height = size
+        focused = self.settings.focus > 0 and rng.random() < self.settings.focus
+        weights = self._focus_weights[1] if focused else self._running_factors
         for first in firsts:
             if mixing and rng.random() < self.settings.mosaic:
                 x, y = (round(side * rng.uniform(0.25, 0.75)) for side in size)
@@ -70,11 +78,11 @@ class Augmenter:
                 rng.shuffle(windows)
             else:
                 windows = [(0, 0, width, height)]
-            members = [first, *rng.choices(self.records, cum_weights=self._running_factors, k=len(windows) - 1)]
-            layers.append([self._draw_tile(rng, *pair, zoom) for pair in zip(members, windows, strict=True)])
+            members = [first, *rng.choices(self.records, cum_weights=weights, k=len(windows) - 1)]
+            layers.append([self._draw_tile(rng, *pair, zoom, focused) for pair in zip(members, windows, strict=True)])
         return Sample(layers, self._draw_color(rng))
 
-    def _draw_tile(self, rng: Random, record: Record, window: Window, zoom: float) -> Tile:
+    def _draw_tile(self, rng: Random, record: Record, window: Window, zoom: float, focused: bool) -> Tile:
         settings = self.settings
         zoom *= 1 + rng.uniform(-1, 1) * settings.scale
         angle = math.radians(rng.uniform(-1, 1) * settings.degrees)
@@ -88,14 +96,27 @@ class Augmenter:
             along_x, along_y = (math.tan(math.radians(rng.uniform(-1, 1) * settings.shear)) for _ in "xy")
             linear = (np.array([[1, along_x], [along_y, 1]]) @ linear).tolist()
         width, height = self.cache.size(record)
+        subject = self._draw_subject(rng, record, width / record.size[0]) if focused and len(record.classes) else None
         rows = []
         for (by_x, by_y), start, end in zip(linear, window[:2], window[2:], strict=True):
             # Any crop of an image larger than its window is equally likely, so that little is padding.
-            slack = abs(abs(by_x) * width + abs(by_y) * height - (end - start))
-            center = (start + end) / 2 + rng.uniform(-0.5, 0.5) * slack
+            slack = abs(abs(by_x) * width + abs(by_y) * height - (end - start)) / 2
+            shifts = [-slack, slack]
+            if subject:  # but only among those that hold it, as nearly as they can
+                x, y, box_width, box_height = subject
+                room = max(end - start - abs(by_x) * box_width - abs(by_y) * box_height, 0) / 2
+                shifts = [min(max(side - by_x * x - by_y * y, -slack), slack) for side in (-room, room)]
+            center = (start + end) / 2 + rng.uniform(*shifts)
             center += rng.uniform(-1, 1) * settings.translate * (end - start)
             rows.append((by_x, by_y, center - (by_x * width + by_y * height) / 2))
         return Tile(record, np.array(rows), window, zoom_x < 0)
+
+    def _draw_subject(self, rng: Random, record: Record, scale: float) -> list[float]:
+        """One object: its centre, from the image's, and its sides, in the cached image's pixels."""
+        (index,) = rng.choices(range(len(record.classes)), self._focus_weights[0][record.classes].tolist())
+        (left, top, right, bottom), (width, height) = record.boxes_xyxy[index].tolist(), record.size
+        box = (left + right - width) / 2, (top + bottom - height) / 2, right - left, bottom - top
+        return [scale * each for each in box]
 
     def _draw_color(self, rng: Random) -> Floats:
         """Hue, saturation and value as one matrix: a turn about the grey axis, a stretch from it, and a gain."""
@@ -125,17 +146,23 @@ class Augmenter:
                 self.cache.get(tile.record), matrix, (right - left, bottom - top), borderValue=(PAD_VALUE,) * 3
             )
 
-    def labels(self, sample: Sample) -> tuple[Floats, NDArray[np.int64]]:
-        """The sample's (n, 4) xyxy boxes on the canvas, and their (n,) classes."""
-        boxes, classes = [], []
-        for tile in (tile for layer in sample.layers for tile in layer):
-            record = tile.record
-            size = np.array(record.size * 2)
-            cached = clip_boxes(record.boxes_xyxy, record.size) * (self.cache.size(record) * 2 / size)
-            whole = transform_boxes(cached, tile.matrix)
-            cut = np.minimum(np.maximum(whole, tile.window[:2] * 2), tile.window[2:] * 2)
-            kept = (areas(cut) > MIN_VISIBLE * areas(whole)) & ~record.crowd
-            boxes.append(cut[kept])
-            swaps = tile.mirrored and self.settings.flip_pairs
-            classes.append(self._in_mirror[record.classes[kept]] if swaps else record.classes[kept])
-        return np.concatenate(boxes), np.concatenate(classes)
+    def labels(self, samples: Sequence[Sample]) -> tuple[Floats, NDArray[np.int64], NDArray[np.int64]]:
+        """-> the (n, 4) xyxy boxes on their canvases, their (n,) classes, and the (n,) numbers of their samples."""
+        placed = [(number, tile) for number, sample in enumerate(samples) for layer in sample.layers for tile in layer]
+        tiles = [tile for _, tile in placed]
+        columns = Columns.of([tile.record for tile in tiles])
+
+        def per_box(values: ArrayLike) -> NDArray:
+            return np.repeat(values, columns.counts, axis=0)
+
+        sizes = per_box(np.tile(columns.sizes, 2))
+        cached_sizes = per_box([self.cache.size(tile.record) * 2 for tile in tiles])
+        cached = columns.boxes_xyxy.clip(0, sizes) * (cached_sizes / sizes)
+        whole = transform_boxes(cached, per_box([tile.matrix for tile in tiles]))
+        windows = per_box([tile.window for tile in tiles])
+        cut = whole.clip(windows[:, [0, 1, 0, 1]], windows[:, [2, 3, 2, 3]])
+        kept = (areas(cut) > MIN_VISIBLE * areas(whole)) & ~columns.crowd
+        classes = columns.classes
+        if self.settings.flip_pairs:
+            classes = np.where(per_box([tile.mirrored for tile in tiles]), self._in_mirror[classes], classes)
+        return cut[kept], classes[kept], per_box([number for number, _ in placed])[kept]

@@ -58,12 +58,12 @@ class Batches:
             rng = Random(f"{augmenter.settings.seed} {step} {slot}")
             samples.append(augmenter.draw(rng, augmenter.records[members[slot]], (width, height), *phase))
 
-        labels = [augmenter.labels(sample) for sample in samples]
-        most = max(32, *(len(classes) for _, classes in labels))
+        boxes, classes, rows = augmenter.labels(samples)
+        slots = np.arange(len(rows)) - np.searchsorted(rows, rows)  # each box's place among its picture's
+        most = int(slots.max(initial=31)) + 1
         shape = len(samples), 1 << (most - 1).bit_length()  # a power of two, so that few shapes occur
         plan = Plan((width, height), samples, np.zeros((*shape, 4), np.float32), np.full(shape, -1, np.int64))
-        for row, (boxes, classes) in enumerate(labels):
-            plan.boxes_xyxy[row, : len(boxes)], plan.classes[row, : len(boxes)] = boxes, classes
+        plan.boxes_xyxy[rows, slots], plan.classes[rows, slots] = boxes, classes
         return plan
 
     def render(self, plan: Plan) -> Pixels:

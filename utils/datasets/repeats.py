@@ -1,4 +1,4 @@
-"""Draw the images of rare classes more often, by LVIS's repeat factors (arXiv 1908.03195)."""
+"""How often each image is drawn: those with rare classes, or with many objects, more often."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,13 @@ import numpy as np
 from utils.boxes import Floats
 from utils.datasets.records import Columns, Record
 
+MOST_FOCUS = 5  # times the mean, or a crowded image or a class with one example would fill the run
+
 
 def repeat_factors(records: Sequence[Record], rare_share: float) -> Floats | None:
     """Each image's weight: sqrt(rare_share / the share of images with its rarest class), and 1 at least.
 
-    None where no class is that rare.
+    These are LVIS's repeat factors (arXiv 1908.03195). None where no class is that rare.
     """
     if not rare_share:
         return None
@@ -20,6 +22,15 @@ def repeat_factors(records: Sequence[Record], rare_share: float) -> Floats | Non
     factors = np.ones(len(records))
     np.maximum.at(factors, owners, np.sqrt(rare_share * len(records) / np.bincount(classes)[classes]))
     return factors if factors.max() > 1 else None
+
+
+def focus_weights(records: Sequence[Record]) -> tuple[Floats, Floats]:
+    """-> each class's weight, one over the root of its count; and each image's, the root of its objects' sum."""
+    columns = Columns.of(records)
+    classes = np.bincount(columns.classes, minlength=1).clip(min=1) ** -0.5
+    # An empty image counts as one common object.
+    images = np.sqrt(np.bincount(columns.owners, classes[columns.classes], len(records)).clip(min=classes.min()))
+    return classes, images.clip(max=MOST_FOCUS * images.mean())
 
 
 def weighted_epoch(factors: Floats, length: int, rng: np.random.Generator) -> np.ndarray:

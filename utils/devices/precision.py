@@ -51,9 +51,11 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 def _cpu_has_bf16() -> bool:
-    """True with AVX512-BF16 or AMX. Elsewhere bf16 is emulated, and slower than fp32."""
+    """True where it is faster than fp32: with AMX, or with AMD's AVX512-BF16. Intel's is no faster than its fp32."""
+    name = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
     return bool(
         torch.backends.mkldnn.is_available()
         and torch.cpu._is_avx512_bf16_supported()
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        and ("Intel" not in name or torch.cpu._is_amx_tile_supported())
     )

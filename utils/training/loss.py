@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from models.heads import Grid
 from utils.training.assign import assign, overlaps
+from utils.training.sparse import worth_computing
 
 
 def detection_loss(
@@ -26,10 +27,12 @@ def detection_loss(
     entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     class_loss = (entropy * (targets - logits.sigmoid()).square()).sum()
 
-    predicted = boxes.permute(2, 0, 1).contiguous()  # (4, B, N)
-    truth = true_boxes.permute(2, 0, 1).gather(2, objects.expand(4, -1, -1))
+    cells = worth_computing(quality.flatten() > 0)
+    numbers = objects + torch.arange(len(objects), device=objects.device)[:, None] * true_boxes.shape[1]
+    predicted = boxes.flatten(0, 1)[cells].T.contiguous()  # (4, cells)
+    truth = true_boxes.flatten(0, 1)[numbers.flatten()[cells]].T.contiguous()
     iou, union = overlaps(predicted, truth)
     hull_sides = torch.maximum(predicted[2:], truth[2:]) - torch.minimum(predicted[:2], truth[:2])
     giou = iou - 1 + union / (hull_sides[0] * hull_sides[1] + 1e-7)
-    box_loss = ((1 - giou) * quality).sum()
+    box_loss = ((1 - giou) * quality.flatten()[cells]).sum()
     return torch.stack([box_loss, class_loss, quality.sum()])

@@ -13,14 +13,14 @@ from utils.datasets.records import Record
 from utils.settings import TrainSettings
 from utils.training.state import RunState
 
-GROWTH_ENDS = 0.7  # progress at which images reach their full size
+GROWTH_ENDS = 0.35  # progress at which images reach their full size
 LONGEST_WARMUP = 0.3  # of a run with SGD, whose warm-up is counted in epochs
 ZOOM_STEPS = 8  # zoom is a multiple of 1/8, so that few batch shapes occur
 SMALL_OBJECT = 6  # pixels; growth starts no lower than keeps three quarters of the objects this large
-# Images trained per image validated, which keeps validation near 6% of a run. NMS and matching run on the CPU,
+# Images trained per image validated, which keeps validation near 3% of a run. NMS and matching run on the CPU,
 # so they weigh more beside a GPU.
-TRAINED_PER_VALIDATED = {"cpu": 20, "mps": 50, "cuda": 100}
-VALIDATION_SHARE = 0.08
+TRAINED_PER_VALIDATED = {"cpu": 40, "mps": 50, "cuda": 100}
+VALIDATION_SHARE = 0.04
 VALIDATION_OVERHEAD = 10  # a validation's fixed cost, in images
 PATIENCE_SHARE, PATIENCE_EPOCHS = 0.4, 30  # by default a run stops when both have passed with no gain
 
