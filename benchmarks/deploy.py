@@ -14,12 +14,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import export
 import lookonce
-from benchmarks.peer import peer_folder, peer_points, peer_python
+from benchmarks.peer import WORKER, peer_folder, peer_points, peer_python
 from benchmarks.scoring import coco_stats
 from utils.datasets.load import load_dataset
 from utils.datasets.records import Dataset, Record
@@ -64,7 +63,7 @@ def peer_rows(dataset: Dataset, imgsz: int, epochs: int) -> Iterator[Row]:
         peer_folder(dataset, imgsz, epochs),
         peer_python("onnx", "onnxruntime", "onnxslim", "openvino", "nncf"),
     )
-    command = [python, Path(__file__).with_name("peer_worker.py"), "deploy", folder, imgsz, epochs]
+    command = [python, WORKER, "deploy", folder, imgsz, epochs]
     subprocess.run(list(map(str, command)), check=True, cwd=folder, stdout=sys.stderr)
     for name, result in json.loads((folder / "deploy.json").read_text()).items():
         yield name, result["ms"], coco_stats(val, len(dataset.names), result["detections"])[0]

@@ -1,4 +1,4 @@
-"""Run the CUDA tests, then time our training step against a plain eager loop over the same model and data.
+"""Run the CUDA tests, then time our step and our whole run against a plain eager loop and, if installed, the peer.
 
 python -m benchmarks.gpu
 
@@ -6,92 +6,96 @@ It needs only the checkout: the data is generated. `--device cpu --imgsz 128` tr
 """
 
 import argparse
+import csv
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-from torch.utils.data import DataLoader, Dataset
-
-import train
-from models.definition import read_definition
-from models.detector import Detector
-from utils.checkpoints import load_checkpoint
-from utils.config import resolve_settings
-from utils.datasets.augment import Augmenter
-from utils.datasets.batches import Batches, Phase
-from utils.datasets.cache import ImageCache
-from utils.datasets.load import load_dataset
+from benchmarks.peer import PYTHON, WORKER
+from utils.config import flag_name
 from utils.datasets.shapes import write_shapes
-from utils.devices.cpu import usable_cores
-from utils.devices.precision import autocast, choose_precision
 from utils.files import ROOT
-from utils.runs import LAST
-from utils.settings import TrainSettings
-from utils.tiling import Framing
-from utils.torch_utils import network_input, select_device
-from utils.training.loss import detection_loss
 
 CUDA_TESTS = ("tests/test_cuda.py", "tests/test_backends.py")
-STEPS_PER_EPOCH = 20
-WARM_EPOCHS, TIMED_EPOCHS = 2, 5
+WARM_EPOCHS = 2
+# Full size and mosaic throughout, so that every step does the plain loop's work.
+SAME_WORK: dict[str, Any] = {"start_size": 1, "close_mosaic_share": 0, "val_period": 1000}
+
+Flags = dict[str, Any]
 
 
-class HostBatches(Dataset):
-    def __init__(self, batches: Batches) -> None:
-        self.batches = batches
-
-    def __getitem__(self, step: int) -> tuple[Any, ...]:
-        plan = self.batches.plan(step, Phase(1, mixing=True))
-        return self.batches.render(plan), plan.boxes_xyxy, plan.classes
+class Trained(NamedTuple):
+    epoch_ends: list[float]  # on the monotonic clock, which processes share
+    map50: float
 
 
-def plain_steps(flags: dict[str, Any], device: torch.device) -> Iterator[None]:
-    """The loop that most people write: loader workers, AMP, AdamW, and the loss read back for its progress bar."""
-    settings, dataset = resolve_settings(TrainSettings, flags), load_dataset(str(flags["data"]))
-    model = Detector(read_definition(flags["cfg"]), dataset.names).to(device)
-    augmenter = Augmenter(settings, dataset.splits["train"], ImageCache(Framing(settings.imgsz), 8e9))
-    augmenter.cache.preload(augmenter.records)
-    batches = HostBatches(Batches(augmenter, flags["batch_size"], model.definition.stride))
-    workers = min(usable_cores() - 1, 8) if sys.platform == "linux" else 0
-    loader = DataLoader(batches, None, sampler=range(10**6), num_workers=workers, pin_memory=device.type == "cuda")
-    precision = choose_precision("auto", device)
-    optimizer = torch.optim.AdamW(model.parameters())
-    scaler = torch.GradScaler(device.type, enabled=precision == "fp16")
-    for batch in loader:
-        images, *labels = (tensor.to(device, non_blocking=True) for tensor in batch)
-        with autocast(device, precision):
-            boxes, logits = model(network_input(images))
-        sums = detection_loss(boxes, logits, model.head.grids(*images.shape[1:3]), *labels)
-        loss = (2 * sums[0] + sums[1]) / sums[2].clamp(min=1)
-        optimizer.zero_grad()
-        scaler.scale(loss).backward()
-        scaler.step(optimizer)
-        scaler.update()
-        loss.item()
-        yield
+def plain_loop(flags: Flags) -> Trained:
+    command = [sys.executable, "-m", "benchmarks.plain_loop", json.dumps(flags)]
+    return Trained(**json.loads(subprocess.check_output(command, cwd=ROOT)))
 
 
-def plain_rate(flags: dict[str, Any], device: torch.device) -> float:
-    steps = plain_steps(flags, device)
-    list(islice(steps, WARM_EPOCHS * STEPS_PER_EPOCH))
+def ours(flags: Flags, **more: Any) -> Trained:
+    typed = [f"{flag_name(key)}={value}" for key, value in (flags | more).items()]
     began = time.monotonic()
-    return len(list(islice(steps, TIMED_EPOCHS * STEPS_PER_EPOCH))) * flags["batch_size"] / (time.monotonic() - began)
+    result = json.loads(subprocess.check_output([sys.executable, ROOT / "train.py", *typed, "--noplots", "--json"]))
+    rows = csv.DictReader(Path(result["save_dir"], "results.csv").read_text().splitlines())
+    return Trained([began + float(row["time"]) for row in rows], result["map50"])
 
 
-def our_rate(flags: dict[str, Any]) -> float:
-    """From the run's own record of its epochs, leaving out the first ones and the validated last."""
-    result = train.run(**flags, epochs=WARM_EPOCHS + TIMED_EPOCHS + 1, val_period=1000, noplots=True)
-    state = load_checkpoint(Path(result["save_dir"]) / LAST).state
-    assert state
-    seconds = state["rows"][-2]["time"] - state["rows"][WARM_EPOCHS - 1]["time"]
-    return TIMED_EPOCHS * STEPS_PER_EPOCH * flags["batch_size"] / seconds
+def peer(flags: Flags, python: str) -> Trained:
+    folder = Path(flags["data"]).parent
+    arguments = [str(flags[key]) for key in ("imgsz", "epochs", "device", "batch_size")]
+    subprocess.run([python, WORKER, "pace", folder, *arguments], check=True, cwd=folder, stdout=sys.stderr)
+    return Trained(**json.loads((folder / "pace.json").read_text()))
+
+
+@contextmanager
+def busy_samples(uuid: str | None) -> Iterator[list[tuple[float, int]]]:
+    """Fills with pairs of the clock and the percentage of the last moment in which that GPU ran a kernel."""
+    samples: list[tuple[float, int]] = []
+    if uuid is None:
+        yield samples
+        return
+    query = ["--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=200", f"--id=GPU-{uuid}"]
+    with subprocess.Popen(["nvidia-smi", *query], stdout=subprocess.PIPE, text=True) as process:
+
+        def read() -> None:
+            # A partitioned card answers [N/A].
+            samples.extend((time.monotonic(), int(line)) for line in process.stdout or () if line.strip().isdigit())
+
+        reader = threading.Thread(target=read)
+        reader.start()
+        try:
+            yield samples
+        finally:
+            process.terminate()
+            reader.join()
+
+
+def measure(train: Callable[[], Trained], images: int, uuid: str | None) -> dict[str, Any]:
+    """The steps leave out the first epochs and the validated last one. The whole run is timed from outside."""
+    with busy_samples(uuid) as samples:
+        began = time.monotonic()
+        ends, map50 = train()
+        seconds = time.monotonic() - began
+    timed = ends[WARM_EPOCHS - 1 : -1]
+    busy = [percent for moment, percent in samples if timed[0] <= moment <= timed[-1]]
+    return {
+        "step_images_per_s": images * (len(timed) - 1) / (timed[-1] - timed[0]),
+        "run_images_per_s": images * len(ends) / seconds,
+        "gpu_busy_percent": statistics.mean(busy) if busy else None,
+        "map50": map50,
+    }
 
 
 def main() -> int:
@@ -100,32 +104,48 @@ def main() -> int:
     parser.add_argument("--cfg", default="n")
     parser.add_argument("--imgsz", type=int, default=640)
     parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--images", type=int, default=1280)
+    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--skip-tests", action="store_true")
+    installed = sys.executable if find_spec("ultralytics") else str(PYTHON) if PYTHON.exists() else ""
+    parser.add_argument("--peer-python", default=installed, help="a Python that has ultralytics; empty leaves it out")
     options = parser.parse_args()
-    device = select_device(options.device)
-    tests = subprocess.call(
-        [sys.executable, "-m", "pytest", "-q", "-m", "cuda", *CUDA_TESTS], cwd=ROOT, stdout=sys.stderr
-    )
+    if options.epochs < WARM_EPOCHS + 2 or options.images % options.batch_size:
+        parser.error(f"--epochs must be {WARM_EPOCHS + 2} or more, and --images a multiple of --batch-size.")
 
-    variants: dict[str, dict[str, Any]] = {
-        "augment on host": {"augment_on": "host"},
-        "augment on device": {"augment_on": "device"},
+    import torch
+
+    from utils.torch_utils import select_device
+
+    device = select_device(options.device)
+    uuid = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
+    tests = None
+    if uuid and not options.skip_tests:
+        command = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", *CUDA_TESTS]
+        tests = subprocess.call(command, cwd=ROOT, stdout=sys.stderr)
+
+    trainers: dict[str, Callable[[Flags], Trained]] = {
+        "plain loop": plain_loop,
+        "same work, augment on host": partial(ours, **SAME_WORK, augment_on="host"),
+        "same work, augment on device": partial(ours, **SAME_WORK, augment_on="device"),
+        "default settings": ours,
     }
-    if device.type == "cuda":
-        variants["augment on device, CUDA graphs"] = {"augment_on": "device", "cuda_graphs": True}
+    if uuid:
+        trainers["same work, CUDA graphs"] = partial(ours, **SAME_WORK, augment_on="device", cuda_graphs=True)
+    if options.peer_python:
+        trainers["peer"] = partial(peer, python=options.peer_python)
+    figures = {}
     with tempfile.TemporaryDirectory() as scratch:
-        splits = {"train": STEPS_PER_EPOCH * options.batch_size, "val": 16}
-        data = write_shapes(Path(scratch), splits, (options.imgsz, options.imgsz * 3 // 4))[-1]
-        # Full size and mosaic throughout, so that every step does the same work.
-        flags = {**vars(options), "data": data, "project": scratch, "start_size": 1, "close_mosaic_share": 0}
-        rates = {"plain loop": plain_rate(flags, device)} | {
-            name: our_rate(flags | more) for name, more in variants.items()
-        }
-    figures = {
-        name: {"images_per_s": round(rate), "ratio": round(rate / rates["plain loop"], 2)}
-        for name, rate in rates.items()
-    }
-    print(json.dumps({"tests_passed": tests == 0 and device.type == "cuda", **figures}, indent=2))
-    return tests
+        data = write_shapes(Path(scratch), {"train": options.images, "val": 64}, (options.imgsz,) * 2)[-1]
+        flags = {key: getattr(options, key) for key in ("device", "cfg", "imgsz", "batch_size", "epochs")}
+        flags |= {"data": str(data), "project": scratch}
+        for name, train in trainers.items():
+            row = figures[name] = measure(partial(train, flags), options.images, uuid)
+            for part in ("step", "run"):
+                row[f"{part}_ratio"] = row[f"{part}_images_per_s"] / figures["plain loop"][f"{part}_images_per_s"]
+    rounded = {name: {key: value and round(value, 2) for key, value in row.items()} for name, row in figures.items()}
+    print(json.dumps({"tests_passed": None if tests is None else tests == 0, **rounded}, indent=2))
+    return tests or 0
 
 
 if __name__ == "__main__":

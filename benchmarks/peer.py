@@ -19,6 +19,9 @@ from utils.logs import log
 
 VERSION = "8.4.190"
 HOME = cache_folder() / "benchmarks"
+ENVIRONMENT = HOME / "peer-env"
+PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+WORKER = Path(__file__).with_name("peer_worker.py")
 
 
 def peer_folder(dataset: Dataset, imgsz: int, epochs: int) -> Path:
@@ -36,9 +39,8 @@ def peer_points(
             continue
         if task == "train":
             write_yolo_copy(folder, dataset.names, {"train": train, "val": val})
-        worker = Path(__file__).with_name("peer_worker.py")
         subprocess.run(
-            [peer_python(), worker, task, folder, str(imgsz), str(epochs)], check=True, cwd=folder, stdout=sys.stderr
+            [peer_python(), WORKER, task, folder, str(imgsz), str(epochs)], check=True, cwd=folder, stdout=sys.stderr
         )
 
     run = json.loads((folder / "seconds.json").read_text())
@@ -64,10 +66,8 @@ def write_yolo_copy(folder: Path, names: Sequence[str], splits: dict[str, Sequen
 
 
 def peer_python(*extras: str) -> Path:
-    environment = HOME / "peer-env"
-    python = environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    log(f"The peer, ultralytics {VERSION} (AGPL-3.0), is installed from PyPI into {environment}")
-    if not python.exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", f"ultralytics=={VERSION}", *extras], check=True)
-    return python
+    log(f"The peer, ultralytics {VERSION} (AGPL-3.0), is installed from PyPI into {ENVIRONMENT}")
+    if not PYTHON.exists():
+        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
+    subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", f"ultralytics=={VERSION}", *extras], check=True)
+    return PYTHON

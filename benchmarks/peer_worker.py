@@ -1,9 +1,11 @@
 """Drive Ultralytics YOLO11n through its public API. Runs in the peer's environment, never in ours.
 
     python peer_worker.py train|predict|deploy FOLDER IMGSZ EPOCHS
+    python peer_worker.py pace FOLDER IMGSZ EPOCHS DEVICE BATCH
 
 FOLDER holds data.yaml. `train` writes run/ and seconds.json; `predict` writes detections/<epoch>.json; `deploy` exports
-the best weights, and writes each form's time per file and its detections to deploy.json.
+the best weights, and writes each form's time per file and its detections to deploy.json; `pace` trains with
+no validation but the last, and writes the clock at each epoch's end to pace.json.
 """
 
 import json
@@ -11,6 +13,7 @@ import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -45,6 +48,27 @@ def train(folder: Path, imgsz: int, epochs: int) -> None:
     )
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1024**2 if sys.platform == "darwin" else 1024)
     (folder / "seconds.json").write_text(json.dumps({"seconds": seconds, "peak_mb": peak_mb}))
+
+
+def pace(folder: Path, imgsz: int, epochs: int, device: str, batch_size: str) -> None:
+    from ultralytics import YOLO
+
+    ends: list[float] = []
+    model = YOLO("yolo11n.yaml")
+    model.add_callback("on_train_epoch_end", lambda _: ends.append(time.monotonic()))
+    metrics = model.train(
+        data=str(folder / "data.yaml"),
+        imgsz=imgsz,
+        epochs=epochs,
+        batch=int(batch_size),
+        pretrained=False,
+        device=device,
+        cache="ram",
+        val=False,
+        plots=False,
+        project=str(folder),
+    )
+    (folder / "pace.json").write_text(json.dumps({"epoch_ends": ends, "map50": float(metrics.box.map50)}))
 
 
 def predict(folder: Path, imgsz: int, epochs: int) -> None:
@@ -99,6 +123,5 @@ if __name__ == "__main__":
     os.environ.update(OMP_NUM_THREADS=str(CORES), YOLO_OFFLINE="1", YOLO_AUTOINSTALL="0")
     os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")  # the second silences OpenVINO's
     os.environ["YOLO_CONFIG_DIR"] = sys.argv[2]
-    {"train": train, "predict": predict, "deploy": deploy}[sys.argv[1]](
-        Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
-    )
+    tasks: dict[str, Callable[..., None]] = {"train": train, "pace": pace, "predict": predict, "deploy": deploy}
+    tasks[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]), *sys.argv[5:])

@@ -1,0 +1,81 @@
+"""The loop that most people write, over our model and loss: loader workers, AMP, AdamW, and the loss read back.
+
+    python -m benchmarks.plain_loop FLAGS
+
+FLAGS is a JSON object of train.py's flags. It prints the monotonic clock at each epoch's end, and the final mAP50.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from models.definition import read_definition
+from models.detector import Detector
+from utils.config import resolve_settings
+from utils.datasets.augment import Augmenter
+from utils.datasets.batches import Batches, Phase
+from utils.datasets.cache import ImageCache
+from utils.datasets.load import load_dataset
+from utils.devices.cpu import usable_cores
+from utils.devices.precision import autocast, choose_precision
+from utils.inference.backends.torch_backend import TorchBackend
+from utils.inference.open_model import OpenModel
+from utils.metrics.evaluate import predict_records, review_of, validation_nms
+from utils.settings import TrainSettings, ValSettings
+from utils.tiling import Framing
+from utils.torch_utils import network_input, select_device
+from utils.training.loss import detection_loss
+
+
+class HostBatches(Dataset):
+    def __init__(self, batches: Batches) -> None:
+        self.batches = batches
+
+    def __getitem__(self, step: int) -> tuple[Any, ...]:
+        plan = self.batches.plan(step, Phase(1, mixing=True))
+        return self.batches.render(plan), plan.boxes_xyxy, plan.classes
+
+
+def train(settings: TrainSettings) -> dict[str, Any]:
+    assert settings.cfg and settings.batch_size and settings.epochs
+    device, dataset = select_device(settings.device), load_dataset(settings.data)
+    model = Detector(read_definition(settings.cfg), dataset.names).to(device)
+    cache = ImageCache(Framing(settings.imgsz), 8e9)
+    cache.preload(dataset.splits["train"])
+    batches = Batches(Augmenter(settings, dataset.splits["train"], cache), settings.batch_size, model.definition.stride)
+    steps = range(settings.epochs * batches.steps_per_epoch)
+    workers = min(usable_cores() - 1, 8) if sys.platform == "linux" else 0
+    loader = DataLoader(
+        HostBatches(batches), None, sampler=steps, num_workers=workers, pin_memory=device.type == "cuda"
+    )
+    precision = choose_precision("auto", device)
+    optimizer = torch.optim.AdamW(model.parameters())
+    scaler = torch.GradScaler(device.type, enabled=precision == "fp16")
+    epoch_ends = []
+    for step, batch in enumerate(loader, 1):
+        images, *labels = (tensor.to(device, non_blocking=True) for tensor in batch)
+        with autocast(device, precision):
+            boxes, logits = model(network_input(images))
+        sums = detection_loss(boxes, logits, model.head.grids(*images.shape[1:3]), *labels)
+        loss = (settings.box_gain * sums[0] + sums[1]) / sums[2].clamp(min=1)
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        loss.item()
+        if step % batches.steps_per_epoch == 0:
+            epoch_ends.append(time.monotonic())
+
+    opened = OpenModel(Path(), TorchBackend.of(model, settings.imgsz, device), cache.framing, False)
+    records, nms = dataset.splits["val"], validation_nms(resolve_settings(ValSettings, {}))
+    found = predict_records(opened, records, cache, nms, settings.batch_size)
+    return {"epoch_ends": epoch_ends, "map50": review_of(dataset.names, records, found).metrics["map50"]}
+
+
+if __name__ == "__main__":
+    print(json.dumps(train(resolve_settings(TrainSettings, json.loads(sys.argv[1])))))
