@@ -9,13 +9,7 @@ added to those in --out, and its plot has a panel for each data set there.
 
 import argparse
 import json
-import os
-import shutil
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Sequence
 from itertools import cycle, product
 from operator import itemgetter
@@ -26,56 +20,21 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from benchmarks.peer import peer_points
-from benchmarks.scoring import coco_stats
+from benchmarks.whole_run import whole_run
 from utils.datasets.load import load_dataset
-from utils.datasets.records import Dataset, Record
+from utils.datasets.records import Dataset
 from utils.datasets.splits import training_splits
 from utils.devices.cpu import usable_cores
-from utils.files import ROOT
 
 SCRATCH = "scratch"
 COLORS = ("#d9480f", "#1971c2", "#2f9e44", "#9c36b5")
 
 
-def our_point(
-    dataset: Dataset, val: Sequence[Record], start: str, budget: str, seed: int, options: argparse.Namespace
-) -> dict[str, Any]:
-    """One whole run, timed from outside: from before Python starts until it has exited."""
-    name = f"{Path(options.data).stem}-{Path(start).stem}-{budget}-{seed}"
-    flags = ["--precision", options.precision, *(["--weights", start] if start != SCRATCH else [])]
-    with tempfile.TemporaryDirectory() as scratch:
-        common = ["--data", str(dataset.source), "--imgsz", str(options.imgsz), "--device", "cpu", "--json"]
-        common += ["--project", scratch, "--noplots"]  # the peer draws none either
-        began = time.monotonic()
-        command = [sys.executable, str(ROOT / "train.py"), *common, "--time", budget, "--seed", str(seed), *flags]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            assert process.stdout
-            output = process.stdout.read()
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - began
-        if status:
-            sys.exit("Training failed, as it says above.")
-        trained = json.loads(output)
-        shutil.copy(trained["weights"], options.out / f"{name}.safetensors")
-        command = [sys.executable, str(ROOT / "val.py"), *common, "--weights", trained["weights"], "--save-json"]
-        results = json.loads(Path(json.loads(subprocess.check_output(command))["predictions"]).read_text())
-
-    image_numbers = {record.image_id: number for number, record in enumerate(val, 1)}
-    for result in results:
-        result.update(
-            image_id=image_numbers[result["image_id"]], category_id=dataset.result_ids.index(result["category_id"]) + 1
-        )
-    map50_95, map50, *_ = coco_stats(val, len(dataset.names), results)
-    return {
-        "start": Path(start).stem,
-        "budget": budget,
-        "seed": seed,
-        "seconds": seconds,
-        "map50_95": map50_95,
-        "map50": map50,
-        "peak_mb": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
-        "validation_share": trained["validation_time"] / seconds,
-    }
+def our_point(dataset: Dataset, start: str, budget: str, seed: int, options: argparse.Namespace) -> dict[str, Any]:
+    flags = ["--time", budget, "--seed", str(seed), "--precision", options.precision]
+    flags += ["--weights", start] if start != SCRATCH else []
+    kept = options.out / f"{Path(options.data).stem}-{Path(start).stem}-{budget}-{seed}.safetensors"
+    return {"start": Path(start).stem, "budget": budget, "seed": seed} | whole_run(dataset, options.imgsz, flags, kept)
 
 
 def medians(runs: Sequence[dict[str, Any]]) -> dict[str, list[dict[str, float]]]:
@@ -137,7 +96,7 @@ def main() -> None:
     race = races.setdefault(title, {"ours": [], "peer": peer})
     race["peer"] = peer if peer["points"] else race["peer"]
     for start, budget, seed in product(options.starts, options.times, options.seeds):
-        point = our_point(dataset, val, start, budget, seed, options)
+        point = our_point(dataset, start, budget, seed, options)
         same = itemgetter("start", "budget", "seed")
         race["ours"] = [*(run for run in race["ours"] if same(run) != same(point)), point]
         file.write_text(json.dumps(races, indent=1))

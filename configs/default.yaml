@@ -42,9 +42,9 @@ tensorboard: false  # also log each epoch for TensorBoard
 
 # Recipe. Lengths are shares of the run, so they suit a minute and a day alike.
 optimizer: Muon  # of the filters; or Adam or AdamW at a tenth of adam_lr; or SGD, for all, with its keys below
-muon_lr: 0.02  # peak rate of Muon, which trains the convolution filters
-adam_lr: 0.02  # peak rate of Adam, which trains the stem, gains, biases and output layers
-pretrained_rate: null  # share of those rates for weights that start out trained; null is 0.1, or 0.5 from a far task
+muon_lr: 0.014  # peak rate of Muon, which trains the convolution filters
+adam_lr: 0.01  # peak rate of Adam, which trains the stem, gains, biases and output layers
+pretrained_rate: null  # share of those rates for weights that start out trained; null is 0.2, or 0.7 from a far task
 fix_statistics: null  # trained layers keep their batch-norm statistics; null is yes, except from a far task
 filter_decay: 6.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
 warmup: 0.03  # share of the run over which the rates rise
@@ -69,16 +69,16 @@ focus: 1.0  # chance that a picture's tiles are chosen and cropped for their obj
 mosaic: 1.0  # chance that a picture is tiled from four images
 mixup: 0.0  # chance that a picture is blended with a second one
 close_mosaic_share: 0.05  # share of the run, at its end, without mosaic and mixup
-scale: 0.3  # zoom within 1 +- this
-translate: 0.1  # largest shift, as a share of the side
+scale: 0.2  # zoom within 1 +- this
+translate: 0.0  # largest shift, as a share of the side, beyond that of the crops
 degrees: 0.0  # largest rotation, either way
 shear: 0.0  # largest shear in degrees, either way
 fliplr: 0.5  # chance of a left-right flip
 flip_pairs: []  # classes that a left-right flip swaps, such as left_hand=right_hand
 flipud: 0.0  # chance of an up-down flip
 hsv_h: 0.015  # largest hue shift, as a share of the colour circle
-hsv_s: 0.4  # saturation factor within 1 +- this
-hsv_v: 0.3  # brightness factor within 1 +- this
+hsv_s: 0.2  # saturation factor within 1 +- this
+hsv_v: 0.2  # brightness factor within 1 +- this
 
 # How a trained model is run: by val.py, detect.py and lookonce.load. Their own sections may override these.
 runtime:

@@ -90,8 +90,8 @@ def test_our_weights_for_other_classes_are_free_to_change(tiny, shapes, tmp_path
     flags = tiny | {"cfg": None, "weights": DEMO_WEIGHTS, "epochs": 1}
     other = write(tmp_path / "a.yaml", f"path: {shapes.parent}\ntrain: images/train\nnames: [a, b, c, star]")
     near, far = train.run(**flags), train.run(**flags | {"data": other})
-    assert (near.freeze, near.pretrained_rate, near.fix_statistics) == ((4,), 0.1, True)
-    assert (far.freeze, far.pretrained_rate, far.fix_statistics) == ((0,), 0.5, False)
+    assert (near.freeze, near.pretrained_rate, near.fix_statistics) == ((4,), 0.2, True)
+    assert (far.freeze, far.pretrained_rate, far.fix_statistics) == ((0,), 0.7, False)
     key = "model.12.bn.running_mean"
     old = load_checkpoint(DEMO_WEIGHTS).weights[key].float()
     assert [torch.equal(last_tensors(each.save_dir)[key], old) for each in (near, far)] == [True, False]

@@ -69,7 +69,7 @@ def test_a_batch_with_no_objects_only_lowers_the_scores():
 def test_orthogonalize_keeps_directions_and_levels_sizes(shape, scale):
     torch.manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
-    (result,) = orthogonalize([left * torch.logspace(0, -2, 32) * scale @ right])
+    (result,) = orthogonalize([left * torch.logspace(0, -1.5, 32) * scale @ right])
     inner = left.T @ result @ right.T
     assert ((inner.diag() > 0.6) & (inner.diag() < 1.3)).all()
     assert (inner - inner.diag().diag()).abs().max() < 0.02

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import re
@@ -25,6 +26,7 @@ from helpers import (
 import train
 import val
 from utils.checkpoints import load_checkpoint
+from utils.datasets.shapes import write_shapes
 from utils.errors import LookonceError
 
 
@@ -156,3 +158,17 @@ def test_bad_input_gets_one_message_and_no_folder(tiny, tmp_path, flags, message
 @needs_shared
 def test_it_learns_real_data():
     assert train.run(data=SHARED / "bccd", imgsz=192, epochs=10, device="cpu", noplots=True)["map50_95"] > 0.3
+
+
+@pytest.mark.parametrize(("images", "classes"), [(10, 4), (24, 1), (24, 80)])
+def test_the_defaults_stay_stable_on_few_images_and_on_any_number_of_classes(tmp_path, images, classes):
+    data = write_shapes(tmp_path / "data", {"train": images, "val": 2}, (96, 96))[-1]
+    numbers = itertools.count()
+    for file in sorted(data.parent.glob("labels/*/*.txt")):
+        write(file, re.sub(r"(?m)^\d+", lambda _: str(next(numbers) % classes), file.read_text()))
+    write(data, f"train: images/train\nval: images/val\nnames: {[f'c{each}' for each in range(classes)]}")
+    result = train.run(data=data, imgsz=96, epochs=30, device="cpu", noplots=True)
+    losses = [float(row["train/box_loss"]) for row in results(result.save_dir)]
+    assert len(losses) == 30
+    assert sum(losses[-5:]) < 0.8 * sum(losses[:5])
+    assert all(tensor.isfinite().all() for tensor in last_tensors(result.save_dir).values())

@@ -17,7 +17,7 @@ from utils.training.flat import FlatModel, concatenate
 
 FROZEN_STRIDE = 8
 SMALL_SET = 5000  # training images
-NEAR_RATE, FAR_RATE = 0.1, 0.5
+NEAR_RATE, FAR_RATE = 0.2, 0.7
 SCALES = ("pace", "filter_unit")
 
 

@@ -16,7 +16,7 @@ ADAM_BETAS = (0.9, 0.99)
 ADAM_FILTER_SHARE = 0.1  # of adam_lr, where Adam trains the filters too
 MAX_GRADIENT_NORM = 10.0
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-NEWTON_SCHULZ_STEPS = 4
+NEWTON_SCHULZ_STEPS = 3
 
 
 def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
