@@ -7,7 +7,7 @@ images: []  # folders of the images, where they lie apart from the labels
 strict: false  # refuse the small faults in the data that are otherwise repaired in memory
 holdout: groups  # with no val split: groups holds out near-duplicates together; names goes by file name alone
 cfg: null  # model: n, s, m, l or a YAML; null takes the model in `weights`, else n
-weights: null  # start: a checkpoint (ours, YOLOX's or YOLOv5's) or a name such as yolox_nano; null is from scratch
+weights: null  # start: a checkpoint (ours, YOLOX's or YOLOv5's) or a name: yolox_nano, scenes_n; null is from scratch
 freeze: []  # N freezes layers 0 to N-1, several numbers those layers; empty freezes the early ones on a small set
 imgsz: 640  # long side of the images, in pixels
 tile: null  # cut large images into tiles of this side, each scaled to imgsz; auto, or the flag alone, is imgsz

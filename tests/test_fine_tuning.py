@@ -1,5 +1,7 @@
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +31,7 @@ from models.detector import Detector
 from models.transfer import load_backbone, transfer_weights
 from utils.checkpoints import Checkpoint, load_checkpoint
 from utils.errors import InputError
+from utils.pretrained import SCENES
 from utils.runs import DEMO_WEIGHTS
 
 TIMM_MODEL = """\
@@ -95,6 +98,23 @@ def test_our_weights_for_other_classes_are_free_to_change(tiny, shapes, tmp_path
     key = "model.12.bn.running_mean"
     old = load_checkpoint(DEMO_WEIGHTS).weights[key].float()
     assert [torch.equal(last_tensors(each.save_dir)[key], old) for each in (near, far)] == [True, False]
+
+
+def test_the_generated_start_beats_scratch_with_the_same_recipe(tiny):
+    scratch, started = (train.run(**tiny | {"cfg": None, "epochs": 10, "weights": each}) for each in (None, "scenes_n"))
+    assert started["map50_95"] > scratch["map50_95"] + 0.05
+    assert (started.mosaic, started.start_size, started.freeze) == (scratch.mosaic, scratch.start_size, (0,))
+    assert load_checkpoint(Path(started["weights"])).origins == []
+
+
+def test_the_generated_start_can_be_made_again_and_names_no_path(tmp_path):
+    made = tmp_path / "made.safetensors"
+    flags = ["--scenes", "8", "--epochs", "1", "--out", made]
+    subprocess.run([sys.executable, "-m", "tools.make_scenes", *flags], cwd=ROOT, check=True)
+    new, shipped = load_checkpoint(made), load_checkpoint(SCENES)
+    assert (new.definition, new.names) == (shipped.definition, shipped.names)
+    assert (new.settings["data"], new.settings["project"]) == ([], "runs/train")
+    assert SCENES.stat().st_size < 5e6
 
 
 def test_fixed_statistics_give_the_gradients_of_batch_norm():

@@ -49,7 +49,7 @@ def test_installed_commands(repository, tiny, tmp_path, origin, device):
         return done
 
     assert json.loads(call("lookonce", "detect", "--json").stdout)["boxes"] > 0
-    trained = call("lookonce", "train", *flags_of(tiny | {"device": device, "cfg": "n"}))
+    trained = call("lookonce", "train", *flags_of(tiny | {"device": device, "cfg": "n", "weights": "scenes_n"}))
     assert "lookonce detect --weights" in trained.stderr
     assert ("DDP over 2 ranks" in trained.stderr) == (device == "cpu,cpu")
     assert json.loads(call("lookonce", "check", "--data", str(tiny["data"]), "--json").stdout)["format"] == "yolo"

@@ -7,16 +7,19 @@ import time
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers import ROOT, command, flags_of, last_tensors, results, same_tensors, wait_for, write
 
 import detect
 import train
 import val
 from utils.checkpoints import load_checkpoint, save_checkpoint
+from utils.config import settings_yaml
 from utils.datasets.shapes import shapes_dataset
 from utils.errors import InputError, LookonceError
 from utils.files import write_atomic
 from utils.runs import BEST, LAST
+from utils.training.plan import plan_run
 
 FOLDER = Path("runs", "train", "exp")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and /dev/full")
@@ -119,6 +122,14 @@ def test_a_fine_tune_and_an_export_stored_in_format_2_open():
     assert [row["epoch"] for row in results(FOLDER)] == list("012")
     assert last_tensors(FOLDER)["fixed_norms"].all()
     assert load_checkpoint(FOLDER / LAST).settings["focus"] == 0
+
+
+def test_settings_stored_in_format_3_open_whole():
+    file = ROOT / "tests" / "stored" / "format3" / "opt.yaml"
+    stored, opened = (yaml.safe_load(text) for text in (file.read_text(), settings_yaml(plan_run({"hyp": file})[0])))
+    del stored["format"]
+    assert {key: opened[key] for key in stored} == stored
+    assert opened["focus"] == 0.5
 
 
 def test_what_cannot_be_resumed_says_why(tiny, shapes, tmp_path, interrupt):

@@ -4,14 +4,13 @@ python -m tools.make_demo
 """
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from models.definition import MODELS
+from tools.shipping import ship
 from train import run
-from utils.checkpoints import load_checkpoint, save_checkpoint
 from utils.datasets.shapes import draw_scene
 from utils.images import write_image
 from utils.inference.sources import SAMPLES
@@ -27,12 +26,7 @@ def main() -> None:
         # Narrower than n, and in fp16, to stay under 1 MB.
         cfg = Path(scratch, "demo.yaml")
         cfg.write_text((MODELS / "n.yaml").read_text().replace("width_multiple: 0.25", "width_multiple: 0.18"))
-        checkpoint = load_checkpoint(Path(run(cfg=cfg, epochs=30, imgsz=256, device="cpu", project=scratch)["weights"]))
-    weights = {
-        key: tensor.half() if tensor.is_floating_point() else tensor for key, tensor in checkpoint.weights.items()
-    }
-    settings = {**checkpoint.settings, "cfg": None, "project": "runs/train"}
-    save_checkpoint(DEMO_WEIGHTS, replace(checkpoint, weights=weights, settings=settings))
+        ship(Path(run(cfg=cfg, epochs=30, imgsz=256, device="cpu", project=scratch)["weights"]), DEMO_WEIGHTS)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ COMMANDS = ("train", "val", "detect", "export", "check", "doctor")
 PACKAGES = ("models", "utils")
 # Not all of data/: users keep their own data sets there.
 ASSETS = (
-    *("configs/**/*.yaml", "data/demo.safetensors", "data/images/shapes*.jpg"),
+    *("configs/**/*.yaml", "data/demo.safetensors", "data/scenes_n.safetensors", "data/images/shapes*.jpg"),
     *("data/BCCD.yaml", "data/VOC.yaml", "data/coco.yaml", "utils/reporting/page/*"),
 )
 OWN_IMPORT = re.compile(rf"^( *from )((?:{'|'.join(COMMANDS + PACKAGES)})[. ])", re.MULTILINE)

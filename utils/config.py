@@ -10,6 +10,7 @@ import yaml
 
 from utils.files import ROOT, typed_path
 from utils.logs import warn
+from utils.pretrained import names_scenes
 from utils.setting_types import Range
 from utils.settings import (
     CheckSettings,
@@ -53,7 +54,8 @@ def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
         for_sgd |= set() if "muon_lr" in part and part is not given else set(SGD_KEYS) & set(part)
 
     nodes = read_settings(DEFAULTS, kind) | chosen
-    if kind is TrainSettings and nodes["weights"].value and not nodes["weights"].is_null:
+    start = nodes["weights"] if kind is TrainSettings else None
+    if start and start.value and not start.is_null and not names_scenes(start.text()):
         nodes |= read_settings(FINE_TUNING, kind) | chosen
     if kind is TrainSettings and (nodes["data"].is_null or nodes["data"].value == []):
         demo = read_settings(DEMO, kind)

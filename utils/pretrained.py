@@ -1,9 +1,11 @@
-"""Published COCO weights, which --weights takes by name."""
+"""The starts that --weights takes by name: published COCO weights, and our own from generated scenes."""
 
 from pathlib import Path
 from typing import NamedTuple
 
-from utils.files import cache_folder
+from utils.files import ROOT, cache_folder
+
+SCENES = ROOT / "data" / "scenes_n.safetensors"  # made by tools/make_scenes.py
 
 
 class Family(NamedTuple):
@@ -34,8 +36,14 @@ YOLOV5 = Family(
 FAMILIES = [YOLOX, YOLOV5]
 
 
+def names_scenes(weights: str) -> bool:
+    return Path(weights).name.lower().replace("-", "_") in (SCENES.stem, SCENES.name)
+
+
 def published_weights(name: str) -> Path | None:
     """The file for a bare name such as 'yolox_nano' or 'yolov5s.pt': in the working folder, else in the cache."""
+    if names_scenes(name) and Path(name).name == name:
+        return SCENES
     for family in FAMILIES:
         stem = name.lower().replace("-", "_").removesuffix(family.suffix)
         if stem in family.names:

@@ -38,7 +38,8 @@ def choose_recipe(settings: TrainSettings, model: Detector, start: Start, images
         if frozen_layers(settings.freeze, model):
             warn("--freeze without --weights keeps those layers random. Add --weights, or leave --freeze out.")
         if settings.data and images < SMALL_SET:
-            log(f"Training from scratch on {images:,} images. On photos, --weights yolox_nano is far more accurate.")
+            advice = "On photos, --weights yolox_nano is far more accurate. --weights scenes_n speeds model n up."
+            log(f"Training from scratch on {images:,} images. {advice}")
     freeze = settings.freeze or (_early_layers(model, start.kept) if start.near and images < SMALL_SET else 0,)
     if layers := frozen_layers(freeze, model):
         log(f"Frozen: layers {', '.join(map(str, layers))}. --freeze 0 trains them all.")
