@@ -140,11 +140,10 @@ class Augmenter:
         for tile in tiles:
             left, top, right, bottom = tile.window
             # OpenCV puts a pixel's centre at whole coordinates; boxes put its corner there.
-            matrix = tile.matrix.copy()
-            matrix[:, 2] += (matrix[:, 0] + matrix[:, 1] - 1) / 2 - (left, top)
-            canvas[top:bottom, left:right] = cv2.warpAffine(
-                self.cache.get(tile.record), matrix, (right - left, bottom - top), borderValue=(PAD_VALUE,) * 3
-            )
+            rows = zip(tile.matrix.tolist(), (left, top), strict=True)
+            matrix = np.array([(x, y, shift + (x + y - 1) / 2 - start) for (x, y, shift), start in rows])
+            image, part = self.cache.get(tile.record), canvas[top:bottom, left:right]
+            cv2.warpAffine(image, matrix, (right - left, bottom - top), dst=part, borderValue=(PAD_VALUE,) * 3)
 
     def labels(self, samples: Sequence[Sample]) -> tuple[Floats, NDArray[np.int64], NDArray[np.int64]]:
         """-> the (n, 4) xyxy boxes on their canvases, their (n,) classes, and the (n,) numbers of their samples."""

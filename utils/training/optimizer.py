@@ -85,7 +85,7 @@ class Optimizer:
             gradient[:count] *= self.state["filter_unit"]
             filter_lr, other_lr = filter_lr * filter_pace * self.state["filter_unit"], other_lr * other_pace
             shrink = shrink * filter_pace
-        norm = gradient.square().sum().sqrt()
+        norm = gradient.dot(gradient).sqrt()
         applied = norm.isfinite()
         gradient.mul_((MAX_GRADIENT_NORM / norm).clamp(max=1)).nan_to_num_(0, 0, 0)
         if kind == "Muon":
