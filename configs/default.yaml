@@ -52,7 +52,7 @@ cooldown: 0.7  # share of the run, at its end, over which the rates fall to zero
 cos_lr: false  # fall along a cosine, not a line
 ema: 0.04  # share of the run that the averaged weights remember; 0 turns averaging off
 box_gain: 2.5  # weight of the box loss; the class loss has 1
-start_size: 0.5  # images start at this share of `imgsz` and grow; raised where objects are small
+start_size: null  # share of `imgsz` from which images grow, raised for small objects; null is half, or 320 px if more
 multi_scale: false  # give each batch a random size, from 0.5 to 1.5 times the present one
 label_smoothing: 0.0  # an object's class target becomes 1 - this / 2, and its others this / 2
 

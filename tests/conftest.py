@@ -45,7 +45,8 @@ def shapes(tmp_path_factory):
 def tiny(shapes, tmp_path_factory):
     """Settings for a run that takes a moment."""
     cfg = write(tmp_path_factory.mktemp("cfg") / "tiny.yaml", TINY_MODEL)
-    return {"data": shapes, "cfg": cfg, "imgsz": 96, "epochs": 4, "batch_size": 8, "device": "cpu", "noplots": True}
+    sizes = {"imgsz": 96, "start_size": 0.5, "batch_size": 8}
+    return {"data": shapes, "cfg": cfg, **sizes, "epochs": 4, "device": "cpu", "noplots": True}
 
 
 @pytest.fixture(scope="session")

@@ -88,7 +88,7 @@ def test_every_setting_has_a_comment_and_a_flag(kind):
 
 
 def test_a_fine_tune_has_its_own_defaults_under_yours():
-    assert (resolve().start_size, resolve(weights="a").start_size, resolve(weights="").start_size) == (0.5, 1, 0.5)
+    assert (resolve().start_size, resolve(weights="a").start_size, resolve(weights="").start_size) == (None, 1, None)
     assert resolve(weights="a", start_size=0.7).start_size == 0.7
 
 

@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -17,7 +19,7 @@ from utils.training.assign import assign
 from utils.training.learner import Learner
 from utils.training.loss import detection_loss
 from utils.training.optimizer import orthogonalize
-from utils.training.schedule import Schedule
+from utils.training.schedule import Schedule, start_zoom
 from utils.training.state import RunState
 
 GRIDS = [Grid(8, 12, 8), Grid(4, 6, 16)]
@@ -105,6 +107,23 @@ def test_the_recipe_scales_with_the_length_of_the_run():
         assert short.shrink == pytest.approx(100 * long.shrink, rel=0.05)
         assert short.batch_norm_momentum > long.batch_norm_momentum
     assert (at(0.01, 2000)[1], at(0.95, 2000)[1]) == ((0.5, True), (1, False))
+
+
+@pytest.mark.parametrize(
+    ("imgsz", "start_size", "object_side", "first_size"),
+    [
+        (256, None, 100, 256),
+        (512, None, 100, 320),
+        (1280, None, 100, 640),
+        (256, 0.5, 100, 128),
+        (1280, None, 6, 1000),
+        (640, 0.5, 2, 640),
+    ],
+)
+def test_where_images_start_to_grow(imgsz, start_size, object_side, first_size):
+    record = SimpleNamespace(boxes_xyxy=np.array([[0.0, 0, object_side, object_side]]), size=(1000, 800))
+    settings = replace(SETTINGS, imgsz=imgsz, start_size=start_size)
+    assert start_zoom(settings, [record]) * imgsz == pytest.approx(first_size)
 
 
 def test_the_clock_fits_the_schedule_into_the_time():

@@ -107,7 +107,7 @@ def test_time_fits_the_whole_schedule(tiny):
 
 
 def test_patience_stops_a_run_that_does_not_improve(tiny, capsys):
-    result = train.run(**tiny | {"epochs": 200}, patience=1, start_size=1)
+    result = train.run(**tiny | {"epochs": 200, "start_size": 1}, patience=1)
     assert result["epochs"] < 200
     assert "Stopping early" in capsys.readouterr().err
 

@@ -45,7 +45,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         write_scenes(Path(scratch, "scenes"), options.scenes)
-        recipe = {"imgsz": SIZE[0], "epochs": options.epochs, "scale": 0.4, "hsv_h": 0.05, "hsv_s": 0.4, "focus": 0}
+        recipe = {"imgsz": SIZE[0], "start_size": 0.5, "epochs": options.epochs}
+        recipe |= {"scale": 0.4, "hsv_h": 0.05, "hsv_s": 0.4, "focus": 0}
         trained = run(data=Path(scratch, "scenes"), **recipe, device="cpu", noplots=True, project=scratch)
         ship(Path(trained["weights"]), options.out)
 

@@ -102,7 +102,7 @@ class TrainSettings(FolderSettings, DataSettings):
     momentum: Share
     weight_decay: Amount
     warmup_epochs: Amount
-    start_size: Annotated[float, Range(0.1, 1)]
+    start_size: Annotated[float, Range(0.1, 1)] | None
     rare_share: Share
     focus: Share
     mosaic: Share

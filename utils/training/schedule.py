@@ -15,6 +15,7 @@ from utils.training.state import RunState
 
 GROWTH_ENDS = 0.35  # progress at which images reach their full size
 LONGEST_WARMUP = 0.3  # of a run with SGD, whose warm-up is counted in epochs
+SMALLEST_START = 320  # pixels; below it, cheaper steps gain nothing
 ZOOM_STEPS = 8  # zoom is a multiple of 1/8, so that few batch shapes occur
 SMALL_OBJECT = 6  # pixels; growth starts no lower than keeps three quarters of the objects this large
 # Images trained per image validated, which keeps validation near 3% of a run. NMS and matching run on the CPU,
@@ -34,7 +35,8 @@ class Rates(NamedTuple):
 
 def start_zoom(settings: TrainSettings, records: Sequence[Record]) -> float:
     sides = np.concatenate([np.sqrt(areas(record.boxes_xyxy)) / max(record.size) for record in records])
-    return float(np.clip(SMALL_OBJECT / (np.percentile(sides, 25) * settings.imgsz), settings.start_size, 1))
+    lowest = settings.start_size or max(0.5, SMALLEST_START / settings.imgsz)
+    return float(min(max(SMALL_OBJECT / (np.percentile(sides, 25) * settings.imgsz), lowest), 1))
 
 
 @dataclass(frozen=True)
