@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, flags_of, has_trained, one_step, relative_error, results, wait_for
 
+from utils.errors import LookonceError
 from utils.runs import DEMO_WEIGHTS
+from utils.training.launch import launch_ranks
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
 
@@ -103,6 +105,31 @@ def test_no_process_survives_a_kill(tiny, tmp_path, start, victim):
         assert launcher.returncode == 1
         assert "rank 1 was killed by signal 9" in launcher.log.read_text()
         assert "Traceback" not in launcher.log.read_text()
+
+
+@needs_proc
+@pytest.mark.parametrize(
+    ("end", "message", "code"),
+    [
+        ("os.kill(os.getpid(), 9)", "rank 1 was killed by signal 9.", 1),
+        ("os._exit(2)", "rank 1 failed, as it says above.", 2),
+        ("os._exit(1)", "rank 0, rank 1 failed, as it says above.", 1),
+    ],
+)
+def test_the_cause_is_named_though_another_rank_ends_first(tmp_path, end, message, code):
+    os.mkfifo(tmp_path / "link")
+    script = f"""
+import os
+first = os.environ["RANK"] == "0"
+link = open({str(tmp_path / "link")!r}, "w" if first else "r")
+if first:
+    os._exit(1)
+link.read()  # until the first is gone
+{end}
+"""
+    with pytest.raises(LookonceError) as raised:
+        launch_ranks(["-c", script], 2, started=0)
+    assert (str(raised.value), raised.value.exit_code) == (message, code)
 
 
 @needs_proc

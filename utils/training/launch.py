@@ -13,6 +13,7 @@ from utils.errors import InputError, LookonceError
 from utils.signals import stop_requests
 
 STARTED_VARIABLE = "LOOKONCE_LAUNCHED_AT"  # set only by this launcher; --time counts from it
+GRACE_SECONDS = 0.5  # a rank that lost contact with a dying one may be the first to end
 
 
 def launch_ranks(command: Sequence[str], count: int, started: float) -> None:
@@ -52,10 +53,10 @@ def _wait(ranks: Sequence["subprocess.Popen[bytes]"], stop: threading.Event) -> 
     forwarded = False
     while True:
         codes = [process.poll() for process in ranks]
-        for rank, code in enumerate(codes):
-            if code and not forwarded:
-                how = f"was killed by signal {-code}" if code < 0 else "failed, as it says above"
-                raise (InputError if code == InputError.exit_code else LookonceError)(f"rank {rank} {how}.")
+        if any(codes) and not forwarded:
+            if InputError.exit_code not in codes:
+                time.sleep(GRACE_SECONDS)
+            raise _failure([process.poll() for process in ranks])
         if None not in codes or any(codes):
             return
         if stop.is_set() and not forwarded:
@@ -63,6 +64,16 @@ def _wait(ranks: Sequence["subprocess.Popen[bytes]"], stop: threading.Event) -> 
             for process in ranks:
                 process.terminate()
         time.sleep(0.05)
+
+
+def _failure(codes: Sequence[int | None]) -> LookonceError:
+    """Names the likely cause, and not the ranks that only lost contact with it."""
+    if InputError.exit_code in codes:
+        return InputError(f"rank {codes.index(InputError.exit_code)} failed, as it says above.")
+    failed = {rank: code for rank, code in enumerate(codes) if code}
+    if killed := [f"rank {rank} was killed by signal {-code}" for rank, code in failed.items() if code < 0]:
+        return LookonceError(f"{', '.join(killed)}.")
+    return LookonceError(f"{', '.join(f'rank {rank}' for rank in failed)} failed, as it says above.")
 
 
 def launched_at() -> float | None:
