@@ -66,7 +66,7 @@ def plot(races: dict[str, Any], file: Path) -> None:
         axes.set(xlabel="wall seconds, start-up included (log scale)", ylabel="mAP50-95 (pycocotools)", ylim=(0, None))
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
         axes.grid(alpha=0.3, which="both")
-        axes.legend(loc="lower left" if peer else "lower right", fontsize=9)
+        axes.legend(fontsize=9)
     figure.savefig(file, dpi=110)
 
 
