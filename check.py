@@ -7,7 +7,6 @@ python check.py --data export.zip --convert yolo
 
 from __future__ import annotations
 
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from utils.files import write_atomic
 from utils.logs import log
 from utils.runs import create_run_folder
 from utils.settings import CheckSettings
+from utils.shell import shell_quote
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
     from utils.datasets.problems import Problem
@@ -64,7 +64,7 @@ def run(**flags: Any) -> dict[str, Any]:
         convert(dataset, settings.convert, folder / COPY)
         result["converted"] = str(folder / COPY)
         log(f"The clean copy is in {folder / COPY}")
-        log(f"\nNext:\n  {typed_as('train')} --data {shlex.quote(str(folder / COPY))}")
+        log(f"\nNext:\n  {typed_as('train')} --data {shell_quote(folder / COPY)}")
     return result
 
 

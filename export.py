@@ -7,7 +7,6 @@ python export.py --weights runs/train/exp --dynamic --nms
 
 from __future__ import annotations
 
-import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -24,6 +23,7 @@ from utils.files import typed_path, write_atomic
 from utils.logs import log, warn
 from utils.runs import choose_weights
 from utils.settings import ExportSettings, RuntimeSettings
+from utils.shell import shell_quote
 
 if TYPE_CHECKING:
     from utils.export.graph import Graph
@@ -106,7 +106,7 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     commands = [converter_command(name, folder / f"{stem}.onnx", card, settings) for name in others]
     for name, command in zip(others, commands, strict=True):
         log(f"For {name}, run this where its converter is installed:\n  {command}")
-    log(f"Next: {typed_as('detect')} --weights {shlex.quote(str(path))} --source path/to/images")
+    log(f"Next: {typed_as('detect')} --weights {shell_quote(path)} --source path/to/images")
     return exports, commands
 
 

@@ -8,7 +8,6 @@ python train.py --resume
 
 from __future__ import annotations
 
-import shlex
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -23,6 +22,7 @@ from utils.logs import log, progress_bar, quiet, warn
 from utils.returned import TrainResult
 from utils.runs import BEST, LAST
 from utils.settings import TrainSettings
+from utils.shell import shell_quote
 from utils.signals import stop_requests
 from utils.training.launch import exit_if_rank, launch_ranks, launched_at
 
@@ -261,10 +261,10 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
 
     state = load_checkpoint(folder / LAST).state if (folder / LAST).exists() else None
     if not (state and state["finished"]):
-        raise LookonceError(f"the run was stopped. To go on: {typed_as('train')} --resume {shlex.quote(str(folder))}")
+        raise LookonceError(f"the run was stopped. To go on: {typed_as('train')} --resume {shell_quote(folder)}")
     if state["step"] < FEW_STEPS and not settings.weights:
         warn(f"the run took only {state['step']} steps, too few to learn from scratch. Raise --time or --epochs.")
-    best, weights = state["best"], shlex.quote(str(folder / BEST))
+    best, weights = state["best"], shell_quote(folder / BEST)
     share = state["total_validation_seconds"] / state["seconds"]
     log(
         f"\nDone in {state['seconds']:.0f} s, {share:.0%} of it validation. "

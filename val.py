@@ -8,7 +8,6 @@ python val.py --weights runs/train/exp runs/train/exp2 --compare
 from __future__ import annotations
 
 import json
-import shlex
 import sys
 import time
 from collections.abc import Sequence
@@ -24,6 +23,7 @@ from utils.logs import log, warn
 from utils.returned import ValResult
 from utils.runs import create_run_folder
 from utils.settings import ValSettings
+from utils.shell import shell_join
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
     from utils.datasets.records import Dataset, Record
@@ -138,7 +138,7 @@ def save_detections(
 def save_thresholds(folder: Path, model: OpenModel, thresholds: dict[str, float], is_ensemble: bool) -> None:
     """In a copy, since the weights given are never changed."""
     thresholds = {name: value for name, value in thresholds.items() if name in model.backend.card.names}
-    log(f"Thresholds: --conf {shlex.join(f'{name}={value}' for name, value in thresholds.items())}")
+    log(f"Thresholds: --conf {shell_join(f'{name}={value}' for name, value in thresholds.items())}")
     if is_ensemble or model.backend.name != "torch" or model.path.suffix == ".torchscript":
         return log("To store them for --conf auto, give one checkpoint, and export the copy that is written.")
     from models.restore import open_checkpoint

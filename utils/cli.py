@@ -3,12 +3,10 @@
 import argparse
 import json
 import re
-import shlex
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, NoReturn, get_origin
 
 from utils.config import DEFAULTS, READ_ONLY, SECTIONS, command_of, flag_name
@@ -17,6 +15,7 @@ from utils.errors import InputError, LookonceError, suggest
 from utils.files import ROOT
 from utils.logs import redacted
 from utils.settings import RuntimeSettings, Settings
+from utils.shell import python_command, relative_to_working_folder, shell_quote
 from utils.yolov5_flags import SHARED_FLAGS, extra_flags
 
 SHORT_FORMS = {"imgsz": ["--img", "--img-size"], "enable_fp16": ["--half"]}
@@ -117,5 +116,5 @@ def typed_as(command: str) -> str:
     """How this user starts a command, for the hints that say what to type next."""
     if __name__.count(".") > 1:  # installed, this module lies one package deeper
         return f"lookonce {command}"
-    paths = Path(sys.executable), ROOT / f"{command}.py"
-    return shlex.join(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path) for path in paths)
+    script = relative_to_working_folder(ROOT / f"{command}.py")
+    return f"{python_command()} {shell_quote(script)}"

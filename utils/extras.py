@@ -1,15 +1,14 @@
 """Libraries that only some features need. Nothing installs itself."""
 
 import os
-import shlex
-import subprocess
 import sys
 from importlib.util import find_spec
 from typing import Any
 
 from utils.errors import InputError
+from utils.shell import shell_quote
 
-PYTHON = subprocess.list2cmdline([sys.executable]) if os.name == "nt" else shlex.quote(sys.executable)
+PYTHON = shell_quote(sys.executable)
 
 
 def require(purpose: str, *packages: str) -> None:

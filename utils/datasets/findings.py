@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -17,6 +16,7 @@ from utils.datasets.records import SPLITS, Columns, Dataset, Record
 from utils.datasets.thumbnails import MAX_DECODED, thumbnails_of
 from utils.files import Place
 from utils.images import SIXTEEN_BIT_RULE, has_sixteen_bits
+from utils.shell import shell_join
 from utils.tiling import MOST_ENLARGED
 
 Decode = Literal["none", "quick", "auto", "all"]
@@ -145,7 +145,7 @@ def _mirror_classes(names: Sequence[str], flip_pairs: Sequence[str], place: Plac
             pairs.append(pair)
             paired.update(pair)
     if pairs:
-        flags = shlex.join([*flip_pairs, *(f"{first}={second}" for first, second in pairs)])
+        flags = shell_join([*flip_pairs, *(f"{first}={second}" for first, second in pairs)])
         detail = (
             f"a left-right flip makes '{pairs[0][0]}' look like '{pairs[0][1]}'. "
             f"Train with --flip-pairs {flags}, or with --fliplr 0."

@@ -1,6 +1,5 @@
 """The formats that are made from the ONNX file: by us, or by a converter whose command we give."""
 
-import shlex
 from pathlib import Path
 
 from utils.errors import LookonceError
@@ -9,6 +8,7 @@ from utils.inference.backends.exported import MINDIR_CARD_FIELD
 from utils.inference.backends.mindspore import Worker
 from utils.inference.card import METADATA_KEY, Card
 from utils.settings import ExportSettings
+from utils.shell import shell_join, shell_quote
 
 OWN_FORMATS = ("onnx", "torchscript", "openvino", "mindir")
 
@@ -32,16 +32,16 @@ def write_mindir(onnx_file: Path, card: Card, target: Path, python: str | None) 
 
 def converter_command(name: str, onnx_file: Path, card: Card, settings: ExportSettings) -> str:
     """Core ML's converter has dropped ONNX, so its command takes the TorchScript file beside it."""
-    source = shlex.quote(str(onnx_file))
+    source = shell_quote(onnx_file)
 
     def beside(ending: str) -> str:
-        return shlex.quote(f"{onnx_file.with_suffix('')}{ending}")
+        return shell_quote(f"{onnx_file.with_suffix('')}{ending}")
 
     width, height = card.size or (card.imgsz, card.imgsz)
     engine = f"trtexec --onnx={source} --saveEngine={beside('.engine')}"
     engine += "" if card.precision == "fp32" else f" --{card.precision}"
     engine += f" --memPoolSize=workspace:{settings.workspace * 1024:.0f}" if settings.workspace else ""
-    engine += f" --timingCacheFile={shlex.quote(settings.timing_cache)}" if settings.timing_cache else ""
+    engine += f" --timingCacheFile={shell_quote(settings.timing_cache)}" if settings.timing_cache else ""
     engine += " --verbose" * settings.verbose
     kind, suffix = ("neuralnetwork", ".mlmodel") if settings.mlmodel else ("mlprogram", ".mlpackage")
     if not card.size:
@@ -60,7 +60,7 @@ def converter_command(name: str, onnx_file: Path, card: Card, settings: ExportSe
     quantized = beside(f"_saved_model/{onnx_file.stem}_full_integer_quant.tflite")
     return {
         "engine": engine,
-        "coreml": shlex.join(["python", "-c", coreml]),
+        "coreml": shell_join(["python", "-c", coreml]),
         "saved_model": f"{onnx2tf} -osd",
         "pb": f"{onnx2tf} -otfv1pb",
         "tflite": onnx2tf,
