@@ -136,12 +136,24 @@ class _Converter:
         if isinstance(node, yaml.SequenceNode):
             return Node([self.convert(item, item.start_mark.line + 1) for item in node.value], place)
         if isinstance(node, yaml.MappingNode):
-            entries: dict[str, Node] = {}
-            for key_node, value_node in node.value:
-                key_line = key_node.start_mark.line + 1
-                key = self.convert(key_node, key_line)
-                if key.text() in entries:
-                    raise key.error(f"'{key.text()}' is already set at {entries[key.text()].place}. Keep one.")
-                entries[key.text()] = self.convert(value_node, key_line)
-            return Node(entries, place)
+            return Node(self._entries(node), place)
         return Node(node.value, place, node.tag.endswith(":null"))
+
+    def _entries(self, node: yaml.MappingNode) -> dict[str, Node]:
+        """A mapping's own keys win over those that `<<` merges in, and of those the earlier win."""
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key_node, value_node in node.value:
+            key_line = key_node.start_mark.line + 1
+            key, value = self.convert(key_node, key_line), self.convert(value_node, key_line)
+            if key_node.tag.endswith(":merge"):
+                for source in value.one_or_many():
+                    if not isinstance(source.value, dict):
+                        raise key.error("'<<' merges mappings only. Give it the alias of one, as in: <<: *defaults")
+                    for name, item in source.value.items():
+                        merged.setdefault(name, item)
+            elif key.text() in own:
+                raise key.error(f"'{key.text()}' is already set at {own[key.text()].place}. Keep one.")
+            else:
+                own[key.text()] = value
+        return merged | own
