@@ -79,13 +79,15 @@ def refuse_to_overwrite(folder: Path, settings: CheckSettings) -> None:
 
 
 def as_json(dataset: Dataset, problems: Sequence[Problem]) -> dict[str, Any]:
-    from utils.datasets.findings import box_counts
+    from utils.datasets.findings import box_counts, crowd_count
 
     splits = {}
     for split, records in dataset.splits.items():
         counts = box_counts(records, len(dataset.names)).tolist()
         classes = dict(zip(dataset.names, counts, strict=True))
         splits[split] = {"images": len(records), "boxes": sum(counts), "classes": classes}
+        if crowds := crowd_count(records):
+            splits[split]["crowds"] = crowds
     return {
         "format": dataset.format,
         "names": list(dataset.names),

@@ -224,7 +224,9 @@ def test_a_thumbnail_follows_its_image(tmp_path, monkeypatch, cache):
     monkeypatch.setattr(disk, "SETTLED_SECONDS", -1)
     dataset = read_dataset(str(sample(tmp_path, "coco")))
     thumbnails_of(dataset.source, dataset.records)
-    assert thumbnails_of(dataset.source, dataset.records, max_bytes=0).pixels.min() == 90
+    with monkeypatch.context() as patch:
+        patch.setattr("utils.datasets.thumbnails.read_thumbnail", None)  # so this can only come from the cache
+        assert thumbnails_of(dataset.source, dataset.records).pixels.min() == 90
     write_image(tmp_path / "images" / "a.jpg", np.full((100, 200, 3), 200, np.uint8))
     assert thumbnails_of(dataset.source, dataset.records).pixels.min() == 200
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from utils.datasets.geometry import Box, refit
 from utils.datasets.locate import Folders, ImageFinder
 from utils.datasets.problems import Problem
 from utils.datasets.records import Columns, Dataset, plain_name
+from utils.datasets.rules import LabelRules
 from utils.files import FileError, OverLimit, Place
 from utils.images import Header, read_header
 
@@ -31,6 +33,7 @@ class Label(NamedTuple):
     box_xyxy: Box
     crowd: bool = False
     area: float | None = None
+    earlier_box: Box | None = None  # as releases that misread this label had it, for Dataset.earlier_digest
 
 
 class Picture(NamedTuple):
@@ -51,6 +54,7 @@ class _Split:
         self.sizes, self.contents, self.counts = array("q"), array("Q"), array("q")
         self.boxes, self.classes, self.crowd, self.areas = array("d"), array("q"), array("b"), array("d")
         self.repeats: list[int] = []  # boxes that an earlier one equals
+        self.earlier_boxes: dict[int, Box] = {}  # by the number of the box
 
 
 class Builder:
@@ -61,10 +65,39 @@ class Builder:
         self.class_ids: dict[str, int] = {}  # by name as typed
         self.category_ids: dict[str, int | str] = {}
         self.only_split: str | None = None  # where a YAML says which split a file is
+        self.rules = LabelRules()
         self._declared = 0
+        self._listed_names: set[str] = set()  # the YAML's, as plain names
+        self._spare_classes: dict[str, Problem] = {}  # left out, with this note, unless they turn out to have a box
+        self._has_model_labels = False
         self._splits: dict[str, _Split] = {}
         self._named: set[str] = set()  # images that a label file speaks of
         self._loose_folders: dict[str, None] = {}
+
+    def follow(self, rules: LabelRules) -> None:
+        """To be called before any label is read."""
+        self.rules = rules
+        self.declare(rules.names or ())
+        self._listed_names = set(map(plain_name, rules.names or ()))
+
+    def leave_out_if_unused(self, name: str, place: Place, reason: str) -> None:
+        if plain_name(name) not in self._listed_names:
+            detail = f"'{name}' {reason} and has no box, so it is not a class."
+            self._spare_classes.setdefault(name, Problem("unused_class", place, detail))
+
+    def note_origin(self, statement: str, place: Place) -> None:
+        """`statement` is what a file says of where its labels come from."""
+        if re.search("model[- ]labell?ed", statement, re.IGNORECASE):
+            self.note_model_labels(place)
+
+    def note_model_labels(self, place: Place) -> None:
+        if not self._has_model_labels:
+            detail = (
+                "marks labels as model-labelled. Training copies that model's mistakes, and scores measure agreement "
+                "with it. Correct the labels, and then remove this mark."
+            )
+            self.note("model_labelled", place, detail)
+        self._has_model_labels = True
 
     def declare(self, names: Iterable[str]) -> list[int]:
         """Classes whose order a file states. The others follow in alphabetical order."""
@@ -154,6 +187,10 @@ class Builder:
         check_box_count(len(labels), labels[0].place if labels else Place(picture.path))
         if stated and min(stated[1]) > 0:
             labels = self._in_real_frame(labels, picture, *stated)
+        if self.rules.crowds == "objects":
+            labels = [label._replace(crowd=False) for label in labels]
+        if self.rules.names and len(self.class_ids) > len(self.rules.names):
+            self._note_unlisted_classes(labels, len(self.rules.names))
         split = self.only_split or split
         part = self._splits.get(split) or self._splits.setdefault(split, _Split())
         width, height = picture.header.size
@@ -168,6 +205,8 @@ class Builder:
                 part.repeats.append(len(part.classes))
                 self.note("duplicate_box", label.place)
             seen.add(key)
+            if label.earlier_box:
+                part.earlier_boxes[len(part.classes)] = label.earlier_box
             part.boxes.extend(label.box_xyxy)
             part.classes.append(label.class_id)
             part.crowd.append(label.crowd)
@@ -180,6 +219,17 @@ class Builder:
         part.sizes.extend(picture.header.size)
         part.contents.append(picture.header.sample)
         part.counts.append(len(part.classes) - before)
+
+    def _note_unlisted_classes(self, labels: Sequence[Label], listed_count: int) -> None:
+        unlisted = [label for label in labels if label.class_id >= listed_count]  # the YAML's names were declared first
+        names = list(self.class_ids) if unlisted else []
+        for label in unlisted:
+            if plain_name(names[label.class_id]) not in self._listed_names:
+                detail = (
+                    f"the class '{names[label.class_id]}' is not among the names in {self.rules.yaml_path}. "
+                    "Correct the label, or add the class to the names."
+                )
+                self.note("unknown_class", label.place, detail)
 
     def _in_real_frame(
         self, labels: Sequence[Label], picture: Picture, place: Place, stated: Sequence[float]
@@ -226,24 +276,74 @@ class Builder:
                 if path not in self._named:
                     self.note("unlabelled_image", path)
         found = list(self.class_ids)
-        typed = (*found[: self._declared], *sorted(found[self._declared :]))
+        every_name = (*found[: self._declared], *sorted(found[self._declared :]))
+        left_out = self._unused_classes(source)
+        typed = tuple(name for name in every_name if name not in left_out)
         names = tuple(dict.fromkeys(map(plain_name, typed)))
-        typed_ids = {name: index for index, name in enumerate(typed)}
         final_ids = {name: index for index, name in enumerate(names)}
-        to_typed = np.array([typed_ids[name] for name in found], np.int64)
         to_final = np.array([final_ids[plain_name(name)] for name in typed], np.int64)
 
-        splits = {split: _columns(part, to_typed) for split, part in self._splits.items()}
+        splits = self._columns_by_split(typed)
         digest = self._digest(typed, splits)
+        earlier_digest = ""
+        if left_out or any(part.earlier_boxes for part in self._splits.values()):
+            earlier_digest = self._earlier_digest(every_name)
+        self._note_crowds(source, splits)
+        self._refuse_wrong_set(source, splits)
         records = {}
         for split, part in self._splits.items():
             self._refuse_fractions(source, splits[split])
             columns = _without(splits[split], part.repeats)
             records[split] = columns._replace(classes=to_final[columns.classes]).records(part.paths, part.image_ids)
         category_ids = {plain_name(name): number for name, number in self.category_ids.items()}
-        own_ids = tuple(category_ids[name] for name in names) if category_ids.keys() == set(names) else ()
+        own_ids = tuple(category_ids[name] for name in names) if category_ids.keys() >= set(names) else ()
         format_name = "+".join(dict.fromkeys(self.formats))
-        return Dataset(source, format_name, names, records, self.problems, digest, own_ids)
+        return Dataset(source, format_name, names, records, self.problems, digest, own_ids, earlier_digest)
+
+    def _unused_classes(self, source: Path) -> set[str]:
+        """The names that files declare, but that are no class of this data."""
+        if self.rules.names:
+            for name in self.class_ids:
+                self.leave_out_if_unused(name, Place(str(source)), "is not among the names")
+        if not self._spare_classes:
+            return set()
+        used_ids = {class_id for part in self._splits.values() for class_id in set(part.classes)}
+        unused = [name for name in self._spare_classes if self.class_ids[name] not in used_ids]
+        self.problems += [self._spare_classes[name] for name in unused]
+        return set(unused)
+
+    def _columns_by_split(self, typed_names: Sequence[str]) -> dict[str, Columns]:
+        """With each class numbered by its place in `typed_names`, which has every class that has a box."""
+        typed_ids = {name: index for index, name in enumerate(typed_names)}
+        to_typed = np.array([typed_ids.get(name, -1) for name in self.class_ids], np.int64)
+        return {split: _columns(part, to_typed) for split, part in self._splits.items()}
+
+    def _earlier_digest(self, every_name: tuple[str, ...]) -> str:
+        splits = self._columns_by_split(every_name)
+        for split, part in self._splits.items():
+            for index, box in part.earlier_boxes.items():
+                splits[split].boxes_xyxy[index] = box
+        return self._digest(every_name, splits)
+
+    def _note_crowds(self, source: Path, splits: dict[str, Columns]) -> None:
+        crowds = sum(int(columns.crowd.sum()) for columns in splits.values())
+        if crowds and not self.rules.crowds:
+            total = sum(len(columns.crowd) for columns in splits.values())
+            detail = (
+                f"{crowds:,} of {total:,} labels are marked as crowds, which are neither trained on nor scored. "
+                "CVAT marks every mask so. If each is one object, " + self.rules.how_to_add("crowds: objects")
+            )
+            self.note("crowds", str(source), detail)
+
+    def _refuse_wrong_set(self, source: Path, splits: dict[str, Columns]) -> None:
+        """A stray file of one format can hide the real labels in another."""
+        unread = [problem.place.file for problem in self.problems if problem.kind == "other_labels"]
+        if unread and splits and not any(len(columns.classes) for columns in splits.values()):
+            detail = (
+                f"its {self.formats[0]} files hold no box, and other label files, such as {unread[0]}, are not read. "
+                "Give --data those, in a format that Lookonce reads."
+            )
+            self.note("bad_file", str(source), detail)
 
     def _refuse_fractions(self, source: Path, columns: Columns) -> None:
         if len(columns.classes) and columns.boxes_xyxy.max() <= 1.25 and columns.sizes.min() > 8:

@@ -6,7 +6,7 @@ from typing import Any
 
 from utils.datasets.builder import Builder, Label
 from utils.datasets.documents import MAX_BOXES, Document, check_box_count, member, parse_number
-from utils.datasets.geometry import Box, hull
+from utils.datasets.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_about_center
 from utils.datasets.locate import folders_for_file, split_of_file
 from utils.files import FileError, Place
 from utils.logs import progress_bar
@@ -31,6 +31,9 @@ def read_coco(builder: Builder, source: str, documents: Mapping[str, Document]) 
             if builder.only_split == "val":  # results are scored against that file
                 builder.category_ids[name] = category_id
             builder.category_ids.setdefault(name, category_id)
+        _note_parent(builder, path, documents[path])
+        if isinstance(info := documents[path].get("info"), dict):
+            builder.note_origin(str(info.get("description")), Place(path, None, "info.description"))
     for path in paths:
         class_ids = {category_id: builder.class_ids[name] for category_id, name in names[path].items()}
         with builder.expecting_images(path):
@@ -106,6 +109,17 @@ def _categories(path: str, document: Document) -> dict[Id, str]:
     return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
 
+def _note_parent(builder: Builder, path: str, document: Document) -> None:
+    """Roboflow's category 0 is the project's title, which the real classes have as their supercategory."""
+    categories = list(_entries(path, document, "categories"))
+    for place, parent in categories:
+        if _id(parent, "id", place) != 0 or parent.get("supercategory") != "none":
+            continue
+        children = [category for _, category in categories if category.get("supercategory") == parent["name"]]
+        if children and all(child["name"] != parent["name"] for child in children):
+            builder.leave_out_if_unused(str(parent["name"]), place, "is the parent of the other categories")
+
+
 def _read_file(builder: Builder, split: str, path: str, document: Document, class_ids: Mapping[Id, int]) -> None:
     images = list(_entries(path, document, "images"))
     labels: dict[Id, list[Label]] = {}
@@ -119,7 +133,7 @@ def _read_file(builder: Builder, split: str, path: str, document: Document, clas
             if image_id not in labels:
                 raise FileError(place, f"image_id {image_id} is not among the 'images'. Add or correct it.")
             if category_id in class_ids:
-                labels[image_id].append(_read_annotation(place, annotation, class_ids[category_id]))
+                labels[image_id].append(_read_annotation(builder, place, annotation, class_ids[category_id]))
             else:
                 detail = f"category_id {category_id} is not among the 'categories'. Add or correct it."
                 builder.note("unknown_class", place, detail)
@@ -137,10 +151,18 @@ def _read_file(builder: Builder, split: str, path: str, document: Document, clas
                 builder.add(split, picture, labels.pop(_id(image, "id", place)), (place, stated), image["id"])
 
 
-def _read_annotation(place: Place, annotation: Document, class_id: int) -> Label:
+def _read_annotation(builder: Builder, place: Place, annotation: Document, class_id: int) -> Label:
     area = annotation.get("area")
+    area = None if area is None else parse_number(area, place)
     crowd = annotation.get("iscrowd") in (1, "1", "true", "True")
-    return Label(place, class_id, _box(place, annotation), crowd, None if area is None else parse_number(area, place))
+    box = _box(place, annotation)
+    if not annotation.get("segmentation"):  # the box of an outline is already its hull
+        attributes = annotation.get("attributes")
+        if isinstance(attributes, dict) and (degrees := cvat_rotation(attributes.get("rotation"))):
+            return Label(place, class_id, turned_about_center(box, degrees), crowd, area, earlier_box=box)
+        if annotation.get("rotation") or annotation.get("angle"):
+            builder.note("ignored_rotation", place, UNKNOWN_ROTATION)
+    return Label(place, class_id, box, crowd, area)
 
 
 def _box(place: Place, annotation: Document) -> Box:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count
@@ -16,7 +15,7 @@ from utils.boxes import Floats, areas, clip_boxes, xyxy_to_xywh, yolo_rows
 from utils.datasets.disk import fold
 from utils.datasets.records import SPLITS, Dataset, Record
 from utils.errors import InputError
-from utils.files import write_atomic
+from utils.files import read_bytes, write_atomic
 from utils.images import read_header, read_image, write_image
 from utils.logs import progress_bar, warn
 
@@ -32,6 +31,8 @@ def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered:
 
     `note` says where the labels come from. `numbered` starts each file's name with its place in the split.
     """
+    if not note and any(problem.kind == "model_labelled" for problem in dataset.problems):
+        note = "Model-labelled, in whole or in part."
     crowds = sum(int(record.crowd.sum()) for record in dataset.records)
     if crowds and form != "coco":
         warn(f"{crowds:,} crowd regions are left out of the copy, as only COCO's format can mark them.")
@@ -51,7 +52,6 @@ def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered:
 
 
 def _copy_images(records: Sequence[Record], folder: Path, taken: set[str], numbered: bool) -> Iterator[Copy]:
-    folder.mkdir(parents=True, exist_ok=True)
     for place, record in enumerate(progress_bar(records, desc="Copying", delay=1), 1):
         # What a list of names or an XML file cannot hold.
         stem = re.sub(r"[\x00-\x1f\\\x85\u2028\u2029\ud800-\udfff]|^[\s\"']|[\s\"']$", "_", record.path.stem)
@@ -64,7 +64,7 @@ def _copy_images(records: Sequence[Record], folder: Path, taken: set[str], numbe
         if header.orientation != 1 or header.cut_off:  # other tools ignore the one, or stop at the other
             write_image(image, read_image(record.path))
         else:
-            shutil.copyfile(record.path, image)
+            write_atomic(image, read_bytes(record.path), sync=False)
         yield Copy(record, image, clip_boxes(record.boxes_xyxy, record.size))
 
 

@@ -41,6 +41,8 @@ def _read_file(builder: Builder, root: Element, file_split: str) -> None:
             labels = []
             for shape in image.children:
                 with builder.noting("bad_label"):
+                    if shape.attributes.get("source") == "auto":  # CVAT changes it once a person edits the shape
+                        builder.note_model_labels(shape.place)
                     if box := _box(shape):
                         labels.append(Label(shape.place, builder.class_id(shape.attribute("label"), shape.place), box))
                     else:

@@ -1,6 +1,7 @@
 """YOLO labels with no YAML: a list of the classes in a text file, and perhaps darknet's obj.data with its lists."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from utils.datasets.builder import Builder
@@ -28,27 +29,49 @@ def read_names(builder: Builder, path: str) -> list[str]:
         names[plain_name(name)] = name
     if not names:
         raise FileError(path, "lists no classes. Name at least one.")
+    _check_lines_are_names(builder, path, list(names.values()))
     return list(names.values())
 
 
+def _check_lines_are_names(builder: Builder, path: str, lines: Sequence[str]) -> None:
+    """A class's id is the number of its line, so a line that is no name shifts all those after it."""
+    in_yaml = "list the classes in a data.yaml, as in: names: [cat, dog]"
+    for number, line in enumerate(lines, 1):
+        # '#', '#1' and ':' are names, in sets of characters or of players.
+        if re.match(r"(#+|//|;)(\s+\S|[^\W\d])|#{2,}$", line) or (number == 1 and re.fullmatch(r"\w[\w ]+:", line)):
+            detail = f"'{line}' may be a comment, or the name of class {number - 1}. Remove the line, or {in_yaml}"
+            builder.note("ambiguous_label", Place(path, number), detail)
+
+    numbers = [int(match[1]) for line in lines if (match := re.match(r"(\d{1,6})[\s:.,;)=]+[^\W\d]", line))]
+    from_zero, from_one = list(range(len(lines))), list(range(1, len(lines) + 1))
+    if numbers in (from_zero, from_one):
+        detail = f"its lines are numbered, but each is taken whole as a name: class 0 is '{lines[0]}'."
+        builder.note("numbered_names", path, f"{detail} Remove the numbers, unless they belong to the names.")
+    elif sorted(numbers) == from_zero:
+        detail = f"its lines are numbered out of order, so ids may go by number or by line. Sort them, or {in_yaml}"
+        builder.note("ambiguous_label", path, detail)
+
+
 def read_yolo_folder(builder: Builder, folder: str, files: Sequence[str], lists: Sequence[str]) -> None:
-    """`lists` name the classes. With none, the ids do."""
-    names = read_names(builder, lists[0]) if lists else None
-    for other in lists[1:] if names else ():
+    """`lists` name the classes. With none, the YAML does, or else the ids do."""
+    names, named_in = builder.rules.names or (), builder.rules.yaml_path or folder
+    if lists:
+        names, named_in = read_names(builder, lists[0]), lists[0]
+    for other in lists[1:]:
         # LabelImg writes one into each folder, with the classes in the order in which they were first used.
-        for line, (first, second) in enumerate(zip(names or (), read_names(builder, other), strict=False), 1):
+        for line, (first, second) in enumerate(zip(names, read_names(builder, other), strict=False), 1):
             if plain_name(first) != plain_name(second):
                 raise FileError(
                     Place(other, line),
                     f"calls class {line - 1} '{second}', but {lists[0]} calls it '{first}'. "
                     "Make them agree, or give --data each folder, to join them by name.",
                 )
-    if not lists:
+    if not names:
         detail = "nothing names the classes, so they are called by their ids. Add a classes.txt, one name to a line."
         builder.note("no_names", folder, detail)
-    reader = YoloReader(builder, lists[0] if lists else folder, names)
+    reader = YoloReader(builder, named_in, names or None)
     reader.read_folder(folder, files)
-    reader.count_orphans()
+    reader.finish()
 
 
 def data_entries(builder: Builder, path: str) -> dict[str, tuple[Place, str]]:
@@ -95,4 +118,4 @@ def read_darknet(builder: Builder, path: str) -> None:
         else:
             pairs = dict(reader.list_file(locate(split), bases, split))
             reader.add_split(split, [(image, pairs[image]) for image in in_order(pairs)], entries[split][0])
-    reader.count_orphans()
+    reader.finish()

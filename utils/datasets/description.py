@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -12,13 +13,16 @@ from utils.datasets.disk import Disk, with_suffix
 from utils.datasets.fetch import fetched, parse_sources
 from utils.datasets.locate import ImageFinder, locate_tail
 from utils.datasets.records import SPLIT_WORDS, plain_name
+from utils.datasets.rules import parse_rules
 from utils.datasets.voc import voc_root
 from utils.datasets.yolo import Pair, YoloReader, labels_path
 from utils.files import FileError, Place, typed_path
-from utils.yaml_files import Node, read_yaml
+from utils.settings import TrainSettings
+from utils.yaml_files import BOOLEANS, Node, read_yaml
 
 USUAL_YAMLS = ("data.yaml", "dataset.yaml", "data.yml", "dataset.yml")
 OTHER_LABELS = (".xml", ".json", ".csv", ".tsv")
+TRAINING_KEYS = {"batch", "pretrained", *(field.name for field in fields(TrainSettings))}
 
 ReadByContent = Callable[[Builder, str], None]
 Entry = tuple[str, Node]  # a split, and one of its paths
@@ -39,13 +43,15 @@ def read_description(builder: Builder, path: str, read_by_content: ReadByContent
         for entry in node.one_or_many()
     ]
     bases = _bases(builder, path, keys, entries)
-    builder.declare(names or ())
+    rules = parse_rules(path, keys, names)
+    builder.follow(rules)
+    _note_remarks(builder, keys)
     if not entries:
-        if not with_suffix(builder.disk.walk(bases[0]), *OTHER_LABELS):
+        if not rules.describes_rows and not with_suffix(builder.disk.walk(bases[0]), *OTHER_LABELS):
             raise FileError(path, "names no images. Add 'train:' and 'val:', each a folder or a list of images.")
         return read_by_content(builder, bases[0])
 
-    yolo = YoloReader(builder, path, names or (), keypoints="kpt_shape" in keys)
+    yolo = YoloReader(builder, path, names or ())
     for split, entry in entries:
         location = _locate(builder, entry, bases)
         if location is None and split == "test":  # exports often name a test split that they do not have
@@ -60,7 +66,7 @@ def read_description(builder: Builder, path: str, read_by_content: ReadByContent
             raise FileError(path, "has no 'names'. List the classes, as in: names: [cat, dog]")
         else:
             yolo.add_split(split, pairs, _place(entry))
-    yolo.count_orphans()
+    yolo.finish()
 
 
 def read_class_names(path: str) -> list[str]:
@@ -68,7 +74,35 @@ def read_class_names(path: str) -> list[str]:
     keys, disk = _keys(typed_path(path)), Disk()
     if "names" not in keys:
         raise FileError(path, "has no 'names'. List the classes, as in: names: [cat, dog]")
-    return _parse_names(Builder(disk, ImageFinder(disk, [], False)), path, keys["names"], keys.get("nc"))
+    builder = Builder(disk, ImageFinder(disk, [], False))
+    names = _parse_names(builder, path, keys["names"], keys.get("nc"))
+    for problem in builder.problems:
+        if problem.level == "error":
+            raise FileError(problem.place, problem.detail)
+    return names
+
+
+def _note_remarks(builder: Builder, keys: dict[str, Node]) -> None:
+    """What the YAML says besides where the data is."""
+    if "labels" in keys and isinstance(keys["labels"].value, str):
+        builder.note_origin(keys["labels"].value, _place(keys["labels"]))
+    for key, node in keys.items():
+        if key in TRAINING_KEYS and _is_number_or_boolean(node):
+            detail = f"'{key}' is a training setting, which has no effect in a data YAML. Give it as a flag."
+            builder.note("unused_setting", _place(node), detail)
+
+
+def _is_number_or_boolean(node: Node) -> bool:
+    if not isinstance(node.value, str):
+        return False
+    return node.value.lower() in BOOLEANS or bool(re.fullmatch(r"-?[\d.]*\d(e-?\d+)?", node.value))
+
+
+def _may_be_slip(key: str, node: Node, meant: str) -> bool:
+    """Whether the value could be that of the key `meant`. 'batch: 2' is no slip for 'path'."""
+    if isinstance(node.value, str):
+        return key not in TRAINING_KEYS and not _is_number_or_boolean(node)
+    return meant == "names" or (isinstance(node.value, list) and meant != "path")
 
 
 def _place(node: Node) -> Place:
@@ -81,7 +115,8 @@ def _keys(path: Path) -> dict[str, Node]:
     # Exporters add keys of their own, so only a near miss of one of ours that is absent is refused.
     absent = {"path", "train", "val", "test", "names"} - {SPLIT_WORDS.get(key, key) for key in keys}
     for key, node in keys.items():
-        if key not in SPLIT_WORDS and (meant := get_close_matches(key.lower(), absent, n=1, cutoff=0.65)):
+        meant = get_close_matches(key.lower(), absent, n=1, cutoff=0.65)
+        if key not in SPLIT_WORDS and meant and _may_be_slip(key, node, meant[0]):
             raise node.error(f"unknown key '{key}'. Did you mean '{meant[0]}'?")
     return {key: node for key, node in keys.items() if not node.is_null}
 

@@ -1,6 +1,7 @@
 """What is not a fault of any one file, but will still cost accuracy or make the scores misleading."""
 
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -21,7 +22,7 @@ from utils.tiling import MOST_ENLARGED
 
 Decode = Literal["none", "quick", "auto", "all"]
 
-QUICK_BYTES, QUICK_IMAGES = 5e6, 5000  # what training may decode, and look up, before it starts
+QUICK_BYTES, QUICK_IMAGES = 1e8, 5000  # the largest set whose pictures training compares before it starts
 FEW_BOXES, ENOUGH_BOXES, RARE_SHARE = 10, 200, 0.02  # between the two, a class is rare beside the commonest one
 SMALL_SIDE = 8  # pixels: a cell of the finest grid
 SMALL_SHARE = 0.1  # of a class's boxes
@@ -42,12 +43,22 @@ def find_advice(dataset: Dataset, imgsz: int, flip_pairs: Sequence[str] | None, 
 
 
 def box_counts(records: Sequence[Record], class_count: int) -> NDArray[np.intp]:
-    return np.bincount(np.concatenate([record.classes for record in records]), minlength=class_count)
+    """By class, without crowds."""
+    classes = np.concatenate([record.classes for record in records])
+    crowd = np.concatenate([record.crowd for record in records])
+    return np.bincount(classes[~crowd], minlength=class_count)
+
+
+def crowd_count(records: Sequence[Record]) -> int:
+    return int(np.concatenate([record.crowd for record in records]).sum())
 
 
 def decodes(dataset: Dataset, decode: Decode) -> bool:
+    """By the data alone, and not by what is cached, so that the same data always gets the same advice."""
     most = {"none": 0, "quick": QUICK_IMAGES, "auto": MAX_DECODED, "all": math.inf}[decode]
-    return sum(map(len, dataset.splits.values())) <= most
+    if sum(map(len, dataset.splits.values())) > most:
+        return False
+    return decode != "quick" or sum(os.path.getsize(record.path) for record in dataset.records) <= QUICK_BYTES
 
 
 def _pictures(dataset: Dataset, decode: Decode) -> Iterator[Problem]:
@@ -55,8 +66,8 @@ def _pictures(dataset: Dataset, decode: Decode) -> Iterator[Problem]:
     splits = [split for split in SPLITS for _ in dataset.splits.get(split, [])]
     copies, alike = Groups(len(records)), Groups(len(records))
     copies.join_equal(record.content for record in records)
-    budget = QUICK_BYTES if decode == "quick" else math.inf
-    if thumbnails := decodes(dataset, decode) and thumbnails_of(dataset.source, records, budget):
+    if decodes(dataset, decode):
+        thumbnails = thumbnails_of(dataset.source, records)
         yield from thumbnails.problems
         join_alike(alike, thumbnails.pixels)
         damaged = {problem.place.file for problem in thumbnails.problems}

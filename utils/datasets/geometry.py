@@ -9,6 +9,10 @@ Box = Sequence[float]  # xyxy
 Point = Sequence[float]
 # For the EXIF orientations that swap x and y: whether x, and y, is then mirrored.
 TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+UNKNOWN_ROTATION = (
+    "has an angle, whose unit and pivot this format does not state, so the box is taken as written. "
+    "If the angle turns the box, export the labels as polygons."
+)
 
 
 def hull(points: Sequence[Point]) -> Box:
@@ -23,6 +27,24 @@ def turned_box(box: Box, degrees: float, pivot: Point) -> Box:
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     corners = [(x - pivot[0], y - pivot[1]) for x in box[::2] for y in box[1::2]]
     return hull([(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in corners])
+
+
+def turned_about_center(box: Box, degrees: float) -> Box:
+    if box[2] < box[0] or box[3] < box[1]:
+        return box  # an error follows, which its hull would hide
+    return turned_box(box, degrees, ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2))
+
+
+def cvat_rotation(attribute: object) -> float:
+    """CVAT exports a turned box to other formats as it was before the turn, with its degrees as an attribute.
+
+    0 for an attribute of that name that holds something else, such as 'left'.
+    """
+    try:
+        degrees = float(str(attribute))
+    except ValueError:
+        return 0
+    return degrees % 360 if math.isfinite(degrees) else 0
 
 
 def ellipse_box(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> Box:

@@ -14,6 +14,7 @@ from utils.images import IMAGE_SUFFIXES
 from utils.logs import progress_bar
 
 CLASS_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")
+SHAPE_KEYS = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points")
 Region = tuple[Place, Document]  # the values of one drawn shape
 
 
@@ -34,8 +35,7 @@ def read_label_studio(builder: Builder, source: str, documents: Mapping[str, Any
         folders = folders_for_file(builder.disk, path, split)
         tasks = document if isinstance(document, list) else [document]
         with builder.expecting_images(path):
-            for index, task in enumerate(progress_bar(tasks, desc="Reading", delay=1)):
-                place = Place(path, None, f"[{index}]")
+            for place, task in progress_bar(_distinct_tasks(builder, path, tasks), desc="Reading", delay=1):
                 with builder.noting("bad_label"):
                     regions = _regions(builder, task, place)
                     picture = builder.find(_image_names(task, place), folders, split, place)
@@ -43,6 +43,30 @@ def read_label_studio(builder: Builder, source: str, documents: Mapping[str, Any
                         builder.note("unlabelled_image", place, "was skipped or not annotated yet, so it is left out.")
                     elif picture:
                         builder.add(split, picture, _labels(builder, regions or [], picture.header.size))
+
+
+def _distinct_tasks(builder: Builder, path: str, tasks: Sequence[Document]) -> list[tuple[Place, Document]]:
+    """JSON-MIN repeats a task for each of its annotations. One of them is chosen, as in the full JSON."""
+    repeats: dict[object, list[tuple[Place, Document]]] = {}
+    for index, task in enumerate(tasks):
+        place = Place(path, None, f"[{index}]")
+        with builder.noting("bad_label"):
+            key = index if "data" in task else (str(task.get("id")), _image_names(task, place)[0])
+            repeats.setdefault(key, []).append((place, task))
+    distinct = []
+    for entries in repeats.values():
+        done = [(place, task) for place, task in entries if not task.get("was_cancelled")] or entries
+        distinct.append(done[_choose_annotation(builder, [task for _, task in done], done[0][0])])
+    return distinct
+
+
+def _choose_annotation(builder: Builder, annotations: Sequence[Document], place: Place) -> int:
+    """The index of the one to use."""
+    marked = [index for index, annotation in enumerate(annotations) if annotation.get("ground_truth")]
+    if len(annotations) > 1:
+        which = "the one marked as ground truth" if marked else "the last"
+        builder.note("several_annotations", place, f"has {len(annotations)} annotations, of which {which} is used.")
+    return marked[0] if marked else len(annotations) - 1
 
 
 def _image_names(task: Document, place: Place) -> list[str]:
@@ -62,14 +86,28 @@ def _image_names(task: Document, place: Place) -> list[str]:
 
 def _short_regions(task: Document) -> list[Document]:
     """JSON-MIN has each tool's values in a list under that tool's name."""
-    values = (each for value in task.values() if isinstance(value, list) for each in value)
-    return [each for each in values if isinstance(each, dict) and "original_width" in each]
+    values = (item for value in task.values() if isinstance(value, list) for item in value)
+    regions = [value for value in values if isinstance(value, dict) and "original_width" in value]
+
+    def has_class(region: Document) -> bool:
+        return any(region.get(key) for key in CLASS_KEYS)
+
+    def shape_of(region: Document) -> str:
+        return repr([region.get(key) for key in SHAPE_KEYS])
+
+    if all(map(has_class, regions)):
+        return regions
+    # Where one tool draws a shape and another gives its class, both list the shape, with no id to join them by.
+    classed_shapes = {shape_of(region) for region in regions if has_class(region)}
+    return [region for region in regions if has_class(region) or shape_of(region) not in classed_shapes]
 
 
 def _regions(builder: Builder, task: Document, place: Place) -> list[Region] | None:
     """None where nobody has annotated the task. A model's predictions are not labels."""
     if "data" not in task:
-        return [(place, each) for each in _short_regions(task)]
+        shapes = _short_regions(task)
+        is_annotated = shapes or task.get("annotation_id") or task.get("annotator")
+        return [(place, shape) for shape in shapes] if is_annotated and not task.get("was_cancelled") else None
     key = "annotations" if "annotations" in task else "completions"
     done = [
         (index, each)
@@ -78,10 +116,7 @@ def _regions(builder: Builder, task: Document, place: Place) -> list[Region] | N
     ]
     if not done:
         return None
-    index, chosen = next((pair for pair in done if pair[1].get("ground_truth")), done[-1])
-    if len(done) > 1:
-        which = "the one marked as ground truth" if chosen.get("ground_truth") else "the last"
-        builder.note("several_annotations", place, f"has {len(done)} annotations, of which {which} is used.")
+    index, chosen = done[_choose_annotation(builder, [annotation for _, annotation in done], place)]
     # A shape and its class may be two results with one id.
     regions: dict[str, Region] = {}
     for number, result in enumerate(chosen.get("result") or []):

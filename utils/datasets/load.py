@@ -10,7 +10,7 @@ from utils.datasets.builder import Builder, ImagesNotFound
 from utils.datasets.disk import Disk
 from utils.datasets.duplicates import tell_copies_apart
 from utils.datasets.fetch import Source, fetched, is_url
-from utils.datasets.findings import find_advice
+from utils.datasets.findings import decodes, find_advice
 from utils.datasets.locate import ImageFinder
 from utils.datasets.merge import merge
 from utils.datasets.problems import Problem
@@ -26,11 +26,23 @@ from utils.reporting.data_summary import brief_summary
 from utils.setting_types import tile_side
 from utils.settings import TrainSettings
 
+# Kinds of problem that may be found in labels which a stored run was trained on.
+DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation")
 
-def load_dataset(data: str | Sequence[str] | None, images: Sequence[str] = (), strict: bool = False) -> Dataset:
-    """A data set that can be trained on or scored. With no `data`, the generated shapes."""
+
+def load_dataset(
+    data: str | Sequence[str] | None, images: Sequence[str] = (), strict: bool = False, resumed_digest: str = ""
+) -> Dataset:
+    """A data set that can be trained on or scored. With no `data`, the generated shapes.
+
+    `resumed_digest` is the fingerprint in a run that is being resumed. If the labels are still the ones that it was
+    trained on, doubts about their meaning do not stop it.
+    """
     dataset = read_dataset(data, images)
-    if error := refusal(dataset.problems, strict):
+    problems = dataset.problems
+    if resumed_digest and resumed_digest in (dataset.digest, dataset.earlier_digest):
+        problems = [problem for problem in problems if problem.kind not in DOUBTS]
+    if error := refusal(problems, strict):
         raise error
     return dataset
 
@@ -68,6 +80,8 @@ def report_dataset(dataset: Dataset, training: TrainSettings | None = None) -> N
         if tile_side(training.tile, training.imgsz):
             advice = [each for each in advice if each.kind != "small_objects"]
     log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=bool(training)))
+    if training and len(dataset.splits) > 1 and not decodes(dataset, "quick"):
+        log("In a set this large, only exact copies are sought between splits. The check command finds look-alikes.")
 
 
 def as_one_class(dataset: Dataset) -> Dataset:

@@ -20,11 +20,19 @@ def merge(datasets: Sequence[Dataset]) -> Dataset:
         new_ids = np.array([ids[name] for name in dataset.names], np.int64)
         for split, records in dataset.splits.items():
             splits.setdefault(split, []).extend(replace(each, classes=new_ids[each.classes]) for each in records)
+    earlier_digest = ""
+    if any(dataset.earlier_digest for dataset in datasets):
+        earlier_digest = _joined([dataset.earlier_digest or dataset.digest for dataset in datasets])
     return Dataset(
         source=datasets[0].source,
         format="+".join(dict.fromkeys(dataset.format for dataset in datasets)),
         names=names,
         splits=splits,
         problems=[problem for dataset in datasets for problem in dataset.problems],
-        digest=hashlib.sha256(" ".join(dataset.digest for dataset in datasets).encode()).hexdigest()[:16],
+        digest=_joined([dataset.digest for dataset in datasets]),
+        earlier_digest=earlier_digest,
     )
+
+
+def _joined(digests: Sequence[str]) -> str:
+    return hashlib.sha256(" ".join(digests).encode()).hexdigest()[:16]

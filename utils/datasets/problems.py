@@ -10,6 +10,7 @@ Level = Literal["error", "repaired", "advice"]
 ERRORS = {
     "bad_file": "file that cannot be read",
     "bad_label": "label that cannot be read",
+    "ambiguous_label": "label that can be read in two ways",
     "unknown_class": "class that is not among the names",
     "bad_box": "box that cannot be right",
     "damaged_image": "image that fails to decode",
@@ -31,6 +32,7 @@ REPAIRS = {
     "box_outside": "box that sticks out of its image, clipped for training",
     "duplicate_box": "box that is listed twice, kept once",
     "extra_column": "label file with a sixth column, ignored as a confidence",
+    "ignored_rotation": "box with an angle of unknown meaning, taken as upright",
     "not_a_box": "shape that has no box, left out",
     "several_annotations": "image that was annotated more than once",
     "no_names": "classes with no names, called by their ids",
@@ -40,6 +42,11 @@ REPAIRS = {
 ADVICE = {
     "no_labels": "data with no labels",
     "other_labels": "second set of labels, not read",
+    "model_labelled": "set of labels that a model made",
+    "crowds": "set with crowd regions, which are not trained on",
+    "unused_class": "category that is no class, left out",
+    "numbered_names": "list of classes with numbered lines",
+    "unused_setting": "training setting in a data YAML, not used",
     "leak": "image that is also in another split",
     "duplicate_image": "image that is a copy of another",
     "near_leak": "image that looks like one in another split",

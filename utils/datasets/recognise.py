@@ -1,6 +1,7 @@
 """Tell a data set's format from what its files hold, and hand it to that format's reader."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -10,14 +11,14 @@ from utils.datasets.coco import is_coco, read_coco
 from utils.datasets.cvat import read_cvat
 from utils.datasets.darknet import names_files, read_darknet, read_yolo_folder
 from utils.datasets.description import USUAL_YAMLS, describes_data, read_description
-from utils.datasets.disk import with_suffix
-from utils.datasets.documents import read_json, read_xml
+from utils.datasets.disk import fold, stem, with_suffix
+from utils.datasets.documents import Element, read_json, read_xml
 from utils.datasets.label_studio import is_label_studio, read_label_studio
 from utils.datasets.labelme import is_labelme, read_labelme
 from utils.datasets.locate import split_of_folder
 from utils.datasets.tables import find_header, read_tables
 from utils.datasets.voc import read_voc, read_voc_list, voc_root
-from utils.datasets.yolo import holds_rows, is_label_file
+from utils.datasets.yolo import holds_rows, is_label_file, label_files
 from utils.errors import InputError
 from utils.files import FileError, OverLimit, read_bytes
 from utils.images import IMAGE_SUFFIXES
@@ -26,6 +27,14 @@ YAML_SUFFIXES = (".yaml", ".yml")
 FORMATS = (
     "Give a YAML, a folder, an annotation file or an archive, in one of these formats: "
     "YOLO, darknet, Pascal VOC, COCO, CVAT, LabelMe, Label Studio, Open Images or a CSV of boxes."
+)
+# What COCO's own download has beside the boxes.
+COCO_EXTRAS = ("captions", "person_keypoints", "image_info", "panoptic", "stuff")
+# Signs of boxes in a file of an unknown format: a usual key or tag, or an image's name and four numbers.
+SIGNS_OF_BOXES = re.compile(
+    rb"""["<](annotations|b(nd)?box(es)?|bounding_?box(es)?|boxes|coordinates|objects|regions|shapes|x_?min)[">]"""
+    rb"""|\.(jpe?g|png)"?([,;\t ]+[\d.]+){4}""",
+    re.IGNORECASE,
 )
 
 Candidate = tuple[str, Callable[[], None]]  # a file of some format, and how all of that format is read
@@ -94,13 +103,14 @@ def _read_folder(builder: Builder, folder: str, nested_yamls: bool) -> None:
 
 
 def _candidates(builder: Builder, source: str, files: Sequence[str]) -> Iterator[Candidate]:
-    """Each format among the files, in the order of preference."""
+    """Each format among the files, in the order of preference. After the last, labels of no format are noted."""
     watch = builder.disk.watch
     per_image, documents = _sort_jsons(builder, with_suffix(files, ".json"))
     if coco := {path: document for path, document in documents.items() if is_coco(document)}:
         yield next(iter(coco)), partial(read_coco, builder, source, coco)
 
     xmls = with_suffix(files, ".xml")
+    cvat: list[Element] = []
     if voc := next((path for path in xmls if _may_be_voc(watch(path))), None):
         yield voc, partial(read_voc, builder, source if source != voc else os.path.dirname(voc), xmls)
     elif cvat := [root for path in xmls if (root := read_xml(watch(path))).tag == "annotations"]:
@@ -121,6 +131,33 @@ def _candidates(builder: Builder, source: str, files: Sequence[str]) -> Iterator
     if headers := {path: header for path in with_suffix(files, ".csv", ".tsv") if (header := find_header(watch(path)))}:
         yield next(iter(headers)), partial(read_tables, builder, source, headers)
 
+    known = {*coco, *(xmls if voc else [root.file for root in cvat]), *per_image, *tasks, *headers}
+    others = [path for path in with_suffix(files, ".json", ".xml", ".csv", ".tsv") if path not in known]
+    _note_unknown_labels(builder, others)
+    if known and not datas and not lists:
+        _note_unnamed_yolo_labels(builder, files)
+
+
+def _note_unknown_labels(builder: Builder, paths: Sequence[str]) -> None:
+    for path in paths:
+        if os.path.basename(path).startswith(COCO_EXTRAS):
+            continue
+        head = _head(builder.disk.watch(path), 65_536)
+        if SIGNS_OF_BOXES.search(head) or b'"file_name"' in head:
+            detail = "seems to hold labels, but is not read. Give it to --data, in a format that Lookonce reads."
+            builder.note("other_labels", path, detail)
+
+
+def _note_unnamed_yolo_labels(builder: Builder, files: Sequence[str]) -> None:
+    """With no list of classes beside them, YOLO's files give way to any other format."""
+    texts = label_files(builder.disk, with_suffix(files, ".txt"))
+    images = {fold(stem(path)) for path in with_suffix(files, *IMAGE_SUFFIXES)} if texts else set()
+    for path in texts:
+        if fold(stem(path)) in images and holds_rows(builder.disk.watch(path)):
+            detail = "holds YOLO labels, which are not read. To read them, give --data a YAML with 'train' and 'names'."
+            builder.note("other_labels", path, detail)
+            return
+
 
 def _sort_jsons(builder: Builder, paths: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """-> LabelMe's files, which are parsed later, one at a time; and the others, parsed."""
@@ -138,10 +175,10 @@ def _sort_jsons(builder: Builder, paths: Sequence[str]) -> tuple[list[str], dict
     return per_image, documents
 
 
-def _head(path: str) -> bytes:
+def _head(path: str, length: int = 512) -> bytes:
     try:
         with open(path, "rb") as file:
-            return file.read(512)
+            return file.read(length)
     except OSError:
         return read_bytes(path)  # which says why
 
@@ -158,13 +195,13 @@ def _may_be_voc(path: str) -> bool:
 
 
 def _has_yolo_rows(builder: Builder, files: Sequence[str]) -> bool:
-    return any(holds_rows(builder.disk.watch(path)) for path in files if is_label_file(path))
+    return any(holds_rows(builder.disk.watch(path)) for path in files if is_label_file(builder.disk, path))
 
 
 def _read_unlabelled(builder: Builder, folder: str, files: Sequence[str]) -> None:
     """Images alone can still be checked for damage and copies."""
     images = with_suffix(files, *IMAGE_SUFFIXES)
-    unknown = [*with_suffix(files, ".json", ".xml", ".csv", ".tsv"), *filter(is_label_file, files)]
+    unknown = [*with_suffix(files, ".json", ".xml", ".csv", ".tsv"), *label_files(builder.disk, files)]
     if unknown or not images:
         hint = f" {unknown[0]} is in no format that it knows." if unknown else ""
         raise InputError(f"{folder}: holds no data set that Lookonce reads.{hint} {FORMATS}")

@@ -90,6 +90,8 @@ class Dataset:
     problems: list[Problem]
     digest: str
     category_ids: tuple[int | str, ...] = ()  # COCO's own id of each class; empty for other formats
+    # The fingerprint in checkpoints from releases that misread these same files. Empty where they read them alike.
+    earlier_digest: str = ""
 
     @property
     def result_ids(self) -> Sequence[int | str]:

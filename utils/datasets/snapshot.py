@@ -38,6 +38,7 @@ def load_snapshot(path: Path) -> Dataset | None:
         problems=[Problem(kind, Place(*place), *rest) for kind, place, *rest in facts["problems"]],
         digest=facts["digest"],
         category_ids=tuple(facts["category_ids"]),
+        earlier_digest=facts["earlier_digest"],
     )
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from utils.datasets.builder import Builder, Label, Picture
 from utils.datasets.documents import MAX_BOXES, check_box_count, parse_number
+from utils.datasets.geometry import UNKNOWN_ROTATION
 from utils.datasets.locate import folders_for_file, split_of_file
 from utils.datasets.records import split_named_in
 from utils.files import FileError, Place, read_text
@@ -26,6 +27,7 @@ TITLES = {
     "height": ("height", "imageheight"),
     "split": ("split", "subset", "set"),
     "crowd": ("isgroupof", "iscrowd"),
+    "angle": ("rotation", "angle"),
 }
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 REQUIRED = ("image", "class", *CORNERS)
@@ -130,6 +132,8 @@ def _label(builder: Builder, row: Row, header: Header, names: dict[str, str], pi
         box = [_pixels(cells[key], header.delimiter, place, max(picture.header.size)) for key in CORNERS]
     if "\n" in cells["class"]:
         raise FileError(place, "its class name runs over several lines. Check its quotes.")
+    if cells.get("angle", "").strip("-0.,"):
+        builder.note("ignored_rotation", place, UNKNOWN_ROTATION)
     class_id = builder.class_id(names.get(cells["class"], cells["class"]), place)
     return Label(place, class_id, box, cells.get("crowd", "").lower() in ("1", "1.0", "true"))
 

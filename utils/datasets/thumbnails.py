@@ -28,8 +28,7 @@ class Thumbnails(NamedTuple):
     problems: list[Problem]
 
 
-def thumbnails_of(source: Path, records: Sequence[Record], max_bytes: float = float("inf")) -> Thumbnails | None:
-    """None if the files that are not in the cache yet have over `max_bytes` in all."""
+def thumbnails_of(source: Path, records: Sequence[Record]) -> Thumbnails:
     path = stored_path("thumbnails", str(source))
     stored = load_arrays(path)
     rows = {key: row for row, key in enumerate(stored["keys"].tolist())} if stored else {}
@@ -39,8 +38,6 @@ def thumbnails_of(source: Path, records: Sequence[Record], max_bytes: float = fl
     if rows:
         pixels[known >= 0] = stored["pixels"][known[known >= 0]]
     wanted = np.flatnonzero(known < 0).tolist()
-    if max_bytes < float("inf") and sum(os.path.getsize(records[index].path) for index in wanted) > max_bytes:
-        return None
 
     def decode(indices: Sequence[int]) -> list[Problem]:
         problems = []

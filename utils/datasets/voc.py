@@ -8,7 +8,7 @@ from pathlib import Path
 from utils.datasets.builder import Builder, Label
 from utils.datasets.disk import fold, stem, with_suffix
 from utils.datasets.documents import Element, parse_number, read_xml
-from utils.datasets.geometry import Box, hull
+from utils.datasets.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_about_center
 from utils.datasets.locate import image_names, nearby_folders, split_of_folder
 from utils.datasets.records import SPLIT_WORDS, split_named_in
 from utils.files import FileError, Place, read_lines
@@ -75,7 +75,15 @@ def _read_object(builder: Builder, element: Element) -> Label:
         return Label(outline.place, class_id, _polygon_box(outline))
     box = element.required("bndbox")
     corners = [box.required(tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
-    return Label(box.place, class_id, [parse_number(corner.text, corner.place) for corner in corners])
+    written = [parse_number(corner.text, corner.place) for corner in corners]
+    for attributes in element.all("attributes"):
+        for attribute in attributes.children:
+            if attribute.optional("name") == "rotation" and (degrees := cvat_rotation(attribute.optional("value"))):
+                return Label(box.place, class_id, turned_about_center(written, degrees), earlier_box=written)
+    for child in (*element.children, *box.children):
+        if child.tag in ("angle", "rotation") and child.text.strip().strip("-0."):
+            builder.note("ignored_rotation", child.place, UNKNOWN_ROTATION)
+    return Label(box.place, class_id, written)
 
 
 def _polygon_box(outline: Element) -> Box:

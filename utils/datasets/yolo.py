@@ -1,34 +1,39 @@
 """YOLO labels: one text file per image, with rows of `class cx cy w h` or polygons, as fractions of the image."""
 
-import math
 import os
 import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from utils.datasets.builder import Builder, ImagesNotFound, Label
-from utils.datasets.disk import fold, stem, with_suffix
-from utils.datasets.documents import MAX_BOXES, check_box_count, parse_number
-from utils.datasets.geometry import Box
+from utils.datasets.builder import Builder, ImagesNotFound
+from utils.datasets.disk import Disk, fold, stem, with_suffix
 from utils.datasets.locate import FileFinder, Folders, nearby_folders
 from utils.datasets.records import SPLIT_WORDS, split_named_in
+from utils.datasets.yolo_labels import LabelFileReader
 from utils.files import FileError, Place, read_lines, read_text
 from utils.images import IMAGE_SUFFIXES
 from utils.logs import progress_bar
 
-MAX_LABEL_BYTES = 64_000_000
-MAX_UNNAMED_CLASSES = 10_000
 NAMES_FILES = ("classes.txt", "labels.txt", "label_list.txt", "class_names.txt", "predefined_classes.txt")
 
 Pair = tuple[str, str | None]  # an image and its label file
 
 
-def is_label_file(path: str) -> bool:
-    """By its name. Lists, notes and the classes lie in text files too."""
+def is_label_file(disk: Disk, path: str) -> bool:
+    """Lists, notes and the classes lie in text files too. Where the name suggests one of those, the content decides."""
     name = fold(os.path.basename(path))
-    is_other = name in NAMES_FILES or stem(name) in SPLIT_WORDS or name.startswith(("readme", "license", "licence"))
-    return name.endswith(".txt") and not is_other
+    if not name.endswith(".txt") or name in NAMES_FILES:
+        return False
+    if stem(name) in (*SPLIT_WORDS, "readme", "license", "licence"):
+        return holds_rows(disk.watch(path))
+    if name.startswith(("readme", "license", "licence")):  # license_plate_7.txt, which is empty for a background
+        return holds_rows(disk.watch(path)) or (os.path.isfile(path) and os.path.getsize(path) == 0)
+    return True
+
+
+def label_files(disk: Disk, paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if is_label_file(disk, path)]
 
 
 def labels_path(text: str) -> str:
@@ -38,21 +43,21 @@ def labels_path(text: str) -> str:
 
 def holds_rows(path: str) -> bool:
     try:
-        return bool(re.match(r"\s*\d[\d.]*([\s,;]+[\d.e-]+){4}", read_text(path)[:200]))
+        lines = [line.strip() for line in read_text(path)[:2000].splitlines()]
     except FileError:
         return False
+    first_row = next((line for line in lines if line and not line.startswith("#")), "")
+    return bool(re.match(r"\d[\d.]*([\s,;]+[\d.e-]+){4}", first_row))
 
 
 class YoloReader:
-    """With no `names`, each class is called by its id. With `keypoints`, a row's box is followed by points."""
+    """With no `names`, each class is called by its id."""
 
-    def __init__(self, builder: Builder, source: str, names: Sequence[str] | None, keypoints: bool = False) -> None:
+    def __init__(self, builder: Builder, source: str, names: Sequence[str] | None) -> None:
         self.format = "yolo"
         self.builder = builder
-        self._source = source
-        self._named = names is not None
-        self._class_ids = builder.declare(names or ())
-        self._keypoints = keypoints
+        self._reader = LabelFileReader(builder, source, names)
+        self._other_formats = FileFinder(builder.disk, [".xml", ".json"])
         self._labels = FileFinder(builder.disk, [".txt"])
         self._label_folders: dict[str, Folders] = {}  # by image folder
         self._used: set[str | None] = set()
@@ -60,7 +65,7 @@ class YoloReader:
     def read_folder(self, folder: str, files: Sequence[str]) -> None:
         """A folder with no YAML and no lists: subfolders name the splits."""
         pairs = self.pair_images(with_suffix(files, *IMAGE_SUFFIXES))
-        labels = [] if any(label for _, label in pairs) else list(filter(is_label_file, files))
+        labels = [] if any(label for _, label in pairs) else label_files(self.builder.disk, files)
         splits: dict[str, list[Pair]] = {}
         split_of = cache(lambda parent: split_named_in(Path(parent).relative_to(folder).parts) or "train")
         if labels:  # none is where its image says that it should be
@@ -79,7 +84,7 @@ class YoloReader:
         if images := with_suffix(disk.walk(folder), *IMAGE_SUFFIXES):
             return self.pair_images(images)
         label_folder = self.label_folder(folder)
-        labels = list(filter(is_label_file, disk.walk(label_folder))) if disk.is_folder(label_folder) else []
+        labels = label_files(disk, disk.walk(label_folder)) if disk.is_folder(label_folder) else []
         return self.pair_labels(labels, split, label_folder) if labels else []
 
     def list_file(self, file: str, bases: Sequence[str], split: str) -> list[Pair]:
@@ -143,13 +148,26 @@ class YoloReader:
             if picture := builder.open(image):
                 if label is None:
                     builder.note("missing_label", image, image=image)
-                builder.add(split, picture, self._read_labels(label, picture.header.size) if label else [])
+                    self._note_other_format(image)
+                builder.add(split, picture, self._reader.read(label, picture.header.size) if label else [])
 
-    def count_orphans(self) -> None:
+    def finish(self) -> None:
+        """To be called once every split has been added."""
+        self._count_orphans()
+        self._reader.note_doubts()
+
+    def _note_other_format(self, image: str) -> None:
+        """LabelImg saves each image in whichever format is selected at the time."""
+        for folder in dict.fromkeys(self._label_folders.get(os.path.dirname(image), ())):
+            for file in self._other_formats.index(folder).get(fold(stem(image)), []):
+                detail = f"is not read, as the other labels are YOLO's. Save it as {stem(image)}.txt in that format."
+                self.builder.note("other_labels", file, detail)
+
+    def _count_orphans(self) -> None:
         for folder, (label_folder, *_) in self._label_folders.items():
             images = self.builder.images.index(folder)
             for file in self._labels.files(label_folder):
-                if file in self._used or fold(stem(file)) in images or not is_label_file(file):
+                if file in self._used or fold(stem(file)) in images or not is_label_file(self.builder.disk, file):
                     continue
                 # Beside the images there are lists and notes too.
                 if label_folder != folder or holds_rows(self.builder.disk.watch(file)):
@@ -170,73 +188,3 @@ class YoloReader:
         if folder not in self._label_folders:
             self._label_folders[folder] = (self.label_folder(folder), folder)
         return self._labels.find(f"{stem(image)}.txt", self._label_folders[folder])
-
-    def _read_labels(self, path: str, size: tuple[int, int]) -> list[Label]:
-        builder, labels, has_extra = self.builder, [], False
-        for number, line in enumerate(self._lines(path), 1):
-            place = Place(path, number)
-            try:
-                if not (values := _parse_row(line, place)):
-                    continue
-                class_id = self._class_id(values.pop(0), place)
-                if self._keypoints:
-                    del values[4:]
-                if len(values) == 5:
-                    values.pop()
-                    if not has_extra:
-                        builder.note("extra_column", place)
-                    has_extra = True
-                box = _parse_box(values, size, place)
-                if class_id is not None:
-                    labels.append(Label(place, class_id, box))
-            except FileError as error:
-                builder.fail("bad_label", error)
-        return labels
-
-    def _lines(self, path: str) -> list[str]:
-        with self.builder.noting("bad_file"):
-            lines = read_text(self.builder.disk.watch(path), MAX_LABEL_BYTES).splitlines()
-            if len(lines) > MAX_BOXES:
-                check_box_count(sum(map(bool, lines)), Place(path))
-            return lines
-        return []
-
-    def _class_id(self, value: float, place: Place) -> int | None:
-        ids, number = self._class_ids, int(value)
-        if not self._named and len(ids) <= number < MAX_UNNAMED_CLASSES:
-            ids += self.builder.declare(map(str, range(len(ids), number + 1)))
-        if number == value and 0 <= number < len(ids):
-            return ids[number]
-        detail = (
-            f"class {value:g} is not one of 0..{len(ids) - 1}, the classes of {self._source}. "
-            "Correct the label (ids start at 0), or add the class to the names."
-        )
-        self.builder.note("unknown_class", place, detail)
-        return None
-
-
-def _parse_row(line: str, place: Place) -> list[float]:
-    try:
-        values = list(map(float, line.split()))
-        if math.isfinite(sum(values)):
-            return values
-    except ValueError:
-        pass
-    line = line.partition("#")[0].strip().rstrip(",; \t")
-    words = re.split(r"\s*;\s*|\s*,\s+|\s+,?", line)
-    words = words if len(words) > 1 else words[0].split(",")
-    return [parse_number(word, place) for word in words] if line else []
-
-
-def _parse_box(values: Sequence[float], size: tuple[int, int], place: Place) -> Box:
-    if len(values) < 4 or len(values) % 2:
-        reason = f"has {len(values) + 1} values. Write 'class cx cy w h' or 'class x1 y1 x2 y2 x3 y3 ...'."
-        raise FileError(place, reason)
-    if max(values) > 2:
-        raise FileError(place, f"{max(values):g} looks like pixels. Divide by the image's width and height.")
-    if len(values) == 4:
-        x, y, width, height = values
-        left, top, right, bottom = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    else:
-        left, top, right, bottom = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
-    return left * size[0], top * size[1], right * size[0], bottom * size[1]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from utils.datasets.findings import box_counts
+from utils.datasets.findings import box_counts, crowd_count
 from utils.datasets.problems import TITLES, Problem
 from utils.datasets.records import SPLITS, Dataset
 
@@ -32,11 +32,15 @@ def full_summary(dataset: Dataset, problems: Sequence[Problem], most: int | None
 
 
 def _headline(dataset: Dataset) -> str:
-    counts = "; ".join(
-        f"{split} {len(records):,} images, {sum(len(record.classes) for record in records):,} boxes"
-        for split in SPLITS
-        if (records := dataset.splits.get(split))
-    )
+    parts = []
+    for split in SPLITS:
+        if records := dataset.splits.get(split):
+            crowds = crowd_count(records)
+            boxes = sum(len(record.classes) for record in records) - crowds
+            parts.append(
+                f"{split} {len(records):,} images, {boxes:,} boxes" + (f", {crowds:,} crowds" if crowds else "")
+            )
+    counts = "; ".join(parts)
     return f"Data: {dataset.source} ({dataset.format}, {len(dataset.names)} classes): {counts}"
 
 
