@@ -15,7 +15,7 @@ from utils.datasets.cutouts import Cutout
 from utils.datasets.records import Record
 from utils.devices.cpu import total_memory, usable_cores
 from utils.files import cache_folder
-from utils.images import Pixels, fitted_size, read_image, scale_image
+from utils.images import Pixels, fitted_size, read_unchanged, scale_image
 from utils.logs import progress_bar
 from utils.tiling import Framing
 
@@ -102,7 +102,7 @@ class ImageCache:
                 image = self._held(record)  # another thread may have decoded its sheet meanwhile
                 image = self._decode_sheet(record) if image is None else image
         if image is None:
-            image = read_image(record.path, record.size, max(self.size(record)))
+            image = read_unchanged(record.path, record.size, max(self.size(record)))
             self._keep(record, image)
         return image
 
@@ -111,11 +111,13 @@ class ImageCache:
         return self._spill.get(record) if image is None else image
 
     def _decode_sheet(self, wanted: Cutout) -> Pixels:
-        whole, images = read_image(wanted.path), {}
-        for each in wanted.sheet.cutouts:
-            left, top, right, bottom = each.window
-            images[each] = scale_image(whole[top:bottom, left:right], each.size, max(self.size(each))).copy()
-            self._keep(each, images[each])
+        cutouts = wanted.sheet.cutouts  # one of them is the whole image
+        size = max(cutout.window[2] for cutout in cutouts), max(cutout.window[3] for cutout in cutouts)
+        whole, images = read_unchanged(wanted.path, size), {}
+        for cutout in cutouts:
+            left, top, right, bottom = cutout.window
+            images[cutout] = scale_image(whole[top:bottom, left:right], cutout.size, max(self.size(cutout))).copy()
+            self._keep(cutout, images[cutout])
         return images[wanted]
 
     def _keep(self, record: Record, image: Pixels) -> None:

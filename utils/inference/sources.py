@@ -10,17 +10,14 @@ from typing import Literal
 from utils.errors import InputError
 from utils.extras import require
 from utils.files import ROOT, read_lines, typed_path, visible_files
-from utils.images import IMAGE_SUFFIXES
+from utils.image_formats import READ_SUFFIXES, UNREAD_FORMATS, VIDEO_SUFFIXES, unread_format
+from utils.images import is_animated
 from utils.inference.urls import is_url, shown, url_path, url_stem
 from utils.inference.writers import unique_stems
 from utils.logs import warn
 from utils.yolov5_flags import REFUSED_SOURCES
 
 SAMPLES = ROOT / "data" / "images"
-VIDEO_SUFFIXES = (
-    *(".asf", ".avi", ".flv", ".gif", ".m4v", ".mkv", ".mov"),
-    *(".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"),
-)
 LIST_SUFFIXES = (".txt", ".streams")
 SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "tcp", "udp")
 KINDS = "Give images or videos, a folder, a glob such as 'photos/**/*.jpg', a .txt list, a URL or a camera's number."
@@ -91,6 +88,8 @@ def _from_url(url: str, place: str) -> Source:
     if scheme not in SCHEMES:
         raise InputError(f"{place} {shown(url)}: '{scheme}' is not supported. Use one of: {', '.join(SCHEMES)}.")
     kind = _kind(suffix) if scheme.startswith("http") and suffix not in (".ts", ".flv") else None
+    if scheme.startswith("http") and suffix in UNREAD_FORMATS:
+        kind = "image"  # a server may send it in another format; if not, the format is named
     return Source(kind or "stream", url, shown(url), url_stem(url))
 
 
@@ -102,15 +101,29 @@ def _from_files(path: Path, text: str, place: str) -> Iterator[Source]:
     if not matches:
         raise InputError(f"{place} {text}: no such file or folder. {KINDS}")
     files = dict.fromkeys(file for each in matches for file in (visible_files(each) if each.is_dir() else [each]))
-    others = [file for file in files if not _kind(file.suffix)]
+    if not path.is_dir() and files.keys() == {path} and path.suffix.lower() in UNREAD_FORMATS:
+        yield Source("image", str(path.absolute()), str(path), path.stem, path)  # it is reported, and the rest is done
+        return
+    unread = [file for file in files if file.suffix.lower() in UNREAD_FORMATS]
+    others = [file for file in files if not _kind(file.suffix) and file.suffix.lower() not in UNREAD_FORMATS]
     if len(others) == len(files):
         raise InputError(f"{place} {text}: {'holds no' if path.is_dir() else 'is not an'} image or video. {KINDS}")
+    if unread:
+        example = f"{unread[0].name} {unread_format(UNREAD_FORMATS[unread[0].suffix.lower()])}"
+        if len(unread) + len(others) == len(files):
+            raise InputError(f"{place} {text}: holds no image that can be read. {example}")
+        warn(f"{text}: passing over {len(unread)} images that cannot be read. {example}")
     if others:
         warn(f"{text}: passing over {len(others)} files that are not images or videos, such as {others[0].name}.")
     for file in files:
-        if kind := _kind(file.suffix):
+        kind = _kind(file.suffix)
+        if file.suffix.lower() == ".gif" and not is_animated(file):
+            kind = "image"
+        if kind:
             yield Source(kind, str(file.absolute()), str(file), file.stem, file)
 
 
 def _kind(suffix: str) -> Literal["image", "video"] | None:
-    return "image" if suffix.lower() in IMAGE_SUFFIXES else "video" if suffix.lower() in VIDEO_SUFFIXES else None
+    if suffix.lower() in (*VIDEO_SUFFIXES, ".gif"):
+        return "video"
+    return "image" if suffix.lower() in READ_SUFFIXES else None

@@ -53,9 +53,12 @@ def fetch_image(url: str) -> Pixels:
             request.add_unredirected_header("Authorization", f"Basic {b64encode(unquote(login).encode()).decode()}")
         with urlopen(request, timeout=TIMEOUT) as response:
             content = response.read(MAX_IMAGE_BYTES + 1)
+            missing_bytes = getattr(response, "length", None)  # of those that the server announced
     except (OSError, HTTPException, ValueError) as error:
         reason = getattr(error, "reason", type(error).__name__)  # its text may repeat the URL
         raise FileError(shown(url), f"cannot be fetched ({reason}). Check the address and the login.") from None
     if len(content) > MAX_IMAGE_BYTES:
         raise FileError(shown(url), f"is over {MAX_IMAGE_BYTES:,} bytes. Download it, and name the file.")
+    if missing_bytes:
+        raise FileError(shown(url), f"cannot be fetched (it broke off after {len(content):,} bytes). Try again.")
     return decode_image(content, shown(url))
