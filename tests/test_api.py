@@ -1,12 +1,14 @@
 """lookonce.load, torch.hub.load and OpenGL textures."""
 
 import ctypes
+import io
 import json
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ import torch
 from helpers import ROOT, SAMPLE, same_boxes, write
 from PIL import Image
 
+import detect
 import lookonce
 from utils.errors import InputError
 from utils.images import read_image
@@ -69,6 +72,49 @@ def test_every_kind_of_input_gives_the_same_boxes(detector, form):
     assert same_boxes(detector(form()), detector(PIXELS), pixels=1)
 
 
+def test_a_large_jpeg_gives_the_same_boxes_however_it_is_given(detector, tmp_path):
+    path = tmp_path / "large.jpg"
+    large = Image.fromarray(PIXELS).resize((2400, 1800))
+    large.save(path, xmp=b'<x tiff:Orientation="6"/>')
+    expected, content = detector(np.asarray(Image.open(path))), path.read_bytes()
+    just_written = io.BytesIO()
+    just_written.write(content)
+    with path.open("rb") as file:
+        sources = [path, Image.open(path), content, bytearray(content), just_written, file]
+        assert [detector(source) == expected for source in sources] == [True] * 6
+        with pytest.raises(InputError, match="must not be overwritten"):
+            detector(file).save(path)
+    with pytest.raises(InputError, match="closed file"):
+        detector(file)
+
+    detect.run(weights=DEMO_WEIGHTS, device="cpu", source=path, save_jsonl=True, nosave=True)
+    boxes = json.loads((tmp_path / "runs/detect/exp/predictions.jsonl").read_text())["boxes"]
+    assert len(boxes) > 0
+    np.testing.assert_allclose([box["xyxy"] for box in boxes], expected.xyxy, atol=0.01)
+
+
+def test_a_result_is_compared_indexed_and_iterated(detector):
+    result = detector(PIXELS)
+    rows = json.loads(result.to_json())
+    assert result == detector(PIXELS.copy())
+    assert result != result[1:] and result != rows and result != replace(result, names=result.names[::-1])
+    for selection, expected in [
+        (0, rows[:1]),
+        (-1, rows[-1:]),
+        (np.int64(1), rows[1:2]),
+        (torch.tensor(1), rows[1:2]),
+        ([2, 0], [rows[2], rows[0]]),
+        ([], []),
+        (slice(1, 3), rows[1:3]),
+        ([True] + [False] * (len(rows) - 1), rows[:1]),
+    ]:
+        assert json.loads(result[selection].to_json()) == expected
+    assert [json.loads(box.to_json()) for box in result] == [[row] for row in rows]
+    assert result[1] in result and result[0].plot().shape == PIXELS.shape
+    with pytest.raises(IndexError):
+        result[len(result)]
+
+
 def test_a_list_or_a_batch_gives_a_list(detector):
     tall = PIXELS.swapaxes(0, 1)
     results = detector([PIXELS, tall, PIXELS[..., 0]])
@@ -96,6 +142,10 @@ def test_a_result_draws_saves_and_serializes(detector, tmp_path):
     [
         (PIXELS * 1.0, {}, "has no known scale"),
         (np.zeros((5, 5, 5), np.uint8), {}, "is not an image"),
+        (ROOT / "data", {}, "data: is a folder, not an image"),
+        (b"<html>", {}, "the bytes object: cannot be read as an image .it is a web page"),
+        (io.StringIO("a"), {}, "is open as text"),
+        (Image.open(io.BytesIO(SAMPLE.read_bytes()[:3000])), {}, "cannot be decoded by Pillow .*truncated"),
         (None, {}, "NoneType is not an image"),
         ("absent.jpg", {}, "absent.jpg: cannot be read"),
         (PIXELS, {"conf_tres": 0.5}, "Did you mean 'conf_thres'"),

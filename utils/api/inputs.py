@@ -1,47 +1,81 @@
-"""Paths, arrays, PIL images and tensors, each as one kind of picture."""
+"""Paths, files, bytes, arrays, PIL images and tensors, each as one kind of picture."""
 
+from io import TextIOBase
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from utils.errors import InputError
-from utils.files import typed_path
-from utils.images import Pixels, image_size, read_image, scale_image
+from utils.files import FileError, typed_path
+from utils.images import PILLOW_ERRORS, Pixels, decode_image, image_size, pillow_pixels, read_unchanged, scale_image
 from utils.inference.urls import fetch_image, is_url, url_stem
 
-KINDS = "Give a path, a URL, a PIL image, or an RGB array or tensor: (H, W, 3), (3, H, W) or (H, W)."
+KINDS = (
+    "Give a path, a URL, an image file's bytes, an open file, a PIL image, "
+    "or an RGB array or tensor: (H, W, 3), (3, H, W) or (H, W)."
+)
 
 
 class Picture:
-    """A file is decoded at the size that is needed, when it is needed."""
+    """A path is decoded when its pixels are needed, so a long list of them takes little memory."""
 
     def __init__(self, source: Any) -> None:
         self.path: Path | None = None
         self._pixels: Pixels | None = None
         if isinstance(source, str) and is_url(source):
-            source, self.path = fetch_image(source), Path(url_stem(source))
-        if isinstance(source, str | PathLike):
+            self.path, self._pixels = Path(url_stem(source)), fetch_image(source)
+        elif isinstance(source, str | PathLike):
             self.path = typed_path(fspath(source))
             self.size = image_size(self.path)
             return
-        if isinstance(source, Image.Image):
-            self.path = Path(name) if (name := getattr(source, "filename", "")) else None
-            source = ImageOps.exif_transpose(source)
-            source = np.asarray(source if source.mode.startswith("I;16") else source.convert("RGB"))
-        self._pixels = _rgb(source)
+        elif isinstance(source, bytes | bytearray | memoryview):
+            self._pixels = decode_image(bytes(source), "the bytes object")
+        elif isinstance(source, Image.Image):
+            self.path = _path_in(getattr(source, "filename", None))
+            self._pixels = _decode_pillow(source, self.path or "the PIL image")
+        elif hasattr(source, "read"):
+            self.path = _path_in(getattr(source, "name", None))
+            self._pixels = _decode_open_file(source, self.path or "the open file")
+        else:
+            self._pixels = _rgb(source)
         self.size = self._pixels.shape[1], self._pixels.shape[0]
 
     def pixels(self) -> Pixels:
-        assert self._pixels is not None or self.path
-        return read_image(str(self.path)) if self._pixels is None else self._pixels
+        return read_unchanged(str(self.path), self.size) if self._pixels is None else self._pixels
 
     def scaled(self, long_side: int) -> Pixels:
-        if self._pixels is None:
-            return read_image(str(self.path), self.size, long_side)
-        return scale_image(self._pixels, self.size, long_side)
+        """From all the pixels: a JPEG that is decoded at a fraction of its size gives other boxes than its array."""
+        return scale_image(self.pixels(), self.size, long_side)
+
+
+def _path_in(name: object) -> Path | None:
+    """An open file's name may also be a descriptor's number, or empty."""
+    return Path(name) if isinstance(name, str | Path) and name else None
+
+
+def _decode_pillow(image: Image.Image, name: Path | str) -> Pixels:
+    try:
+        return _rgb(pillow_pixels(image))
+    except PILLOW_ERRORS as error:
+        raise FileError(name, f"cannot be decoded by Pillow ({error}). Give the path of a whole image.") from None
+
+
+def _decode_open_file(file: Any, name: Path | str) -> Pixels:
+    """From its start, as Pillow reads one: a buffer that was just written to stands at its end."""
+    if isinstance(file, TextIOBase):
+        raise FileError(name, "is open as text. Open it with the mode 'rb'.")
+    try:
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        content = file.read()
+    except (OSError, ValueError) as error:
+        raise FileError(name, f"cannot be read ({error}). Give a file that is open with the mode 'rb'.") from None
+    if not isinstance(content, bytes | bytearray):  # such as a video capture, whose read() gives a frame
+        raise InputError(f"a {type(file).__name__} is not an image. {KINDS}")
+    return decode_image(bytes(content), name)
 
 
 def is_batch(source: Any) -> bool:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
-
-from numpy.typing import NDArray
 
 from utils.api.inputs import Picture
 from utils.errors import InputError
 from utils.files import typed_path
-from utils.images import IMAGE_SUFFIXES, Pixels, is_image, write_image
+from utils.image_formats import WRITTEN_SUFFIXES
+from utils.images import Pixels, write_image
 from utils.inference.detections import Detections
 from utils.reporting.drawing import draw_detections
 
@@ -22,8 +21,11 @@ class Result(Detections):
     names: tuple[str, ...] = field(repr=False)  # of all the model's classes: a box's is names[cls]
     _picture: Picture = field(repr=False)
 
-    def __getitem__(self, selection: NDArray | slice) -> Result:
-        return replace(self, xyxy=self.xyxy[selection], conf=self.conf[selection], cls=self.cls[selection])
+    def __eq__(self, other: object) -> bool:
+        """Whether the boxes and the class names are the same. The pictures are not compared."""
+        if isinstance(other, Result) and self.names != other.names:
+            return False
+        return super().__eq__(other)
 
     def plot(self) -> Pixels:
         """An RGB copy of the image, with the boxes on it."""
@@ -31,8 +33,8 @@ class Result(Detections):
 
     def save(self, path: str | PathLike[str]) -> Path:
         file = typed_path(fspath(path))
-        if not is_image(file):
-            raise InputError(f"{file}: is not an image's name. End it with one of: {' '.join(IMAGE_SUFFIXES)}.")
+        if file.suffix.lower() not in WRITTEN_SUFFIXES:
+            raise InputError(f"{file}: names no format that is written. End it with: {' '.join(WRITTEN_SUFFIXES)}.")
         self._check_target(file)
         write_image(file, self.plot())
         return file

@@ -8,11 +8,12 @@ from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
-from utils.images import Pixels, read_image, scale_image
+from utils.images import Pixels, scale_image
 from utils.inference.sources import Source
 from utils.tiling import Framing
 
 WAITING = 3  # frames decoded ahead of the model
+MAX_KEPT_PIXELS = 30_000_000  # a larger image is decoded again to be drawn, so that several never wait in memory
 
 
 @dataclass(eq=False)
@@ -38,10 +39,9 @@ class Frame:
 
     @cached_property
     def scaled(self) -> Pixels:
-        long_side = self.framing.long_side(self.size)
-        if self.source.path and self.number is None:  # a JPEG decodes faster at that size
-            return read_image(self.source.path, self.size, long_side)
-        return scale_image(self.pixels, self.size, long_side)
+        """From all the pixels, as the Python API scales an array, so that both give the same boxes."""
+        is_kept = self.size[0] * self.size[1] <= MAX_KEPT_PIXELS
+        return scale_image(self.pixels if is_kept else self.decode(), self.size, self.framing.long_side(self.size))
 
 
 class Ended(NamedTuple):

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from utils.files import FileError
-from utils.images import image_size, read_image
+from utils.images import read_header, read_unchanged
 from utils.inference.frames import Ended, Frame, FrameQueue
 from utils.inference.sources import Source
 from utils.inference.urls import fetch_image
@@ -57,7 +57,10 @@ class Reader:
 
     def _read_image(self, source: Source) -> None:
         if source.path:
-            self._put(Frame(source, self.framing, image_size(source.path), partial(read_image, source.path)))
+            header = read_header(source.path)
+            if header.cut_off:
+                warn(f"{source.name}: is cut off, so its missing part is grey.")
+            self._put(Frame(source, self.framing, header.size, partial(read_unchanged, source.path, header.size)))
         else:
             image = fetch_image(source.address)
             self._put(Frame(source, self.framing, (image.shape[1], image.shape[0]), lambda: image))
