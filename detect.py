@@ -22,6 +22,7 @@ from utils.cli import Parser, run_command
 from utils.config import resolve_settings
 from utils.devices.description import launcher_rank
 from utils.errors import InputError, LookonceError
+from utils.files import writing
 from utils.logs import log, warn
 from utils.runs import create_run_folder
 from utils.setting_types import seconds_in
@@ -136,7 +137,8 @@ def detect(settings: DetectSettings, model: OpenModel, sources: Sequence[Source]
             future.result()
         tally.stop([each for each in sources if each in unfinished], queue.dropped, reader.gaps, stop.is_set())
     if labels:
-        labels.write()
+        with writing(of_rank(folder / "dataset")):
+            labels.write()
 
 
 def name_classes(model: OpenModel, data: str) -> None:

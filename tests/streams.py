@@ -18,14 +18,20 @@ from utils.images import read_image
 SCENE = cv2.resize(read_image(SAMPLE), (320, 240), interpolation=cv2.INTER_AREA)
 
 
-def write_video(path, frames=12, rate=25, image=SCENE, codec="h264", rotation=0):
+def write_video(path, frames=12, rate=25, image=SCENE, codec="h264", rotation=0, mirrored=False, sound_seconds=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate)
         stream.height, stream.width = image.shape[:2]
         stream.pix_fmt = "yuv420p" if codec != "png" else "rgb24"
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
+        if sound_seconds:
+            sound = container.add_stream("pcm_s16le", 8000, layout="mono")
+            for second in range(sound_seconds):
+                silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.int16), "s16", "mono")
+                silence.sample_rate, silence.pts = 8000, 8000 * second
+                container.mux(sound.encode(silence))
         for number in range(frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(image, number, axis=1), "rgb24")))
         container.mux(stream.encode(None))

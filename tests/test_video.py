@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,15 +16,18 @@ import av
 import numpy as np
 import pytest
 from helpers import SAMPLE, command, command_line, picture, serving, wait_for, write
-from PIL import ImageGrab
+from PIL import Image, ImageGrab
 from streams import SCENE, Camera, write_video
 
 import detect
 import lookonce
-from utils.errors import InputError
+from utils.errors import InputError, LookonceError
 from utils.inference.open_model import OpenModel
+from utils.inference.sources import list_sources
 from utils.inference.urls import shown, with_safe_login
+from utils.inference.video import video_frames
 from utils.logs import redacted
+from utils.tiling import Framing
 
 OUT = Path("runs", "detect", "exp")
 PASSWORD = "s3cr@t/#pw"
@@ -210,3 +214,100 @@ def test_without_pyav_a_folders_images_are_still_done(demo_onnx, tmp_path, monke
     assert "pip install av" in capsys.readouterr().err
     with pytest.raises(InputError, match="pip install av"):
         detect.run(weights=demo_onnx, source=video)
+
+
+def frames_of(path):
+    return list(video_frames(list_sources([str(path)])[0], Framing(64)))
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+def test_a_display_matrix_turns_and_mirrors(tmp_path, rotation, mirrored):
+    upright = np.rot90(SCENE, rotation // 90)  # anticlockwise, and then mirrored, as PyAV defines it
+    if mirrored:
+        upright = upright[:, ::-1]
+    path = write_video(tmp_path / "a.mov", frames=2, codec="png", rotation=rotation, mirrored=mirrored)
+    first, second = frames_of(path)
+    np.testing.assert_array_equal(first.pixels, upright)
+    assert first.size == second.size == upright.shape[1::-1]
+    assert np.abs(second.pixels - upright.astype(int)).mean() < 8
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mkv", {}),
+        ("a.mkv", {"sound_seconds": 4}),
+        ("a.mkv", {"rate": 1}),
+        ("a.webm", {"codec": "libvpx"}),
+        ("a.flv", {}),
+        ("a.ts", {}),
+        ("a.m2ts", {}),
+        ("a.mpg", {"codec": "mpeg2video"}),
+        ("a.wmv", {"codec": "wmv2"}),
+    ],
+)
+def test_a_cut_video_is_named_and_a_whole_one_is_not(tmp_path, capsys, name, options):
+    path = write_video(tmp_path / name, frames=60, image=SCENE[:120, :160], **options)
+    assert len(frames_of(path)) == 60
+    assert "cut off" not in capsys.readouterr().err
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3 | 1])
+    assert frames_of(path)
+    assert f"{name}: is damaged or cut off" in capsys.readouterr().err
+
+
+def test_detect_reads_rarer_formats_and_names_those_that_it_cannot(demo_onnx, tmp_path, capsys):
+    scene = Image.fromarray(SCENE)
+    heic = write(tmp_path / "in" / "phone.HEIC", b"\0\0\0\x18ftypheic" + bytes(64))
+    write(tmp_path / "in" / "cut.jpg", SAMPLE.read_bytes()[:-2000])
+    for name in ("a.jfif", "b.tga", "still.gif"):
+        scene.save(tmp_path / "in" / name)
+    scene.save(tmp_path / "in" / "moving.gif", save_all=True, append_images=[scene.rotate(180)], duration=100)
+    detect.run(weights=demo_onnx, source="in")
+    assert sorted(path.name for path in OUT.iterdir()) == ["a.jfif", "b.jpg", "cut.jpg", "moving.mp4", "still.jpg"]
+    messages = capsys.readouterr().err
+    assert "phone.HEIC is in the HEIC format" in messages and "cut.jpg: is cut off" in messages
+    for source in (heic, "in/*.HEIC"):
+        with pytest.raises(InputError, match="is in the HEIC format"):
+            detect.run(weights=demo_onnx, source=source)
+
+
+@contextmanager
+def files_limited_to(max_bytes):
+    """As on a disk that fills up, one write takes a part and the next fails."""
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (max_bytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize(
+    ("flags", "target"),
+    [
+        ({"save_jsonl": True}, r"predictions\.jsonl"),
+        ({"save_csv": True}, r"predictions\.csv"),
+        ({"save_txt": True}, r"labels.shapes1\.txt"),
+        ({"save_crop": True}, r"crops.*shapes1\.jpg"),
+        ({"save_dataset": "yolo"}, "dataset"),
+        ({"nosave": False}, r"shapes1\.jpg"),
+        ({"nosave": False, "source": "a.mkv"}, r"a\.mp4"),
+    ],
+)
+def test_an_output_that_does_not_fit_is_named(demo_onnx, tmp_path, capsys, flags, target):
+    write_video(tmp_path / "a.mkv", frames=3)
+    with pytest.raises(LookonceError, match=rf"exp.{target}: cannot be written") as raised, files_limited_to(100):
+        detect.run(**{"weights": demo_onnx, "source": SAMPLE, "nosave": True} | flags)
+    assert raised.value.exit_code == 1
+    for table in OUT.glob("predictions.*"):
+        assert table.read_bytes()[-1:] in (b"", b"\n")  # no half of a row
+
+
+def test_a_video_whose_last_byte_does_not_fit_is_named(demo_onnx, tmp_path, capsys):
+    source = write_video(tmp_path / "a.mkv", frames=3)
+    detect.run(weights=demo_onnx, source=source)
+    length = (OUT / "a.mp4").stat().st_size
+    with pytest.raises(LookonceError, match=r"a\.mp4: cannot be written"), files_limited_to(length - 1):
+        detect.run(weights=demo_onnx, source=source)

@@ -2,6 +2,8 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,6 +94,17 @@ def visible_files(folder: Path, recursive: bool = False) -> list[Path]:
         ]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     return sorted(found)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a failure of the system as a failure to write `path`. A full disk's own error names no file."""
+    try:
+        yield
+    except OSError as error:
+        raise LookonceError(
+            f"{path}: cannot be written ({error.strerror}). Check the folder's free space and permissions."
+        ) from None
 
 
 def write_atomic(path: Path, content: bytes | str, sync: bool = True) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from utils.csv_files import csv_bytes
 from utils.devices.description import launcher_rank
+from utils.files import writing
+from utils.image_formats import WRITTEN_SUFFIXES
 from utils.images import Pixels, write_image
 from utils.inference.detections import Detections
 from utils.inference.frames import Frame
@@ -34,6 +36,40 @@ def of_rank(path: Path) -> Path:
     """Ranks cannot share a file, so all but the first add their number."""
     rank = launcher_rank()[0]
     return path.with_stem(f"{path.stem}_rank{rank}") if rank else path
+
+
+def drawn_name(source: Source) -> str:
+    """A drawn image keeps its source's format where that is one of those written."""
+    if source.path and source.path.suffix.lower() in WRITTEN_SUFFIXES:
+        return source.stem + source.path.suffix
+    return f"{source.stem}.jpg"
+
+
+class RowFile:
+    """A file that grows by whole rows. It is unbuffered, so that another program can follow it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._length = 0  # bytes in whole rows
+        with writing(path):
+            self._file = path.open("wb", buffering=0)
+
+    def write(self, rows: bytes) -> None:
+        with writing(self._path):
+            try:
+                written = 0
+                while written < len(rows):  # a disk that fills up takes a part, and only the next write fails
+                    written += self._file.write(rows[written:])
+            except OSError:
+                with suppress(OSError):  # leave no half of a row
+                    self._file.truncate(self._length)
+                    self._file.seek(self._length)
+                raise
+        self._length += len(rows)
+
+    def close(self) -> None:
+        with writing(self._path):  # a network drive may report a full disk only here
+            self._file.close()
 
 
 class Outputs(ExitStack):
@@ -62,7 +98,7 @@ class Outputs(ExitStack):
         names = None if settings.hide_labels else self._names
         drawn = draw_detections(frame.pixels, found, names, not settings.hide_conf, settings.line_thickness)
         if not settings.nosave and frame.number is None:
-            write_image(self._folder / f"{source.stem}{source.path.suffix if source.path else '.jpg'}", drawn)
+            write_image(self._folder / drawn_name(source), drawn)
         elif not settings.nosave:
             self._video_of(frame).write(drawn, frame.seconds)
         return drawn
@@ -79,9 +115,8 @@ class Outputs(ExitStack):
             self.callback(self.end, frame.source)
         return self._videos[frame.source]
 
-    def _open(self, name: str) -> IO[bytes]:
-        """Unbuffered, so that another program can follow it."""
-        return self.enter_context(of_rank(self._folder / name).open("wb", buffering=0))
+    def _open(self, name: str) -> RowFile:
+        return self.enter_context(closing(RowFile(of_rank(self._folder / name))))
 
     def _write_rows(self, frame: Frame, found: Detections) -> None:
         source, seconds = frame.source.name, None if frame.number is None else round(frame.seconds, 3)

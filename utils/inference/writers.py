@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from utils.boxes import Floats, xyxy_to_xywh, yolo_rows
-from utils.files import write_atomic
+from utils.files import write_atomic, writing
 from utils.images import Pixels
 from utils.inference.detections import Detections
 
@@ -49,7 +49,8 @@ def crop_box(image: Pixels, box_xyxy: Floats) -> Pixels:
 
 def write_labels(file: Path, found: Detections, size: tuple[int, int], with_conf: bool, corners: bool = False) -> None:
     """Rows of `class cx cy w h` as fractions of the image, then the confidence if asked for. No boxes, no file."""
-    file.parent.mkdir(exist_ok=True)
+    with writing(file.parent):
+        file.parent.mkdir(exist_ok=True)
     if len(found) or file.exists():  # with --exist-ok, old boxes must not pass for new ones
         write_atomic(
             file, yolo_rows(found.cls, found.xyxy, size, *[found.conf] * with_conf, corners=corners), sync=False
