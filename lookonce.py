@@ -40,14 +40,25 @@ def main(argv: Sequence[str] | None = None) -> int:
         from check import main as run
     elif command == "doctor":
         from doctor import main as run
-    elif command in ("-h", "--help", "--version"):
-        print(f"lookonce {__version__}" if command == "--version" else __doc__)
-        return 0
     else:
-        fault = f"unknown command '{command}'" if command else "no command given"
-        print(f"Error: {fault}. Use: lookonce train|val|detect|export|check|doctor [flags]", file=sys.stderr)
-        return 2
+        return _without_command(command)
     return run(flags)
+
+
+def _without_command(word: str) -> int:
+    from utils.console import closable_streams, print_error, print_result
+    from utils.errors import InputError, LookonceError
+
+    with closable_streams():
+        try:
+            if word not in ("-h", "--help", "--version"):
+                fault = f"unknown command '{word}'" if word else "no command given"
+                raise InputError(f"{fault}. Use: lookonce train|val|detect|export|check|doctor [flags]")
+            print_result(f"lookonce {__version__}" if word == "--version" else __doc__)
+        except LookonceError as error:
+            print_error(f"Error: {error}")
+            return error.exit_code
+    return 0
 
 
 if __name__ == "__main__":

@@ -20,11 +20,13 @@ import detect
 import export
 import train
 import val
+from utils.cli import Parser
 from utils.config import resolve_settings
 from utils.errors import InputError
 from utils.runs import DEMO_WEIGHTS
 from utils.settings import TrainSettings
 from utils.torch_utils import time_sync
+from utils.yolov5_flags import MEANINGS, extra_flags, translate
 
 # As YOLOv5's users have it, with other values.
 HYP = """\
@@ -253,6 +255,24 @@ def test_a_flag_has_its_effect_or_its_refusal(outcome, command, flags):
 @pytest.mark.parametrize("command", CASES)
 def test_without_a_flag_nothing_differs(outcome, command):
     assert outcome(command, "")[3] == outcome(command, " ")[3]
+
+
+@pytest.mark.parametrize("off", ["false", "No", False, 0])
+def test_a_flag_that_is_set_to_false_is_off(off, capsys):
+    for command in MEANINGS:
+        switches = [key for key in extra_flags(command) if key not in ("local_rank", "topk_all")]
+        assert translate(command, dict.fromkeys(switches, off)) == {}
+    assert not capsys.readouterr().err
+    assert translate("val", {"plots": off}) == {"noplots": True}
+
+
+def test_a_switch_takes_only_true_or_false():
+    parser = Parser(TrainSettings, "")
+    parser.add_argument("--resume", nargs="?", const=True)
+    flags = parser.parse_flags(["--rect", "true", "--noval", "false", "--resume", "false"])
+    assert translate("train", flags) == {"mosaic": 0, "resume": False}
+    with pytest.raises(InputError, match="--rect: expected true or false, but found 'flase'"):
+        translate("train", {"rect": "flase"})
 
 
 def test_a_hyp_file_names_what_it_cannot_use_and_its_rates_feed_only_sgd(tiny, tmp_path, capsys):

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,7 +14,7 @@ _quiet = ContextVar("quiet", default=False)
 
 
 def _speaks() -> bool:
-    return os.environ.get("RANK", "0") == "0" and not _quiet.get()
+    return sys.stderr is not None and os.environ.get("RANK", "0") == "0" and not _quiet.get()
 
 
 @contextmanager
@@ -38,7 +38,8 @@ def redacted(text: str) -> str:
 
 def log(message: str) -> None:
     if _speaks():
-        tqdm.write(redacted(message), file=sys.stderr)
+        with suppress(OSError):  # a closed pipe or a full log file is not worth the run
+            tqdm.write(redacted(message), file=sys.stderr)
 
 
 def warn(message: str) -> None:

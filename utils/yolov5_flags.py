@@ -1,13 +1,16 @@
 """YOLOv5's flags and hyperparameters that are not settings of ours. Each is translated, noted or refused."""
 
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from utils.devices.cpu import total_memory
 from utils.errors import InputError
 from utils.logs import log
-from utils.yaml_files import Node
+from utils.yaml_files import BOOLEANS, Node
+
+ID_PREFIX = "id:"  # before a number that is a class's id, even if another class has that number as its name
 
 
 class Refused(NamedTuple):
@@ -19,6 +22,7 @@ class Noted(NamedTuple):
 
     note: str
     settings: Mapping[str, object] = {}
+    is_switch: bool = True  # on or off, with no other value
 
 
 Meaning = Refused | Noted | Callable[[Any], Mapping[str, object]]
@@ -30,9 +34,9 @@ CALLBACKS = Refused("Lookonce has no hooks. Give `weights` and `data`, or call l
 
 
 def _cache(value: object) -> Mapping[str, object]:
-    where = "ram" if value is True else Node.of(value, "--cache").choice(["ram", "disk", "val"])
-    if where == "val":
+    if str(value).lower() == "val":
         raise InputError("--cache val is not supported. Images are always cached, within --cache-gb.")
+    where = "ram" if _as_switch(value) else Node.of(value, "--cache").choice(["ram", "disk"])
     log(
         f"--cache {where}: decoded images go to {'memory, up to half of it' if where == 'ram' else 'a temporary file'}."
     )
@@ -49,7 +53,7 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         "image_weights": Noted("images with rare classes are drawn more often.", {"rare_share": 0.5}),
         "linear_lr": Noted("the rates fall in a line.", {"cos_lr": False}),
         "adam": Noted("the same as --optimizer Adam.", {"optimizer": "Adam"}),
-        "local_rank": Noted("the rank is read from the environment."),
+        "local_rank": Noted("the rank is read from the environment.", is_switch=False),
         "cache": _cache,
         "quad": Refused("Raise --imgsz, or use --multi-scale."),
         **dict.fromkeys(["evolve", "evolve_population", "resume_evolve"], EVOLVE),
@@ -59,11 +63,12 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         "task=speed": Noted(
             "the val split, in squares, at detect's thresholds.",
             {"task": "val", "square": True, "conf_thres": 0.25, "iou_thres": 0.45},
+            is_switch=False,
         ),
         "task=study": Refused("Run val.py once for each --imgsz; it prints the speed too."),
         "save_hybrid": Refused("It inflates mAP. For labels to correct, use detect.py --save-dataset."),
         "half": lambda value: {"enable_fp16": value},
-        "plots": lambda value: {"noplots": not value},
+        "plots": lambda value: {"noplots": not _switch(value, "plots")},
         "save_dir": lambda value: {"project": Path(value).parent, "name": Path(value).name, "exist_ok": True},
         **dict.fromkeys(["model", "dataloader", "callbacks", "compute_loss"], CALLBACKS),
     },
@@ -83,6 +88,7 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
     },
 }
 KEYWORDS_ONLY = ("half", "plots", "save_dir", "model", "dataloader", "callbacks", "compute_loss")  # of run()
+ALWAYS_TRANSLATED = ("plots", "save_dir", "topk_all")  # for these, false or 0 is not the same as leaving them out
 HOSTED_SCHEMES = ("clearml://", "comet://", "wandb-artifact://")
 REFUSED_SOURCES = {
     r"screen( \d+)*$": "Stream the screen with FFmpeg or OBS, and give that URL.",
@@ -115,6 +121,18 @@ def extra_flags(command: str) -> list[str]:
     return [key for key in MEANINGS.get(command, {}) if "=" not in key and key not in KEYWORDS_ONLY]
 
 
+def refused_flags(command: str) -> list[str]:
+    return [key for key in extra_flags(command) if isinstance(MEANINGS[command][key], Refused)]
+
+
+def with_class_ids(flags: Mapping[str, object]) -> dict[str, object]:
+    """As in YOLOv5, a Python int in `classes` is an id. It is marked as one before all values become text."""
+    if flags.get("classes") is None:
+        return dict(flags)
+    classes = flags["classes"] if isinstance(flags["classes"], list | tuple) else [flags["classes"]]
+    return {**flags, "classes": [f"{ID_PREFIX}{item}" if isinstance(item, Integral) else item for item in classes]}
+
+
 def refuse_hosted(flags: Mapping[str, object]) -> None:
     for key in ("data", "resume"):
         if any(scheme in str(flags.get(key)) for scheme in HOSTED_SCHEMES):
@@ -124,18 +142,42 @@ def refuse_hosted(flags: Mapping[str, object]) -> None:
 def translate(command: str, flags: Mapping[str, object]) -> dict[str, object]:
     """The flags with YOLOv5's own replaced by our settings. A setting that is also given outright wins."""
     refuse_hosted(flags)
-    table, own = MEANINGS.get(command, {}), {}
+    table = MEANINGS.get(command, {})
+    own: dict[str, object] = {}
     implied: dict[str, object] = {}
-    for key, value in flags.items():
+    for key, value in with_class_ids(flags).items():
         name = key if key in table else f"{key}={str(value).lower()}"
-        meaning, flag = table.get(name), "--" + name.replace("_", "-").replace("=", " ")
-        if meaning is None:
+        if name not in table:
             own[key] = value
-        elif not isinstance(meaning, Refused | Noted):
-            implied |= meaning(value) if value is not None and (value is not False or key == "plots") else {}
-        elif value is not None and value is not False:
-            if isinstance(meaning, Refused):
-                raise InputError(f"{flag} is not supported. {meaning.instead}")
-            log(f"{flag}: {meaning.note}")
-            implied |= meaning.settings
+        elif value is not None:
+            implied |= _implied_settings(name, table[name], value)
     return implied | own
+
+
+def _implied_settings(name: str, meaning: Meaning, value: object) -> Mapping[str, object]:
+    flag = "--" + name.replace("_", "-").replace("=", " ")
+    is_off = _as_switch(value) is False
+    if isinstance(meaning, Refused):
+        if is_off:
+            return {}
+        raise InputError(f"{flag} is not supported. {meaning.instead}")
+    if isinstance(meaning, Noted):
+        if meaning.is_switch and not _switch(value, flag):
+            return {}
+        log(f"{flag}: {meaning.note}")
+        return meaning.settings
+    if is_off and name not in ALWAYS_TRANSLATED:
+        return {}
+    return meaning(value)
+
+
+def _as_switch(value: object) -> bool | None:
+    """None for a value that means neither on nor off."""
+    return {**BOOLEANS, "1": True, "0": False, "": False}.get(str(value).lower())
+
+
+def _switch(value: object, flag: str) -> bool:
+    is_on = _as_switch(value)
+    if is_on is None:
+        raise Node.of(value, flag).expected("true or false")
+    return is_on
