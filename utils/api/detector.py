@@ -6,18 +6,32 @@ from typing import Any
 
 from utils.api.inputs import Picture, is_batch
 from utils.api.result import Result
-from utils.config import changed_settings, resolve_settings, setting_names
+from utils.config import READ_ONLY, changed_settings, resolve_settings, setting_names
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError
 from utils.images import fitted_size
+from utils.inference.class_settings import ambiguity_notes
 from utils.inference.gl_texture import read_texture
 from utils.inference.nms import Nms
-from utils.inference.open_model import OpenModel, choose_framing, detection_nms, open_model
+from utils.inference.open_model import OpenModel, detection_nms, open_model, with_settings
 from utils.inference.predict import same_size_batches
+from utils.logs import log
 from utils.settings import DetectSettings, RuntimeSettings
 from utils.yaml_files import Node
+from utils.yolov5_flags import with_class_ids
 
-PER_CALL = ("imgsz", "conf_thres", "iou_thres", "max_det", "classes", "agnostic_nms", "augment", "tile", "tile_overlap")
+PER_CALL = (
+    "imgsz",
+    "square",
+    "conf_thres",
+    "iou_thres",
+    "max_det",
+    "classes",
+    "agnostic_nms",
+    "augment",
+    "tile",
+    "tile_overlap",
+)
 BATCH_SIZE = 16
 
 
@@ -25,13 +39,15 @@ class Detector:
     """Several threads may call one at once."""
 
     def __init__(self, path: str | PathLike[str], settings: Mapping[str, Any]) -> None:
-        known = [*PER_CALL, *setting_names(RuntimeSettings), "square", "hyp", "rank_id", "group_size"]
-        Node.of(dict(settings), "lookonce.load").mapping(known)
+        # resolve_settings refuses the read-only ones, and says why.
+        to_check = {key: value for key, value in settings.items() if key not in READ_ONLY}
+        Node.of(to_check, "lookonce.load").mapping([*PER_CALL, *setting_names(RuntimeSettings), "hyp"])
         if not fspath(path):
             raise InputError("lookonce.load: the path is empty. Give a checkpoint, an export or a published name.")
         self._settings = resolve_settings(DetectSettings, {**settings, "weights": fspath(path)})
         self._model = open_model(self._settings, takes_textures=True)
         self._nms = detection_nms(self._settings, self._model.backend.card)
+        self._notes_given = set(ambiguity_notes(self._settings.conf_thres, self._settings.classes, self.names))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -64,9 +80,13 @@ class Detector:
         return self(frame[::-1] if bottom_up else frame, **settings)
 
     def _for_call(self, settings: Mapping[str, Any]) -> tuple[OpenModel, Nms]:
-        changed, card = changed_settings(self._settings, settings, PER_CALL), self._model.backend.card
-        framing = choose_framing(changed, card, self._model.path)
-        return self._model._replace(framing=framing, augment=changed.augment), detection_nms(changed, card)
+        changed = changed_settings(self._settings, with_class_ids(settings), PER_CALL)
+        for note in ambiguity_notes(changed.conf_thres, changed.classes, self.names):
+            if note not in self._notes_given:  # once, and not for each frame of a video
+                self._notes_given.add(note)
+                log(note)
+        model = with_settings(self._model, changed)
+        return model, detection_nms(changed, model.backend.card)
 
     def _detect(self, pictures: Sequence[Picture], model: OpenModel, nms: Nms) -> list[Result]:
         results, framing = {}, model.framing

@@ -1,6 +1,7 @@
 """From a file and settings to a back end that is ready to run."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from utils.boxes import Floats
 from utils.devices.description import DeviceInfo, describe_device
-from utils.errors import InputError, suggest
+from utils.errors import InputError
 from utils.images import Pixels
 from utils.inference.backends.ensemble import Ensemble
 from utils.inference.card import Card
+from utils.inference.class_settings import ambiguity_notes, conf_thresholds, exported_thresholds, find_class
 from utils.inference.detections import Detections
 from utils.inference.letterbox import fit_imgsz, round_up
 from utils.inference.nms import Nms
@@ -21,14 +22,11 @@ from utils.inference.predict import Backend
 from utils.inference.tiles import predict_framed
 from utils.logs import log, warn
 from utils.runs import choose_weights
-from utils.setting_types import parse_threshold
 from utils.settings import DetectSettings, InferenceSettings
 from utils.tiling import Framing
-from utils.yaml_files import Node
 
 # By a file's suffix, the usual one first. Any other file is a checkpoint, for torch.
 BACKENDS = {".onnx": ("onnxruntime", "opencv", "openvino"), ".xml": ("openvino",), ".mindir": ("mindspore",)}
-USUAL_CONF = 0.25  # for the classes that --conf does not name
 FORMATS = {"onnxruntime": "onnx", "opencv": "onnx", "openvino": "openvino", "mindspore": "mindir"}
 
 
@@ -37,6 +35,7 @@ class OpenModel(NamedTuple):
     backend: Backend
     framing: Framing
     augment: bool
+    exported_size: tuple[int, int] | None = None  # the one width and height that its file takes, if it has one
 
     def detect(self, images: Sequence[Pixels], sizes: Sequence[tuple[int, int]], nms: Nms) -> list[Detections]:
         """Each image is scaled to `framing.long_side` of its original size."""
@@ -57,12 +56,32 @@ def open_model(settings: InferenceSettings, takes_textures: bool = False) -> Ope
     paths = [choose_weights(each) for each in settings.weights or [""]]
     name = "opencv" if settings.dnn else settings.backend
     members = [open_backend(path, name, device, settings.mindspore_python) for path in paths]
-    backend = Ensemble(members, paths) if len(members) > 1 else members[0]
-    framing = choose_framing(settings, backend.card, paths[0])
-    if not backend.card.size and (settings.square or len(set(settings.imgsz)) > 1):
-        sides = [round_up(side, backend.card.stride) for side in settings.imgsz or [framing.imgsz]]
-        backend.card = replace(backend.card, size=(sides[-1], sides[0]))
-    return OpenModel(paths[0], backend, framing, settings.augment)
+    backend = members[0]
+    if len(members) > 1:
+        backend = Ensemble(members, paths)
+        log(
+            f"These {len(members)} weights run as one ensemble: their boxes are pooled before NMS. "
+            "To score two of them against each other, use val.py --compare."
+        )
+    card = backend.card
+    if isinstance(settings, DetectSettings):
+        for note in ambiguity_notes(settings.conf_thres, settings.classes, card.names):
+            log(note)
+    return with_settings(OpenModel(paths[0], backend, Framing(card.imgsz), False, card.size), settings)
+
+
+def with_settings(model: OpenModel, settings: InferenceSettings) -> OpenModel:
+    """The model at these settings' size, tiles and augmentation. `model` is not changed: threads may be using it."""
+    card = replace(model.backend.card, size=model.exported_size)
+    framing = choose_framing(settings, card, model.path)
+    if not card.size and (settings.square or len(set(settings.imgsz)) > 1):
+        sides = [round_up(side, card.stride) for side in settings.imgsz or [framing.imgsz]]  # height first
+        card = replace(card, size=(sides[-1], sides[0]))
+    backend = model.backend
+    if card.size != backend.card.size:
+        backend = copy(backend)  # it shares the network and the locks
+        backend.card = card
+    return model._replace(backend=backend, framing=framing, augment=settings.augment)
 
 
 def choose_framing(settings: InferenceSettings, card: Card, path: Path) -> Framing:
@@ -79,42 +98,25 @@ def choose_framing(settings: InferenceSettings, card: Card, path: Path) -> Frami
 
 
 def detection_nms(settings: DetectSettings, card: Card) -> Nms:
-    classes = tuple(_class_id(word, card.names, "--classes") for word in settings.classes)
-    thresholds = _thresholds(settings.conf_thres, card)
+    classes = tuple(find_class(word, card.names, "--classes") for word in settings.classes)
+    thresholds = conf_thresholds(settings.conf_thres, card)
     return checked_nms(
         Nms(thresholds, settings.iou_thres, settings.max_det, agnostic=settings.agnostic_nms, classes=classes), card
     )
 
 
 def checked_nms(nms: Nms, card: Card) -> Nms:
-    inside = card.nms
-    if inside and (np.min(nms.conf_thres) < inside["conf_thres"] or nms.iou_thres > inside["iou_thres"]):
+    if not card.nms:
+        return nms
+    conf_inside, iou_inside = exported_thresholds(card), card.nms["iou_thres"]
+    if np.any(nms.conf_thres < conf_inside) or nms.iou_thres > iou_inside:
+        lowest, highest = np.min(conf_inside), np.max(conf_inside)
+        confidence = f"{lowest:g}" if lowest == highest else f"{lowest:g} to {highest:g} by class,"
         warn(
-            f"this export has NMS inside, at confidence {inside['conf_thres']} and IoU {inside['iou_thres']}. "
+            f"this export has NMS inside, at confidence {confidence} and IoU {iou_inside}. "
             "What that drops, looser thresholds cannot bring back."
         )
     return nms
-
-
-def _thresholds(words: Sequence[str], card: Card) -> float | Floats:
-    """For --conf: a number or 'auto' for all classes, and then those that are named."""
-    pairs = [parse_threshold(Node.of(word, "--conf-thres")) for word in words]
-    general = [value for name, value in pairs if name is None] or [USUAL_CONF]
-    if len(general) > 1:
-        raise InputError(f"--conf-thres {' '.join(words)}: give one value for all classes, and name the rest: cat=0.3")
-    if general[0] is None and not card.thresholds:
-        raise InputError(
-            "--conf-thres auto: these weights hold no thresholds. val.py --thresholds f1 writes a copy that does."
-        )
-    if general[0] is not None and len(pairs) == 1 and pairs[0][0] is None:
-        return general[0]
-    values = np.array(
-        [card.thresholds.get(name, USUAL_CONF) if general[0] is None else general[0] for name in card.names]
-    )
-    for name, value in pairs:
-        if name is not None:
-            values[_class_id(name, card.names, "--conf-thres")] = value
-    return values
 
 
 def open_backend(path: Path, name: str, device: DeviceInfo, mindspore_python: str | None) -> Backend:
@@ -153,12 +155,3 @@ def open_backend(path: Path, name: str, device: DeviceInfo, mindspore_python: st
         backend = MindSporeBackend(path, device, mindspore_python)
     log(f"Back end: {backend.name} on {backend.device}")
     return backend
-
-
-def _class_id(word: str, names: Sequence[str], flag: str) -> int:
-    """A number is an id, as in YOLOv5; anything else is a name."""
-    if word.isdecimal() and int(word) < len(names):
-        return int(word)
-    if word not in names:
-        raise InputError(f"{flag} {word}: the model's class ids are 0 to {len(names) - 1}. {suggest(word, names)}")
-    return names.index(word)

@@ -1,0 +1,78 @@
+"""The settings that refer to a model's classes: --classes, and the thresholds of --conf."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from utils.boxes import Floats
+from utils.errors import InputError, suggest
+from utils.inference.card import Card
+from utils.setting_types import parse_threshold
+from utils.yaml_files import Node
+from utils.yolov5_flags import ID_PREFIX
+
+USUAL_CONF = 0.25  # for the classes that --conf does not name
+
+
+def find_class(word: str, names: Sequence[str], flag: str) -> int:
+    """The id of the class that a word stands for. A name wins over an id, since classes may be named 1 to 6."""
+    if word in names:
+        return names.index(word)
+    number = word.removeprefix(ID_PREFIX)
+    if number.isdecimal() and int(number) < len(names):
+        return int(number)
+    raise InputError(f"{flag} {number}: the model's class ids are 0 to {len(names) - 1}. {suggest(word, names)}")
+
+
+def conf_thresholds(words: Sequence[str], card: Card) -> float | Floats:
+    """For --conf: a number or 'auto' for all classes, and then those that are named."""
+    pairs = _parse_thresholds(words)
+    for_all = [value for name, value in pairs if name is None]
+    by_class = [(name, value) for name, value in pairs if name is not None]
+    if len(for_all) > 1:
+        raise InputError(f"--conf-thres {' '.join(words)}: give one value for all classes, and name the rest: cat=0.3")
+    general = for_all[0] if for_all else USUAL_CONF  # None stands for 'auto'
+    if general is None:
+        if not card.thresholds:
+            raise InputError(
+                "--conf-thres auto: these weights hold no thresholds. val.py --thresholds f1 writes a copy that does."
+            )
+        thresholds = np.array([card.thresholds.get(name, USUAL_CONF) for name in card.names])
+    elif by_class:
+        thresholds = np.full(len(card.names), general)
+    else:
+        return general
+    for name, value in by_class:
+        thresholds[find_class(name, card.names, "--conf-thres")] = value
+    return thresholds
+
+
+def ambiguity_notes(conf_thres: Sequence[str], classes: Sequence[str], names: Sequence[str]) -> list[str]:
+    """A line for each flag that has a word which is one class's name and another's id."""
+    with_threshold = [name for name, _ in _parse_thresholds(conf_thres) if name is not None]
+    notes = []
+    for flag, words in (("--conf-thres", with_threshold), ("--classes", classes)):
+        ambiguous = [word for word in words if _is_name_and_other_id(word, names)]
+        if ambiguous:
+            notes.append(
+                f"{flag} {', '.join(ambiguous)}: taken as the class of that name, not the one with that id. "
+                f"For the id, write {ID_PREFIX}{ambiguous[0]}."
+            )
+    return notes
+
+
+def exported_thresholds(card: Card) -> float | Floats:
+    """Those of the NMS inside an export."""
+    assert card.nms
+    if "class_thresholds" in card.nms:
+        return np.array(card.nms["class_thresholds"])
+    return card.nms["conf_thres"]
+
+
+def _is_name_and_other_id(word: str, names: Sequence[str]) -> bool:
+    is_id = word.isdecimal() and int(word) < len(names)
+    return is_id and word in names and names.index(word) != int(word)
+
+
+def _parse_thresholds(words: Sequence[str]) -> list[tuple[str | None, float | None]]:
+    return [parse_threshold(Node.of(word, "--conf-thres")) for word in words]
