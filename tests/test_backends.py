@@ -5,7 +5,10 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
+from types import SimpleNamespace
 
+import cv2
 import pytest
 import torch
 from helpers import ROOT, SAMPLE, command, picture, same_boxes, write
@@ -13,7 +16,11 @@ from helpers import ROOT, SAMPLE, command, picture, same_boxes, write
 import detect
 import export
 import lookonce
-from utils.errors import InputError
+from utils.devices.machine import Machine
+from utils.devices.runtimes import intel_gpus, opencv_has_cuda, opencv_heeds_target, probe_runtimes
+from utils.errors import InputError, LookonceError
+from utils.extras import import_onnxruntime, import_openvino
+from utils.inference.backends.onnx_runtime import CACHED_MODELS, PROVIDERS, engine_folder
 from utils.runs import DEMO_WEIGHTS
 
 OPENCV_4 = os.environ.get("OPENCV4_PATH")
@@ -65,6 +72,20 @@ def test_opencvs_fix_has_this_cards_capability(demo_onnx, tmp_path, monkeypatch)
         lookonce.load(demo_onnx, dnn=True, device="0")
 
 
+def is_built_for(backend, device_type):
+    """Asked of the runtime, so that no error of ours can pass for a missing build."""
+    if backend == "onnxruntime":
+        return PROVIDERS[device_type] in import_onnxruntime().get_available_providers()
+    if backend == "opencv" and device_type == "opencl":
+        targets = cv2.dnn.getAvailableTargets(cv2.dnn.DNN_BACKEND_OPENCV)
+        return opencv_heeds_target() and cv2.dnn.DNN_TARGET_OPENCL in targets
+    if backend == "opencv":
+        return opencv_heeds_target() and opencv_has_cuda()
+    if backend == "openvino":
+        return bool(intel_gpus(import_openvino().Core()))
+    return backend == "torch" or "MINDSPORE_PYTHON" in os.environ
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     "settings",
@@ -83,19 +104,77 @@ def test_opencvs_fix_has_this_cards_capability(demo_onnx, tmp_path, monkeypatch)
     ids=str,
 )
 def test_a_gpu_gives_the_cpus_boxes(settings):
+    backend, device_type = settings["backend"], settings.get("device_type", "gpu")
+    if backend in ("onnxruntime", "openvino") and not find_spec(backend):
+        pytest.skip(f"{backend} is not installed")
+    if not is_built_for(backend, device_type):
+        pytest.skip(f"this build of {backend} has no {device_type} target")
     weights = DEMO_WEIGHTS
-    try:
-        if settings["backend"] != "torch":
-            form = "mindir" if settings["backend"] == "mindspore" else "onnx"
-            python = settings.get("mindspore_python")
-            (weights,) = export.run(weights=weights, include=form, out=".", mindspore_python=python)
-        detector = lookonce.load(weights, device="0", square=True, **settings)
-    except InputError as error:
-        if settings["backend"] == "torch":
-            raise
-        pytest.skip(str(error))  # this build of the runtime lacks the target
-    assert detector.device.device_type == settings.get("device_type", "gpu")
+    if backend != "torch":
+        form = "mindir" if backend == "mindspore" else "onnx"
+        python = settings.get("mindspore_python")
+        (weights,) = export.run(weights=weights, include=form, out=".", mindspore_python=python)
+    detector = lookonce.load(weights, device="0", square=True, **settings)
+    assert detector.device.device_type == device_type
     assert same_boxes(detector(SAMPLE), lookonce.load(DEMO_WEIGHTS, device="cpu", square=True)(SAMPLE), pixels=2)
+
+
+@pytest.fixture
+def gpu_runtime(monkeypatch):
+    """ONNX Runtime as a GPU build presents itself. It notes the providers that it is asked for."""
+    runtime, asked = import_onnxruntime(), []
+
+    def session(model, options=None, *, providers, **_):
+        asked.append(providers)
+        names = [provider if isinstance(provider, str) else provider[0] for provider in providers]
+        return SimpleNamespace(get_providers=lambda: names, disable_fallback=lambda: None, run=run)
+
+    def run(*_):
+        raise RuntimeError("CUDA failure 2: out of memory")
+
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: list(PROVIDERS.values()))
+    monkeypatch.setattr(runtime, "preload_dlls", lambda: asked.append("preload"), raising=False)
+    monkeypatch.setattr(runtime, "InferenceSession", session)
+    return asked
+
+
+def test_a_retrained_model_does_not_get_the_old_tensorrt_engine(demo_onnx, gpu_runtime, tmp_path):
+    content = demo_onnx.read_bytes()
+    retrained = bytearray(content)
+    retrained[len(content) // 2] ^= 1  # in a weight
+    folders = []
+    for version in (content, bytes(retrained), content):
+        lookonce.load(write(tmp_path / "best.onnx", version), device="tensorrt")
+        folders.append(dict(gpu_runtime[-1])[PROVIDERS["tensorrt"]]["trt_engine_cache_path"])
+    assert folders[0] == folders[2] != folders[1]
+
+
+def test_only_the_engines_of_the_models_used_last_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folders = []
+    for number in range(CACHED_MODELS):
+        folders.append(engine_folder(write(tmp_path / f"{number}.onnx", str(number)), "1.0"))
+        write(folders[-1] / "a.engine", "engine")
+        os.utime(folders[-1], (number, number))
+    engine_folder(tmp_path / "0.onnx", "1.0")
+    newest = engine_folder(write(tmp_path / "new.onnx", "new"), "1.0")
+    assert set(newest.parent.iterdir()) == {folders[0], *folders[2:], newest}
+
+
+def test_a_gpu_that_fails_on_a_batch_gets_a_message(demo_onnx, gpu_runtime):
+    with pytest.raises(LookonceError, match=r"onnxruntime failed on gpu:0 .*out of memory.*--batch-size"):
+        lookonce.load(demo_onnx, device="0")(SAMPLE)
+
+
+def test_the_doctor_loads_cuda_as_the_back_end_does(gpu_runtime):
+    assert probe_runtimes(Machine("2.14.1"))["onnxruntime"]["gpu"]
+    assert gpu_runtime[0] == "preload"
+
+
+def test_an_opencv_with_cuda_that_heeds_no_target_is_run_on_the_cpu(demo_onnx, monkeypatch):
+    monkeypatch.setattr("utils.inference.backends.opencv.opencv_has_cuda", lambda: True)
+    monkeypatch.setattr("utils.inference.backends.opencv.opencv_heeds_target", lambda: False)
+    assert lookonce.load(demo_onnx, dnn=True).device.device_type == "cpu"
 
 
 def test_the_device_is_described_in_flags_or_yaml_and_read_back(tmp_path, monkeypatch):

@@ -42,6 +42,19 @@ def opencv_has_cuda() -> bool:
     return len(cv2.dnn.getAvailableTargets(cv2.dnn.DNN_BACKEND_CUDA)) > 0 and cv2.cuda.getCudaEnabledDeviceCount() > 0
 
 
+def opencv_heeds_target() -> bool:
+    """Only the engine of OpenCV 4 runs anywhere but on the CPU. 5.0 still has it, as ENGINE_CLASSIC."""
+    import cv2
+
+    return hasattr(cv2.dnn, "ENGINE_CLASSIC") or not hasattr(cv2.dnn, "ENGINE_AUTO")
+
+
+def preload_cuda(onnxruntime: Any) -> None:
+    """Let ONNX Runtime find the CUDA libraries that pip has installed. It can from version 1.21."""
+    if hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()
+
+
 def opencv_cuda_flags(cards: Sequence[Gpu]) -> str:
     known = sorted({f"{gpu.capability[0]}.{gpu.capability[1]}" for gpu in cards if gpu.capability})
     capabilities = ",".join(known) or "<your card's compute capability; the driver shows none here>"
@@ -50,32 +63,47 @@ def opencv_cuda_flags(cards: Sequence[Gpu]) -> str:
 
 def intel_gpus(core: Any) -> dict[str, str]:
     """By OpenVINO's name for each. It also lists other makers' cards, which it does not support."""
-    names = {each: core.get_property(each, "FULL_DEVICE_NAME") for each in core.available_devices}
-    return {each: name for each, name in names.items() if each.startswith("GPU") and "Intel" in name}
+    gpus = [device for device in core.available_devices if device.startswith("GPU")]
+    names = {gpu: core.get_property(gpu, "FULL_DEVICE_NAME") for gpu in gpus}
+    return {gpu: name for gpu, name in names.items() if "Intel" in name}
 
 
 def _opencv(machine: Machine) -> dict[str, Any]:
     import cv2
 
     if opencv_has_cuda():
+        if not opencv_heeds_target():
+            return _entry(cv2.__version__, False, "this version may use the CPU whatever it is told; use 4.x or 5.0")
         return _entry(cv2.__version__, True, "CUDA")
-    fix = f"; build with opencv_contrib and {opencv_cuda_flags(machine.driver_gpus)}" if machine.driver_gpus else ""
+    fix = (
+        f"; build 4.x or 5.0 with opencv_contrib and {opencv_cuda_flags(machine.driver_gpus)}"
+        if machine.driver_gpus
+        else ""
+    )
     return _entry(cv2.__version__, False, f"this build has no CUDA{fix}")
 
 
 def _onnxruntime(machine: Machine) -> dict[str, Any]:
     onnxruntime = import_onnxruntime()
     offered = [name for name in onnxruntime.get_available_providers() if not name.startswith(("CPU", "Azure"))]
-    # A provider that is compiled in may still fail to load. Only loading a model shows which did.
-    loaded = [
-        name for name in offered if name in onnxruntime.InferenceSession(PROBE_MODEL, providers=[name]).get_providers()
-    ]
+    if offered:
+        preload_cuda(onnxruntime)  # as the back end does
+    loaded = [name for name in offered if _provider_loads(onnxruntime, name)]
     note = ", ".join(loaded) or "CPU only"
     if offered and not loaded:
         note = f"{', '.join(offered)} did not load; its CUDA and cuDNN majors must be those of torch"
     elif not offered and machine.driver_gpus:
         note = f"a CPU-only build; run: {GPU_ONNXRUNTIME}"
     return _entry(onnxruntime.__version__, bool(loaded), note)
+
+
+def _provider_loads(onnxruntime: Any, provider: str) -> bool:
+    """A provider that is compiled in may still fail to load. Only loading a model shows whether it does."""
+    try:
+        session = onnxruntime.InferenceSession(PROBE_MODEL, providers=[provider], enable_fallback=False)
+    except Exception:  # its errors have no common base
+        return False
+    return provider in session.get_providers()
 
 
 def _openvino(machine: Machine) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from utils.boxes import Floats
 from utils.devices.description import DeviceInfo
-from utils.errors import InputError
+from utils.errors import InputError, LookonceError
 from utils.files import read_bytes
 from utils.images import Pixels
 from utils.inference.card import METADATA_KEY, Card
@@ -40,6 +40,14 @@ class ExportedBackend(ABC):
     def unreadable(self, path: Path, error: object) -> InputError:
         reason = " ".join(str(error).split())[:300]
         return InputError(f"{path}: {self.name} cannot run it ({reason}). Export it again, or use another --backend.")
+
+    def failed(self, error: object) -> LookonceError:
+        """For a model that has loaded, and then fails on a batch."""
+        reason = " ".join(str(error).split())[-300:]
+        return LookonceError(
+            f"{self.name} failed on {self.device} ({reason}). "
+            "If memory ran out, lower --batch-size or --imgsz. Otherwise try another --device or --backend."
+        )
 
 
 def network_floats(images: Pixels) -> Floats:

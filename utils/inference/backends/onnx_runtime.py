@@ -1,20 +1,25 @@
 """Run an ONNX export with ONNX Runtime."""
 
+import hashlib
+import os
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from utils.boxes import Floats
 from utils.devices.cpu import usable_cores
 from utils.devices.description import DeviceInfo
-from utils.devices.runtimes import GPU_ONNXRUNTIME
+from utils.devices.runtimes import GPU_ONNXRUNTIME, preload_cuda
 from utils.errors import DeviceError
 from utils.extras import import_onnxruntime
-from utils.files import cache_folder
+from utils.files import cache_folder, read_bytes
 from utils.inference.backends.exported import ExportedBackend, onnx_card
 from utils.logs import warn
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "gpu": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
 NEEDS = "It needs an NVIDIA GPU with that id, and the CUDA and cuDNN majors that onnxruntime-gpu was built for"
+CACHED_MODELS = 8  # whose TensorRT engines are kept
 
 
 class OnnxRuntimeBackend(ExportedBackend):
@@ -32,7 +37,10 @@ class OnnxRuntimeBackend(ExportedBackend):
         self._open(path, device.chosen("cpu") if device.device_type == "auto" else device)
 
     def run(self, batch: Floats) -> Floats:
-        return self._model.run(None, {"images": batch})[0]
+        try:
+            return self._model.run(None, {"images": batch})[0]
+        except Exception as error:  # a GPU allocates, and TensorRT may build its engine, only once it has a batch
+            raise self.failed(error) from None
 
     def _open(self, path: Path, device: DeviceInfo) -> None:
         runtime, provider = self._runtime, PROVIDERS.get(device.device_type)
@@ -44,35 +52,59 @@ class OnnxRuntimeBackend(ExportedBackend):
             )
         if device.enable_fp16 and device.device_type != "tensorrt" and self.card.precision != "fp16":
             raise device.refusal(self.name, "only TensorRT converts a model. Export it with --half instead.")
-        if device.device_type != "cpu" and hasattr(runtime, "preload_dlls"):
-            runtime.preload_dlls()  # finds the CUDA libraries that pip has installed
+        if device.device_type != "cpu":
+            preload_cuda(runtime)
 
+        providers = self._providers(path, device)
         options = runtime.SessionOptions()
         options.intra_op_num_threads = usable_cores()  # left alone, it counts the host's, even in a container
         options.log_severity_level = 3
         try:
-            self._model = runtime.InferenceSession(path, options, providers=_providers(device), enable_fallback=False)
+            self._model = runtime.InferenceSession(path, options, providers=providers, enable_fallback=False)
         except Exception as error:  # its errors have no common base
             if device.device_type == "cpu":
                 raise self.unreadable(path, error) from None
-            raise device.refusal(self.name, f"{str(error).strip().splitlines()[-1][:200]} {NEEDS}.") from None
+            last_line = str(error).strip().rpartition("\n")[2]
+            raise device.refusal(self.name, f"{last_line[:200]} {NEEDS}.") from None
         # A provider that fails to load is only warned of, and the CPU takes over.
         if self._model.get_providers()[0] != provider:
             raise device.refusal(self.name, f"{provider} did not load. {NEEDS}; TensorRT also needs its own libraries.")
         self._model.disable_fallback()
         self.device = device
 
+    def _providers(self, path: Path, device: DeviceInfo) -> list[tuple[str, dict[str, Any]]]:
+        if device.device_type == "cpu":
+            return [(PROVIDERS["cpu"], {})]
+        cuda: dict[str, Any] = {"device_id": device.device_id, "use_tf32": 0}
+        if not self.card.size:
+            cuda["cudnn_conv_algo_search"] = "HEURISTIC"  # the default times every algorithm again for each new shape
+        if device.device_type == "gpu":
+            return [(PROVIDERS["gpu"], cuda)]
+        tensorrt = {
+            "device_id": device.device_id,
+            "trt_fp16_enable": device.enable_fp16 or self.card.precision == "fp16",
+            "trt_engine_cache_enable": True,  # building an engine takes minutes
+            "trt_engine_cache_path": str(engine_folder(path, self._runtime.__version__)),
+        }
+        return [(PROVIDERS["tensorrt"], tensorrt), (PROVIDERS["gpu"], cuda)]
 
-def _providers(device: DeviceInfo) -> list[tuple[str, dict[str, Any]]]:
-    if device.device_type == "cpu":
-        return [(PROVIDERS["cpu"], {})]
-    cuda = PROVIDERS["gpu"], {"device_id": device.device_id, "use_tf32": 0}
-    if device.device_type == "gpu":
-        return [cuda]
-    engines = cache_folder() / "tensorrt"  # building one takes minutes
-    engines.mkdir(parents=True, exist_ok=True)
-    options = {"trt_fp16_enable": device.enable_fp16, "trt_engine_cache_enable": True}
-    return [
-        (PROVIDERS["tensorrt"], {"device_id": device.device_id, "trt_engine_cache_path": str(engines), **options}),
-        cuda,
-    ]
+
+def engine_folder(model: Path, runtime_version: str) -> Path:
+    """Where TensorRT keeps this model's engines. The folders that were used longest ago are removed.
+
+    An engine holds the weights, but ONNX Runtime finds it by the names of the file and its nodes. In a shared folder,
+    a retrained model would get the engine of the one before.
+    """
+    root = cache_folder() / "tensorrt"
+    folder = root / f"{hashlib.sha256(read_bytes(model)).hexdigest()[:32]}-{runtime_version}"
+    folder.mkdir(parents=True, exist_ok=True)
+    os.utime(folder)
+    with suppress(OSError):  # another process may be removing the same ones
+        others = [entry for entry in root.iterdir() if entry != folder]
+        others.sort(key=lambda entry: entry.stat().st_mtime_ns, reverse=True)
+        for entry in others[CACHED_MODELS - 1 :]:
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+    return folder

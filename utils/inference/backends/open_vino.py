@@ -36,11 +36,25 @@ class OpenVinoBackend(ExportedBackend):
             model = core.read_model(path)
             stored = model.get_rt_info([METADATA_KEY]).astype(str) if model.has_rt_info([METADATA_KEY]) else None
             self.card = onnx_card(path) if path.suffix.lower() == ".onnx" else Card.read(stored, path)
+        except RuntimeError as error:
+            raise self.unreadable(path, _last_line(error)) from None
+        try:
             self._request = core.compile_model(model, target, options).create_infer_request()
         except RuntimeError as error:
-            raise self.unreadable(path, str(error).strip().splitlines()[-1]) from None
+            if target == "CPU":
+                raise self.unreadable(path, _last_line(error)) from None
+            fix = "Update the GPU's driver, or use --device cpu."
+            raise device.refusal(self.name, f"{_last_line(error)[:200]} {fix}") from None
         self._lock = threading.Lock()
 
     def run(self, batch: Floats) -> Floats:
         with self._lock:
-            return self._request.infer(batch, share_inputs=True)[0]
+            try:
+                return self._request.infer(batch, share_inputs=True)[0]
+            except RuntimeError as error:
+                raise self.failed(_last_line(error)) from None
+
+
+def _last_line(error: Exception) -> str:
+    """OpenVINO's messages begin with the source files that they passed through."""
+    return str(error).strip().rpartition("\n")[2]

@@ -9,7 +9,7 @@ import numpy as np
 from utils.boxes import Floats
 from utils.devices.description import DeviceInfo
 from utils.devices.driver import driver_facts
-from utils.devices.runtimes import opencv_cuda_flags, opencv_has_cuda
+from utils.devices.runtimes import opencv_cuda_flags, opencv_has_cuda, opencv_heeds_target
 from utils.errors import InputError
 from utils.files import read_bytes
 from utils.inference.backends.exported import ExportedBackend, onnx_card
@@ -24,11 +24,12 @@ class OpenCvBackend(ExportedBackend):
         self.card = onnx_card(path)
         if self.card.nms or not self.card.size or self.card.precision != "fp32":
             raise InputError(f"{path}: OpenCV needs an export made without --dynamic, --nms, --half and --int8.")
-        self.device = device.chosen("gpu" if opencv_has_cuda() else "cpu") if device.device_type == "auto" else device
+        if device.device_type == "auto":
+            device = device.chosen("gpu" if opencv_has_cuda() and opencv_heeds_target() else "cpu")
+        self.device = device
         backend, target = self._backend_and_target()
-        # Only the engine of OpenCV 4 heeds the choice of a target. 5.0 still has it, under this name.
         classic = (cv2.dnn.ENGINE_CLASSIC,) if hasattr(cv2.dnn, "ENGINE_CLASSIC") else ()
-        if target != cv2.dnn.DNN_TARGET_CPU and hasattr(cv2.dnn, "ENGINE_AUTO") and not classic:
+        if target != cv2.dnn.DNN_TARGET_CPU and not opencv_heeds_target():
             raise self.device.refusal(
                 self.name, f"{cv2.__version__} may use the CPU whatever it is told. Use 4.x or 5.0."
             )
@@ -51,6 +52,8 @@ class OpenCvBackend(ExportedBackend):
                 self._net.setInput(batch)
                 return np.array(self._net.forward(), np.float32)
             except cv2.error as error:
+                if self.device.device_type != "cpu":
+                    raise self.failed(error) from None
                 raise self.unreadable(self._path, error) from None
 
     def _backend_and_target(self) -> tuple[int, int]:
