@@ -2,7 +2,7 @@
 
 python export.py --weights runs/train/exp --include onnx openvino
 python export.py --weights runs/train/exp --include openvino --int8
-python export.py --weights runs/train/exp --dynamic --nms
+python export.py --weights runs/train/exp --dynamic --nms --conf auto
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from utils.files import typed_path, write_atomic
 from utils.logs import log, warn
 from utils.runs import choose_weights
 from utils.settings import ExportSettings, RuntimeSettings
-from utils.shell import shell_quote
+from utils.shell import shell_join
 
 if TYPE_CHECKING:
     from utils.export.graph import Graph
@@ -31,7 +31,12 @@ if TYPE_CHECKING:
     from utils.inference.card import Card
 
 # What a format cannot hold.
-UNABLE = {"torchscript": ("int8", "nms"), "openvino": ("half",), "mindir": ("int8", "nms", "half", "dynamic")}
+UNABLE = {
+    "torchscript": ("int8", "nms"),
+    "openvino": ("half",),
+    "mindir": ("int8", "nms", "half", "dynamic"),
+    "edgetpu": ("half", "dynamic"),
+}
 CONVERTER_FLAGS = {"engine": ("workspace", "timing_cache", "verbose"), "coreml": ("mlmodel",)}
 NMS_FLAGS = ("conf_thres", "iou_thres", "max_det", "agnostic_nms")
 FAINT = 0.1  # a best score under this is no object
@@ -60,7 +65,8 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     """-> a record of each file written, and the commands of the converters for other formats."""
     from utils.devices.description import DeviceInfo, describe_device
     from utils.export.compare import difference, milliseconds, most_objects
-    from utils.export.formats import OWN_FORMATS, converter_command
+    from utils.export.converters import CONVERTERS, converter_command, write_calibration
+    from utils.export.formats import OWN_FORMATS
     from utils.export.graph import Graph
     from utils.export.pictures import choose_pictures
     from utils.inference.backends.torch_backend import TorchBackend
@@ -102,11 +108,16 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
             figures = {"score_difference": gap.score, "box_difference": gap.box, "ms": ms, "torch_ms": source_ms}
             exports.append({"weights": str(weights), "format": name, "path": str(path), **figures})
 
+    if "edgetpu" in settings.include:
+        write_calibration(folder / f"{stem}.onnx", [picture.batch for picture in calibration])
     others = [name for name in settings.include if name not in OWN_FORMATS]
     commands = [converter_command(name, folder / f"{stem}.onnx", card, settings) for name in others]
     for name, command in zip(others, commands, strict=True):
-        log(f"For {name}, run this where its converter is installed:\n  {command}")
-    log(f"Next: {typed_as('detect')} --weights {shell_quote(path)} --source path/to/images")
+        log(f"For {name}, run this with {CONVERTERS[name]}:\n  {command}")
+    next_flags = ["--weights", str(path), "--source", "path/to/images"]
+    if card.nms and "class_thresholds" in card.nms:
+        next_flags += ["--conf", *settings.conf_thres]
+    log(f"Next: {typed_as('detect')} {shell_join(next_flags)}")
     return exports, commands
 
 
@@ -126,7 +137,7 @@ def plan_formats(settings: ExportSettings) -> list[str]:
         raise InputError("--int8 needs --opset 13 or more.")
     if settings.int8 and (other := next((name for name in settings.include if name not in OWN_FORMATS), None)):
         raise InputError(f"--int8: the converter for {other} quantizes by its own rules. Leave it out here.")
-    for name in formats:
+    for name in [*formats, *settings.include]:
         if flag := next((flag for flag in UNABLE.get(name, ()) if getattr(settings, flag)), None):
             raise InputError(f"{name} cannot be exported with --{flag}. Leave that out, or use --include onnx.")
     for name, keys in CONVERTER_FLAGS.items():
@@ -137,7 +148,10 @@ def plan_formats(settings: ExportSettings) -> list[str]:
         unused := [flag_name(key) for key in NMS_FLAGS if getattr(settings, key) != getattr(defaults, key)]
     ):
         warn(f"{' and '.join(unused)}: only with --nms, so not used.")
-    require("this export", *["onnx", "onnxruntime"] * (formats != ["torchscript"]), *{"openvino"} & set(formats))
+    packages = [] if formats == ["torchscript"] else ["onnx", "onnxruntime"]
+    if "openvino" in formats:
+        packages.append("openvino")
+    require("this export", *packages)
     return formats
 
 
@@ -145,7 +159,6 @@ def export_card(card: Card, settings: ExportSettings) -> Card:
     from utils.inference.letterbox import fit_imgsz
 
     sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]
-    nms = {key: getattr(settings, key) for key in ("conf_thres", "iou_thres", "max_det")}
     return replace(
         card,
         imgsz=max(sides),
@@ -153,8 +166,21 @@ def export_card(card: Card, settings: ExportSettings) -> Card:
         batch_size=None if settings.dynamic else settings.batch_size,
         precision="fp16" if settings.half else "int8" if settings.int8 else "fp32",
         layout=settings.layout,
-        nms={**nms, "agnostic": settings.agnostic_nms} if settings.nms else None,
+        nms=nms_settings(card, settings) if settings.nms else None,
     )
+
+
+def nms_settings(card: Card, settings: ExportSettings) -> dict[str, Any]:
+    """As the export's metadata stores them."""
+    from utils.inference.class_settings import ambiguity_notes, conf_thresholds
+
+    thresholds = conf_thresholds(settings.conf_thres, card)
+    for note in ambiguity_notes(settings.conf_thres, (), card.names):
+        log(note)
+    nms = {"iou_thres": settings.iou_thres, "max_det": settings.max_det, "agnostic": settings.agnostic_nms}
+    if isinstance(thresholds, float):
+        return {"conf_thres": thresholds, **nms}
+    return {"conf_thres": float(thresholds.min()), **nms, "class_thresholds": thresholds.tolist()}
 
 
 def writer(

@@ -181,7 +181,7 @@ export:
   strict: false  # refuse the small faults in the data that are otherwise repaired in memory
   layout: yolov5  # of the output: yolov5 is (batch, cells, 5 + classes), yolov8 is (batch, 4 + classes, cells)
   nms: false  # put NMS inside; the output is then (batch, max_det, 6)
-  conf_thres: 0.25  # of that NMS: lowest confidence kept
+  conf_thres: 0.25  # of that NMS: lowest confidence kept; auto takes each class's stored one; cat=0.3 sets one class's
   iou_thres: 0.45  # of that NMS: overlap above which the weaker box is dropped
   max_det: 300  # of that NMS: most boxes per image
   agnostic_nms: false  # of that NMS: let boxes of different classes suppress each other

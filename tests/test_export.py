@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,11 @@ import detect
 import export
 import lookonce
 import val
+from utils.checkpoints import load_checkpoint, save_checkpoint
 from utils.errors import InputError, LookonceError
 from utils.export.graph import Graph
 from utils.extras import import_onnxruntime
-from utils.images import read_image
+from utils.images import read_image, write_image
 from utils.inference.card import Card
 from utils.runs import DEMO_WEIGHTS
 
@@ -143,8 +145,18 @@ def test_other_formats_get_the_onnx_file_and_a_command(tmp_path):
     result = json.loads(command("export", *flags, cwd=tmp_path).stdout)
     assert [each["path"] for each in result["exports"]] == [os.path.join("my models", "demo.onnx")]
     assert result["exports"][0]["ms"] > 0
-    assert result["commands"][0] == "trtexec --onnx='my models/demo.onnx' --saveEngine='my models/demo.engine' --fp16"
+    engine = "trtexec --onnx='my models/demo.onnx' --saveEngine='my models/demo.engine' --stronglyTyped"
+    assert result["commands"][0] == engine
     assert result["commands"][1].startswith("onnx2tf -i 'my models/demo.onnx'")
+
+
+def test_onnx2tf_is_asked_for_a_saved_model_and_given_pictures_to_calibrate_on(shapes):
+    flags = {"weights": DEMO_WEIGHTS, "data": shapes, "imgsz": [64, 96], "out": "."}
+    saved_model, edgetpu = export.report(**flags, include=["saved_model", "edgetpu"])["commands"]
+    assert saved_model == "onnx2tf -i demo.onnx -o demo_saved_model -fdosm"
+    assert "-oiqt -cind images demo_calibration.npy 0 255 &&" in edgetpu
+    pictures = np.load("demo_calibration.npy")
+    assert (pictures.shape, pictures.dtype) == ((24, 64, 96, 3), np.uint8)
 
 
 @pytest.mark.parametrize(
@@ -188,9 +200,72 @@ def test_an_export_tells_no_path_and_keeps_any_class_name():
     assert (again.names, again.holdout) == (card.names, "groups")
 
 
-def test_the_standalone_example_agrees(demo_onnx):
+@pytest.fixture(scope="module")
+def with_thresholds(tmp_path_factory):
+    """The demo with thresholds that drop some of its usual boxes on the sample."""
+    path = tmp_path_factory.mktemp("thresholds") / "demo.safetensors"
+    found = lookonce.load(DEMO_WEIGHTS, square=True)(read_image(SAMPLE))
+    best_square = found.conf[found.cls == found.names.index("square")][:2].mean()
+    thresholds = {"circle": 0.02, "square": float(best_square), "star": 0.999}
+    save_checkpoint(path, replace(load_checkpoint(DEMO_WEIGHTS), thresholds=thresholds))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("conf", "flags"),
+    [(["auto"], {}), (["auto", "star=0.3"], {"include": "openvino"}), (["star=1"], {"dynamic": True, "opset": 12})],
+    ids=str,
+)
+def test_nms_inside_takes_a_threshold_for_each_class(with_thresholds, conf, flags, capsys):
+    (path,) = export.run(weights=with_thresholds, nms=True, conf_thres=conf, out=".", **flags)
+    source, image = lookonce.load(with_thresholds, square="dynamic" not in flags), read_image(SAMPLE)
+    expected = source(image, conf_thres=conf)
+    assert not same_boxes(expected, source(image))
+    capsys.readouterr()
+    assert same_boxes(lookonce.load(path, conf_thres=conf)(image), expected, pixels=0.1)
+    assert "NMS inside" not in capsys.readouterr().err
+    assert same_boxes(lookonce.load(path, conf_thres=0)(image), expected, pixels=0.1)  # the file itself drops the rest
+    assert "NMS inside" in capsys.readouterr().err
+
+
+def test_an_export_whose_nms_keeps_too_much_fails(with_thresholds, monkeypatch):
+    monkeypatch.setattr("utils.export.onnx_nms.exported_thresholds", lambda card: card.nms["conf_thres"])
+    with pytest.raises(LookonceError, match="the onnx export disagrees"):
+        export.run(weights=with_thresholds, nms=True, conf_thres="auto", out=".")
+
+
+def example(*arguments):
     script = ROOT / "examples" / "opencv_only.py"
-    rows = np.loadtxt(subprocess.check_output([sys.executable, "-I", script, demo_onnx, SAMPLE]).splitlines())
-    expected = lookonce.load(demo_onnx)(read_image(SAMPLE))
-    assert rows[:, 0].tolist() == expected.cls.tolist()
-    np.testing.assert_allclose(rows[:, 1:5].clip(0), expected.xyxy, atol=1.5)
+    return subprocess.run([sys.executable, "-I", script, *arguments], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("centered", "flags"),
+    [(False, {}), (True, {"layout": "yolov8", "batch_size": 2, "imgsz": [160, 256]})],
+    ids=str,
+)
+def test_the_standalone_example_gives_the_boxes_of_detect(with_thresholds, centered, flags, tmp_path):
+    save_checkpoint(tmp_path / "a.safetensors", replace(load_checkpoint(with_thresholds), centered=centered))
+    (path,) = export.run(weights="a.safetensors", **flags)
+    write_image(tmp_path / "cut.png", read_image(SAMPLE)[61:, 75:-40])  # through some of its objects
+    detect.run(
+        weights=path, source="cut.png", conf_thres="auto", dnn=True, save_txt=True, save_format=1, save_conf=True
+    )
+    expected = np.loadtxt("runs/detect/exp/labels/cut.txt")
+    assert {0, 1} & set(expected[:, 1:5].flat), "no box was clipped"
+    expected[:, 1:5] *= read_image("cut.png").shape[1::-1] * 2
+    rows = np.loadtxt(example(path, "cut.png").stdout.splitlines())
+    np.testing.assert_allclose(rows[:, :5], expected[:, :5], atol=0.06)
+    np.testing.assert_allclose(rows[:, 5], expected[:, 5], atol=1e-3)
+
+
+def test_the_standalone_example_refuses_what_it_cannot_run(demo_onnx, tmp_path):
+    save_checkpoint(tmp_path / "tiled.safetensors", replace(load_checkpoint(DEMO_WEIGHTS), settings={"tile": "auto"}))
+    for arguments, message in (
+        ((exported(nms=True), SAMPLE), "without --dynamic, --nms"),
+        ((*export.run(weights="tiled.safetensors"), SAMPLE), "trained on tiles"),
+        ((SAMPLE, SAMPLE), "is not an ONNX file"),
+        ((demo_onnx, "absent.jpg"), "no such file"),
+    ):
+        done = example(*arguments)
+        assert (done.returncode, done.stdout) == (1, "") and message in done.stderr

@@ -208,7 +208,7 @@ class CheckSettings(FolderSettings, DataSettings):
 @dataclass(frozen=True)
 class ExportSettings(DataSettings, NmsSettings):
     weights: tuple[str, ...]
-    conf_thres: Share
+    conf_thres: tuple[Threshold, ...]
     include: tuple[ExportFormat, ...]
     out: str | None
     imgsz: tuple[ImageSize, ...]

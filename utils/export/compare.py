@@ -9,6 +9,7 @@ import numpy as np
 
 from utils.boxes import Floats
 from utils.images import Pixels
+from utils.inference.class_settings import exported_thresholds
 from utils.inference.nms import Nms
 from utils.inference.predict import Backend
 
@@ -36,10 +37,13 @@ def most_objects(source: Backend, batches: Sequence[Pixels]) -> tuple[int, float
 def difference(source: Backend, export: Backend, batch: Pixels) -> Difference:
     """Over the most confident boxes: the largest difference, or for INT8, where all differ, the mean."""
     (boxes, scores), (new_boxes, new_scores) = ((each[0] for each in backend(batch)) for backend in (source, export))
+    shortfall = 0.0  # the most by which a box that the export's NMS kept lies under its class's threshold
     if inside := export.card.nms:
-        found = Nms(**inside)(boxes, scores)
+        thresholds = np.broadcast_to(exported_thresholds(export.card), scores.shape[1])
+        shortfall = float(np.max(thresholds - new_scores, where=new_scores > 0, initial=0))
+        found = Nms(thresholds, inside["iou_thres"], inside["max_det"], agnostic=inside["agnostic"])(boxes, scores)
         # A score that is near the threshold may fall on its other side.
-        found = found[found.conf > inside["conf_thres"] + TOLERANCES[export.card.precision][0]][:TOP_CELLS]
+        found = found[found.conf > thresholds[found.cls] + TOLERANCES[export.card.precision][0]][:TOP_CELLS]
         boxes, classes, confidences = found.xyxy, found.cls, found.conf
         gaps = _box_gaps(boxes[:, None], new_boxes) + np.abs(new_scores[:, classes].T - confidences[:, None])
         cells = gaps.argmin(axis=1)
@@ -47,15 +51,15 @@ def difference(source: Backend, export: Backend, batch: Pixels) -> Difference:
         cells = np.argsort(scores.max(axis=1))[-TOP_CELLS:]
         boxes, classes, confidences = boxes[cells], scores[cells].argmax(axis=1), scores[cells].max(axis=1)
     if not len(cells):
-        return Difference(0, 0)
+        return Difference(shortfall, 0)
     if export.card.precision == "int8":
         return Difference(
-            np.abs(new_scores[cells, classes] - confidences).mean().item(),
+            max(np.abs(new_scores[cells, classes] - confidences).mean().item(), shortfall),
             _box_gaps(boxes, new_boxes[cells]).mean().item(),
         )
     # Cell by cell, no score at all may differ.
     score_gaps = np.abs(new_scores[cells, classes] - confidences if inside else new_scores - scores)
-    return Difference(score_gaps.max().item(), _box_gaps(boxes, new_boxes[cells]).max().item())
+    return Difference(max(score_gaps.max().item(), shortfall), _box_gaps(boxes, new_boxes[cells]).max().item())
 
 
 def milliseconds(backend: Backend, batch: Pixels) -> float:

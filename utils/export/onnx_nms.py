@@ -1,8 +1,10 @@
 """Non-maximum suppression as ONNX operators, with an output of fixed size."""
 
+import numpy as np
 import onnx
 
 from utils.inference.card import Card
+from utils.inference.class_settings import exported_thresholds
 
 # B images, N cells, C classes. Only operators whose form is the same in opsets 12 to 20.
 NMS = """
@@ -10,11 +12,15 @@ nms (float[B, N, fields] cells) => (float[{batch}, {count}, 6] output0)
 <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}}, int64[1] four = {{4}}, int64[1] end = {{{fields}}},
  int64[1] most = {{{max_det}}}, int64[2] image_and_cell = {{0, 2}}, int64[3] row = {{0, 1, -1}},
  int64[3] per_class = {{1, -1, 1}}, int64[{classes}] ids = {{{ids}}}, int64[3] six = {{1, 1, 6}},
- float[1] iou = {{{iou_thres:.9f}}}, float[1] conf = {{{conf_thres:.9f}}}, float[1] nothing = {{0.0}}>
+ float[1] iou = {{{iou_thres:.9f}}}, float[1] conf = {{{conf_thres:.9f}}}, float[1] nothing = {{0.0}},
+ float[{classes}] thresholds = {{{thresholds}}}>
 {{
     boxes = Slice(cells, zero, four, two)
     scores = Slice(cells, four, end, two)
-    best, best_class = TopK(scores, one)
+    top_score, best_class = TopK(scores, one)
+    threshold = Gather(thresholds, best_class)
+    passes = Greater(top_score, threshold)
+    best = Where(passes, top_score, nothing)
     best_row = Reshape(best, row)
     class_row = Reshape(best_class, row)
     id_column = Reshape(ids, per_class)
@@ -46,12 +52,14 @@ def append_nms(model: onnx.ModelProto, card: Card) -> onnx.ModelProto:
     assert card.nms
     graph, classes = model.graph, len(card.names)
     cell_count = graph.output[0].type.tensor_type.shape.dim[1].dim_value
+    thresholds = np.broadcast_to(exported_thresholds(card), classes)
     text = NMS.format(
         batch=card.batch_size or "batch",
         count=min(cell_count, card.nms["max_det"]) if cell_count else "detections",
         fields=4 + classes,
         classes=classes,
         ids=", ".join(map(str, range(classes))),
+        thresholds=", ".join(f"{threshold:.9f}" for threshold in thresholds),
         rivals="best_row" if card.nms["agnostic"] else "by_class",
         **card.nms,
     )

@@ -28,20 +28,22 @@ class Picture(NamedTuple):
 
 def choose_pictures(settings: ExportSettings, card: Card, weights: Path) -> tuple[list[Picture], list[Picture]]:
     """-> those to calibrate on, and those to check on. With no data at hand, the samples serve for the check."""
+    is_quantized = settings.int8 or "edgetpu" in settings.include
     try:
         splits = card_dataset(card, settings, weights).splits
     except InputError as error:
         if settings.data:
             raise
-        if settings.int8:
-            raise InputError(f"--int8 is calibrated on your images, so it needs --data. {error}") from None
+        if is_quantized:
+            flag = "--int8" if settings.int8 else "--include edgetpu"
+            raise InputError(f"{flag} is calibrated on your images, so it needs --data. {error}") from None
         log("The model's own data is not at hand, so the check uses the sample pictures. --data names others.")
         return [], [
             _picture(path, read_image(path, image_size(path), card.imgsz), card) for path in visible_files(SAMPLES)
         ]
     first = next(iter(splits.values()))
     train, val = splits.get("train", first), [record for record in splits.get("val", first) if len(record.classes)]
-    return _read(train, CALIBRATED, card) if settings.int8 else [], _read(val or train, CHECKED, card)
+    return _read(train, CALIBRATED, card) if is_quantized else [], _read(val or train, CHECKED, card)
 
 
 def _read(records: Sequence[Record], count: int, card: Card) -> list[Picture]:
