@@ -35,7 +35,7 @@ UNABLE = {
     "torchscript": ("int8", "nms"),
     "openvino": ("half",),
     "mindir": ("int8", "nms", "half", "dynamic"),
-    "edgetpu": ("half", "dynamic"),
+    "edgetpu": ("half", "dynamic", "nms"),
 }
 CONVERTER_FLAGS = {"engine": ("workspace", "timing_cache", "verbose"), "coreml": ("mlmodel",)}
 NMS_FLAGS = ("conf_thres", "iou_thres", "max_det", "agnostic_nms")

@@ -154,7 +154,9 @@ def test_onnx2tf_is_asked_for_a_saved_model_and_given_pictures_to_calibrate_on(s
     flags = {"weights": DEMO_WEIGHTS, "data": shapes, "imgsz": [64, 96], "out": "."}
     saved_model, edgetpu = export.report(**flags, include=["saved_model", "edgetpu"])["commands"]
     assert saved_model == "onnx2tf -i demo.onnx -o demo_saved_model -fdosm"
-    assert "-oiqt -cind images demo_calibration.npy 0 255 &&" in edgetpu
+    assert "-tb tf_converter -oiqt -cind images demo_calibration.npy 0 255 -onimc" in edgetpu
+    (last_node,) = [node for node in onnx.load("demo.onnx").graph.node if "output0" in node.output]
+    assert edgetpu.split("-onimc")[1].split("&&")[0].split() == list(last_node.input)
     pictures = np.load("demo_calibration.npy")
     assert (pictures.shape, pictures.dtype) == ((24, 64, 96, 3), np.uint8)
 

@@ -19,7 +19,7 @@ CONVERTERS = {
     "saved_model": "onnx2tf[tensorflow] 2.4 or later (Python 3.12)",
     "pb": "onnx2tf[tensorflow] 2.4 or later (Python 3.12)",
     "tflite": "onnx2tf 2.4 or later (Python 3.12)",
-    "edgetpu": "onnx2tf 2.4 or later (Python 3.12) and the Edge TPU compiler",
+    "edgetpu": "onnx2tf[tensorflow] 2.4 or later (Python 3.12) and the Edge TPU compiler",
     "tfjs": "onnx2tf[tensorflow] 2.4 or later (Python 3.12) and tensorflowjs 4",
     "paddle": "X2Paddle 1",
 }
@@ -80,16 +80,28 @@ def _onnx2tf(name: str, onnx_file: Path) -> str:
     folder = _beside(onnx_file, "_saved_model")
     tflite = f"onnx2tf -i {shell_quote(onnx_file)} -o {folder}"
     saved_model = f"{tflite} -fdosm"  # without this, it writes only .tflite files
-    quantized = _beside(onnx_file, f"_saved_model/{onnx_file.stem}_full_integer_quant.tflite")
+    if name == "tflite":
+        return tflite
+    if name == "pb":
+        return f"{tflite} -otfv1pb"
+    if name == "saved_model":
+        return saved_model
+    if name == "tfjs":
+        web_model = _beside(onnx_file, "_web_model")
+        return f"{saved_model} && tensorflowjs_converter --input_format=tf_saved_model {folder} {web_model}"
+    # For the Edge TPU. The default back end of onnx2tf cannot quantize a Concat whose inputs differ in range.
     calibration = f"-cind images {shell_quote(_calibration_file(onnx_file))} 0 255"  # subtract 0, divide by 255
-    web_model = _beside(onnx_file, "_web_model")
-    return {
-        "tflite": tflite,
-        "saved_model": saved_model,
-        "pb": f"{tflite} -otfv1pb",
-        "edgetpu": f"{tflite} -oiqt {calibration} && edgetpu_compiler {quantized}",
-        "tfjs": f"{saved_model} && tensorflowjs_converter --input_format=tf_saved_model {folder} {web_model}",
-    }[name]
+    outputs = f"-onimc {shell_join(_output_parts(onnx_file))}"
+    quantized = _beside(onnx_file, f"_saved_model/{onnx_file.stem}_full_integer_quant.tflite")
+    return f"{tflite} -tb tf_converter -oiqt {calibration} {outputs} && edgetpu_compiler {quantized}"
+
+
+def _output_parts(onnx_file: Path) -> list[str]:
+    """The tensors that are joined into the output. In one 8-bit tensor with pixels, the scores would be lost."""
+    import onnx
+
+    concats = [node for node in onnx.load(onnx_file).graph.node if node.op_type == "Concat"]
+    return list(concats[-1].input)
 
 
 def _input_shape(card: Card) -> tuple[int, int, int, int]:
