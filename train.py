@@ -11,7 +11,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,6 +38,11 @@ FEW_STEPS = 100
 
 def run(**flags: Any) -> dict[str, Any]:
     """Train with these flags, named as in configs/default.yaml. Returns what --json prints."""
+    with ExitStack() as locks:  # keeps other runs out of this run's folder
+        return set_up_and_train(flags, locks)
+
+
+def set_up_and_train(flags: dict[str, Any], locks: ExitStack) -> dict[str, Any]:
     launcher_started = launched_at()
     started = launcher_started or time.monotonic()
     from utils.training.plan import complete_settings, plan_run, rank_flags
@@ -47,22 +52,27 @@ def run(**flags: Any) -> dict[str, Any]:
     from torch.nn.parallel import DataParallel, DistributedDataParallel
 
     from utils.datasets.load import as_one_class, load_dataset, report_dataset
-    from utils.datasets.splits import training_splits
     from utils.devices.precision import choose_precision
     from utils.devices.request import requested_devices
     from utils.torch_utils import assert_batch_size, describe_device, select_device
     from utils.training import setup
+    from utils.training.baseline import score_start
     from utils.training.distributed import LOCAL_BUFFERS, Ranks
     from utils.training.fine_tuning import choose_recipe
     from utils.training.learner import Learner
+    from utils.training.lock import locked
     from utils.training.memory import Splitter, explained_out_of_memory
     from utils.training.recorder import Recorder, begin_run
     from utils.training.reporter import Reporter
     from utils.training.run import Run
+    from utils.training.run_data import split_for_run, with_classes
     from utils.training.schedule import Schedule, start_zoom
     from utils.training.state import RunState
     from utils.training.sync_bn import synchronize_batch_norm
     from utils.training.validation import finish_report
+
+    if folder and launcher_started is None and Ranks.from_environment().is_first:  # our launcher locks for its ranks
+        locks.enter_context(locked(folder))
 
     with quiet(launcher_started is not None):  # in a rank, our launcher has said all this already
         # Devices
@@ -77,9 +87,11 @@ def run(**flags: Any) -> dict[str, Any]:
         dataset = load_dataset(settings.data, settings.images, settings.strict)
         dataset = as_one_class(dataset) if settings.single_cls else dataset
         report_dataset(dataset, settings)
-        train_records, val_records = splits = training_splits(dataset, settings.holdout)
         resumed = setup.load_resumed(folder, dataset)
+        dataset = with_classes(dataset, resumed.names) if resumed else dataset
         model, start = setup.create_model(settings, dataset.names, resumed)
+        data = split_for_run(dataset, settings, resumed, start)
+        train_records, val_records = splits = data.train, data.val
         settings = choose_recipe(settings, model, start, len(train_records), is_new=not resumed)
 
     with ranks.connected(devices), explained_out_of_memory(device):
@@ -88,7 +100,7 @@ def run(**flags: Any) -> dict[str, Any]:
 
         # With several devices, this process only starts a rank for each. They join the run by resuming it.
         if device_count > ranks.count and not settings.data_parallel:
-            folder = folder or begin_run(settings)
+            folder = folder or begin_run(settings, locks)
             launch_ranks([__file__, *rank_flags(settings, folder)], device_count, started)
             return conclude(folder, settings)
 
@@ -112,7 +124,7 @@ def run(**flags: Any) -> dict[str, Any]:
         elif device_count > 1:
             network = DataParallel(model, device_ids=devices)
 
-        folder = folder or ranks.gather(begin_run(settings) if ranks.is_first else Path())[0]
+        folder = folder or ranks.gather(begin_run(settings, locks) if ranks.is_first else Path())[0]
         reporter, augmenter = None, feed.batches.augmenter
         if ranks.is_first and not settings.noplots:
             described = describe_device(device) + f", {ranks.count} ranks" * (ranks.count > 1)
@@ -128,9 +140,10 @@ def run(**flags: Any) -> dict[str, Any]:
             learner=learner,
             schedule=Schedule(settings, feed.batches.steps_per_epoch, start_zoom(settings, augmenter.records)),
             state=state,
-            recorder=Recorder(folder, learner, state, dataset.fingerprint(), ranks.is_first, reporter),
+            recorder=Recorder(folder, learner, state, data, ranks.is_first, reporter),
             began=started - state.seconds,
         )
+        score_start(run, start.known_classes)
         train(run)
     if reporter and state.finished:
         try:
@@ -258,12 +271,15 @@ def end_epoch(run: Run, image_size: int) -> None:
 def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     """Say how the run ended and what to type next."""
     from utils.checkpoints import load_checkpoint
+    from utils.training.start_score import loss_warning
 
     state = load_checkpoint(folder / LAST).state if (folder / LAST).exists() else None
     if not (state and state["finished"]):
         raise LookonceError(f"the run was stopped. To go on: {typed_as('train')} --resume {shell_quote(folder)}")
     if state["step"] < FEW_STEPS and not settings.weights:
         warn(f"the run took only {state['step']} steps, too few to learn from scratch. Raise --time or --epochs.")
+    if loss := loss_warning(state["start"]):
+        warn(loss)
     best, weights = state["best"], shell_quote(folder / BEST)
     share = state["total_validation_seconds"] / state["seconds"]
     log(

@@ -19,7 +19,7 @@ from utils.cli import Parser, run_command
 from utils.config import resolve_settings
 from utils.errors import InputError
 from utils.files import write_atomic
-from utils.logs import log, warn
+from utils.logs import log, quiet, warn
 from utils.returned import ValResult
 from utils.runs import create_run_folder
 from utils.settings import ValSettings
@@ -42,10 +42,11 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
         warn("--save-conf does nothing without --save-txt.")
 
     from utils.datasets.load import as_one_class, report_dataset
-    from utils.datasets.splits import scoring_split
     from utils.inference.open_model import open_model
     from utils.metrics.evaluate import card_dataset
+    from utils.metrics.limits import limit_warning
     from utils.metrics.review import compare
+    from utils.metrics.scored_images import choose_images, read_histories, training_warnings
     from utils.metrics.thresholds import class_thresholds
     from utils.reporting.tables import comparison_text, metrics_table
 
@@ -57,12 +58,23 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     settings = replace(settings, single_cls=settings.single_cls or card.settings.get("single_cls", False))
     dataset = as_one_class(dataset) if settings.single_cls else dataset
     report_dataset(dataset)
-    trained = [each.backend.card for each in models if each.backend.card.fingerprint == dataset.fingerprint()]
-    records = scoring_split(dataset, settings.task, bool(trained), (trained or [card])[-1].holdout)
+    is_ensemble = len(groups[-1]) > 1
+    members = open_members(settings) if is_ensemble else models
+    histories = read_histories(members, dataset)
+    records = choose_images(dataset, settings.task, histories)
 
     scored = [score(each, dataset, records, settings) for each in models]
     review, speed = scored[-1]
+    subject = str(model.path)
+    if is_ensemble:
+        subject = f"An ensemble of {len(members)} models ({', '.join(str(member.path) for member in members)})"
+        log(f"{subject} is scored as one. To score two models apart, add --compare.")
     log(metrics_table(review.metrics, settings.verbose))
+    warnings = training_warnings(records, histories)
+    limits = [limit_warning(scores, settings.max_det, settings.max_scored) for scores, _ in scored]
+    warnings += [text for text in dict.fromkeys(limits) if text]
+    for text in warnings:
+        warn(text)
     log("Per image: {read:.1f} ms to read, {network:.1f} in the network and {nms:.1f} for NMS.".format(**speed))
     thresholds = class_thresholds(review.matches, review.names, settings.thresholds or "f1")
     result = {"weights": str(model.path), **model.runtime(), **review.metrics, "speed": speed, "thresholds": thresholds}
@@ -76,10 +88,18 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     if folder:
         result["predictions"] = save_detections(folder, model, review, dataset, settings)
         if settings.thresholds:
-            save_thresholds(folder, model, thresholds, len(groups[-1]) > 1)
+            save_thresholds(folder, model, thresholds, is_ensemble)
         if not settings.noplots:
-            save_report(folder, model, review, dataset, settings, result)
+            save_report(folder, model, review, dataset, settings, result, subject, warnings)
     return ValResult(result)
+
+
+def open_members(settings: ValSettings) -> list[OpenModel]:
+    """Each model of an ensemble on its own, for what it tells of its training."""
+    from utils.inference.open_model import open_model
+
+    with quiet(True):
+        return [open_model(replace(settings, weights=(weights,))) for weights in settings.weights]
 
 
 def score(
@@ -104,7 +124,8 @@ def score(
     seconds = {"read": time.perf_counter() - began - backend.seconds - nms.seconds}
     seconds |= {"network": backend.seconds, "nms": nms.seconds}
     found = [replace(each, cls=to_data_class[each.cls]) for each in found]
-    return review_of(dataset.names, records, found), {key: 1000 * each / len(records) for key, each in seconds.items()}
+    review = review_of(dataset.names, records, found, settings.max_scored)
+    return review, {key: 1000 * each / len(records) for key, each in seconds.items()}
 
 
 def save_detections(
@@ -150,8 +171,16 @@ def save_thresholds(folder: Path, model: OpenModel, thresholds: dict[str, float]
 
 
 def save_report(
-    folder: Path, model: OpenModel, review: Review, dataset: Dataset, settings: ValSettings, result: dict[str, Any]
+    folder: Path,
+    model: OpenModel,
+    review: Review,
+    dataset: Dataset,
+    settings: ValSettings,
+    result: dict[str, Any],
+    subject: str,
+    warnings: Sequence[str],
 ) -> None:
+    """`subject` names what was scored."""
     from utils.csv_files import csv_bytes
     from utils.datasets.findings import box_counts
     from utils.reporting.advice import Context
@@ -171,7 +200,8 @@ def save_report(
         folder,
         write_findings(folder, review, context),
         title=folder.name,
-        status=f"{model.path} on the {settings.task} split of {dataset.source}",
+        status=f"{subject} on the {settings.task} split of {dataset.source}",
+        warnings=warnings,
         times=dict(zip(("Reading", "Network", "NMS"), result["speed"].values(), strict=True)),
         unit="ms per image",
         device=f"{model.backend.name} on {model.backend.device}",

@@ -9,7 +9,7 @@ holdout: groups  # with no val split: groups holds out near-duplicates together;
 cfg: null  # model: n, s, m, l or a YAML; null takes the model in `weights`, else n
 weights: null  # start: a checkpoint (ours, YOLOX's or YOLOv5's) or a name: yolox_nano, scenes_n; null is from scratch
 freeze: []  # N freezes layers 0 to N-1, several numbers those layers; empty freezes the early ones on a small set
-imgsz: 640  # long side of the images, in pixels
+imgsz: 640  # long side of the images, in pixels; with `weights` from a run of yours, the default is that run's
 tile: null  # cut large images into tiles of this side, each scaled to imgsz; auto, or the flag alone, is imgsz
 tile_overlap: 0.2  # share of a tile that its neighbour also covers
 single_cls: false  # treat all classes as one
@@ -94,6 +94,7 @@ runtime:
   gl_context: null  # the caller's EGLContext; null is the one that is current
   gl_display: null  # the caller's EGLDisplay; null is the one that is current
 
+# Training's validation follows conf_thres, iou_thres, max_det, max_scored and augment too.
 val:
   weights: []  # checkpoint or export; several are an ensemble; empty takes the newest run's, else the demo's
   data: []  # data set; empty takes the one that the checkpoint was trained on
@@ -114,6 +115,7 @@ val:
   conf_thres: 0.001  # lowest confidence kept
   iou_thres: 0.6  # overlap above which NMS drops the weaker box
   max_det: 300  # most boxes per image
+  max_scored: 100  # most boxes of a class that are scored per image; COCO's metrics take 100
   save_json: false  # write the detections in COCO's results format
   save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
   save_conf: false  # add the confidence to each row

@@ -1,6 +1,7 @@
 """Start a new detector from trained weights, keeping all that they know."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,9 @@ Kept = set[str]  # the names of the tensors that came from trained weights
 class Start(NamedTuple):
     kept: Kept
     near: bool = False  # whether they suit the new task: they derive from COCO's, or know half of its classes
+    known_classes: tuple[int, ...] = ()  # the new ids of the classes that the model detects before any training
+    checkpoint: Checkpoint | None = None
+    path: Path | None = None
 
 
 @torch.no_grad()
@@ -49,7 +53,9 @@ def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> Sta
     log(f"Starting from {path}: {len(kept)} of {len(tensors)} tensors, {len(classes)} of {len(model.names)} classes.")
     published = tuple(family.title for family in FAMILIES)
     general = any(origin["name"].startswith(published) for origin in checkpoint.origins)
-    return Start(kept, general or 2 * len(classes) >= len(model.names))
+    known = tuple(new for new, _ in classes) if len(kept) == len(tensors) else ()
+    near = general or 2 * len(classes) >= len(model.names)
+    return Start(kept, near, known, replace(checkpoint, weights={}, state_tensors={}), path)
 
 
 def load_backbone(model: Detector, kept: Kept) -> Kept:

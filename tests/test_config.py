@@ -81,7 +81,7 @@ def test_the_demo_is_short_unless_told_otherwise():
 
 @pytest.mark.parametrize("kind", [TrainSettings, ValSettings, DetectSettings, CheckSettings, ExportSettings])
 def test_every_setting_has_a_comment_and_a_flag(kind):
-    keys = {field.name for field in fields(kind)}
+    keys = {field.name for field in fields(kind)} - {"val"}  # which is a section
     assert {key for key, _, _ in documented_defaults(kind)} == keys
     help_text = Parser(kind, "").format_help()
     assert [key for key in keys if "--" + key.replace("_", "-") not in help_text] == []

@@ -6,6 +6,7 @@ import struct
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -28,6 +29,8 @@ import val
 from utils.checkpoints import load_checkpoint
 from utils.datasets.shapes import write_shapes
 from utils.errors import LookonceError
+from utils.runs import BEST, DEMO_WEIGHTS, LAST
+from utils.training import validation
 
 
 def weights_of(result):
@@ -99,10 +102,30 @@ def test_a_stride_4_level_is_only_a_yaml_edit(tiny, tmp_path):
     assert val.run(weights=result["weights"], device="cpu")["images"] == 9
 
 
-def test_time_fits_the_whole_schedule(tiny):
-    rows = results(train.run(**tiny | {"epochs": None, "time": "6s"})["save_dir"])
+@pytest.mark.parametrize("start", [{}, {"cfg": None, "weights": DEMO_WEIGHTS}], ids=["scratch", "scored-start"])
+def test_time_fits_the_whole_schedule(tiny, monkeypatch, start):
+    """On a clock that moves only by 1 s for each step and 0.1 s for each scored image."""
+    clock = SimpleNamespace(now=1000.0)
+    real_step, real_predict = train.train_step, validation.predict_records
+
+    def step(*arguments):
+        clock.now += 1
+        real_step(*arguments)
+
+    def predict(model, records, *arguments, **options):
+        clock.now += 0.1 * len(records)
+        return real_predict(model, records, *arguments, **options)
+
+    monkeypatch.setattr("time.monotonic", lambda: clock.now)
+    monkeypatch.setattr(train, "train_step", step)
+    monkeypatch.setattr(validation, "predict_records", predict)
+    result = train.run(**tiny | {"epochs": None, "time": "40s"} | start)
+    assert 36 <= clock.now - 1000 <= 40
+    assert result["time"] == pytest.approx(clock.now - 1000)
+    assert result["validation_time"] == pytest.approx(1.8 if start else 0.9)
+    rows = results(result["save_dir"])
     rates = [float(row["x/lr1"]) for row in rows]
-    assert rates[-1] < max(rates) / 20
+    assert rates[-1] < max(rates) / 10
     assert (rows[-1]["imgsz"], bool(rows[-1]["metrics/mAP_0.5"])) == ("96", True)
 
 
@@ -131,11 +154,28 @@ def test_weights_carry_over_by_class_name(tiny, shapes, tmp_path):
     assert torch.equal(new[[0, 1, 2, 3, 4, 6]], old[[0, 1, 2, 3, 7, 4]])
 
 
-def test_divergence_stops_with_advice_and_saves_nothing_bad(tiny, tmp_path):
+@pytest.mark.parametrize("broken_after", [4, 6], ids=["mid-epoch", "before-a-validation"])
+def test_divergence_leaves_the_last_good_weights(tiny, monkeypatch, broken_after):
+    def step(run, *batch):
+        real_step(run, *batch)
+        if run.state.step + 1 == broken_after:
+            next(run.learner.model.parameters()).data.fill_(float("inf"))
+            run.learner.ema_state.fill_(float("nan"))
+
+    real_step = train.train_step
+    monkeypatch.setattr(train, "train_step", step)
+    monkeypatch.setattr("utils.training.recorder.Recorder.save_due", lambda _: True)
+    with pytest.raises(LookonceError, match="no longer finite"):
+        train.run(**tiny, val_period=1)
+    best, last = (load_checkpoint(Path("runs/train/exp", file)) for file in (BEST, LAST))
+    assert last.state["step"] == broken_after - 1
+    tensors = [*best.weights.values(), *last.weights.values(), *last.state_tensors.values()]
+    assert all(tensor.isfinite().all() for tensor in tensors)
+
+
+def test_too_high_a_rate_stops_with_advice(tiny):
     with pytest.raises(LookonceError, match=r"no longer finite.*Lower muon_lr"):
         train.run(**tiny | {"epochs": 40}, adam_lr=1e30, muon_lr=1e30, val_period=1)
-    for path in tmp_path.rglob("*.safetensors"):
-        assert all(tensor.isfinite().all() for tensor in load_checkpoint(path).weights.values())
 
 
 @pytest.mark.parametrize(

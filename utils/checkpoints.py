@@ -14,8 +14,9 @@ from utils.errors import InputError
 from utils.files import write_atomic
 from utils.preprocessing import is_centered, preprocessing
 
-FORMAT = 2
+FORMAT = 3
 METADATA_KEY = "lookonce"
+TENSOR_GROUPS = ("weights", "images", "state_tensors")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Checkpoint:
     origins: list[dict[str, str]] = field(default_factory=list)  # outside weights in it: `name` and `licence`
     centered: bool = False  # whether it expects the image in the middle of its padding
     thresholds: dict[str, float] = field(default_factory=dict)  # of confidence, by class name
+    # Hashes of the images that it was trained on and that were held out; empty before format 3.
+    images: Mapping[str, Tensor] = field(default_factory=dict)
     # Only `last` has these two.
     state: dict[str, Any] | None = None
     state_tensors: Mapping[str, Tensor] = field(default_factory=dict)
@@ -39,7 +42,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     header = dict(vars(checkpoint))
     tensors = {
         f"{group}/{name}": tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for group in ("weights", "state_tensors")
+        for group in TENSOR_GROUPS
         for name, tensor in header.pop(group).items()
     }
     metadata = json.dumps({"format": FORMAT, "preprocessing": preprocessing(header.pop("centered")), **header})
@@ -48,7 +51,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 def load_checkpoint(path: Path) -> Checkpoint:
     advice = "Give the best.safetensors or last.safetensors of a Lookonce run, a YOLOv5 .pt or a YOLOX .pth."
-    groups: dict[str, dict[str, Tensor]] = {"weights": {}, "state_tensors": {}}
+    groups: dict[str, dict[str, Tensor]] = {group: {} for group in TENSOR_GROUPS}
     try:
         with safetensors.safe_open(path, "pt") as file:
             if METADATA_KEY not in (file.metadata() or {}):

@@ -1,6 +1,6 @@
 """Resolve settings once: configs/default.yaml < --hyp files < flags, into a typed, frozen object."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, fields, replace
 from itertools import dropwhile
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 import yaml
 
 from utils.files import ROOT, typed_path
-from utils.logs import warn
+from utils.logs import log, warn
 from utils.pretrained import names_scenes
 from utils.setting_types import Range
 from utils.settings import (
@@ -17,6 +17,7 @@ from utils.settings import (
     DetectSettings,
     ExportSettings,
     RuntimeSettings,
+    Scoring,
     Settings,
     TrainSettings,
     ValSettings,
@@ -27,7 +28,7 @@ from utils.yolov5_flags import FOREIGN_KEYS, SGD_KEYS, translate
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
 FINE_TUNING = ROOT / "configs" / "finetune.yaml"
-FORMAT = 3  # of opt.yaml
+FORMAT = 4  # of opt.yaml
 IMPLIED_BY_FORMAT = {1: {"holdout": "names", "focus": 0}, 2: {"focus": 0}}  # what such runs did, unlike today's default
 SECTIONS: dict[type, str] = {
     RuntimeSettings: "runtime",
@@ -41,14 +42,18 @@ READ_ONLY = {"rank_id": "RANK", "group_size": "WORLD_SIZE"}  # of a device's des
 Kind = TypeVar("Kind", bound=Settings)
 
 
-def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
+# From the starting weights and the keys that the user has set, to defaults for other keys.
+Inherit = Callable[[str, Collection[str]], Mapping[str, object]]
+
+
+def resolve_settings(kind: type[Kind], flags: Mapping[str, object], inherit: Inherit | None = None) -> Kind:
     """`flags` holds settings by name, and under 'hyp' one settings file or several."""
     given = {key: Node.of(value, flag_name(key)) for key, value in translate(command_of(kind), flags).items()}
     _checked(Node(given, "flags"), [*setting_names(kind), "hyp"])
-    files = given.pop("hyp", Node([], "")).one_or_many()
+    files = [typed_path(file.text()) for file in given.pop("hyp", Node([], "")).one_or_many() if file.text()]
     chosen: dict[str, Node] = {}
     for_sgd: set[str] = set()
-    for part in [*(read_settings(typed_path(file.text()), kind) for file in files if file.text()), given]:
+    for part in [*(read_settings(file, kind) for file in files), given]:
         chosen |= part
         # A file that has Muon's rate too is one of ours, which lists every key.
         for_sgd |= set() if "muon_lr" in part and part is not given else set(SGD_KEYS) & set(part)
@@ -62,10 +67,34 @@ def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
         if not (nodes["epochs"].is_null and nodes["time"].is_null):
             del demo["time"]
         nodes |= {key: node for key, node in demo.items() if key not in chosen or chosen[key].is_null}
-    settings = kind(**{field.name: _convert(nodes[field.name], field.type) for field in fields(kind)})
+    if inherit and start and start.value and not start.is_null:
+        nodes |= {key: Node.of(value, f"{start.text()}: {key}") for key, value in inherit(start.text(), chosen).items()}
+    values = _converted(nodes, kind)
+    if kind is TrainSettings:
+        values["val"] = _scoring(files)
+    settings = kind(**values)
     if isinstance(settings, TrainSettings):
         _name_unused([key for key in chosen if key in FOREIGN_KEYS], () if settings.optimizer == "SGD" else for_sgd)
     return settings
+
+
+def _converted(nodes: Mapping[str, Node], kind: type[Settings]) -> dict[str, Any]:
+    types = {field.name: field.type for field in fields(kind)}
+    return {key: _convert(nodes[key], types[key]) for key in setting_names(kind)}
+
+
+def _scoring(files: Collection[Path]) -> Scoring:
+    """What the `val:` sections of these files mean for training."""
+    defaults = read_settings(DEFAULTS, ValSettings)
+    nodes = dict(defaults)
+    for file in files:
+        nodes |= read_settings(file, ValSettings)
+    values, default_values = _converted(nodes, ValSettings), _converted(defaults, ValSettings)
+    used = setting_names(Scoring)
+    changed = [key for key in values if values[key] != default_values[key]]
+    if unused := [key for key in changed if key not in (*used, *setting_names(RuntimeSettings))]:
+        log(f"Of the `val:` section, training does not use {', '.join(unused)}. Only val.py does.")
+    return Scoring(**{key: values[key] for key in used})
 
 
 def _name_unused(foreign: Collection[str], for_sgd: Collection[str]) -> None:
@@ -118,7 +147,7 @@ def _checked(mapping: Node, known: Collection[str]) -> dict[str, Node]:
 
 
 def setting_names(kind: type[Settings]) -> list[str]:
-    return [field.name for field in fields(kind)]
+    return [field.name for field in fields(kind) if field.type is not Scoring]
 
 
 def _convert(node: Node, kind: Any) -> Any:

@@ -7,11 +7,15 @@ from typing import Any
 
 
 class TrainResult(dict[str, Any]):
-    """Its keys and the run's settings are attributes too."""
+    """Its keys and the run's settings are attributes too.
+
+    As in YOLOv5, `.weights` is the setting: the starting weights. The trained ones are `.best`, or `["weights"]`.
+    """
 
     def __init__(self, result: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         super().__init__(result)
         vars(self).update({**result, **settings})
+        self.best: str = result["weights"]
 
 
 class ValResult(dict[str, Any]):

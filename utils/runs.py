@@ -7,13 +7,14 @@ from pathlib import Path
 from utils.errors import InputError
 from utils.files import ROOT, typed_path
 from utils.logs import log
-from utils.pretrained import published_weights
+from utils.pretrained import SCENES, published_weights
 from utils.settings import FolderSettings
 
 RUNS = Path("runs")
 BEST = Path("weights", "best.safetensors")
 LAST = Path("weights", "last.safetensors")
 OPTIONS = Path("opt.yaml")
+HELD_OUT = Path("held_out.txt")
 DEMO_WEIGHTS = ROOT / "data" / "demo.safetensors"
 
 
@@ -41,13 +42,23 @@ def newest(file: Path, parent: Path = RUNS) -> Path | None:
     return max(parent.glob(f"**/{glob.escape(file.as_posix())}"), key=lambda path: path.stat().st_mtime, default=None)
 
 
-def locate_weights(weights: str) -> Path:
-    """A file, a run's folder or a published name. A missing best.pt means the .safetensors beside it."""
+def is_shipped(weights: Path) -> bool:
+    """Whether these weights come with Lookonce, and so from no run of the user's."""
+    return weights.resolve() in (DEMO_WEIGHTS.resolve(), SCENES.resolve())
+
+
+def local_weights(weights: str) -> Path | None:
+    """A file or a run's folder. A missing best.pt means the .safetensors beside it."""
     path = typed_path(weights)
     candidates = [path, path / BEST, path / BEST.name, *sorted(path.glob("*.xml"))[:1]]  # OpenVINO exports a folder
     if path.suffix == ".pt":
         candidates.append(path.with_suffix(".safetensors"))
-    found = next(filter(Path.is_file, candidates), None) or published_weights(weights)
+    return next(filter(Path.is_file, candidates), None)
+
+
+def locate_weights(weights: str) -> Path:
+    """A file, a run's folder or a published name."""
+    found = local_weights(weights) or published_weights(weights)
     if found is None:
         raise InputError(
             f"--weights {weights}: no such file. Give a run's folder, a checkpoint, or a name such as yolox_nano."

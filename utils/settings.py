@@ -56,6 +56,17 @@ class DataSettings(Settings):
 
 
 @dataclass(frozen=True)
+class Scoring(Settings):
+    """The keys of a `val:` section that training's validation follows too."""
+
+    conf_thres: Share
+    iou_thres: Share
+    max_det: Count
+    max_scored: Count
+    augment: bool
+
+
+@dataclass(frozen=True)
 class TrainSettings(FolderSettings, DataSettings):
     weights: str | None
     device: str
@@ -118,6 +129,7 @@ class TrainSettings(FolderSettings, DataSettings):
     hsv_h: Share
     hsv_s: Share
     hsv_v: Share
+    val: Scoring  # a section of a settings file, and not a flag
 
     @property
     def save_seconds(self) -> float:
@@ -164,6 +176,7 @@ class InferenceSettings(FolderSettings, RuntimeSettings, NmsSettings):
 @dataclass(frozen=True)
 class ValSettings(InferenceSettings, DataSettings):
     conf_thres: Share
+    max_scored: Count
     task: Literal["train", "val", "test"]
     batch_size: Count
     workers: CountOrZero

@@ -2,22 +2,85 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from utils.datasets.duplicates import Groups, join_alike
 from utils.datasets.records import SPLITS, Dataset, Record
+from utils.datasets.seen_images import SeenImages, was_trained_on
 from utils.datasets.thumbnails import MAX_DECODED, thumbnails_of
 from utils.errors import InputError
-from utils.logs import log, warn
+from utils.logs import log, quiet, warn
+from utils.pretrained import names_scenes
 
 HELD_OUT_SHARE = 0.2
 
 
-def training_splits(dataset: Dataset, holdout: str = "groups") -> tuple[list[Record], list[Record]]:
-    """The images to train on and to validate on. `holdout` is the setting."""
-    splits = dataset.splits
-    train, val = (splits["train"], splits["val"]) if {"train", "val"} <= set(splits) else _hold_out(dataset, holdout)
-    return _with_boxes(dataset, "train", train), _with_boxes(dataset, "val", val)
+def has_train_and_val(dataset: Dataset) -> bool:
+    return {"train", "val"} <= set(dataset.splits)
+
+
+def holdout_pool(dataset: Dataset) -> list[Record]:
+    """The images that training divides, where the data lacks separate train and val splits."""
+    split = next(name for name in SPLITS if name in dataset.splits)
+    # By a hash of the name, so that the choice depends on neither the seed nor the folder's place.
+    return sorted(dataset.splits[split], key=lambda record: hashlib.sha256(os.fsencode(record.path.name)).digest())
+
+
+def training_splits(
+    dataset: Dataset, holdout: str = "groups", avoid: Collection[Record] = ()
+) -> tuple[list[Record], list[Record]]:
+    """The images to train on and to validate on.
+
+    `holdout` is the setting. The images in `avoid` are held out only if too few others are left.
+    """
+    if has_train_and_val(dataset):
+        train, val = dataset.splits["train"], dataset.splits["val"]
+    else:
+        train, val = _hold_out(dataset, holdout, avoid)
+    return with_boxes(dataset, "train", train), with_boxes(dataset, "val", val)
+
+
+def stored_splits(dataset: Dataset, seen: SeenImages) -> tuple[list[Record], list[Record]]:
+    """The splits that a run made of this same data."""
+    if has_train_and_val(dataset):
+        return training_splits(dataset)
+    pool = holdout_pool(dataset)
+    val = seen.held_out_among(pool, trust_names=True)
+    held_out = set(val)
+    return [record for record in pool if record not in held_out], val
+
+
+def recall_images(
+    arrays: Mapping[str, Any], fingerprint: str, settings: Mapping[str, Any], dataset: Dataset
+) -> SeenImages | None:
+    """What some weights have seen, or None if they cannot tell. `arrays` is a checkpoint's `images`.
+
+    Exports and older checkpoints have no such arrays. Their split can be worked out again, from unchanged data only.
+    """
+    same_data = was_trained_on(fingerprint, dataset)
+    if arrays:
+        stored = SeenImages.from_arrays(arrays)
+        # In the same data, names identify the files that have been saved anew.
+        return SeenImages.of(*stored_splits(dataset, stored)).after(stored) if same_data else stored
+    if not same_data:
+        return None
+    with quiet(True):
+        seen = SeenImages.of(*training_splits(dataset, settings.get("holdout", "names")))  # format 1 went by names
+    if settings.get("split_digest") not in (None, seen.split_digest()):
+        return None
+    return replace(seen, complete=settings.get("val_is_unseen", not _started_from_a_run(settings)))
+
+
+def _started_from_a_run(settings: Mapping[str, Any]) -> bool:
+    """Whether `weights` named a checkpoint of ours or a run's folder, as opposed to published weights."""
+    start = Path(settings.get("weights") or "")
+    if names_scenes(start.name):
+        return False
+    is_folder = start.is_absolute() and not start.suffix
+    return is_folder or start.suffix == ".safetensors" or start.stem in ("best", "last")
 
 
 def scoring_split(dataset: Dataset, task: str, trained_on_it: bool, holdout: str = "groups") -> list[Record]:
@@ -27,26 +90,24 @@ def scoring_split(dataset: Dataset, task: str, trained_on_it: bool, holdout: str
         return training_splits(dataset, holdout)[task == "val"]
     if task == "val" and len(splits) == 1:
         log("The data has one split, so all of it is scored.")
-        return _with_boxes(dataset, task, *splits.values())
+        return with_boxes(dataset, task, *splits.values())
     if task not in splits:
         raise InputError(f"{dataset.source}: has no '{task}' split. Use --task {' or --task '.join(splits)}.")
-    return _with_boxes(dataset, task, splits[task])
+    return with_boxes(dataset, task, splits[task])
 
 
-def _hold_out(dataset: Dataset, holdout: str) -> tuple[list[Record], list[Record]]:
-    split = next(name for name in SPLITS if name in dataset.splits)
-    # By a hash of the name, so that the choice depends on neither the seed nor the folder's place.
-    records = sorted(dataset.splits[split], key=lambda each: hashlib.sha256(os.fsencode(each.path.name)).digest())
+def _hold_out(dataset: Dataset, holdout: str, avoid: Collection[Record]) -> tuple[list[Record], list[Record]]:
+    records = holdout_pool(dataset)
     labelled = sum(len(record.classes) > 0 for record in records)
     if labelled < 2:
         raise InputError(f"{dataset.source}: needs 2 images with boxes to train and validate, but has {labelled}.")
     wanted = max(round(labelled * HELD_OUT_SHARE), 1), round((len(records) - labelled) * HELD_OUT_SHARE)
     singles = [[record] for record in records]
     groups = _groups(dataset, records) if holdout == "groups" else singles
-    val = _take(groups, wanted)
+    val = _take_unseen(groups, wanted, avoid)
     if sum(len(record.classes) > 0 for record in val) < wanted[0] / 2:
         warn("most images look alike, so val will have near-duplicates of train, and score too high. Make a val split.")
-        groups, val = singles, _take(singles, wanted)
+        groups, val = singles, _take_unseen(singles, wanted, avoid)
     together = sum(len(group) for group in groups if len(group) > 1)
     log(
         f"The data lacks separate train and val splits, so {len(val):,} of its {len(records):,} images are held out."
@@ -72,6 +133,14 @@ def _groups(dataset: Dataset, records: Sequence[Record]) -> list[list[Record]]:
     return list(members.values())
 
 
+def _take_unseen(
+    groups: Sequence[Sequence[Record]], wanted: tuple[int, int], avoid: Collection[Record]
+) -> list[Record]:
+    unseen = _take([group for group in groups if not any(record in avoid for record in group)], wanted)
+    is_enough = sum(len(record.classes) > 0 for record in unseen) >= wanted[0] / 2
+    return unseen if is_enough else _take(groups, wanted)
+
+
 def _take(groups: Sequence[Sequence[Record]], wanted: tuple[int, int]) -> list[Record]:
     """The first groups that fit into this many images with boxes, and this many without."""
     labelled: list[Record] = []
@@ -85,7 +154,7 @@ def _take(groups: Sequence[Sequence[Record]], wanted: tuple[int, int]) -> list[R
     return labelled + background
 
 
-def _with_boxes(dataset: Dataset, split: str, records: list[Record]) -> list[Record]:
+def with_boxes(dataset: Dataset, split: str, records: list[Record]) -> list[Record]:
     if all(record.crowd.all() for record in records):
         raise InputError(f"{dataset.source}: the '{split}' split has no boxes. Check that its labels are not empty.")
     return records

@@ -12,7 +12,7 @@ from utils.preprocessing import is_centered, preprocessing
 
 FORMAT = 1
 METADATA_KEY = "lookonce"
-EXPORTED_SETTINGS = ("holdout", "single_cls", "tile", "tile_overlap")
+EXPORTED_SETTINGS = ("holdout", "split_digest", "val_is_unseen", "single_cls", "tile", "tile_overlap")
 
 
 @dataclass(frozen=True)

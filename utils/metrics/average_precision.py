@@ -11,7 +11,7 @@ from utils.metrics.matching import AREA_RANGES, IOU_THRESHOLDS, MAX_PER_CLASS, M
 
 RECALL_POINTS = np.linspace(0, 1, 101)
 CONFIDENCES = np.linspace(0, 1, 1001)  # tried in search of the best F1
-RECALL_LIMITS = (1, 10, MAX_PER_CLASS)
+RECALL_LIMITS = (1, 10, MAX_PER_CLASS, np.inf)  # the last is all that were scored
 SIZES = {"small": 1, "medium": 2, "large": 3}  # rows of AREA_RANGES
 
 
@@ -56,7 +56,7 @@ def summarize(matches: Sequence[Matches], names: Sequence[str]) -> dict[str, Any
         "boxes": int(totals[:, 0].sum()),
         **figures(slice(None)),
         **{f"map_{size}": _mean(ap[:, area]) for size, area in SIZES.items()},
-        **{f"mar{limit}": _mean(ar[:, 0, index]) for index, limit in enumerate(RECALL_LIMITS)},
+        **{f"mar{limit}": _mean(ar[:, 0, index]) for index, limit in enumerate(RECALL_LIMITS[:-1])},
         **{f"mar_{size}": _mean(ar[:, area, -1]) for size, area in SIZES.items()},
         "best_f1_conf": round(float(CONFIDENCES[best]), 3),
         "classes": {

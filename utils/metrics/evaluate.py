@@ -16,14 +16,18 @@ from utils.inference.nms import Nms
 from utils.inference.open_model import OpenModel
 from utils.inference.predict import same_size_batches
 from utils.logs import progress_bar, warn
-from utils.metrics.matching import match
+from utils.metrics.matching import MAX_PER_CLASS, match
 from utils.metrics.review import Review
-from utils.settings import DataSettings, ValSettings
+from utils.settings import DataSettings, Scoring, ValSettings
 
 
 def validation_nms(settings: ValSettings) -> Nms:
     one = settings.single_cls
     return Nms(settings.conf_thres, settings.iou_thres, settings.max_det, multi_label=not one, agnostic=one)
+
+
+def training_nms(scoring: Scoring) -> Nms:
+    return Nms(scoring.conf_thres, scoring.iou_thres, scoring.max_det, multi_label=True)
 
 
 def card_dataset(card: Card, settings: DataSettings, weights: Path) -> Dataset:
@@ -64,5 +68,7 @@ def predict_records(
     return [found[index] for index in range(len(records))]
 
 
-def review_of(names: Sequence[str], records: Sequence[Record], found: Sequence[Detections]) -> Review:
-    return Review(names, records, found, [match(*pair) for pair in zip(found, records, strict=True)])
+def review_of(
+    names: Sequence[str], records: Sequence[Record], found: Sequence[Detections], max_scored: int = MAX_PER_CLASS
+) -> Review:
+    return Review(names, records, found, [match(*pair, max_scored) for pair in zip(found, records, strict=True)])

@@ -11,7 +11,7 @@ from utils.inference.detections import Detections
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, small, medium, large
-MAX_PER_CLASS = 100  # detections scored per image and class
+MAX_PER_CLASS = 100  # detections that COCO scores per image and class
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class Matches:
     true_scored: NDArray[np.bool_]  # (G, A)
 
 
-def match(detections: Detections, record: Record) -> Matches:
+def match(detections: Detections, record: Record, max_scored: int = MAX_PER_CLASS) -> Matches:
     detections = detections[np.lexsort((-detections.conf, detections.cls))]
     rank = np.arange(len(detections)) - np.searchsorted(detections.cls, detections.cls)
-    detections, rank = detections[rank < MAX_PER_CLASS], rank[rank < MAX_PER_CLASS]
+    detections, rank = detections[rank < max_scored], rank[rank < max_scored]
 
     boxes = detections.xyxy.astype(np.float64)
     box_areas = areas(boxes)

@@ -14,6 +14,7 @@ from utils.metrics.review import STEPS, Review
 from utils.reporting.advice import Context, next_steps
 from utils.reporting.error_table import errors_csv, suspects_csv
 from utils.reporting.gallery import gallery, level_counts, suspect_crops
+from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.results import Row
 
 PAGE = Path(__file__).with_name("page")
@@ -25,8 +26,9 @@ HISTORY_POINTS, LONGEST_TEXT = 300, 400
 
 def write_findings(folder: Path, review: Review, context: Context) -> dict[str, Any]:
     """Write the CSV files, and return the page's data on this review."""
-    write_atomic(folder / "errors.csv", errors_csv(review))
-    write_atomic(folder / "suspects.csv", suspects_csv(review))
+    for name, table in (("errors.csv", errors_csv), ("suspects.csv", suspects_csv)):
+        with OptionalFiles().writing():  # a spreadsheet may hold it open
+            write_atomic(folder / name, table(review))
     listed, classes = review.commonest(LISTED_CLASSES), list(review.metrics["classes"].values())
     places = np.full(len(review.names), len(listed))
     places[listed] = range(len(listed))
@@ -59,11 +61,12 @@ def precision_by_recall(review: Review, class_id: int) -> np.ndarray:
 
 
 def write_report(folder: Path, findings: Mapping[str, Any] | None, rows: Sequence[Row] = (), **facts: Any) -> Path:
-    """`facts` holds title, status, times, settings, thresholds and comparison, as far as they are known."""
+    """`facts` holds title, status, warnings, times, settings, thresholds and comparison, as far as they are known."""
     validated = [row for row in rows if "metrics/mAP_0.5" in row]
     history = {"losses": _thinned(rows), "scores": _thinned(validated)}
     # By the listed classes' places, as there may be thousands of others.
     facts["thresholds"] = [facts.get("thresholds", {}).get(name) for name in (findings or {}).get("names", ())]
+    facts["warnings"] = [{"warning": text} for text in facts.get("warnings", ()) if text]
     # No '<' is left in the data, so no text in it can end its script element.
     data = json.dumps(_plain({"findings": findings, **history, **facts}), separators=(",", ":")).replace("<", "\\u003c")
     page = (PAGE / FILE).read_text("utf-8")
@@ -85,4 +88,4 @@ def _plain(value: Any, key: str = "") -> Any:
         return value if value and isinstance(value[0], int) else [_plain(each) for each in value]
     if isinstance(value, float):
         return float(f"{value:.5g}") if np.isfinite(value) else None
-    return value[:LONGEST_TEXT] if isinstance(value, str) and key != "picture" else value
+    return value[:LONGEST_TEXT] if isinstance(value, str) and key not in ("picture", "warning") else value

@@ -1,7 +1,7 @@
 """From flags to the settings of a run: a new one's, with its open choices made, or an old one's, to resume."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 from utils.config import flag_name, resolve_settings
 from utils.errors import InputError
 from utils.files import typed_path
-from utils.inference.letterbox import fit_imgsz
-from utils.runs import LAST, OPTIONS, RUNS, newest
+from utils.inference.letterbox import fit_imgsz, round_up
+from utils.logs import log
+from utils.runs import LAST, OPTIONS, RUNS, is_shipped, local_weights, locate_weights, newest
 from utils.setting_types import tile_side
 from utils.settings import TrainSettings
 from utils.tiling import Framing
@@ -30,7 +31,7 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     refuse_hosted(flags)
     resume = flags.pop("resume", None)
     if not resume:
-        return resolve_settings(TrainSettings, flags), None
+        return resolve_settings(TrainSettings, flags, _settings_of_start), None
 
     folder = _locate_run(resume, flags)
     saved = resolve_settings(TrainSettings, {"hyp": folder / OPTIONS})
@@ -44,9 +45,15 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     for key, value in given.items():
         old = getattr(saved, key)
         value = (str(tile_side(value, saved.imgsz) or "") or None) if key == "tile" else value
-        left_open = (key == "batch_size" and value == -1) or (key == "imgsz" and 0 <= old - value < 32)
-        if key in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok") or left_open or value == old:
+        if key in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok") or value == old:
             continue
+        if _was_left_open(key, value, saved, folder):
+            continue
+        if key == "val":
+            raise InputError(
+                f"the `val:` section differs from that in {folder / OPTIONS}, and cannot change on --resume, "
+                "since the epochs' scores must be comparable. Leave it out."
+            )
         raise InputError(
             f"{flag_name(key)} is {old} in {folder}, and cannot change on --resume. Leave it out, "
             f"or start a new run from --weights {folder / LAST}."
@@ -80,6 +87,51 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> 
         name=Path(settings.cfg).stem if settings.name == "cfg" and settings.cfg else settings.name,
         batch_size=batch_size,
     )
+
+
+def _settings_of_start(weights: str, chosen: Collection[str]) -> dict[str, object]:
+    """Weights from a run of the user's go on at the scale that they have learnt, unless another is chosen."""
+    path = local_weights(weights)
+    if path is None or is_shipped(path):
+        return {}
+    from utils.checkpoints import load_checkpoint
+
+    try:
+        earlier = load_checkpoint(path).settings
+    except InputError:  # others' weights, or a damaged file, which building the model reports
+        return {}
+    keys = ("imgsz", "tile", "tile_overlap") if earlier.get("tile") and "tile" not in chosen else ("imgsz",)
+    inherited = {key: earlier[key] for key in keys if key in earlier and key not in chosen}
+    if inherited:
+        flags = " ".join(f"{flag_name(key)} {value}" for key, value in inherited.items())
+        log(f"Using {flags}, as {path} was trained.{' --tile 0 turns tiles off.' if 'tile' in inherited else ''}")
+    if earlier.get("single_cls") and "single_cls" not in chosen:
+        log(f"{path} was trained with --single-cls. This run learns the data's own classes, unless you add that flag.")
+    return inherited
+
+
+def _was_left_open(key: str, value: Any, saved: TrainSettings, folder: Path) -> bool:
+    """Whether a new run would have turned this value into the saved one."""
+    if key == "imgsz":
+        return round_up(value, _model_stride(saved, folder)) == saved.imgsz
+    if key == "epochs":
+        return value is None and saved.epochs == DEFAULT_EPOCHS and not saved.time
+    if key == "batch_size":
+        return value in (None, -1)
+    return key in ("freeze", "pretrained_rate", "fix_statistics") and value in (None, ())
+
+
+def _model_stride(saved: TrainSettings, folder: Path) -> int:
+    from models.definition import read_definition
+    from models.restore import open_checkpoint, stored_definition
+
+    if (folder / LAST).exists():
+        path = folder / LAST
+    elif saved.weights and not saved.cfg:
+        path = locate_weights(saved.weights)
+    else:
+        return read_definition(saved.cfg or "n").stride
+    return stored_definition(open_checkpoint(path), path).stride
 
 
 def _locate_run(resume: object, flags: Mapping[str, Any]) -> Path:

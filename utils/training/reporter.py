@@ -8,14 +8,15 @@ from typing import Any
 
 from utils.datasets.findings import box_counts
 from utils.datasets.records import Record
-from utils.errors import LookonceError
-from utils.logs import warn
+from utils.metrics.limits import limit_warning
 from utils.metrics.review import Review
 from utils.reporting.advice import Context
 from utils.reporting.figures import write_label_figures, write_val_figures
+from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.report import write_findings, write_report
 from utils.settings import TrainSettings
 from utils.tiling import Framing
+from utils.training.start_score import loss_warning
 from utils.training.state import RunState
 
 FIRST_SECONDS = 30  # a run shorter than this has its findings only at the end
@@ -38,29 +39,33 @@ class Reporter:
         self._records, self._framing = records, framing
         self._findings: dict[str, Any] | None = None
         self._reviewed: Review | None = None
+        self._limit_warning: str | None = None
+        self._optional = OptionalFiles()
         self._next_review = time.monotonic() + FIRST_SECONDS
 
     def refresh(self) -> None:
         began = time.monotonic()
-        try:
+        with self._optional.writing():
             if self.best is not self._reviewed and began >= self._next_review:
                 self._review(None)
                 self._next_review = began + PATIENCE * (time.monotonic() - began)
             self._write(f"Training: {self._state.progress:.0%} done. Reload for news.")
-        except LookonceError as error:  # such as a page that another program holds open
-            warn(f"the report is not current: {error}")
 
     def finish(self, train_map: float | None) -> Path:
         assert self.best
         self._review(train_map)
-        write_val_figures(self._folder, self.best)
-        write_label_figures(self._folder, self._records, self.best.names)
+        with self._optional.writing():
+            write_val_figures(self._folder, self.best)
+        with self._optional.writing():
+            write_label_figures(self._folder, self._records, self.best.names)
         return self._write(f"The best weights, from epoch {self._state.best_epoch} of 0 to {self._state.epoch - 1}")
 
     def _review(self, train_map: float | None) -> None:
         assert self.best
         context = Context(self._framing, box_counts(self._records, len(self.best.names)), self._state.rows, train_map)
         self._findings, self._reviewed = write_findings(self._folder, self.best, context), self.best
+        scoring = self._settings.val
+        self._limit_warning = limit_warning(self.best, scoring.max_det, scoring.max_scored, in_training=True)
 
     def _write(self, status: str) -> Path:
         state = self._state
@@ -71,6 +76,13 @@ class Reporter:
         }
         times["Start-up and saving"] = max(state.seconds - sum(times.values()), 0)
         facts = {"status": status, "times": times, "unit": "s", "device": self._device, "thresholds": state.thresholds}
+        warnings = [self._limit_warning, loss_warning(state.start) if state.finished else None]
         return write_report(
-            self._folder, self._findings, state.rows, title=self._folder.name, settings=asdict(self._settings), **facts
+            self._folder,
+            self._findings,
+            state.rows,
+            title=self._folder.name,
+            settings=asdict(self._settings),
+            warnings=warnings,
+            **facts,
         )

@@ -16,6 +16,7 @@ from utils.datasets.batches import Batches
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import cut_into_tiles
 from utils.datasets.records import Dataset, Record
+from utils.datasets.seen_images import was_trained_on
 from utils.devices.cpu import keep_freed_memory, usable_cores
 from utils.errors import DeviceError, InputError
 from utils.logs import log, warn
@@ -38,7 +39,7 @@ def load_resumed(folder: Path | None, dataset: Dataset) -> Checkpoint | None:
         raise InputError(
             f"{folder}: this run has finished. To train further, start a new one: --weights {folder / BEST}"
         )
-    if checkpoint.fingerprint != dataset.fingerprint():
+    if not was_trained_on(checkpoint.fingerprint, dataset):
         raise InputError(
             f"{dataset.source}: its images, labels or classes have changed since {folder} began. Restore them, "
             f"or start a new run on them: --weights {folder / LAST}"

@@ -1,6 +1,7 @@
 """Where a run stands. With the weights and the optimizer's state, this is all that a resume needs."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -22,6 +23,9 @@ class RunState:
     best_progress: float = 0.0
     best: dict[str, float] = field(default_factory=dict)  # the metrics of `best`
     thresholds: dict[str, float] = field(default_factory=dict)  # of `best`, by class
+    # Of a fine-tune: the `classes` and the count of `images` on which its starting weights were scored,
+    # their `map50_95`, and `best_map50_95`, the like score of `best`.
+    start: dict[str, Any] = field(default_factory=dict)
     finished: bool = False
     rows: list[dict[str, float]] = field(default_factory=list)  # of results.csv
 

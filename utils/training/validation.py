@@ -4,16 +4,14 @@ from collections.abc import Sequence
 
 from models.detector import Detector
 from models.restore import open_checkpoint, restore_model
-from utils.config import resolve_settings
 from utils.datasets.records import Record
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.inference.detections import Detections
 from utils.inference.open_model import OpenModel
-from utils.metrics.evaluate import predict_records, review_of, validation_nms
+from utils.metrics.evaluate import predict_records, review_of, training_nms
 from utils.metrics.matching import match
 from utils.metrics.review import Review
 from utils.runs import BEST
-from utils.settings import ValSettings
 from utils.training.reporter import Reporter
 from utils.training.run import Run
 
@@ -26,25 +24,30 @@ def validate(run: Run) -> Review:
     run.ranks.copy_from_first(run.learner.ema_state)  # batch-norm statistics differ between ranks
     records = run.val_records[run.ranks.rank :: run.ranks.count]
     found = _detect(run, run.learner.ema, records)
-    shares = run.ranks.gather([(each, match(each, record)) for each, record in zip(found, records, strict=True)])
+    limit = run.settings.val.max_scored
+    shares = run.ranks.gather([(each, match(each, record, limit)) for each, record in zip(found, records, strict=True)])
     rows = [shares[index % len(shares)][index // len(shares)] for index in range(len(run.val_records))]
     return Review(run.learner.model.names, run.val_records, [row[0] for row in rows], [row[1] for row in rows])
 
 
 def finish_report(run: Run, reporter: Reporter, train_records: Sequence[Record]) -> None:
     names, best = run.learner.model.names, run.recorder.folder / BEST
+    limit = run.settings.val.max_scored
     if reporter.best is None:  # `best` is from before a resume
         found = _detect(run, restore_model(open_checkpoint(best), best), run.val_records)
-        reporter.best = review_of(names, run.val_records, found)
+        reporter.best = review_of(names, run.val_records, found, limit)
     count = max(SEEN_PICTURES * len(run.val_records) // run.val_pictures, 2)
     seen = train_records[:: max(len(train_records) // count, 1)][:count]
-    reporter.finish(review_of(names, seen, _detect(run, run.learner.ema, seen)).metrics["map50_95"])
+    reporter.finish(review_of(names, seen, _detect(run, run.learner.ema, seen), limit).metrics["map50_95"])
 
 
 def _detect(run: Run, model: Detector, records: Sequence[Record]) -> list[Detections]:
     batches = run.feed.batches
-    cache, nms = batches.augmenter.cache, validation_nms(resolve_settings(ValSettings, {}))
+    cache, nms = batches.augmenter.cache, training_nms(run.settings.val)
     opened = OpenModel(
-        run.recorder.folder, TorchBackend.of(model, run.settings.imgsz, run.device), cache.framing, False
+        run.recorder.folder,
+        TorchBackend.of(model, run.settings.imgsz, run.device),
+        cache.framing,
+        run.settings.val.augment,
     )
     return predict_records(opened, records, cache, nms, batches.batch_size // run.ranks.count)

@@ -66,7 +66,8 @@ function runSection() {
   const series = (rows, columns) => Object.entries(columns).map(([name, key]) =>
     [name, rows.filter(row => row[key] != null).map(row => [row.epoch, row[key]])]);
   const total = Object.values(data.times).reduce((sum, value) => sum + value, 0);
-  const text = value => (Array.isArray(value) ? value.join(", ") : String(value ?? "")) || "–";
+  const items = value => (Array.isArray(value) ? value : Object.entries(value).map(pair => pair.join(": ")));
+  const text = value => (value instanceof Object ? items(value).join(", ") : String(value ?? "")) || "–";
   return [
     html("h2", {}, "The run"),
     grid(
@@ -85,6 +86,7 @@ document.title = `${data.title}: Lookonce report`;
 fill(document.querySelector("main"), {}, [
   html("h1", {}, `Lookonce report: ${data.title}`),
   html("p", { class: "soft", id: "status" }, data.status),
+  data.warnings.map(({ warning }) => html("p", { class: "card warning" }, html("b", {}, "Warning: "), warning)),
   data.findings
     ? [summary(data.findings), errorsSection(data.findings), gallerySection(data.findings), suspectsSection(data.findings)]
     : html("p", { class: "card" }, "The findings appear after a validation."),

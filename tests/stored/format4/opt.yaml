@@ -1,0 +1,76 @@
+format: 4
+data:
+- blocks
+images: []
+strict: false
+project: runs/train
+name: exp
+exist_ok: false
+weights: null
+device: cpu
+holdout: groups
+cfg: tiny.yaml
+freeze:
+- 0
+imgsz: 64
+tile: null
+tile_overlap: 0.2
+single_cls: false
+thresholds: f1
+epochs: 10
+time: null
+patience: null
+val_period: 4
+save_every: 0.001s
+save_period: -1
+batch_size: 4
+precision: fp32
+data_parallel: false
+sync_bn: false
+cuda_graphs: false
+augment_on: auto
+workers: 8
+cache_gb: null
+seed: 0
+noplots: true
+tensorboard: false
+optimizer: Muon
+muon_lr: 0.014
+adam_lr: 0.01
+pretrained_rate: null
+fix_statistics: null
+filter_decay: 6.0
+warmup: 0.03
+cooldown: 0.7
+cos_lr: false
+ema: 0.04
+box_gain: 2.5
+label_smoothing: 0.0
+multi_scale: false
+lr0: 0.01
+lrf: 0.01
+momentum: 0.937
+weight_decay: 0.0005
+warmup_epochs: 3.0
+start_size: null
+rare_share: 0.0
+focus: 1.0
+mosaic: 1.0
+mixup: 0.0
+close_mosaic_share: 0.05
+scale: 0.2
+translate: 0.0
+degrees: 0.0
+shear: 0.0
+fliplr: 0.5
+flip_pairs: []
+flipud: 0.0
+hsv_h: 0.015
+hsv_s: 0.2
+hsv_v: 0.2
+val:
+  conf_thres: 0.001
+  iou_thres: 0.6
+  max_det: 50
+  max_scored: 100
+  augment: false
