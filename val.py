@@ -71,8 +71,10 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
         log(f"{subject} is scored as one. To score two models apart, add --compare.")
     log(metrics_table(review.metrics, settings.verbose))
     warnings = training_warnings(records, histories)
-    limits = [limit_warning(scores, settings.max_det, settings.max_scored) for scores, _ in scored]
-    warnings += [text for text in dict.fromkeys(limits) if text]
+    for opened, (scores, _) in zip(models, scored, strict=True):
+        text = limit_warning(scores, settings.max_det, settings.max_scored, inner_nms=opened.backend.card.nms)
+        if text and text not in warnings:
+            warnings.append(text)
     for text in warnings:
         warn(text)
     log("Per image: {read:.1f} ms to read, {network:.1f} in the network and {nms:.1f} for NMS.".format(**speed))

@@ -147,15 +147,15 @@ def test_an_export_or_an_older_checkpoint_knows_only_unchanged_data(blocks, scor
 
 
 def test_a_fine_tune_holds_out_nothing_that_its_start_learnt(blocks, score, capsys):
-    for stem in TRAINED:  # other names, and so another split
+    for stem in OWN:  # other names, and so another split
         move(stem, blocks, blocks, f"a{stem}")
-    assert (
-        listed(train.run(data=blocks, weights=as_older(WEIGHTS, "old.safetensors"), epochs=1, **QUICK).save_dir) != OWN
-    )
+    renamed = {f"a{stem}" for stem in OWN}
+    uninformed = train.run(data=blocks, weights=as_older(WEIGHTS, "old.safetensors"), epochs=1, **QUICK)
+    assert listed(uninformed.save_dir) != renamed
     assert "old.safetensors cannot tell" in capsys.readouterr().err
 
     tuned = train.run(data=blocks, weights=WEIGHTS, epochs=1, **QUICK)
-    assert listed(tuned.save_dir) == score(tuned.best)[0] == OWN
+    assert listed(tuned.save_dir) == score(tuned.best)[0] == renamed
     (onnx,) = export.run(weights=tuned.best)
     assert "cannot tell" in score(onnx)[1]  # the data alone does not give this split
 

@@ -15,6 +15,8 @@ import train
 import val
 from utils.checkpoints import load_checkpoint, save_checkpoint
 from utils.config import settings_yaml
+from utils.datasets.load import load_dataset
+from utils.datasets.seen_images import SeenImages
 from utils.datasets.shapes import shapes_dataset
 from utils.errors import InputError, LookonceError
 from utils.files import write_atomic
@@ -102,6 +104,14 @@ def test_a_timed_run_resumes_with_the_time_it_had_left(tiny, interrupt):
     assert load_checkpoint(FOLDER / LAST).state["progress"] == 1
 
 
+def assert_classes_and_split_are_kept(stored):
+    before, after = load_checkpoint(ROOT / "tests" / "stored" / stored / LAST), load_checkpoint(FOLDER / LAST)
+    assert (after.names, after.fingerprint, before.images) == (before.names, before.fingerprint, {})
+    dataset, seen = load_dataset(None), SeenImages.from_arrays(after.images)
+    assert seen.trained_among(dataset.records) == dataset.splits["train"]
+    assert seen.held_out_among(dataset.records) == dataset.splits["val"]
+
+
 def test_a_run_stored_in_format_1_resumes_and_its_weights_open():
     """tests/stored holds a run on the generated set, cut short. Never make it anew: add a folder per format."""
     shutil.copytree(ROOT / "tests" / "stored" / "format1", FOLDER)
@@ -109,6 +119,7 @@ def test_a_run_stored_in_format_1_resumes_and_its_weights_open():
     assert stored["map50"] == pytest.approx(load_checkpoint(FOLDER / BEST).metrics["map50"], abs=0.005)
     assert train.run(resume=True)["map50"] > stored["map50"] > 0.03
     assert [row["epoch"] for row in results(FOLDER)] == list("012345")
+    assert_classes_and_split_are_kept("format1")
 
 
 def test_a_fine_tune_and_an_export_stored_in_format_2_open():
@@ -122,6 +133,7 @@ def test_a_fine_tune_and_an_export_stored_in_format_2_open():
     assert [row["epoch"] for row in results(FOLDER)] == list("012")
     assert last_tensors(FOLDER)["fixed_norms"].all()
     assert load_checkpoint(FOLDER / LAST).settings["focus"] == 0
+    assert_classes_and_split_are_kept("format2")
 
 
 def test_settings_stored_in_format_3_open_whole():
@@ -130,6 +142,16 @@ def test_settings_stored_in_format_3_open_whole():
     del stored["format"]
     assert {key: opened[key] for key in stored} == stored
     assert opened["focus"] == 0.5
+
+
+def test_a_run_with_settings_in_format_3_resumes(tiny, interrupt):
+    whole = train.run(**tiny, name="whole")
+    interrupt(lambda state: state.step == 4, **tiny)
+    options = yaml.safe_load((FOLDER / "opt.yaml").read_text())
+    del options["val"]
+    write(FOLDER / "opt.yaml", yaml.safe_dump(options | {"format": 3}))
+    train.run(resume=FOLDER)
+    assert same_tensors(last_tensors(FOLDER), last_tensors(whole.save_dir))
 
 
 def test_what_cannot_be_resumed_says_why(tiny, shapes, tmp_path, interrupt):

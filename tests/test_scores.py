@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import last_tensors, record, same_tensors, write
+from helpers import last_tensors, record, results, same_tensors, write
 
 import train
 import val
@@ -19,7 +19,7 @@ from utils.metrics.evaluate import review_of
 from utils.metrics.limits import limit_warning
 from utils.runs import DEMO_WEIGHTS, LAST
 from utils.training import baseline
-from utils.training.plan import plan_run, rank_flags
+from utils.training.plan import plan_run
 
 RUN = Path("runs", "train", "exp")
 QUICK = {"device": "cpu", "noplots": True}
@@ -37,6 +37,7 @@ def test_the_cap_is_said_where_it_binds_and_can_be_raised():
     assert (raised.metrics["mar100"], raised.metrics["mar_small"]) == (0.25, 1)
     assert re.search("only 100 .* 1 image.*--max-det 1000 --max-scored 800", limit_warning(capped, 1000, 100))
     assert limit_warning(raised, 1000, 800) is None
+    assert re.search("only 300 .*NMS inside", limit_warning(raised, 1000, 800, inner_nms={"max_det": 300}))
     assert limit_warning(found_all(100, 100, junk=200), 300, 100) is None
 
 
@@ -80,8 +81,7 @@ def test_a_val_section_is_followed_in_training_and_after_a_resume(tuning, interr
     hyp = write(Path("hyp.yaml"), "val:\n  max_det: 2\n  max_scored: 1\n  task: test\n")
     interrupt(lambda state: state.step == 1, **tuning, hyp=hyp)
     assert "training does not use task" in capsys.readouterr().err
-    settings = plan_run({"resume": RUN, "hyp": hyp})[0]
-    assert plan_run({"resume": rank_flags(settings, RUN)[0].partition("=")[2]})[0].val.max_det == 2
+    assert plan_run({"resume": RUN, "hyp": hyp})[0].val.max_det == 2
     with pytest.raises(InputError, match="`val:` section differs"):
         train.run(resume=True, hyp=write(hyp, "val: {max_det: 3}"))
     result = train.run(resume=True)
@@ -89,6 +89,15 @@ def test_a_val_section_is_followed_in_training_and_after_a_resume(tuning, interr
     limited, free = val.run(hyp=RUN / "opt.yaml", **QUICK), val.run(**QUICK)
     assert result["map50_95"] == pytest.approx(limited["map50_95"], abs=1e-4)
     assert result["map50_95"] < free["map50_95"] - 0.05
+
+
+def test_ranks_follow_a_val_section_and_score_the_start(tuning, tmp_path):
+    hyp = write(tmp_path / "hyp.yaml", "val: {max_det: 1}")
+    unchanged = {"muon_lr": 0, "adam_lr": 0, "filter_decay": 0, "time": "1h", "device": "cpu,cpu"}
+    result = train.run(**tuning | unchanged, hyp=hyp)
+    expected = val.run(max_det=1, **QUICK)["map50_95"]
+    start = load_checkpoint(RUN / LAST).state["start"]
+    assert [result["map50_95"], start["map50_95"]] == pytest.approx([expected, expected], abs=1e-3)
 
 
 def test_a_fine_tune_that_ends_below_its_start_says_so_after_a_resume_too(tuning, shapes, interrupt, capsys):
@@ -114,8 +123,7 @@ def test_scoring_the_start_changes_no_weight_and_an_equal_end_is_no_loss(tuning,
     monkeypatch.setattr(baseline, "score_start", lambda *_: None)
     unscored = train.run(**tuning | {"epochs": 2}, val_period=1)
     assert same_tensors(last_tensors(scored.save_dir), last_tensors(unscored.save_dir))
-    states = [load_checkpoint(Path(result.save_dir, LAST)).state for result in (scored, unscored)]
-    assert [[sorted(row) for row in state["rows"]] for state in states[:1]] == [list(map(sorted, states[1]["rows"]))]
+    assert results(scored.save_dir, without=["time"]) == results(unscored.save_dir, without=["time"])
 
 
 def test_a_start_that_knows_no_class_is_not_scored(tuning, monkeypatch):

@@ -1,5 +1,8 @@
 """Say when a limit on the number of detections, and not the model, holds a score down."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from utils.metrics.review import Review
@@ -7,8 +10,15 @@ from utils.metrics.review import Review
 CONFIDENT = 0.25  # nearly every image has hundreds of weaker boxes, and dropping those changes little
 
 
-def limit_warning(review: Review, max_det: int, max_scored: int, in_training: bool = False) -> str | None:
-    """A limit binds in an image that has more labels than it allows, or where it drops a confident box."""
+def limit_warning(
+    review: Review, max_det: int, max_scored: int, in_training: bool = False, inner_nms: Mapping[str, Any] | None = None
+) -> str | None:
+    """A limit binds in an image that has more labels than it allows, or where it drops a confident box.
+
+    `inner_nms` holds the settings of the NMS inside an export.
+    """
+    if inner_nms:
+        max_det = min(max_det, inner_nms["max_det"])
     over_scored, over_kept = 0, 0
     most_labels = 0
     for record, found in zip(review.records, review.found, strict=True):
@@ -33,6 +43,8 @@ def limit_warning(review: Review, max_det: int, max_scored: int, in_training: bo
         fix = f"Put `val: {{max_det: {kept}, max_scored: {scored}}}` in a --hyp file."
     else:
         fix = f"Use --max-det {kept} --max-scored {scored}."
+    if inner_nms and over_kept:
+        fix += f" The export has NMS inside, so make it again with --max-det {kept} too."
     return f"recall and mAP are held down by a limit for each image: {'; and '.join(causes)}. {fix}"
 
 

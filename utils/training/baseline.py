@@ -37,5 +37,5 @@ def score_start(run: Run, known_classes: Sequence[int]) -> None:
         run.state.start = {"classes": list(known_classes), "images": len(matches), "map50_95": score}
         log(
             f"The starting weights score mAP50-95 {score:.3f} on the classes that they know, "
-            f"over {len(matches):,} of {len(records):,} val images."
+            f"over {len(matches):,} of {len(records):,} val images at {run.settings.imgsz} px."
         )
