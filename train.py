@@ -29,6 +29,7 @@ from utils.training.launch import exit_if_rank, launch_ranks, launched_at
 if TYPE_CHECKING:  # torch is imported inside the functions, so that --help and a bad flag answer at once
     from torch import Tensor
 
+    from utils.training.feed import Batch, HostBatch
     from utils.training.run import Run
 
 HEALTH_CHECK_STEPS = 50
@@ -49,10 +50,10 @@ def set_up_and_train(flags: dict[str, Any], locks: ExitStack) -> dict[str, Any]:
 
     settings, folder = plan_run(flags)
 
-    from torch.nn.parallel import DataParallel, DistributedDataParallel
+    from torch.nn.parallel import DistributedDataParallel
 
     from utils.datasets.load import as_one_class, load_dataset, report_dataset
-    from utils.devices.precision import choose_precision
+    from utils.devices.cudnn import true_fp32
     from utils.devices.request import requested_devices
     from utils.torch_utils import assert_batch_size, describe_device, select_device
     from utils.training import setup
@@ -62,6 +63,7 @@ def set_up_and_train(flags: dict[str, Any], locks: ExitStack) -> dict[str, Any]:
     from utils.training.learner import Learner
     from utils.training.lock import locked
     from utils.training.memory import Splitter, explained_out_of_memory
+    from utils.training.network import AlignedDataParallel, MixedPrecision
     from utils.training.recorder import Recorder, begin_run
     from utils.training.reporter import Reporter
     from utils.training.run import Run
@@ -76,37 +78,46 @@ def set_up_and_train(flags: dict[str, Any], locks: ExitStack) -> dict[str, Any]:
 
     with quiet(launcher_started is not None):  # in a rank, our launcher has said all this already
         # Devices
-        select_device(settings.device)
         ranks, devices = Ranks.from_environment(), requested_devices(settings.device)
-        device, device_count = ranks.own_device(devices), ranks.device_count(devices)
+        device_count = ranks.device_count(devices)
+        is_launcher = device_count > ranks.count and not settings.data_parallel
+        device = select_device(settings.device, run_kernel=not is_launcher)
+        if ranks.count > 1:
+            device = ranks.own_device(devices)
         assert_batch_size(settings.batch_size, device_count)
         setup.check_parallel_settings(settings, devices, ranks)
-        precision = choose_precision(settings.precision, device)
 
         # Data and model
-        dataset = load_dataset(settings.data, settings.images, settings.strict)
+        resumed = setup.load_resumed(folder)
+        dataset = load_dataset(settings.data, settings.images, settings.strict, resumed.fingerprint if resumed else "")
         dataset = as_one_class(dataset) if settings.single_cls else dataset
         report_dataset(dataset, settings)
-        resumed = setup.load_resumed(folder, dataset)
-        dataset = with_classes(dataset, resumed.names) if resumed else dataset
+        if resumed and folder:
+            setup.check_same_data(resumed, dataset, folder)
+            dataset = with_classes(dataset, resumed.names)
         model, start = setup.create_model(settings, dataset.names, resumed)
         data = split_for_run(dataset, settings, resumed, start)
         train_records, val_records = splits = data.train, data.val
         settings = choose_recipe(settings, model, start, len(train_records), is_new=not resumed)
 
-    with ranks.connected(devices), explained_out_of_memory(device):
+    # With several devices, this process only starts a rank for each. They join the run by resuming it.
+    if is_launcher:
+        with quiet(True):  # the ranks say which precision they take, but a refusal should come before they start
+            setup.shared_precision(settings.precision, devices, ranks)
         batch_size = setup.choose_batch_size(settings, model, len(train_records), devices, ranks)
         settings = complete_settings(settings, model.definition.stride, batch_size)
+        folder = folder or begin_run(settings, locks)
+        launch_ranks([__file__, *rank_flags(settings, folder)], device_count, started)
+        return conclude(folder, settings)
 
-        # With several devices, this process only starts a rank for each. They join the run by resuming it.
-        if device_count > ranks.count and not settings.data_parallel:
-            folder = folder or begin_run(settings, locks)
-            launch_ranks([__file__, *rank_flags(settings, folder)], device_count, started)
-            return conclude(folder, settings)
-
+    with ranks.connected(devices), explained_out_of_memory(device), true_fp32(device):
+        precision = setup.shared_precision(settings.precision, devices, ranks)
+        batch_size = setup.choose_batch_size(settings, model, len(train_records), devices, ranks)
+        settings = complete_settings(settings, model.definition.stride, batch_size)
         setup.tune_process(ranks)
         feed = setup.create_feed(settings, splits, model, device, ranks)
-        learner, state = Learner(model.to(device), settings, precision, start.kept), RunState()
+        model.move_to(device)
+        learner, state = Learner(model, settings, precision, start.kept), RunState()
         if resumed and resumed.state:
             learner.load(resumed.weights, resumed.state_tensors)
             state = RunState(**resumed.state)
@@ -115,14 +126,14 @@ def set_up_and_train(flags: dict[str, Any], locks: ExitStack) -> dict[str, Any]:
                 f"{folder}: differs between the machines. Copy the first one's to the others, or share it."
             )
 
-        network: Any = model
+        network: Any = MixedPrecision(model)
         if ranks.count > 1:
             if settings.sync_bn:
                 synchronize_batch_norm(model, device)
             gpu = [device] if device.type == "cuda" else None
-            network = DistributedDataParallel(model, device_ids=gpu, **LOCAL_BUFFERS)
+            network = DistributedDataParallel(network, device_ids=gpu, **LOCAL_BUFFERS)
         elif device_count > 1:
-            network = DataParallel(model, device_ids=devices)
+            network = AlignedDataParallel(network, device_ids=devices)
 
         folder = folder or ranks.gather(begin_run(settings, locks) if ranks.is_first else Path())[0]
         reporter, augmenter = None, feed.batches.augmenter
@@ -148,6 +159,8 @@ def set_up_and_train(flags: dict[str, Any], locks: ExitStack) -> dict[str, Any]:
     if reporter and state.finished:
         try:
             finish_report(run, reporter, train_records)
+            if settings.time:
+                log(f"The report took {run.elapsed() - state.seconds:.0f} s more, which --time does not count.")
         except LookonceError as error:
             warn(f"the weights are saved, but the report is not finished: {error}")
     return conclude(folder, settings) if ranks.is_first and launcher_started is None else {}
@@ -155,9 +168,10 @@ def set_up_and_train(flags: dict[str, Any], locks: ExitStack) -> dict[str, Any]:
 
 def train(run: Run) -> None:
     """Take steps until the schedule ends, patience runs out or a stop is requested."""
-    import torch
-
+    from utils.devices.cudnn import Autotuner
     from utils.training.graphs import Graphed
+    from utils.training.network import MixedPrecision
+    from utils.training.validation import time_a_sample
 
     state, schedule = run.state, run.schedule
     verify_precision(run)
@@ -165,17 +179,21 @@ def train(run: Run) -> None:
     if run.recorder.reporter:
         run.recorder.reporter.refresh()
     step: Callable[..., None] = partial(train_step, run)
-    if run.settings.cuda_graphs and run.device.type == "cuda" and run.network is run.learner.model:
+    if run.settings.cuda_graphs and run.device.type == "cuda" and isinstance(run.network, MixedPrecision):
         step = Graphed(step, reset=run.network.zero_grad)
+    # cuDNN keeps what it has tuned for each thread, and DataParallel starts new threads at every step.
+    autotuner = Autotuner(enabled=not run.settings.data_parallel)
     batches = run.feed.stream(state.step, partial(schedule.phase, state))
     bar = progress_bar(total=1, initial=state.progress, bar_format="{percentage:3.0f}%|{bar}| {desc}", miniters=0)
     with stop_requests() as stop, closing(batches), bar:
         stopping = 0.0
         while not (state.finished or stopping):
             began = time.monotonic()
-            batch = next(batches)  # uint8, and on the device: it was copied while the last step ran
+            host_batch = next(batches)
+            batch, rates = to_device(run, host_batch, schedule.rates(state))
             waited = time.monotonic() - began
-            step(*batch, torch.tensor(schedule.rates(state)).to(run.device, non_blocking=run.device.type == "cuda"))
+            with autotuner.for_step(batch.images.shape, recurs=host_batch.full_size):
+                step(*batch, rates)
             seconds = time.monotonic() - began
             run.recorder.picture(batch)
             # Ranks have their own clocks and signals, but must all decide alike.
@@ -187,12 +205,26 @@ def train(run: Run) -> None:
                 run.learner.check_health()
             if state.step % schedule.steps_per_epoch == 0 or progress >= 1:
                 end_epoch(run, max(batch.images.shape[1:3]))
+            if run.budget and not state.finished and run.budget.sample_due(state):
+                time_a_sample(run)
             if state.finished or stopping or run.recorder.save_due():
                 state.seconds = run.elapsed()
                 run.recorder.save_last()
             if not bar.disable:
                 bar.set_description_str(f"epoch {state.epoch}, {bar.format_interval(run.seconds_left())} left", False)
                 bar.update(progress - bar.n)
+
+
+def to_device(run: Run, host_batch: HostBatch, rates: Sequence[float]) -> tuple[Batch, Tensor]:
+    """Copy a batch and its learning rates to the device. On a GPU, the last step is still running meanwhile."""
+    import torch
+
+    device, transfers = run.device, run.feed.transfers
+    on_host = [transfers.pinned(torch.tensor(rates)), *host_batch.tensors]
+    with transfers.on_copy_stream():
+        on_device = [tensor.to(device, non_blocking=device.type == "cuda") for tensor in on_host]
+    transfers.hand_over(on_device)
+    return run.feed.finish(on_device[1:], host_batch.size), on_device[0]
 
 
 def train_step(run: Run, images: Tensor, true_boxes: Tensor, true_classes: Tensor, rates: Tensor) -> None:
@@ -209,12 +241,9 @@ def train_step(run: Run, images: Tensor, true_boxes: Tensor, true_classes: Tenso
 
 def forward(run: Run, network: Any, precision: str, images: Tensor, true_boxes: Tensor, true_classes: Tensor) -> Tensor:
     """Only the network runs in mixed precision. Boxes and losses are fp32."""
-    from utils.devices.precision import autocast
-    from utils.torch_utils import network_input
     from utils.training.loss import detection_loss
 
-    with autocast(run.device, precision):
-        boxes, logits = network(network_input(images))
+    boxes, logits = network(images, precision)
     grids = run.learner.model.head.grids(*images.shape[1:3])
     return detection_loss(boxes, logits, grids, true_boxes, true_classes, run.settings.label_smoothing)
 
@@ -224,12 +253,15 @@ def verify_precision(run: Run) -> None:
     import torch
 
     from utils.devices.precision import checked_precision
+    from utils.training.network import MixedPrecision
 
-    piece = [tensor[:2] for tensor in run.feed.get(run.state.step, run.schedule.phase(run.state, run.state.step))]
+    state, schedule = run.state, run.schedule
+    batch, _ = to_device(run, run.feed.prepare(state.step, schedule.phase(state, state.step)), schedule.rates(state))
+    piece = [tensor[:2] for tensor in batch]
 
     @torch.no_grad()
     def loss_in(precision: str) -> float:
-        return run.ranks.total(forward(run, run.learner.model, precision, *piece)).sum().item()
+        return run.ranks.total(forward(run, MixedPrecision(run.learner.model), precision, *piece)).sum().item()
 
     run.learner.precision = checked_precision(run.learner.precision, loss_in)
 
@@ -257,7 +289,7 @@ def end_epoch(run: Run, image_size: int) -> None:
             state.best = {key: metrics[key] for key in METRIC_COLUMNS}
             state.best_epoch, state.best_progress = state.epoch, state.progress
             run.recorder.save_best(review)
-        state.count_validation(time.monotonic() - began)
+        run.count_validation(time.monotonic() - began)
     row["time"] = run.elapsed()
     if validating or not state.rows or row["time"] // LINE_SECONDS > state.rows[-1]["time"] // LINE_SECONDS:
         log(results_line(row, run.seconds_left()))
@@ -272,11 +304,15 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     """Say how the run ended and what to type next."""
     from utils.checkpoints import load_checkpoint
     from utils.training.start_score import loss_warning
+    from utils.training.state import RunState
+    from utils.training.time_budget import overrun_message
 
     state = load_checkpoint(folder / LAST).state if (folder / LAST).exists() else None
     if not (state and state["finished"]):
         raise LookonceError(f"the run was stopped. To go on: {typed_as('train')} --resume {shell_quote(folder)}")
-    if state["step"] < FEW_STEPS and not settings.weights:
+    if settings.seconds and (overrun := overrun_message(RunState(**state), settings.seconds, bool(settings.tile))):
+        warn(overrun)
+    elif state["step"] < FEW_STEPS and not settings.weights:
         warn(f"the run took only {state['step']} steps, too few to learn from scratch. Raise --time or --epochs.")
     if loss := loss_warning(state["start"]):
         warn(loss)

@@ -22,7 +22,7 @@ from utils.datasets.batches import Batches, Phase
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
 from utils.devices.cpu import usable_cores
-from utils.devices.precision import autocast, choose_precision
+from utils.devices.precision import PrecisionSupport, autocast, choose_precision
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.inference.open_model import OpenModel
 from utils.metrics.evaluate import predict_records, review_of, validation_nms
@@ -53,7 +53,7 @@ def train(settings: TrainSettings) -> dict[str, Any]:
     loader = DataLoader(
         HostBatches(batches), None, sampler=steps, num_workers=workers, pin_memory=device.type == "cuda"
     )
-    precision = choose_precision("auto", device)
+    precision = choose_precision("auto", [PrecisionSupport.of(device)])
     optimizer = torch.optim.AdamW(model.parameters())
     scaler = torch.GradScaler(device.type, enabled=precision == "fp16")
     epoch_ends = []

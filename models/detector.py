@@ -14,6 +14,7 @@ from models.blocks import Conv, Focus
 from models.builder import build_layer
 from models.definition import Definition
 from models.heads import BaseHead, Cells
+from utils.torch_utils import memory_format
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -50,6 +51,10 @@ class Detector(nn.Module):
         cells = self.cells(images)
         return cells.boxes_xyxy, cells.logits()
 
+    def move_to(self, device: torch.device) -> None:
+        """Also lays the weights out as that device needs them."""
+        self.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
+
     def folded(self) -> Detector:
         """A copy for inference, with batch norm folded into the convolutions."""
         return _folded(self)
@@ -68,7 +73,10 @@ class Detector(nn.Module):
 
     def fold_frozen(self, layers: Collection[int]) -> None:
         """Run faster copies in place of frozen layers. They stay on this device, so DataParallel cannot use them."""
+        layout = memory_format(next(self.parameters()).device)
         self._stand_ins = {index: _folded(self.model[index]) for index in layers}
+        for stand_in in self._stand_ins.values():
+            stand_in.to(memory_format=layout)
 
 
 def _folded(module: Module) -> Module:

@@ -79,7 +79,7 @@ class Head(BaseHead):
             raw = _per_cell(output(features))  # (B, cells, 4 + classes)
             offsets, log_sizes, level_logits = raw.split([2, 2, self.class_count], 2)
             half_sides = (log_sizes * 0.5).clamp(-40, 6).exp() * (2 * stride)  # a new head guesses four cells wide
-            boxes.append(_corners(_centers(features, stride) + offsets * stride, half_sides))
+            boxes.append(_corners(_centers(features, stride, raw) + offsets * stride, half_sides))
             logits.append(level_logits)
         return Cells(torch.cat(boxes, 1), torch.cat(logits, 1))
 
@@ -105,8 +105,9 @@ class Detect(BaseHead):
     def forward(self, maps: list[Tensor]) -> Cells:
         boxes, classes, objects = [], [], []
         for output, features, stride, anchors in zip(self.m, maps, self.strides, self.anchors, strict=True):
-            centers = _centers(features, stride)
-            for raw, anchor in zip(_per_cell(output(features)).split(5 + self.class_count, 2), anchors, strict=True):
+            all_anchors = _per_cell(output(features))
+            centers = _centers(features, stride, all_anchors)
+            for raw, anchor in zip(all_anchors.split(5 + self.class_count, 2), anchors, strict=True):
                 offsets, sizes, object_logits, class_logits = raw.split([2, 2, 1, self.class_count], 2)
                 half_sides = sizes.sigmoid().square() * (2 * anchor)
                 boxes.append(_corners(centers + (offsets.sigmoid() - 0.5) * (2 * stride), half_sides))
@@ -152,7 +153,7 @@ class YoloxHead(BaseHead):
             for_boxes = self.reg_convs[level](shared)
             offsets, log_sizes = _per_cell(self.reg_preds[level](for_boxes)).split([2, 2], 2)
             half_sides = log_sizes.clamp(-40, 10).exp() * (stride / 2)
-            boxes.append(_corners(_centers(features, stride) + (offsets - 0.5) * stride, half_sides))
+            boxes.append(_corners(_centers(features, stride, offsets) + (offsets - 0.5) * stride, half_sides))
             classes.append(_per_cell(self.cls_preds[level](self.cls_convs[level](shared))))
             objects.append(_per_cell(self.obj_preds[level](for_boxes)))
         return Cells(torch.cat(boxes, 1), torch.cat(classes, 1), torch.cat(objects, 1))
@@ -175,8 +176,9 @@ def _per_cell(raw: Tensor) -> Tensor:
     return raw.permute(0, 2, 3, 1).flatten(1, 2).float()
 
 
-def _centers(features: Tensor, stride: int) -> Tensor:
-    return Grid(features.shape[2], features.shape[3], stride).centers_xy(features.device)
+def _centers(features: Tensor, stride: int, like: Tensor) -> Tensor:
+    centers = Grid(features.shape[2], features.shape[3], stride).centers_xy(features.device)
+    return centers.type_as(like)  # a TorchScript file has the CPU written into it, and would else not run on a GPU
 
 
 def _corners(centers: Tensor, half_sides: Tensor) -> Tensor:

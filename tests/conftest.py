@@ -12,6 +12,7 @@ import train
 from utils.datasets.shapes import write_shapes
 from utils.runs import DEMO_WEIGHTS
 
+pytest.register_assert_rewrite("gpu_cases")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 
+import train
 from utils.checkpoints import load_checkpoint
 from utils.datasets.records import Record
 from utils.training.launch import launch_ranks
@@ -113,6 +114,11 @@ def one_step(output, mode, settings, ranks=1):
         patch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]))
         launch_ranks(arguments, ranks, time.monotonic())
     return torch.load(output, map_location="cpu")
+
+
+def batch_of(run):
+    """A run's first batch, on its device."""
+    return train.to_device(run, run.feed.prepare(0, run.schedule.phase(run.state, 0)), [0.0] * 4)[0]
 
 
 def relative_error(found, expected):

@@ -8,6 +8,7 @@ The mode says what batch norm does, and whether the second rank is short of memo
 import sys
 
 import torch
+from helpers import batch_of
 
 import train
 from utils.training.optimizer import Optimizer
@@ -29,7 +30,7 @@ def one_step(run):
     Optimizer.step = keep
     if sys.argv[2] == "frozen-and-short" and run.ranks.rank == 1:
         run.learner.model.register_forward_pre_hook(exhaust)
-    batch = run.feed.get(0, run.schedule.phase(run.state, 0))
+    batch = batch_of(run)
     train.train_step(run, *batch, torch.ones(4, device=run.device))
     output["pieces"] = run.ranks.gather(run.splitter.pieces)
     if run.ranks.is_first:

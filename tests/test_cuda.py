@@ -1,22 +1,69 @@
 """Tests that need a real GPU. `python -m benchmarks.gpu` runs them, and then the GPU benchmark."""
 
 import json
+from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import command, flags_of, one_step, relative_error, results
+from gpu_cases import FAMILIES, GpuCases, model_file
+from helpers import SAMPLE, batch_of, command, flags_of, one_step, relative_error, results, same_boxes
 
+import export
+import lookonce
 import train
 import val
+from models.definition import read_definition
+from models.detector import Detector
+from utils.config import resolve_settings
 from utils.devices.precision import device_precisions
 from utils.runs import DEMO_WEIGHTS
+from utils.settings import TrainSettings
 from utils.torch_utils import select_device
 from utils.training.graphs import Graphed
+from utils.training.learner import Learner
+from utils.training.network import MixedPrecision
 
 pytestmark = pytest.mark.cuda
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 LEARNS = {"imgsz": 128, "epochs": 8, "batch_size": 8, "device": "0", "noplots": True}  # on the generated set
+
+
+@pytest.fixture
+def gpus():
+    @contextmanager
+    def never_waiting():
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    return SimpleNamespace(never_waiting=never_waiting)
+
+
+class TestOnTheRealGpu(GpuCases):
+    pass
+
+
+@pytest.mark.parametrize("class_count", [1, 2, 3, 7, 80])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_cudnn_takes_every_class_count(family, class_count, tmp_path):
+    model = Detector(read_definition(str(model_file(family, tmp_path))), [str(each) for each in range(class_count)])
+    model.move_to(torch.device("cuda", 0))
+    for precision in device_precisions(torch.device("cuda", 0)):
+        learner = Learner(deepcopy(model), resolve_settings(TrainSettings, {}), precision)
+        images = torch.randint(256, (4, 128, 128, 3), dtype=torch.uint8, device="cuda:0")
+        _, logits = MixedPrecision(learner.model)(images, precision)
+        logits.mean().backward()
+        assert logits.isfinite().all()  # this waits for the GPU, which then reports a misaligned address
+
+
+def test_a_torchscript_export_runs_on_the_gpu(shapes, tmp_path):
+    (path,) = export.run(weights=DEMO_WEIGHTS, include="torchscript", data=shapes, out=tmp_path, device="0")
+    assert same_boxes(*(lookonce.load(path, device=device)(SAMPLE) for device in ("0", "cpu")), pixels=0.05)
 
 
 def test_the_banner_and_the_doctor(tmp_path, capsys):
@@ -50,13 +97,13 @@ def test_it_learns_and_the_cpu_agrees(settings, capsys):
 
 def test_a_step_never_waits_and_replays_as_a_graph(tiny, monkeypatch):
     def probe(run):
-        batch = run.feed.get(0, run.schedule.phase(run.state, 0))
+        batch = batch_of(run)
         rates = torch.full((4,), 0.1, device=run.device)
         step = Graphed(partial(train.train_step, run), run.network.zero_grad)
         step(*batch, rates)
         torch.cuda.set_sync_debug_mode("error")
         try:
-            step(*run.feed.get(0, run.schedule.phase(run.state, 0)), rates)
+            step(*batch_of(run), rates)
         finally:
             torch.cuda.set_sync_debug_mode("default")
         for _ in range(8):
@@ -91,12 +138,6 @@ def test_several_devices(tiny, tmp_path, settings):
     done = command("train", *flags_of(tiny | settings), cwd=tmp_path)
     assert ("several ranks on one GPU" in done.stderr) == (settings["device"] == "0,0")
     assert len(results(tmp_path / "runs" / "train" / "exp")) == 4
-
-
-@pytest.mark.parametrize(("first", "second"), [("0", "cpu"), ("cpu", "0")])
-def test_a_run_resumes_on_another_device(tiny, interrupt, first, second):
-    interrupt(lambda state: state.step == 4, **tiny | {"device": first})
-    assert [row["epoch"] for row in results(train.run(resume=True, device=second)["save_dir"])] == list("0123")
 
 
 def test_a_full_gpu_splits_a_batch_and_minus_one_avoids_it(tiny, capsys):

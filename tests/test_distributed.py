@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,6 +53,38 @@ def test_a_rank_that_runs_out_of_memory_splits_its_share_alone(tiny, tmp_path):
     whole, split = (one_step(tmp_path / mode, mode, settings, ranks=2) for mode in ("frozen", "frozen-and-short"))
     assert (whole["pieces"], split["pieces"]) == ([1, 1], [1, 2])
     assert relative_error(split["gradient"], whole["gradient"]) < 1e-5
+
+
+def test_ranks_with_unlike_devices_train_in_one_precision(tiny, tmp_path, monkeypatch, capfd):
+    script = """
+import os, sys, train
+from utils.devices import precision
+precision.device_precisions = lambda device: ["bf16", "fp32"] if os.environ["RANK"] == "0" else ["fp32"]
+sys.exit(train.main(sys.argv[1:]))
+"""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    launch_ranks(["-c", script, *flags_of(tiny | {"epochs": 1})], 2, time.monotonic())
+    assert "batch 8, fp32, DDP over 2 ranks" in capfd.readouterr().err
+    assert results(tmp_path / "runs" / "train" / "exp")[0]["train/box_loss"]
+
+
+def test_a_rank_is_stopped_with_no_signal_from_outside_and_no_read_of_stdin(tmp_path, monkeypatch):
+    """Under Windows, terminate() kills at once, and a thread that waits on stdin keeps NumPy from loading."""
+    script = f"""
+import os, signal, sys
+from utils.signals import stop_requests
+from utils.training.launch import launched_at
+with stop_requests() as stop:
+    launched_at()
+    assert sys.stdin.read() == ""
+    os.kill({os.getpid()}, signal.SIGINT)
+    assert stop.wait(30)
+open("saved", "w").close()
+"""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setattr(subprocess.Popen, "terminate", subprocess.Popen.kill)
+    launch_ranks(["-c", script], 1, started=0)
+    assert (tmp_path / "saved").exists()
 
 
 def test_two_torchrun_nodes_train_one_model(tiny, tmp_path):
@@ -135,18 +168,18 @@ link.read()  # until the first is gone
 @needs_proc
 def test_an_error_in_one_rank_ends_them_all(tiny, tmp_path, start):
     launcher = start(*flags_of(tiny | {"device": "cpu,cpu", "epochs": 10_000, "patience": 0, "save_every": "0.1s"}))
-    table = tmp_path / "runs" / "train" / "exp" / "results.csv"
+    last = tmp_path / "runs" / "train" / "exp" / "weights" / "last.safetensors"
 
-    def block_the_table():  # only the first rank writes it, so only that one fails
-        table.unlink(missing_ok=True)
+    def block_the_weights():  # only the first rank writes them, so only that one fails
+        last.unlink(missing_ok=True)
         with suppress(OSError):
-            table.mkdir()
-        return table.is_dir()
+            last.mkdir()
+        return last.is_dir()
 
-    wait_for(table.exists)
-    wait_for(block_the_table)
-    assert launcher.wait(10) == 1
-    assert "results.csv: cannot be written" in launcher.log.read_text()
+    wait_for(last.exists)
+    wait_for(block_the_weights)
+    assert launcher.wait(30) == 1
+    assert "last.safetensors: cannot be written" in launcher.log.read_text()
     assert ranks_in(tmp_path) == {}
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 import yaml
 from foreign import YOLOV5_YAML, random_detector, save_yolov5, save_yolox
 from helpers import ROOT, SAMPLE, command, same_boxes, write
@@ -75,6 +76,12 @@ def test_every_back_end_gives_torchs_cells(family, form, backend):
     (boxes, scores), (true_boxes, true_scores) = (each._model.backend(images) for each in (detector, source))
     np.testing.assert_allclose(scores, true_scores, atol=2e-3)
     np.testing.assert_allclose(boxes, true_boxes, rtol=5e-3, atol=0.5)  # random weights give huge boxes
+
+
+def test_a_torchscript_file_is_not_tied_to_the_cpu(shapes, tmp_path):
+    (path,) = export.run(weights=DEMO_WEIGHTS, include="torchscript", data=shapes, out=tmp_path, imgsz=64)
+    elsewhere = torch.jit.load(path).to("meta")
+    assert elsewhere(torch.empty(1, 3, 64, 64, device="meta")).is_meta
 
 
 def test_an_export_lies_beside_its_weights_with_its_metadata(family):

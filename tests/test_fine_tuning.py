@@ -30,9 +30,11 @@ from models.definition import read_definition
 from models.detector import Detector
 from models.transfer import load_backbone, transfer_weights
 from utils.checkpoints import Checkpoint, load_checkpoint
+from utils.config import resolve_settings
 from utils.errors import InputError
 from utils.pretrained import SCENES
 from utils.runs import DEMO_WEIGHTS
+from utils.settings import TrainSettings
 
 TIMM_MODEL = """\
 backbone:
@@ -87,6 +89,23 @@ def test_frozen_layers_keep_their_weights_and_statistics(tuning, freeze, changed
     start = random_detector(yaml.safe_load(YOLOV5_YAML), "abc").state_dict()
     start |= {key: torch.zeros(1) for key in start if key.startswith("model.13.")}
     assert changed_layers(result, start) == changed
+
+
+def test_sgd_takes_a_pretrained_rate_that_is_given(tiny):
+    settings = tiny | {"cfg": None, "weights": DEMO_WEIGHTS, "optimizer": "SGD", "epochs": 1, "batch_size": 24}
+    name = "model.12.conv.weight"
+    start = load_checkpoint(DEMO_WEIGHTS).weights[name]
+    full, tenth = (
+        last_tensors(train.run(**settings, **rate)["save_dir"])[f"live.{name}"] - start
+        for rate in ({}, {"pretrained_rate": 0.1})
+    )
+    assert tenth.norm() / full.norm() == pytest.approx(0.1, rel=0.05)
+
+
+def test_an_older_sgd_run_repeats_without_the_settings_that_it_ignored(tmp_path):
+    for version, rate in ((3, None), (4, 0.2)):
+        file = write(tmp_path / "opt.yaml", f"format: {version}\noptimizer: SGD\npretrained_rate: 0.2")
+        assert resolve_settings(TrainSettings, {"hyp": file}).pretrained_rate == rate
 
 
 def test_our_weights_for_other_classes_are_free_to_change(tiny, shapes, tmp_path):

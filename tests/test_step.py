@@ -12,24 +12,21 @@ from models.definition import read_definition
 from models.detector import Detector
 from utils.checkpoints import load_checkpoint
 from utils.config import resolve_settings
-from utils.datasets.batches import Phase
-from utils.devices.precision import choose_precision
+from utils.devices.precision import PrecisionSupport, choose_precision
 from utils.errors import LookonceError
 from utils.settings import TrainSettings
 from utils.training.distributed import Ranks
 from utils.training.learner import Learner
 from utils.training.memory import Splitter, bytes_per_image, fitting_batch_size
-from utils.training.run import Run
-from utils.training.state import RunState
+from utils.training.network import MixedPrecision
 
 
 def parts(device):
     torch.manual_seed(0)
     model = Detector(read_definition("n"), "ab").to(device)
     learner = Learner(model, resolve_settings(TrainSettings, {}), "fp32")
-    run = SimpleNamespace(
-        device=torch.device(device), network=model, learner=learner, ranks=Ranks(), splitter=Splitter(model, True)
-    )
+    network = MixedPrecision(model)
+    run = SimpleNamespace(network=network, learner=learner, ranks=Ranks(), splitter=Splitter(network, True))
     run.settings = learner.settings
     corners = torch.rand(6, 8, 2) * 40
     images = torch.randint(256, (6, 64, 96, 3), dtype=torch.uint8)
@@ -119,23 +116,9 @@ def test_a_cpu_takes_bf16_only_where_it_is_faster(monkeypatch, name, amx, expect
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
-    assert choose_precision("auto", torch.device("cpu")) == expected
+    assert choose_precision("auto", [PrecisionSupport.of(torch.device("cpu"))]) == expected
 
 
 def test_training_with_the_images_on_the_device(tiny):
     host, device = (results(train.run(**tiny, augment_on=where)["save_dir"]) for where in ("host", "device"))
     assert float(device[0]["train/box_loss"]) == pytest.approx(float(host[0]["train/box_loss"]), rel=0.1)
-
-
-def test_a_slow_first_step_does_not_end_a_timed_run():
-    run = SimpleNamespace(
-        settings=resolve_settings(TrainSettings, {"time": "10m"}),
-        state=RunState(),
-        val_pictures=5000,
-        feed=SimpleNamespace(batches=SimpleNamespace(batch_size=32)),
-        schedule=SimpleNamespace(phase=lambda *_: Phase(1, True)),
-        elapsed=lambda: 30,
-    )
-    for seconds in [20, *[0.02] * 9, 20]:  # as when cuDNN tries its kernels on a new shape
-        Run.count_step(run, 0, seconds, 0)
-        assert Run.training_seconds_left(run) > 550

@@ -9,7 +9,11 @@ import pytest
 import torch
 from helpers import ROOT, write
 
+from utils.config import resolve_settings
 from utils.devices import probe, request
+from utils.devices.description import describe_device
+from utils.errors import DeviceError
+from utils.settings import RuntimeSettings
 from utils.torch_utils import date_modified, select_device
 
 
@@ -59,7 +63,8 @@ def test_gpus_get_aligned_lines_and_the_mask_stays(request_, ids, gpus, capsys, 
         (2, "2", None, "CUDA unavailable, invalid device 2 requested: valid ids are 0 to 1"),
         (2, "0,1", 33, "batch-size 33 not multiple of GPU count 2"),
         (2, "", 33, "batch-size 33 not multiple of GPU count 2"),
-        (2, "gpu", None, "Invalid device gpu requested"),
+        (2, "tpu", None, "Invalid device tpu requested"),
+        (2, "tensorrt:0", None, "Invalid device tensorrt:0 requested: tensorrt only runs ONNX exports"),
         (2, "cpu,0", None, "Invalid device cpu,0 requested"),
         (2, "-1", None, "Invalid device -1 requested"),
     ],
@@ -68,6 +73,23 @@ def test_errors(count, request_, batch_size, message, gpus):
     gpus(count)
     with pytest.raises(AssertionError, match="^" + re.escape(message)):
         select_device(request_, batch_size)
+
+
+@pytest.mark.parametrize("text", ["gpu", "GPU:1", "cuda", "gpu:1,0", "cuda:1, cuda:0", "1", "cpu:0", "cpu,cpu"])
+def test_training_and_inference_read_a_device_alike(text, gpus):
+    gpus(2)
+    described = describe_device(resolve_settings(RuntimeSettings, {"device": text}))
+    selected = select_device(text)
+    assert (selected.type.replace("cuda", "gpu"), selected.index or 0) == (described.device_type, described.device_id)
+
+
+@pytest.mark.parametrize("text", ["tpu", "cpu,0", "cpu:1", "-1", "cpu,gpu", "0;1"])
+def test_training_and_inference_refuse_a_device_alike(text, gpus):
+    gpus(2)
+    with pytest.raises(DeviceError) as in_training:
+        select_device(text)
+    with pytest.raises(DeviceError, match=re.escape(str(in_training.value))):
+        describe_device(resolve_settings(RuntimeSettings, {"device": text}))
 
 
 def test_a_card_that_runs_no_kernel_gets_the_doctors_verdict(gpus, monkeypatch):

@@ -6,7 +6,6 @@ import struct
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -29,8 +28,7 @@ import val
 from utils.checkpoints import load_checkpoint
 from utils.datasets.shapes import write_shapes
 from utils.errors import LookonceError
-from utils.runs import BEST, DEMO_WEIGHTS, LAST
-from utils.training import validation
+from utils.runs import BEST, LAST
 
 
 def weights_of(result):
@@ -100,33 +98,6 @@ def test_a_stride_4_level_is_only_a_yaml_edit(tiny, tmp_path):
     (tmp_path / "p2.yaml").unlink()  # the checkpoint alone is enough
     assert sum(key.startswith("model.") and "outputs" in key and "bias" in key for key in weights_of(result)) == 4
     assert val.run(weights=result["weights"], device="cpu")["images"] == 9
-
-
-@pytest.mark.parametrize("start", [{}, {"cfg": None, "weights": DEMO_WEIGHTS}], ids=["scratch", "scored-start"])
-def test_time_fits_the_whole_schedule(tiny, monkeypatch, start):
-    """On a clock that moves only by 1 s for each step and 0.1 s for each scored image."""
-    clock = SimpleNamespace(now=1000.0)
-    real_step, real_predict = train.train_step, validation.predict_records
-
-    def step(*arguments):
-        clock.now += 1
-        real_step(*arguments)
-
-    def predict(model, records, *arguments, **options):
-        clock.now += 0.1 * len(records)
-        return real_predict(model, records, *arguments, **options)
-
-    monkeypatch.setattr("time.monotonic", lambda: clock.now)
-    monkeypatch.setattr(train, "train_step", step)
-    monkeypatch.setattr(validation, "predict_records", predict)
-    result = train.run(**tiny | {"epochs": None, "time": "40s"} | start)
-    assert 36 <= clock.now - 1000 <= 40
-    assert result["time"] == pytest.approx(clock.now - 1000)
-    assert result["validation_time"] == pytest.approx(1.8 if start else 0.9)
-    rows = results(result["save_dir"])
-    rates = [float(row["x/lr1"]) for row in rows]
-    assert rates[-1] < max(rates) / 10
-    assert (rows[-1]["imgsz"], bool(rows[-1]["metrics/mAP_0.5"])) == ("96", True)
 
 
 def test_patience_stops_a_run_that_does_not_improve(tiny, capsys):

@@ -12,6 +12,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import detect
+import train
 import val
 from utils.boxes import xyxy_to_xywh, xyxy_to_yolo
 from utils.datasets.load import load_dataset
@@ -24,6 +25,12 @@ def scene(path, size=(640, 400)):
     image, boxes, classes = draw_scene(np.random.default_rng(11), size)
     write(path, cv2.imencode(path.suffix, image)[1].tobytes())
     return xyxy_to_yolo(boxes, *size), classes
+
+
+def test_data_may_be_a_dict(tiny, shapes):
+    data = {"path": shapes.parent, "train": "images/train", "val": "images/val", "names": list(NAMES)}
+    trained = train.run(**tiny | {"data": data, "epochs": 1})
+    assert val.run(data, weights=trained.best, noplots=True)["images"] == 9
 
 
 def test_detect_works_on_a_fresh_clone(tmp_path):

@@ -123,7 +123,7 @@ CASES = {
         "--no": "may be --noplots or",
     },
     "val": {
-        "--weights {demo} {home}/other.safetensors": "differs",
+        "--weights {demo} {home}/other.safetensors": "2 weights run as one ensemble",
         "--data absent.yaml": "no such file",
         "--img 96": "differs",
         "--device 99": "device 99",
@@ -147,7 +147,7 @@ CASES = {
         "--save-json": "file:runs/val/exp/demo_predictions.json",
     },
     "detect": {
-        "--weights {demo} {home}/other.safetensors": "differs",
+        "--weights {demo} {home}/other.safetensors": "2 weights run as one ensemble",
         "--data {data}": "has its own class names",
         "--data {home}/three.yaml --weights {home}/unnamed.pth --imgsz 64 --classes owl": "Results are in",
         "--img 96 160": "differs",

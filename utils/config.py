@@ -30,6 +30,7 @@ DEMO = ROOT / "configs" / "demo.yaml"
 FINE_TUNING = ROOT / "configs" / "finetune.yaml"
 FORMAT = 4  # of opt.yaml
 IMPLIED_BY_FORMAT = {1: {"holdout": "names", "focus": 0}, 2: {"focus": 0}}  # what such runs did, unlike today's default
+UNUSED_BY_SGD_BEFORE_FORMAT_4 = ("pretrained_rate", "fix_statistics")
 SECTIONS: dict[type, str] = {
     RuntimeSettings: "runtime",
     ValSettings: "val",
@@ -48,6 +49,10 @@ Inherit = Callable[[str, Collection[str]], Mapping[str, object]]
 
 def resolve_settings(kind: type[Kind], flags: Mapping[str, object], inherit: Inherit | None = None) -> Kind:
     """`flags` holds settings by name, and under 'hyp' one settings file or several."""
+    if isinstance(data := flags.get("data"), Mapping):
+        from utils.datasets.from_dict import data_yaml_from_dict
+
+        flags = {**flags, "data": data_yaml_from_dict(data)}
     given = {key: Node.of(value, flag_name(key)) for key, value in translate(command_of(kind), flags).items()}
     _checked(Node(given, "flags"), [*setting_names(kind), "hyp"])
     files = [typed_path(file.text()) for file in given.pop("hyp", Node([], "")).one_or_many() if file.text()]
@@ -116,6 +121,8 @@ def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
         raise version.error(f"format {version.text()} comes from a newer Lookonce. Upgrade to read it.")
     if version:
         top = Node.of(IMPLIED_BY_FORMAT.get(version.integer(), {}), str(path)).mapping() | top
+        if version.integer() < 4 and "optimizer" in top and top["optimizer"].text() == "SGD":
+            top = {key: node for key, node in top.items() if key not in UNUSED_BY_SGD_BEFORE_FORMAT_4}
     parts = {other: _checked(top.pop(name, Node({}, "")), setting_names(other)) for other, name in SECTIONS.items()}
     shared = {key: node for key, node in parts[RuntimeSettings].items() if key in setting_names(kind)}
     own = shared | parts[kind] if kind in parts else top

@@ -1,21 +1,15 @@
-"""Choosing a device, and moving batches to it."""
+"""Choosing a device, and laying images out for it."""
 
 import time
-from collections import deque
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from utils.devices.request import check_devices, requested_devices
 from utils.errors import DeviceError
 from utils.logs import log
-
-STEPS_AHEAD = 2
 
 
 def date_modified(path: str | Path = __file__) -> str:
@@ -25,23 +19,28 @@ def date_modified(path: str | Path = __file__) -> str:
 
 
 def time_sync() -> float:
-    """Unix time, once the GPU has finished what it was given."""
+    """Unix time, once each GPU in use has finished what it was given."""
     if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+        for index in range(torch.cuda.device_count()):
+            if torch.cuda.memory_reserved(index):  # waiting for any other would open a context on it
+                torch.cuda.synchronize(index)
     return time.time()
 
 
-def select_device(device: str | int | None = "", batch_size: int | None = None, newline: bool = False) -> torch.device:
+def select_device(
+    device: str | int | None = "", batch_size: int | None = None, newline: bool = False, *, run_kernel: bool = True
+) -> torch.device:
     """Check a request such as 'cpu', '0' or '0,1', print the banner, and return the first device named.
 
     Each GPU must run one small kernel. GPU ids count among the visible GPUs. CUDA_VISIBLE_DEVICES is never changed.
+    A launcher leaves that kernel to its ranks: with a context of its own, a card in exclusive mode would refuse them.
     """
     devices = requested_devices(device)
     assert_batch_size(batch_size, len(devices))
     title = f"Lookonce {date_modified()} torch {torch.__version__} "
     lines = dict.fromkeys(describe_device(each) for each in devices)
     log(title + f"\n{' ' * len(title)}".join(lines) + "\n" * newline)
-    check_devices(device, devices)
+    check_devices(device, devices, run_kernel)
     return devices[0]
 
 
@@ -53,46 +52,15 @@ def assert_batch_size(batch_size: int | None, device_count: int) -> None:
         )
 
 
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster. But on Apple's GPU, batch norm's gradients are wrong in it (pytorch/pytorch#175189)."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def network_input(images: Tensor) -> Tensor:
-    """(B, H, W, 3) uint8 -> (B, 3, H, W) floats in 0..1, channels-last. Images travel as uint8: a quarter the bytes."""
-    return images.permute(0, 3, 1, 2).float().div_(255)
-
-
-class Sent(NamedTuple):
-    tensors: list[Tensor]
-    arrived: "torch.cuda.Event | None"
-
-
-class Transfers:
-    """Copies to a GPU go through pinned memory on a stream of their own, so they run while the last step does."""
-
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._steps: deque[torch.cuda.Event] = deque()
-
-    def send(self, arrays: Sequence[NDArray]) -> Sent:
-        """Start the copies. Any thread may call this."""
-        tensors = [torch.from_numpy(array) for array in arrays]
-        if self._stream is None:
-            return Sent(tensors, None)
-        with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
-            copies = [tensor.pin_memory().to(self._device, non_blocking=True) for tensor in tensors]
-            return Sent(copies, self._stream.record_event())
-
-    def receive(self, sent: Sent) -> list[Tensor]:
-        """The tensors, ready for work that this thread queues from now on."""
-        if sent.arrived is None:
-            return [tensor.to(self._device) for tensor in sent.tensors]
-        stream = torch.cuda.current_stream(self._device)
-        stream.wait_event(sent.arrived)
-        for tensor in sent.tensors:
-            tensor.record_stream(stream)
-        # The host stays at most a few steps ahead, so that its clock tells how far the GPU has come.
-        self._steps.append(stream.record_event())
-        if len(self._steps) > STEPS_AHEAD:
-            self._steps.popleft().synchronize()
-        return sent.tensors
+    """(B, H, W, 3) uint8 -> (B, 3, H, W) floats in 0..1. Images travel as uint8, which is a quarter of the bytes."""
+    planes = images.permute(0, 3, 1, 2).contiguous(memory_format=memory_format(images.device))
+    return planes.float().div_(255)
 
 
 def describe_device(device: torch.device) -> str:

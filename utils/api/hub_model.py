@@ -91,7 +91,8 @@ class HubModel:
         if images.ndim != 4 or size != (backend.card.size or padded_size((size[0], size[1]), self.stride)):
             wanted = f"{backend.card.size[::-1]}" if backend.card.size else f"multiples of {self.stride}"
             raise InputError(f"a tensor must be (B, 3, H, W) with H and W {wanted}, not {tuple(images.shape)}.")
-        boxes, scores = map(torch.tensor, backend(np.stack([Picture(each).pixels() for each in images])))
+        outputs = backend(np.stack([Picture(each).pixels() for each in images]))
+        boxes, scores = (torch.as_tensor(output).clone() for output in outputs)
         best = scores.amax(2, keepdim=True) + 1e-7
         corner, opposite = boxes.split(2, 2)
         return torch.cat([(corner + opposite) / 2, opposite - corner, best, scores / best], 2).to(images.device)

@@ -18,6 +18,7 @@ from utils.datasets.locate import Folders, ImageFinder
 from utils.datasets.problems import Problem
 from utils.datasets.records import Columns, Dataset, plain_name
 from utils.datasets.rules import LabelRules
+from utils.datasets.strays import stray_suffixes
 from utils.files import FileError, OverLimit, Place
 from utils.images import Header, read_header
 
@@ -271,9 +272,10 @@ class Builder:
         return False
 
     def finish(self, source: Path) -> Dataset:
+        strays = stray_suffixes(self._named)
         for folder in self._loose_folders:
             for path in self.images.files(folder):
-                if path not in self._named:
+                if path not in self._named and not path.lower().endswith(strays):
                     self.note("unlabelled_image", path)
         found = list(self.class_ids)
         every_name = (*found[: self._declared], *sorted(found[self._declared :]))

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from utils.boxes import areas
+from utils.boxes import areas, intersections
 from utils.datasets.records import Record
+from utils.errors import InputError
+from utils.logs import warn
 from utils.tiling import Framing, tile_windows
 
 MIN_VISIBLE = 0.25  # a box with less of its area left in a picture loses its label
@@ -36,6 +38,33 @@ def cut_into_tiles(records: Sequence[Record], framing: Framing) -> list[Record]:
     return [each for record in records for each in _cut(record, framing)] if framing.tile else list(records)
 
 
+def check_tiled_boxes(records: Sequence[Record], framing: Framing) -> None:
+    """Say so if some boxes are too long for any tile, and too thin to be seen in the whole image."""
+    lost, total, example = 0, 0, None
+    for record in records:
+        boxes = record.boxes_xyxy[~record.crowd]
+        windows = tile_windows(record.size, framing.tile, framing.overlap).astype(float)
+        whole_area = areas(boxes)
+        in_a_tile = intersections(boxes, windows).max(axis=1) > MIN_VISIBLE * whole_area
+        unseen = int(np.sum(~in_a_tile & (whole_area < _smallest_side_seen(record, framing) ** 2)))
+        lost, total = lost + unseen, total + len(boxes)
+        if unseen and example is None:
+            example = record.path
+    cause = (
+        f"{lost:,} of the {total:,} training boxes, such as one in {example}, are too long for a tile of "
+        f"{framing.tile} px and too thin to be seen in the whole image"
+    )
+    if lost == total:
+        raise InputError(f"{cause}, so there is nothing to train on. Raise --imgsz or --tile, or leave --tile out.")
+    if lost:
+        warn(f"{cause}, so they are not trained on. A larger --imgsz or --tile would keep them.")
+
+
+def _smallest_side_seen(record: Record, framing: Framing) -> float:
+    """In the original's pixels, when the whole image is scaled to imgsz."""
+    return MIN_SEEN * max(record.size) / framing.imgsz
+
+
 def _cut(record: Record, framing: Framing) -> list[Cutout]:
     sheet = Sheet()
 
@@ -51,7 +80,7 @@ def _cut(record: Record, framing: Framing) -> list[Cutout]:
     chosen, empty = ([each for each in tiles if bool(len(each.classes)) == wanted] for wanted in (True, False))
     count, wholes = min(max(int(len(chosen) * EMPTY_SHARE), 1), len(empty)), []
     if len(tiles) > 1:
-        whole = cutout((0, 0, *record.size), MIN_SEEN * max(record.size) / framing.imgsz)
+        whole = cutout((0, 0, *record.size), _smallest_side_seen(record, framing))
         wholes = [whole] * max(min(len(whole.classes), int(len(chosen) * WHOLE_SHARE)), 1)
     chosen += [empty[index] for index in ((np.arange(count) + 0.5) * len(empty) / max(count, 1)).astype(int)]
     sheet.cutouts = chosen + wholes[:1]

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from utils.datasets.strays import without_originals
 from utils.errors import InputError
 from utils.files import LITTER
 from utils.images import HEAD_BYTES, IMAGE_SUFFIXES, TAIL_BYTES
@@ -192,7 +193,7 @@ class Disk:
                             files.append(entry.name)
             except (OSError, ValueError):  # this may be only a look at where a file could be
                 pass
-            self._listings[folder] = sorted(files), sorted(folders)
+            self._listings[folder] = without_originals(sorted(files)), sorted(folders)
         return self._listings[folder]
 
 

@@ -16,7 +16,7 @@ from utils.datasets.records import Dataset, Record
 
 def was_trained_on(fingerprint: str, dataset: Dataset) -> bool:
     """Whether weights with this fingerprint were trained on these very classes, file names and labels."""
-    return bool(fingerprint) and fingerprint in (dataset.fingerprint(),)
+    return bool(fingerprint) and fingerprint in (dataset.fingerprint(), dataset.earlier_digest)
 
 
 @dataclass(frozen=True)

@@ -125,8 +125,8 @@ def _groups(dataset: Dataset, records: Sequence[Record]) -> list[list[Record]]:
     groups.join_equal(record.path.name.rpartition(".rf.")[0] or None for record in records)
     if len(records) > MAX_DECODED:
         log(f"With over {MAX_DECODED:,} images, the pictures are not compared: only copies are kept together.")
-    elif thumbnails := thumbnails_of(dataset.source, records):
-        join_alike(groups, thumbnails.pixels)
+    else:
+        join_alike(groups, thumbnails_of(dataset.source, records).pixels)
     members: dict[int, list[Record]] = {}
     for index, record in enumerate(records):
         members.setdefault(groups.first(index), []).append(record)

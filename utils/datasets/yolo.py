@@ -10,6 +10,7 @@ from utils.datasets.builder import Builder, ImagesNotFound
 from utils.datasets.disk import Disk, fold, stem, with_suffix
 from utils.datasets.locate import FileFinder, Folders, nearby_folders
 from utils.datasets.records import SPLIT_WORDS, split_named_in
+from utils.datasets.strays import stray_suffixes
 from utils.datasets.yolo_labels import LabelFileReader
 from utils.files import FileError, Place, read_lines, read_text
 from utils.images import IMAGE_SUFFIXES
@@ -115,7 +116,9 @@ class YoloReader:
         return self._labels.find(labels_path(beside), folders) or self._labels.find(beside, folders)
 
     def pair_images(self, images: Sequence[str]) -> list[Pair]:
-        return [(image, self._find_label(image)) for image in images]
+        pairs = [(image, self._find_label(image)) for image in images]
+        strays = stray_suffixes(image for image, label in pairs if label)
+        return [(image, label) for image, label in pairs if not image.lower().endswith(strays)]
 
     def pair_labels(self, labels: Sequence[str], split: str, folder: str) -> list[Pair]:
         builder, pairs = self.builder, []

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass, replace
 
+from utils.devices.grammar import parse_device
 from utils.errors import DeviceError
 from utils.settings import RuntimeSettings
 
@@ -54,7 +54,7 @@ def launcher_rank() -> tuple[int, int]:
 
 
 def describe_device(settings: RuntimeSettings) -> DeviceInfo:
-    kind, ids = _parse_device(settings.device)
+    kind, ids, _ = parse_device(settings.device)
     named = "gpu" if settings.device_type == "cuda" else settings.device_type
     # A bare id is a GPU's, whichever way that GPU is driven.
     if (kind and named and kind != named) or (ids and settings.device_id not in (None, *ids)):
@@ -73,12 +73,3 @@ def describe_device(settings: RuntimeSettings) -> DeviceInfo:
     context, display = (int(each, 0) if each else None for each in (settings.gl_context, settings.gl_display))
     mode = "fp16" if settings.enable_fp16 else settings.precision_mode or "origin"
     return DeviceInfo(kind, device_id, mode, settings.enable_gl_texture, context, display)
-
-
-def _parse_device(text: str) -> tuple[str | None, list[int]]:
-    """'cuda:0,1' -> ('gpu', [0, 1])."""
-    words = [word.replace("cuda", "gpu") for word in re.findall(r"[^\s,:]+", text.lower()) if word != "none"]
-    kinds = {word for word in words if not word.isdecimal()}
-    if len(kinds) > 1 or not kinds <= {"cpu", "gpu", "tensorrt", "opencl", "mps"}:
-        raise DeviceError(f"Invalid device {text} requested. Use cpu, mps, a GPU id such as 0, tensorrt:0 or opencl.")
-    return next(iter(kinds), None), [int(word) for word in words if word.isdecimal()]

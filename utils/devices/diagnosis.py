@@ -164,7 +164,7 @@ def _reinstall(machine: Machine) -> str:
     if not fitting and cards and min(cards) < (5, 0):
         return "no current torch drives a card this old. Use --device cpu"
     if not fitting and not any(serves(cuda, max(cards)) for cuda in WHEELS):
-        return f"{pip} --upgrade torch, since no build of torch {TORCH_RELEASE} knows this card"
+        return f"{pip} --upgrade torch torchvision, since no build of torch {TORCH_RELEASE} knows this card"
     note = ""
     if not fitting:
         fitting, note = (
@@ -172,9 +172,9 @@ def _reinstall(machine: Machine) -> str:
             " (for the newest card: no one build drives them all)",
         )
     cuda = next((each for each in fitting if _driver_serves(machine, each)), fitting[0])
-    command = (
-        f'{pip} "torch=={TORCH_RELEASE}.*" --index-url https://download.pytorch.org/whl/cu{cuda[0]}{cuda[1]}{note}'
-    )
+    # torchvision must come from the same build, or its NMS does not load.
+    index = f"https://download.pytorch.org/whl/cu{cuda[0]}{cuda[1]}"
+    command = f'{pip} "torch=={TORCH_RELEASE}.*" torchvision --index-url {index}{note}'
     if _driver_serves(machine, cuda):
         return command
     driver = _install_driver(machine, MIN_DRIVER[cuda[0]])

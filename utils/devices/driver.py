@@ -35,6 +35,13 @@ def driver_facts() -> dict[str, Any]:
     return {"driver_gpus": tuple(gpus), "driver": rows[0][1] if rows else None, "driver_cuda": cuda and cuda[1]}
 
 
+def free_gpu_bytes(uuid: str) -> int | None:
+    """Unlike torch's answer, this opens no context on the card. None where the driver does not tell."""
+    query = "--query-gpu=memory.free", "--format=csv,noheader,nounits", f"--id=GPU-{uuid}"
+    succeeded, megabytes = program_output("nvidia-smi", *query)
+    return int(megabytes) * 2**20 if succeeded and megabytes.isdecimal() else None
+
+
 def program_output(*command: str) -> tuple[bool, str]:
     """Whether it succeeded, and what it printed. A program that is not installed prints nothing."""
     try:

@@ -1,13 +1,14 @@
 """Which floating-point type a device trains fastest in, and whether that type gives the right answer."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 
 from utils.devices.architectures import fast_precisions
 from utils.errors import DeviceError
-from utils.logs import warn
+from utils.logs import log, warn
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 TOLERANCE = 0.2  # of the fp32 loss. Rounding moves it by about a hundredth; this catches broken kernels.
@@ -21,14 +22,34 @@ def device_precisions(device: torch.device) -> list[str]:
     return ["bf16", "fp32"] if device.type == "cpu" and _cpu_has_bf16() else ["fp32"]
 
 
-def choose_precision(requested: str, device: torch.device) -> str:
-    fast = device_precisions(device)
+class PrecisionSupport(NamedTuple):
+    """Of one device. Ranks tell each other theirs."""
+
+    device: str
+    fast: list[str]  # best first
+    runs_bf16: bool
+
+    @classmethod
+    def of(cls, device: torch.device) -> "PrecisionSupport":
+        fast = device_precisions(device)
+        is_nvidia = device.type == "cuda" and not torch.version.hip
+        return cls(str(device), fast, runs_bf16="bf16" in fast or not is_nvidia)
+
+
+def choose_precision(requested: str, devices: Sequence[PrecisionSupport]) -> str:
+    """One for all the devices of a run: ranks that differ would not take the same steps."""
+    shared = [name for name in devices[0].fast if all(name in device.fast for device in devices)]
     if requested == "auto":
-        return fast[0]
-    if requested == "bf16" and device.type == "cuda" and not torch.version.hip and requested not in fast:
-        raise DeviceError(f"--precision bf16 needs compute capability 8.0, which {device} lacks. Use {fast[0]}.")
-    if requested not in fast:
-        warn(f"{device} has no fast {requested}, so --precision {fast[0]} may well train faster.")
+        if any(device.fast[0] != shared[0] for device in devices):
+            log(f"The devices differ, so all train in {shared[0]}, the best precision that each is fast in.")
+        return shared[0]
+    for device in devices:
+        if requested == "bf16" and not device.runs_bf16:
+            raise DeviceError(
+                f"--precision bf16 needs compute capability 8.0, which {device.device} lacks. Use {shared[0]}."
+            )
+    if slow := [device.device for device in devices if requested not in device.fast]:
+        warn(f"{slow[0]} has no fast {requested}, so --precision {shared[0]} may well train faster.")
     return requested
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from utils.boxes import Floats
 from utils.images import Pixels
+from utils.inference.arrays import on_host
 from utils.inference.class_settings import exported_thresholds
 from utils.inference.nms import Nms
 from utils.inference.predict import Backend
@@ -36,7 +37,8 @@ def most_objects(source: Backend, batches: Sequence[Pixels]) -> tuple[int, float
 
 def difference(source: Backend, export: Backend, batch: Pixels) -> Difference:
     """Over the most confident boxes: the largest difference, or for INT8, where all differ, the mean."""
-    (boxes, scores), (new_boxes, new_scores) = ((each[0] for each in backend(batch)) for backend in (source, export))
+    boxes, scores = (on_host(output[0]) for output in source(batch))
+    new_boxes, new_scores = (on_host(output[0]) for output in export(batch))
     shortfall = 0.0  # the most by which a box that the export's NMS kept lies under its class's threshold
     if inside := export.card.nms:
         thresholds = np.broadcast_to(exported_thresholds(export.card), scores.shape[1])
@@ -67,7 +69,7 @@ def milliseconds(backend: Backend, batch: Pixels) -> float:
     times: list[float] = []
     while len(times) < 5 or sum(times[2:]) < TIMED_SECONDS:
         began = time.perf_counter()
-        backend(batch)
+        on_host(backend(batch)[0])  # which waits for a GPU
         times.append(time.perf_counter() - began)
     return 1000 * statistics.median(times[2:]) / len(batch)
 

@@ -8,6 +8,7 @@ import numpy as np
 from utils.boxes import Floats
 from utils.devices.description import DeviceInfo
 from utils.images import Pixels, scale_image
+from utils.inference.arrays import Array, beside, concatenated
 from utils.inference.card import Card
 from utils.inference.detections import Detections
 from utils.inference.letterbox import fitting_side, letterbox, padded_size
@@ -23,8 +24,11 @@ class Backend(Protocol):
     card: Card
     device: DeviceInfo
 
-    def __call__(self, images: Pixels) -> tuple[Floats, Floats]:
-        """(B, H, W, 3) RGB -> boxes (B, N, 4) as xyxy pixels, and scores (B, N, classes) in 0..1."""
+    def __call__(self, images: Pixels) -> tuple[Array, Array]:
+        """(B, H, W, 3) RGB -> boxes (B, N, 4) as xyxy pixels, and scores (B, N, classes) in 0..1.
+
+        Torch leaves them on its GPU, for NMS. `on_host` fetches them.
+        """
 
 
 def predict(
@@ -38,7 +42,7 @@ def predict(
             if mirrored:
                 boxes = boxes[:, [2, 1, 0, 3]]
                 boxes[:, ::2] = sizes[index][0] - boxes[:, ::2]
-            found[index] = np.concatenate([found[index][0], boxes]), np.concatenate([found[index][1], scores])
+            found[index] = concatenated([found[index][0], boxes]), concatenated([found[index][1], scores])
     return [nms(boxes, scores) for boxes, scores in found]
 
 
@@ -60,12 +64,14 @@ def network_batch(card: Card, images: Sequence[Pixels]) -> tuple[list[Pixels], P
 
 def _candidates(
     backend: Backend, images: Sequence[Pixels], sizes: Sequence[tuple[int, int]]
-) -> Iterator[tuple[Floats, Floats]]:
+) -> Iterator[tuple[Array, Array]]:
+    """For each image: every cell's box, in the original's pixels, and its scores."""
     fitted, batch, shifts = network_batch(backend.card, images)
-    for image, size, shift, boxes, scores in zip(fitted, sizes, shifts, *backend(batch), strict=True):
-        limits = np.array(size * 2, np.float32)
-        scale = limits / np.array(_size(image) * 2, np.float32)
-        yield np.minimum(np.maximum((boxes - np.tile(shift, 2)) * scale, 0), limits), scores
+    boxes, scores = backend(batch)
+    limits = np.array([size * 2 for size in sizes], np.float32)[:, None]  # (B, 1, 4)
+    scales = limits / np.array([_size(image) * 2 for image in fitted], np.float32)[:, None]
+    boxes = (boxes - beside(boxes, np.tile(shifts, 2)[:, None])) * beside(boxes, scales)
+    return zip(boxes.clip(min=0).clip(max=beside(boxes, limits)), scores, strict=True)
 
 
 def _size(image: Pixels) -> tuple[int, int]:

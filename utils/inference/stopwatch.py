@@ -1,5 +1,6 @@
 """Where the time of inference goes."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,10 @@ class Timed:
     def __call__(self, *arguments: Any) -> Any:
         began = time.perf_counter()
         result = self._inner(*arguments)
+        if "torch" in sys.modules:  # a GPU's work would else be counted for whatever next waits for it
+            from utils.torch_utils import time_sync
+
+            time_sync()
         self.seconds += time.perf_counter() - began
         return result
 

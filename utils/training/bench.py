@@ -50,7 +50,8 @@ def bench_device(device: torch.device) -> dict[str, Any]:
 
 
 def _step_seconds(device: torch.device, precision: str, batch_size: int, imgsz: int) -> float:
-    model = Detector(read_definition("n"), ["object"]).to(device)
+    model = Detector(read_definition("n"), ["object"])
+    model.move_to(device)
     learner = Learner(model, resolve_settings(TrainSettings, {}), precision)
     images = torch.randint(256, (batch_size, imgsz, imgsz, 3), dtype=torch.uint8, device=device)
     corners = torch.rand(batch_size, 32, 2, device=device) * imgsz * 0.8

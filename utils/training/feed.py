@@ -1,7 +1,7 @@
-"""Keep a device supplied: batches are made and copied to it ahead of the step that needs them."""
+"""Keep a device supplied: batches are made ahead of the step that needs them."""
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from torch import Tensor
 from utils.datasets.batches import Batches, Phase
 from utils.datasets.painter import Painter, stored_bytes
 from utils.logs import log
-from utils.torch_utils import Sent, Transfers
 from utils.training.memory import free_memory
+from utils.training.transfers import Transfers
 
 DEVICE_SHARE = 0.25  # of a GPU's free memory, which the images may take
 
@@ -24,11 +24,19 @@ class Batch(NamedTuple):
     classes: Tensor  # (B, G), padded with -1
 
 
+class HostBatch(NamedTuple):
+    """A batch before it goes to the device. For a GPU, it lies in pinned memory."""
+
+    tensors: list[Tensor]  # boxes, classes, and the images or else the parameters that paint them on the device
+    size: tuple[int, int]
+    full_size: bool  # whether images have stopped growing, and have no random size
+
+
 class Feed:
     def __init__(self, batches: Batches, device: torch.device, workers: int) -> None:
         self.batches = batches
         self._workers = workers
-        self._transfers = Transfers(device)
+        self.transfers = Transfers(device)
         augmenter = batches.augmenter
         needed, where = stored_bytes(augmenter.records, augmenter.cache), augmenter.settings.augment_on
         self._painter = None
@@ -38,27 +46,26 @@ class Feed:
             log(f"The training images ({needed / 1e6:,.0f} MB) stay on {device} and are augmented there.")
             self._painter = Painter(augmenter.records, augmenter.cache, device)
 
-    def get(self, step: int, phase: Phase) -> Batch:
-        return self._finish(*self._prepare(step, phase))
-
-    def stream(self, first_step: int, phase_at: Callable[[int], Phase]) -> Generator[Batch, None, None]:
-        """The batches from `first_step` on: made ahead by the worker threads, or on demand with none."""
-        if not self._workers:
-            yield from (self.get(step, phase_at(step)) for step in count(first_step))
-        with ThreadPoolExecutor(self._workers) as pool:
-            pending: deque[Future[tuple[Sent, tuple[int, int]]]] = deque()
-            for step in count(first_step):
-                pending.append(pool.submit(self._prepare, step, phase_at(step)))
-                if len(pending) > self._workers:
-                    yield self._finish(*pending.popleft().result())
-
-    def _prepare(self, step: int, phase: Phase) -> tuple[Sent, tuple[int, int]]:
+    def prepare(self, step: int, phase: Phase) -> HostBatch:
         plan = self.batches.plan(step, phase)
         pictures = self._painter.encode(plan.samples) if self._painter else [self.batches.render(plan)]
-        return self._transfers.send([plan.boxes_xyxy, plan.classes, *pictures]), plan.size
+        arrays = [plan.boxes_xyxy, plan.classes, *pictures]
+        full_size = phase.zoom == 1 and not self.batches.augmenter.settings.multi_scale
+        return HostBatch([self.transfers.pinned(torch.from_numpy(array)) for array in arrays], plan.size, full_size)
 
-    def _finish(self, sent: Sent, size: tuple[int, int]) -> Batch:
-        boxes, classes, *pictures = self._transfers.receive(sent)
-        return Batch(
-            self._painter.paint(pictures[0], pictures[1], size) if self._painter else pictures[0], boxes, classes
-        )
+    def stream(self, first_step: int, phase_at: Callable[[int], Phase]) -> Generator[HostBatch, None, None]:
+        """The batches from `first_step` on: made ahead by the worker threads, or on demand with none."""
+        if not self._workers:
+            yield from (self.prepare(step, phase_at(step)) for step in count(first_step))
+        with ThreadPoolExecutor(self._workers) as pool:
+            pending: deque[Future[HostBatch]] = deque()
+            for step in count(first_step):
+                pending.append(pool.submit(self.prepare, step, phase_at(step)))
+                if len(pending) > self._workers:
+                    yield pending.popleft().result()
+
+    def finish(self, tensors: Sequence[Tensor], size: tuple[int, int]) -> Batch:
+        """From a HostBatch's tensors, once they are on the device."""
+        boxes, classes, *pictures = tensors
+        images = self._painter.paint(pictures[0], pictures[1], size) if self._painter else pictures[0]
+        return Batch(images, boxes, classes)

@@ -13,12 +13,11 @@ from models.transfer import Kept, Start
 from utils.errors import InputError
 from utils.logs import log, warn
 from utils.settings import TrainSettings
-from utils.training.flat import FlatModel, concatenate
+from utils.training.flat import FlatModel
 
 FROZEN_STRIDE = 8
 SMALL_SET = 5000  # training images
 NEAR_RATE, FAR_RATE = 0.2, 0.7
-SCALES = ("pace", "filter_unit")
 
 
 def frozen_layers(freeze: Sequence[int], model: Detector) -> list[int]:
@@ -44,6 +43,8 @@ def choose_recipe(settings: TrainSettings, model: Detector, start: Start, images
     if layers := frozen_layers(freeze, model):
         log(f"Frozen: layers {', '.join(map(str, layers))}. --freeze 0 trains them all.")
     chosen: dict[str, Any] = {"pretrained_rate": NEAR_RATE if start.near else FAR_RATE, "fix_statistics": start.near}
+    if settings.optimizer == "SGD":  # lr0 means what it does in YOLOv5: the rate of all weights, under batch norm
+        chosen = {"pretrained_rate": 1.0, "fix_statistics": False}
     left_open = {key: value for key, value in chosen.items() if start.kept and getattr(settings, key) is None}
     return replace(settings, freeze=freeze, **left_open)
 
@@ -78,9 +79,12 @@ def learning_scales(model: Detector, flat: FlatModel, kept: Kept, rate: float) -
     """
     trained = {parameter for name, parameter in model.named_parameters() if name in kept}
     trained -= set(model.head.parameters()) if isinstance(model.head, Head) else set()
-    paces = [torch.full_like(each, rate if each in trained else 1) for each in [*flat.filters, *flat.others]]
+    paces = [torch.full_like(each, rate if each in trained else 1) for each in flat.parameters]
     units = [
         each.flatten(1).norm(dim=1).view(-1, 1, 1, 1).expand_as(each) if each in trained else torch.ones_like(each)
         for each in flat.filters
     ]
-    return {"pace": concatenate(paces), "filter_unit": concatenate(units) if units else flat.filter_values.clone()}
+    return {
+        "pace": flat.parameter_layout.flatten(paces, flat.device),
+        "filter_unit": flat.filter_layout.flatten(units, flat.device),
+    }

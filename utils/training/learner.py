@@ -11,7 +11,8 @@ from models.detector import Detector
 from models.transfer import Kept
 from utils.errors import LookonceError
 from utils.settings import TrainSettings
-from utils.training.fine_tuning import SCALES, batch_norms, frozen_layers, learning_scales, trained_norms
+from utils.torch_utils import memory_format
+from utils.training.fine_tuning import batch_norms, frozen_layers, learning_scales, trained_norms
 from utils.training.flat import FlatModel
 from utils.training.optimizer import Optimizer
 
@@ -29,13 +30,14 @@ class Learner:
         self.precision = precision
         frozen = frozen_layers(settings.freeze, model)
         model.freeze(frozen)
+        layout = memory_format(next(model.parameters()).device)
         # The exponential moving average (EMA) of the weights is what is validated, and what val and detect load.
         self.ema = deepcopy(model)
-        self.ema_state = FlatModel(self.ema).state
+        self.ema_state = FlatModel(self.ema, layout).state
         self.ema.eval().requires_grad_(False)
         if not settings.data_parallel:
             model.fold_frozen(frozen)
-        self._live = FlatModel(model)
+        self._live = FlatModel(model, layout)
         rate = settings.pretrained_rate
         scales = learning_scales(model, self._live, kept, rate) if kept and rate is not None else {}
         self._optimizer = Optimizer(self._live, settings, scales)
@@ -44,7 +46,7 @@ class Learner:
         for norm in batch_norms(model).values():
             norm.momentum = 1.0
         self._fixed: dict[str, Tensor] = {}
-        if kept and settings.fix_statistics and settings.optimizer != "SGD":  # its rates expect batch norm
+        if kept and settings.fix_statistics:
             self._fix_statistics(trained_norms(model, kept))
         self._statistics = self._live.statistics.clone()
         self._loss_sums = self.ema_state.new_zeros(3)  # box, class, and the count of steps
@@ -94,23 +96,25 @@ class Learner:
             )
 
     def state_tensors(self) -> dict[str, Tensor]:
-        live = {f"live.{name}": each for name, each in self.model.state_dict().items() if each.is_floating_point()}
-        counters = {
+        return {**self._own_tensors(), **self._optimizer.stored_state(), **self._fixed}
+
+    def load(self, ema_weights: Mapping[str, Tensor], state_tensors: Mapping[str, Tensor]) -> None:
+        self.ema.load_state_dict(ema_weights)
+        self._optimizer.load_state(state_tensors)
+        if "fixed_norms" in state_tensors:
+            self._fix_statistics(state_tensors["fixed_norms"])
+        for name, tensor in self._own_tensors().items():
+            tensor.copy_(state_tensors[name])
+        self._statistics.copy_(self._live.statistics)
+
+    def _own_tensors(self) -> dict[str, Tensor]:
+        weights = self.model.state_dict()
+        return {
+            **{f"live.{name}": tensor for name, tensor in weights.items() if tensor.is_floating_point()},
             "loss_sums": self._loss_sums,
             "skipped_in_a_row": self._skipped_in_a_row,
             "loss_scale": self._loss_scale,
         }
-        return {**live, **self._optimizer.state, **counters, **self._fixed}
-
-    def load(self, ema_weights: Mapping[str, Tensor], state_tensors: Mapping[str, Tensor]) -> None:
-        self.ema.load_state_dict(ema_weights)
-        scales = {name: state_tensors[name].to(self.ema_state.device) for name in SCALES if name in state_tensors}
-        self._optimizer.state |= scales
-        if "fixed_norms" in state_tensors:
-            self._fix_statistics(state_tensors["fixed_norms"])
-        for name, tensor in self.state_tensors().items():
-            tensor.copy_(state_tensors[name])
-        self._statistics.copy_(self._live.statistics)
 
     def _fix_statistics(self, chosen: Tensor) -> None:
         self._fixed["fixed_norms"] = chosen

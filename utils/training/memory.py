@@ -12,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from models.detector import Detector
 from utils.devices.cpu import total_memory
+from utils.devices.driver import free_gpu_bytes
 from utils.errors import LookonceError
 from utils.logs import warn
 
@@ -21,7 +22,14 @@ ADVICE = "Free some memory and --resume, or start again with a smaller --imgsz, 
 
 
 def free_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else total_memory() // 2
+    if device.type != "cuda":
+        return total_memory() // 2
+    if torch.cuda.memory_reserved(device):
+        return torch.cuda.mem_get_info(device)[0]
+    # This process has no context on that card. If it is a launcher, it must leave the card to a rank.
+    card = torch.cuda.get_device_properties(device)
+    free = free_gpu_bytes(str(card.uuid))
+    return card.total_memory if free is None else free
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -17,6 +17,7 @@ ADAM_FILTER_SHARE = 0.1  # of adam_lr, where Adam trains the filters too
 MAX_GRADIENT_NORM = 10.0
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 NEWTON_SCHULZ_STEPS = 3
+SCALES = ("pace", "filter_unit")
 
 
 def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
@@ -61,26 +62,46 @@ class Optimizer:
         # Muon takes the first values, and Adam the others.
         self._muon_count = self._filter_count if settings.optimizer == "Muon" else 0
         adam_values = self._values[self._muon_count :]
-        self.state = (
-            {"velocity": torch.zeros_like(self._values)}
-            if settings.optimizer == "SGD"
-            else {
+        # How each flat tensor of the state is laid out.
+        self._layouts = {"pace": model.parameter_layout, "filter_unit": model.filter_layout}
+        if settings.optimizer == "SGD":
+            self._layouts["velocity"] = model.parameter_layout
+            self.state = {"velocity": torch.zeros_like(self._values), **scales}
+        else:
+            adam_layout = model.other_layout if settings.optimizer == "Muon" else model.parameter_layout
+            self._layouts |= {"adam_mean": adam_layout, "adam_square": adam_layout}
+            if settings.optimizer == "Muon":
+                self._layouts["muon_momentum"] = model.filter_layout
+            self.state = {
                 "muon_momentum": torch.zeros_like(self._values[: self._muon_count]),
                 "adam_mean": torch.zeros_like(adam_values),
                 "adam_square": torch.zeros_like(adam_values),
                 "updates": model.state.new_zeros(()),
                 **scales,
             }
-        )
         self._by_side: dict[int, list[int]] = {}
         for index, weight in enumerate(model.filters):
             self._by_side.setdefault(min(len(weight), weight[0].numel()), []).append(index)
+
+    def stored_state(self) -> dict[str, Tensor]:
+        """In a form that any device can resume from."""
+        return {
+            name: self._layouts[name].to_stored(tensor) if name in self._layouts else tensor
+            for name, tensor in self.state.items()
+        }
+
+    def load_state(self, stored: Mapping[str, Tensor]) -> None:
+        for name in {*self.state, *(scale for scale in SCALES if scale in stored)}:
+            tensor = self._layouts[name].from_stored(stored[name]) if name in self._layouts else stored[name]
+            self.state[name] = tensor.to(self.model.device, copy=True)
 
     def step(self, gradient: Tensor, factor: Tensor, shrink: Tensor) -> Tensor:
         """Apply a flat gradient, which is used up. Returns whether it was finite; if not, nothing has changed."""
         count, kind = self._filter_count, self._settings.optimizer
         filter_lr, other_lr = (rate * factor for rate in peak_rates(self._settings))
-        if "pace" in self.state:
+        if kind == "SGD":
+            other_lr = other_lr * self.state.get("pace", 1)
+        elif "pace" in self.state:
             filter_pace, other_pace = self.state["pace"].tensor_split([count])
             gradient[:count] *= self.state["filter_unit"]
             filter_lr, other_lr = filter_lr * filter_pace * self.state["filter_unit"], other_lr * other_pace
@@ -107,11 +128,10 @@ class Optimizer:
         self._values.addcmul_(gradient.add_(velocity, alpha=momentum), -lr * applied)
 
     def _muon(self, gradient: Tensor, lr: Tensor, shrink: Tensor, applied: Tensor) -> None:
-        filters, values = self.model.filters, self.model.filter_values
+        values = self.model.filter_values
         momentum = self.state["muon_momentum"].lerp_(gradient, applied * (1 - MUON_MOMENTUM))
         nesterov = gradient.lerp_(momentum, MUON_MOMENTUM)
-        parts = nesterov.split([weight.numel() for weight in filters]) if filters else ()
-        matrices = [part.view(len(weight), -1) for part, weight in zip(parts, filters, strict=True)]
+        matrices = self.model.filter_layout.rows(nesterov)
         for indices in self._by_side.values():
             group = [matrices[index] for index in indices]
             for matrix, update in zip(group, orthogonalize(group), strict=True):
@@ -123,5 +143,7 @@ class Optimizer:
         updates = state["updates"].add_(applied).clamp(min=1)
         mean = state["adam_mean"].lerp_(gradient, applied * (1 - ADAM_BETAS[0]))
         square = state["adam_square"].lerp_(gradient.square(), applied * (1 - ADAM_BETAS[1]))
-        spread = (square / (1 - ADAM_BETAS[1] ** updates)).sqrt() + 1e-8
-        self._values[self._muon_count :].addcmul_(mean / spread, -lr * applied / (1 - ADAM_BETAS[0] ** updates))
+        # Not by **: in older releases of torch, that copies the number to the device and waits for it.
+        mean_correction, square_correction = (1 - torch.pow(beta, updates) for beta in ADAM_BETAS)
+        spread = (square / square_correction).sqrt() + 1e-8
+        self._values[self._muon_count :].addcmul_(mean / spread, -lr * applied / mean_correction)

@@ -19,9 +19,7 @@ from utils.training.memory import Splitter
 from utils.training.recorder import Recorder
 from utils.training.schedule import Schedule
 from utils.training.state import RunState
-
-SETTLING_STEPS = 5
-SAVING_SECONDS = 0.3
+from utils.training.time_budget import SETTLING_STEPS, TimeBudget
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Run:
     ranks: Ranks
     feed: Feed
     val_records: Sequence[Record]
-    network: nn.Module  # the model inside its DDP or DataParallel wrap, if it has one
+    network: nn.Module  # the model under autocast, inside its DDP or DataParallel wrap if it has one
     splitter: Splitter
     learner: Learner
     schedule: Schedule
@@ -47,6 +45,17 @@ class Run:
         """With tiles, several for each image."""
         framing = self.feed.batches.augmenter.cache.framing
         return sum(framing.passes(record.size) for record in self.val_records)
+
+    @cached_property
+    def budget(self) -> TimeBudget | None:
+        """None without --time."""
+        if self.settings.seconds is None:
+            return None
+        return TimeBudget(self.settings.seconds, self.elapsed(), self.val_pictures / self.feed.batches.batch_size)
+
+    @property
+    def at_full_size(self) -> bool:
+        return self.schedule.phase(self.state, self.state.step).zoom == 1
 
     def describe(self) -> str:
         settings, model = self.settings, self.learner.model
@@ -72,17 +81,19 @@ class Run:
 
     def training_seconds_left(self) -> float:
         """What --time leaves for steps, once the final validation and saving are allowed for."""
-        budget = self.settings.seconds
-        if budget is None:
-            return math.inf
-        # Until one has been timed, a validated image is taken to cost as much as a trained one.
-        guess = self.state.step_seconds * self.val_pictures / self.feed.batches.batch_size
-        guess = min(guess, budget / 2) if self.state.step >= SETTLING_STEPS else 0
-        return budget - self.elapsed() - 1.25 * (self.state.validation_seconds or guess) - SAVING_SECONDS
+        return self.budget.left_for_steps(self.state, self.elapsed()) if self.budget else math.inf
 
     def validation_due(self) -> bool:
-        due = self.schedule.validation_due(self.state, self.val_pictures, self.device.type, self.elapsed())
-        return bool(self.ranks.highest(due)[0])
+        expected = self.budget.expected_validation(self.state) if self.budget else 0
+        due = self.schedule.validation_due(self.state, self.val_pictures, self.device.type, self.elapsed(), expected)
+        # Even with --val-period, one that does not fit before the last would overrun --time.
+        due_anywhere, too_late = self.ranks.highest(due, expected > self.training_seconds_left())
+        return bool(due_anywhere) and not too_late
+
+    def count_validation(self, seconds: float) -> None:
+        self.state.count_validation(seconds)
+        if self.budget:
+            self.budget.note_validation(seconds, self.state, self.at_full_size)
 
     def seconds_left(self) -> float:
         """An estimate, for people."""

@@ -100,7 +100,9 @@ class Schedule:
         left = min((1 - progress) / settings.cooldown, 1) if settings.cooldown else 1
         return min(progress / settings.warmup if settings.warmup else 1, shaped(left))
 
-    def validation_due(self, state: RunState, val_images: int, device_type: str, elapsed: float) -> bool:
+    def validation_due(
+        self, state: RunState, val_images: int, device_type: str, elapsed: float, expected_seconds: float
+    ) -> bool:
         """Asked at the end of an epoch. Without --time it goes by counts alone, so that a run repeats exactly."""
         settings = self.settings
         waited = state.epoch - state.validated_epoch
@@ -109,7 +111,7 @@ class Schedule:
         if settings.patience and waited >= settings.patience:
             return True
         affordable = state.unvalidated_images >= TRAINED_PER_VALIDATED[device_type] * (val_images + VALIDATION_OVERHEAD)
-        if settings.time and state.total_validation_seconds + state.validation_seconds > VALIDATION_SHARE * elapsed:
+        if settings.time and state.total_validation_seconds + expected_seconds > VALIDATION_SHARE * elapsed:
             return False
         # Just before the final validation, another would tell nothing.
         return affordable and 1 - state.progress > (state.progress - state.validated_progress) / 2

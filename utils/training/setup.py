@@ -14,10 +14,11 @@ from utils.checkpoints import Checkpoint, load_checkpoint
 from utils.datasets.augment import Augmenter
 from utils.datasets.batches import Batches
 from utils.datasets.cache import ImageCache
-from utils.datasets.cutouts import cut_into_tiles
+from utils.datasets.cutouts import check_tiled_boxes, cut_into_tiles
 from utils.datasets.records import Dataset, Record
 from utils.datasets.seen_images import was_trained_on
 from utils.devices.cpu import keep_freed_memory, usable_cores
+from utils.devices.precision import PrecisionSupport, choose_precision
 from utils.errors import DeviceError, InputError
 from utils.logs import log, warn
 from utils.runs import BEST, LAST, locate_weights
@@ -28,7 +29,7 @@ from utils.training.feed import Feed
 from utils.training.memory import fitting_batch_size, free_memory
 
 
-def load_resumed(folder: Path | None, dataset: Dataset) -> Checkpoint | None:
+def load_resumed(folder: Path | None) -> Checkpoint | None:
     """The checkpoint to go on from. A run that ended before its first save has none, and starts again."""
     if folder is None or not (folder / LAST).exists():
         return None
@@ -39,12 +40,15 @@ def load_resumed(folder: Path | None, dataset: Dataset) -> Checkpoint | None:
         raise InputError(
             f"{folder}: this run has finished. To train further, start a new one: --weights {folder / BEST}"
         )
+    return checkpoint
+
+
+def check_same_data(checkpoint: Checkpoint, dataset: Dataset, folder: Path) -> None:
     if not was_trained_on(checkpoint.fingerprint, dataset):
         raise InputError(
             f"{dataset.source}: its images, labels or classes have changed since {folder} began. Restore them, "
             f"or start a new run on them: --weights {folder / LAST}"
         )
-    return checkpoint
 
 
 def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None) -> tuple[Detector, Start]:
@@ -78,6 +82,15 @@ def check_parallel_settings(settings: TrainSettings, devices: Sequence[torch.dev
         warn("--cuda-graphs does nothing except on a single GPU.")
 
 
+def shared_precision(requested: str, devices: Sequence[torch.device], ranks: Ranks) -> str:
+    """One precision for all the devices of all ranks."""
+    own = [ranks.own_device(devices)] if ranks.count > 1 else devices
+    answers = ranks.gather((requested, [PrecisionSupport.of(device) for device in own]))
+    if len({asked for asked, _ in answers}) > 1:
+        raise InputError("--precision differs between the machines. Give each the same, or leave it out on all.")
+    return choose_precision(requested, [support for _, supports in answers for support in supports])
+
+
 def choose_batch_size(
     settings: TrainSettings, model: Detector, images: int, devices: Sequence[torch.device], ranks: Ranks
 ) -> int:
@@ -108,6 +121,7 @@ def create_feed(
     records = cut_into_tiles(splits[0], framing)
     if framing.tile:
         log(f"Tiles of {framing.tile} px: {len(records):,} pictures from {len(splits[0]):,} training images.")
+        check_tiled_boxes(splits[0], framing)
     cache = ImageCache.for_training(framing, settings.cache_gb, ranks.local_count)
     cache.preload([*records, *splits[1]])
     augmenter = Augmenter(settings, records, cache, model.names)
@@ -123,7 +137,6 @@ def tune_process(ranks: Ranks) -> None:
     keep_freed_memory()
     torch.set_num_threads(min(torch.get_num_threads(), _cores_per_rank(ranks)))
     cv2.setNumThreads(1)  # tiles are too small to split, and its pool would fight torch's for the cores
-    torch.backends.cudnn.benchmark = True
 
 
 def _cores_per_rank(ranks: Ranks) -> int:

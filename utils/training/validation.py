@@ -1,19 +1,25 @@
 """Score a model in training as val.py would."""
 
+import time
 from collections.abc import Sequence
+from random import Random
 
 from models.detector import Detector
 from models.restore import open_checkpoint, restore_model
+from utils.datasets.cache import ImageCache
 from utils.datasets.records import Record
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.inference.detections import Detections
+from utils.inference.nms import Nms
 from utils.inference.open_model import OpenModel
+from utils.inference.predict import same_size_batches
 from utils.metrics.evaluate import predict_records, review_of, training_nms
 from utils.metrics.matching import match
 from utils.metrics.review import Review
 from utils.runs import BEST
 from utils.training.reporter import Reporter
 from utils.training.run import Run
+from utils.training.time_budget import SAMPLE_SHARE
 
 SEEN_PICTURES = 64  # training images that are scored at the end, to measure overfitting
 
@@ -30,6 +36,32 @@ def validate(run: Run) -> Review:
     return Review(run.learner.model.names, run.val_records, [row[0] for row in rows], [row[1] for row in rows])
 
 
+def time_a_sample(run: Run) -> None:
+    """Tell the time budget what a validation will take, from a few batches. Each rank times its own share."""
+    assert run.budget
+    began = time.monotonic()
+    records = run.val_records[run.ranks.rank :: run.ranks.count]
+    model, cache, nms, batch_size = _detection_parts(run, run.learner.ema)
+    sizes = [cache.size(record) for record in records]
+    batches = same_size_batches(sizes, model.backend.card, 1 if cache.framing.tile else batch_size)
+    Random(run.state.step).shuffle(batches)
+
+    def pictures(chosen: Sequence[Record]) -> int:
+        return sum(cache.framing.passes(record.size) for record in chosen)
+
+    timings: list[tuple[float, int]] = []  # the seconds and the pictures of each batch
+    for indices in batches:
+        batch, batch_began = [records[index] for index in indices], time.monotonic()
+        review_of(model.backend.card.names, batch, predict_records(model, batch, cache, nms, batch_size))
+        timings.append((time.monotonic() - batch_began, pictures(batch)))
+        if time.monotonic() - began > SAMPLE_SHARE * run.budget.seconds and (len(timings) > 1 or cache.framing.tile):
+            break
+    warm = timings[1:] or timings  # the first batch also sets the kernels up
+    per_picture = sum(seconds for seconds, _ in warm) / max(sum(count for _, count in warm), 1)
+    run.budget.note_validation(per_picture * pictures(records), run.state, run.at_full_size)
+    run.state.total_validation_seconds += time.monotonic() - began
+
+
 def finish_report(run: Run, reporter: Reporter, train_records: Sequence[Record]) -> None:
     names, best = run.learner.model.names, run.recorder.folder / BEST
     limit = run.settings.val.max_scored
@@ -42,6 +74,11 @@ def finish_report(run: Run, reporter: Reporter, train_records: Sequence[Record])
 
 
 def _detect(run: Run, model: Detector, records: Sequence[Record]) -> list[Detections]:
+    opened, cache, nms, batch_size = _detection_parts(run, model)
+    return predict_records(opened, records, cache, nms, batch_size)
+
+
+def _detection_parts(run: Run, model: Detector) -> tuple[OpenModel, ImageCache, Nms, int]:
     batches = run.feed.batches
     cache, nms = batches.augmenter.cache, training_nms(run.settings.val)
     opened = OpenModel(
@@ -50,4 +87,4 @@ def _detect(run: Run, model: Detector, records: Sequence[Record]) -> list[Detect
         cache.framing,
         run.settings.val.augment,
     )
-    return predict_records(opened, records, cache, nms, batches.batch_size // run.ranks.count)
+    return opened, cache, nms, batches.batch_size // run.ranks.count

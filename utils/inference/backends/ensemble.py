@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from utils.boxes import Floats
 from utils.errors import InputError
 from utils.images import Pixels
+from utils.inference.arrays import Array, concatenated
 from utils.inference.predict import Backend
 
 
@@ -25,6 +23,6 @@ class Ensemble:
         self.name, self.device = first.name, first.device
         self.card = replace(first.card, stride=max(each.card.stride for each in members), thresholds={})
 
-    def __call__(self, images: Pixels) -> tuple[Floats, Floats]:
+    def __call__(self, images: Pixels) -> tuple[Array, Array]:
         boxes, scores = zip(*(member(images) for member in self._members), strict=True)
-        return np.concatenate(boxes, axis=1), np.concatenate(scores, axis=1)
+        return concatenated(boxes, axis=1), concatenated(scores, axis=1)

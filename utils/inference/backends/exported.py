@@ -12,6 +12,7 @@ from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
 from utils.files import read_bytes
 from utils.images import Pixels
+from utils.inference.arrays import Array, concatenated
 from utils.inference.card import METADATA_KEY, Card
 
 # Protobuf field numbers. MindIR has no metadata, so there the card is a field that its reader passes over.
@@ -24,18 +25,18 @@ class ExportedBackend(ABC):
     device: DeviceInfo
 
     @abstractmethod
-    def run(self, batch: Floats) -> Floats:
+    def run(self, batch: Floats) -> Array:
         """(B, 3, H, W) in 0..1, in the export's own batch size and type -> its one output."""
 
-    def __call__(self, images: Pixels) -> tuple[Floats, Floats]:
+    def __call__(self, images: Pixels) -> tuple[Array, Array]:
         inputs = network_floats(images)
         if self.card.precision == "fp16":
             inputs = inputs.astype(np.float16)
         size = self.card.batch_size or len(inputs)
         if len(inputs) % size:
             inputs = np.resize(inputs, (len(inputs) + -len(inputs) % size, *inputs.shape[1:]))
-        output = np.concatenate([self.run(inputs[start : start + size]) for start in range(0, len(inputs), size)])
-        return decode(output[: len(images)].astype(np.float32, copy=False), self.card)
+        output = concatenated([self.run(inputs[start : start + size]) for start in range(0, len(inputs), size)])
+        return decode(output[: len(images)], self.card)
 
     def unreadable(self, path: Path, error: object) -> InputError:
         reason = " ".join(str(error).split())[:300]
@@ -59,14 +60,17 @@ def network_floats(images: Pixels) -> Floats:
     return floats
 
 
-def decode(output: Floats, card: Card) -> tuple[Floats, Floats]:
+def decode(output: Array, card: Card) -> tuple[Array, Array]:
+    is_on_host = isinstance(output, np.ndarray)
+    output = output.astype(np.float32, copy=False) if is_on_host else output.float()
     if card.nms:
         return output[..., :4], output[..., 4:5] * (output[..., 5:] == np.arange(len(card.names)))
     # With the cells on the last axis, each operation below runs over long rows.
-    fields = output if card.layout == "yolov8" else np.ascontiguousarray(output.swapaxes(1, 2))  # (B, fields, N)
+    fields = output if card.layout == "yolov8" else output.swapaxes(1, 2)  # (B, fields, N)
+    fields = np.ascontiguousarray(fields) if is_on_host else fields
     centers, half_sides = fields[:, :2], fields[:, 2:4] / 2
     scores = fields[:, 4:] if card.layout == "yolov8" else fields[:, 5:] * fields[:, 4:5]
-    return np.concatenate([centers - half_sides, centers + half_sides], 1).swapaxes(1, 2), scores.swapaxes(1, 2)
+    return concatenated([centers - half_sides, centers + half_sides], 1).swapaxes(1, 2), scores.swapaxes(1, 2)
 
 
 def onnx_card(path: Path) -> Card:

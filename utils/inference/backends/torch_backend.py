@@ -12,12 +12,15 @@ import torch
 from models.detector import Detector
 from models.restore import open_checkpoint, restore_model
 from utils.boxes import Floats
+from utils.devices.cudnn import true_fp32
 from utils.devices.description import DeviceInfo
 from utils.devices.probe import visible_gpu_count
 from utils.errors import InputError
 from utils.images import Pixels
+from utils.inference.arrays import Array, on_host
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.card import METADATA_KEY, Card
+from utils.inference.device_nms import nms_runs_on
 from utils.torch_utils import network_input, select_device
 
 CONFIG = "config.txt"  # where YOLOv5's TorchScript files keep their metadata
@@ -29,7 +32,9 @@ class TorchBackend:
     def __init__(self, model: Detector, card: Card, device: DeviceInfo) -> None:
         self.card, self.device = card, device
         self.torch_device = _torch_device(device)
-        self.model = model.folded().to(self.torch_device)
+        self.model = model.folded()
+        self.model.move_to(self.torch_device)
+        self._keeps_outputs = nms_runs_on(self.torch_device)
         if device.enable_fp16:
             self.model.half_weights()
 
@@ -47,10 +52,13 @@ class TorchBackend:
         return cls(model, Card(model.names, model.definition.stride, *facts), device)
 
     @torch.inference_mode()
-    def __call__(self, images: Pixels) -> tuple[Floats, Floats]:
+    def __call__(self, images: Pixels) -> tuple[Array, Array]:
         inputs = network_input(torch.from_numpy(images).to(self.torch_device))
-        cells = self.model.cells(inputs.half() if self.device.enable_fp16 else inputs)
-        return cells.boxes_xyxy.cpu().numpy(), cells.scores().cpu().numpy()
+        with true_fp32(self.torch_device):
+            cells = self.model.cells(inputs.half() if self.device.enable_fp16 else inputs)
+        if self._keeps_outputs:
+            return cells.boxes_xyxy, cells.scores()
+        return on_host(cells.boxes_xyxy), on_host(cells.scores())
 
 
 class TorchScriptBackend(ExportedBackend):
@@ -60,6 +68,8 @@ class TorchScriptBackend(ExportedBackend):
         check_torchscript()
         self.device = checked_device(device)
         self._device = _torch_device(self.device)
+        self._path = path
+        self._keeps_outputs = nms_runs_on(self._device)
         files = {CONFIG: ""}
         try:
             with warnings.catch_warnings():
@@ -72,8 +82,15 @@ class TorchScriptBackend(ExportedBackend):
             raise self.device.refusal("TorchScript", "a file keeps its precision. Export it with --half instead.")
 
     @torch.inference_mode()
-    def run(self, batch: Floats) -> Floats:
-        return self._model(torch.from_numpy(batch).to(self._device)).cpu().numpy()
+    def run(self, batch: Floats) -> Array:
+        try:
+            with true_fp32(self._device):
+                output = self._model(torch.from_numpy(batch).to(self._device))
+        except RuntimeError as error:
+            if "same device" in str(error):  # it has the CPU written into it
+                raise self.unreadable(self._path, "this file runs only on a CPU") from None
+            raise self.failed(error) from None
+        return output if self._keeps_outputs else on_host(output)
 
 
 def check_torchscript() -> None:
