@@ -44,7 +44,7 @@ tensorboard: false  # also log each epoch for TensorBoard
 optimizer: Muon  # of the filters; or Adam or AdamW at a tenth of adam_lr; or SGD, for all, with its keys below
 muon_lr: 0.014  # peak rate of Muon, which trains the convolution filters
 adam_lr: 0.01  # peak rate of Adam, which trains the stem, gains, biases and output layers
-pretrained_rate: null  # share of those rates for weights that start out trained; null is 0.2, or 0.7 from a far task
+pretrained_rate: null  # share of those rates for weights that start out trained; null is 0.2, 0.7 from a far task, 1 with SGD
 fix_statistics: null  # trained layers keep their batch-norm statistics; null is yes, except from a far task
 filter_decay: 6.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
 warmup: 0.03  # share of the run over which the rates rise

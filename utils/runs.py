@@ -1,10 +1,11 @@
 """Run folders: making a new one, and finding the weights in an old one."""
 
+import errno
 import glob
 from itertools import count
 from pathlib import Path
 
-from utils.errors import InputError
+from utils.errors import InputError, LookonceError
 from utils.files import ROOT, typed_path
 from utils.logs import log
 from utils.pretrained import SCENES, published_weights
@@ -31,6 +32,8 @@ def create_run_folder(settings: FolderSettings) -> Path:
             except FileExistsError:
                 continue
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise LookonceError(f"{first}: cannot be created ({error.strerror}). Free some space.") from None
         raise InputError(
             f"{first}: cannot be created ({error.strerror}). Choose another --project or --name."
         ) from None
