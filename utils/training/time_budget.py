@@ -6,7 +6,7 @@ from utils.logs import warn
 from utils.training.state import RunState
 
 SETTLING_STEPS = 5  # the first steps are slow, while kernels are chosen
-SAVING_SECONDS = 0.3
+SAVING_SECONDS = 0.8  # and for Python to exit
 SAFETY_FACTOR = 1.1
 LARGEST_RESERVE = 0.75  # of the time that is left when training begins
 TOLERANCE = 0.1  # of --time; a longer overrun is explained
