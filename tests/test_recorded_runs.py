@@ -1,0 +1,53 @@
+"""Short seeded runs give the losses and the detections in recorded_runs.json.
+
+The margins allow for another CPU's rounding. After a change that is meant to move them, record them again:
+python tests/test_recorded_runs.py, with the checkout on PYTHONPATH.
+"""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import SAMPLE, results
+
+import lookonce
+import train
+from utils.datasets.shapes import write_shapes
+from utils.runs import DEMO_WEIGHTS
+
+RECORDED = Path(__file__).with_name("recorded_runs.json")
+STARTS = {
+    "scratch": {"cfg": "n", "mixup": 0.5, "degrees": 10, "start_size": 0.7},
+    "checkpoint": {"weights": DEMO_WEIGHTS},
+}
+
+
+def short_run(start, folder):
+    data = write_shapes(folder / "shapes", {"train": 8, "val": 4}, (192, 144))[-1]
+    settings = {"imgsz": 192, "batch_size": 8, "epochs": 5, "precision": "fp32", "device": "cpu", "noplots": True}
+    result = train.run(data=data, project=folder, **settings, **STARTS[start])
+    found = lookonce.load(result["weights"], device="cpu", conf_thres=0.001, max_det=4)(SAMPLE)
+    rows = results(result["save_dir"])
+    return {
+        "losses": [[float(row["train/box_loss"]), float(row["train/cls_loss"])] for row in rows],
+        "boxes": found.xyxy.astype(float).round(2).tolist(),
+        "confidences": found.conf.astype(float).round(5).tolist(),
+        "classes": found.cls.tolist(),
+    }
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_a_seeded_run_gives_the_recorded_losses_and_detections(start, tmp_path):
+    recorded, found = json.loads(RECORDED.read_text())[start], short_run(start, tmp_path)
+    np.testing.assert_allclose(found["losses"], recorded["losses"], rtol=0.005)
+    np.testing.assert_allclose(found["confidences"], recorded["confidences"], rtol=0.01)
+    np.testing.assert_allclose(found["boxes"], recorded["boxes"], atol=1)
+    assert found["classes"] == recorded["classes"]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        lines = [f'"{start}": {json.dumps(short_run(start, Path(scratch, start)))}' for start in STARTS]
+    RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
