@@ -12,32 +12,34 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from utils.cli import Parser, run_command, typed_as
-from utils.config import resolve_settings
+from utils.compat.flags import translate, yolov5_flags
+from utils.core.files import write_atomic
+from utils.core.logs import log
+from utils.core.shell import shell_quote
 from utils.errors import InputError
-from utils.files import write_atomic
-from utils.logs import log
-from utils.runs import create_run_folder
-from utils.settings import CheckSettings
-from utils.shell import shell_quote
+from utils.settings.cli import run_command, typed_as
+from utils.settings.parser import Parser
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import CheckSettings
+from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
-    from utils.datasets.problems import Problem
-    from utils.datasets.records import Dataset
+    from utils.labels.problems import Problem
+    from utils.labels.records import Dataset
 
 SHEET, REPORT, COPY = "labels.jpg", "report.txt", "data"
 
 
 def run(**flags: Any) -> dict[str, Any]:
     """Check with these flags, named as under `check` in configs/default.yaml. Returns what --json prints."""
-    settings = resolve_settings(CheckSettings, flags)
+    settings = resolve_settings(CheckSettings, translate("check", flags))
 
-    from utils.datasets.convert import convert
+    from utils.core.images import write_image
     from utils.datasets.findings import decodes, find_advice
     from utils.datasets.load import read_dataset, refusal
-    from utils.images import write_image
+    from utils.datasets.summary import full_summary
+    from utils.formats.convert import convert
     from utils.reporting.contact_sheet import contact_sheet
-    from utils.reporting.data_summary import full_summary
 
     dataset = read_dataset(settings.data, settings.images)
     problems = [*dataset.problems, *find_advice(dataset, settings.imgsz, (), settings.decode)]
@@ -106,7 +108,7 @@ def as_json(dataset: Dataset, problems: Sequence[Problem]) -> dict[str, Any]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(Parser(CheckSettings, __doc__), run, argv)
+    return run_command(Parser(CheckSettings, __doc__, yolov5_flags("check")), run, argv)
 
 
 if __name__ == "__main__":

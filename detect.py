@@ -18,51 +18,56 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from utils.cli import Parser, run_command
-from utils.config import resolve_settings
-from utils.devices.description import launcher_rank
+from utils.compat.flags import translate, yolov5_flags
+from utils.core.files import writing
+from utils.core.logs import log, warn
+from utils.core.rank import process_rank
+from utils.core.signals import stop_requests
 from utils.errors import InputError, LookonceError
-from utils.files import writing
-from utils.logs import log, warn
-from utils.runs import create_run_folder
-from utils.setting_types import seconds_in
-from utils.settings import DetectSettings
-from utils.signals import stop_requests
+from utils.settings.cli import run_command
+from utils.settings.parser import Parser
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import DetectSettings
+from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
-    from utils.inference.open_model import OpenModel
-    from utils.inference.sources import Source
-    from utils.inference.tally import Tally
+    from utils.inference.predictor import PredictOptions, Predictor
+    from utils.streams.sources import Source
+    from utils.streams.tally import Tally
 
 UNWRITTEN = 3  # frames that may wait for the writer
 
 
 def run(**flags: Any) -> dict[str, Any]:
     """Detect with these flags, named as under `detect` in configs/default.yaml. Returns what --json prints."""
-    settings = resolve_settings(DetectSettings, flags)
-    from utils.inference.open_model import detection_nms, open_model
-    from utils.inference.outputs import writes_files
-    from utils.inference.ranks import gathering
-    from utils.inference.sources import list_sources
-    from utils.inference.tally import Tally
+    settings = resolve_settings(DetectSettings, translate("detect", flags))
+    from utils.inference.class_settings import ambiguity_notes
+    from utils.inference.loading import load_predictor
+    from utils.inference.options import detection_nms, predict_options
+    from utils.streams.outputs import writes_files
+    from utils.streams.ranks import gathering
+    from utils.streams.sources import list_sources
+    from utils.streams.tally import Tally
 
     sources = list_sources(settings.source)
-    model = open_model(settings)
+    model = load_predictor(settings.weights, settings)
     if settings.data:
-        name_classes(model, settings.data)
-    detection_nms(settings, replace(model.backend.card, nms=None))  # a wrong class is refused before a folder is made
+        model = with_class_names(model, settings.data)
+    for note in ambiguity_notes(settings.conf_thres, settings.classes, model.card.names):
+        log(note)
+    options = predict_options(model, settings, detection_nms(settings, model.card))
     if (settings.save_conf or settings.save_format) and not settings.save_txt:
         warn("--save-conf and --save-format do nothing without --save-txt.")
 
-    rank, group_size = launcher_rank()
+    rank, group_size = process_rank().rank, process_rank().count
     with gathering() as gather:
         folder = None
         if writes_files(settings):
             folder = gather(create_run_folder(settings) if rank == gather(rank)[0] else None)[0]
             if folder.resolve() in map(Path.resolve, {source.path.parent for source in sources if source.path}):
                 raise InputError(f"{folder}: holds the sources, which must not be overwritten. Use another --name.")
-        tally = Tally(sources, model.backend.card.names)
-        detect(settings, model, sources[rank::group_size], folder or Path(), tally)
+        tally = Tally(sources, model.card.names)
+        detect(settings, model, options, sources[rank::group_size], folder or Path(), tally)
         shares = gather(tally.totals())
 
     if folder:
@@ -81,24 +86,30 @@ def run(**flags: Any) -> dict[str, Any]:
     return result if rank == 0 or len(shares) == 1 else {}
 
 
-def detect(settings: DetectSettings, model: OpenModel, sources: Sequence[Source], folder: Path, tally: Tally) -> None:
+def detect(
+    settings: DetectSettings,
+    model: Predictor,
+    options: PredictOptions,
+    sources: Sequence[Source],
+    folder: Path,
+    tally: Tally,
+) -> None:
     """Threads decode ahead of the model and write behind it, each by a few frames at most."""
     import cv2
 
-    from utils.inference.frames import Ended, Frame
-    from utils.inference.model_labels import LOOKS_DOWN_TO, ModelLabels
-    from utils.inference.open_model import detection_nms
-    from utils.inference.outputs import Outputs, of_rank
-    from utils.inference.readers import Reader
-    from utils.inference.window import Windows
+    from utils.streams.frames import Ended, Frame
+    from utils.streams.model_labels import LOOKS_DOWN_TO, ModelLabels
+    from utils.streams.outputs import Outputs, of_rank
+    from utils.streams.readers import Reader
+    from utils.streams.window import Windows
 
-    card, labels = model.backend.card, None
-    nms = detection_nms(settings, card)
+    card, labels = model.card, None
+    nms = options.nms
     if settings.save_dataset:
         labels = ModelLabels(of_rank(folder / "dataset"), settings.save_dataset, card.names, nms.conf_thres, model.path)
-        nms = replace(nms, conf_thres=nms.conf_thres * LOOKS_DOWN_TO)
-    reader = Reader(model.framing, settings.vid_stride, seconds_in(settings.reconnect))
-    deadline = time.monotonic() + (seconds_in(settings.time) or math.inf)
+        options = replace(options, nms=replace(nms, conf_thres=nms.conf_thres * LOOKS_DOWN_TO))
+    reader = Reader(options.framing, settings.vid_stride, settings.reconnect.seconds if settings.reconnect else None)
+    deadline = time.monotonic() + (settings.time.seconds if settings.time else math.inf)
     pending: deque[Future[Any]] = deque()
     unfinished = set(sources)
 
@@ -119,9 +130,9 @@ def detect(settings: DetectSettings, model: OpenModel, sources: Sequence[Source]
                 unfinished.remove(item.source)
             elif isinstance(item, Frame):
                 began = time.monotonic()
-                (found,) = model.detect([item.scaled], [item.size], nms)
+                (found,) = model.predict([item.scaled], [item.size], options)
                 if card.centered:  # YOLOv5's own weights give the label files that they gave there
-                    found = replace(found, xyxy=found.xyxy.round())
+                    found = found.with_columns(boxes_xyxy=found.boxes_xyxy.round())
                 if labels:
                     pending.append(writer.submit(labels.add, item, found))
                     found = labels.sure(found)
@@ -141,21 +152,22 @@ def detect(settings: DetectSettings, model: OpenModel, sources: Sequence[Source]
             labels.write()
 
 
-def name_classes(model: OpenModel, data: str) -> None:
+def with_class_names(model: Predictor, data: str) -> Predictor:
     """For --data. Only a model whose classes are mere numbers takes names, as a user's YOLOX checkpoint is."""
-    from utils.datasets.description import read_class_names
+    from utils.formats.data_yaml import read_class_names
 
-    card = model.backend.card
+    card = model.card
     if card.names != tuple(map(str, range(len(card.names)))):
-        return log(f"--data {data} is not read: the model has its own class names.")
+        log(f"--data {data} is not read: the model has its own class names.")
+        return model
     names = read_class_names(data)
     if len(names) != len(card.names):
         raise InputError(f"{data}: has {len(names)} classes, but the model has {len(card.names)}. Give its own data.")
-    model.backend.card = replace(card, names=tuple(names))
+    return replace(model, card=replace(card, names=tuple(names)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(Parser(DetectSettings, __doc__), run, argv)
+    return run_command(Parser(DetectSettings, __doc__, yolov5_flags("detect")), run, argv)
 
 
 if __name__ == "__main__":

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from utils.cli import Parser, run_command
-from utils.logs import log
+from utils.core.logs import log
+from utils.settings.cli import run_command
+from utils.settings.parser import Parser
 
 
 def run(*, bench: bool = False) -> dict[str, Any]:
@@ -18,10 +19,10 @@ def run(*, bench: bool = False) -> dict[str, Any]:
     import torch
 
     from utils.devices.cpu import total_memory, usable_cores
+    from utils.devices.machine_report import machine_report, report_text
     from utils.devices.precision import device_precisions
     from utils.devices.probe import probe_machine, visible_gpu_count
     from utils.devices.runtimes import probe_runtimes
-    from utils.reporting.machine_report import machine_report, report_text
 
     machine = probe_machine(tested_ids=range(visible_gpu_count()))
     cpu = {

@@ -15,20 +15,22 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from utils.cli import Parser, run_command, typed_as
-from utils.config import flag_name, resolve_settings
+from utils.compat.flags import translate, yolov5_flags
+from utils.core.extras import require
+from utils.core.files import typed_path, write_atomic
+from utils.core.logs import log, warn
+from utils.core.shell import shell_join
 from utils.errors import InputError, LookonceError
-from utils.extras import require
-from utils.files import typed_path, write_atomic
-from utils.logs import log, warn
-from utils.runs import choose_weights
-from utils.settings import ExportSettings, RuntimeSettings
-from utils.shell import shell_join
+from utils.settings.cli import run_command, typed_as
+from utils.settings.parser import Parser
+from utils.settings.resolve import flag_name, resolve_settings
+from utils.settings.schema import ExportSettings, RuntimeSettings
+from utils.storage.run_folders import choose_weights
 
 if TYPE_CHECKING:
+    from utils.core.images import Pixels
     from utils.export.graph import Graph
-    from utils.images import Pixels
-    from utils.inference.card import Card
+    from utils.storage.card import ModelCard
 
 # What a format cannot hold.
 UNABLE = {
@@ -49,7 +51,7 @@ def run(**flags: Any) -> list[str]:
 
 def report(**flags: Any) -> dict[str, Any]:
     """Export, and return what --json prints."""
-    settings = resolve_settings(ExportSettings, flags)
+    settings = resolve_settings(ExportSettings, translate("export", flags))
     formats = plan_formats(settings)
     paths = [choose_weights(each) for each in settings.weights or [""]]
     if settings.out and len({path.stem for path in paths}) < len(paths):
@@ -63,14 +65,15 @@ def report(**flags: Any) -> dict[str, Any]:
 
 def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> tuple[list[dict[str, Any]], list[str]]:
     """-> a record of each file written, and the commands of the converters for other formats."""
-    from utils.devices.description import DeviceInfo, describe_device
+    from utils.devices.description import DeviceInfo
     from utils.export.compare import difference, milliseconds, most_objects
     from utils.export.converters import CONVERTERS, converter_command, write_calibration
     from utils.export.formats import OWN_FORMATS
     from utils.export.graph import Graph
     from utils.export.pictures import choose_pictures
     from utils.inference.backends.torch_backend import TorchBackend
-    from utils.inference.open_model import open_backend
+    from utils.inference.loading import open_backend
+    from utils.settings.runtime import describe_device
 
     device = describe_device(resolve_settings(RuntimeSettings, {"device": settings.device}))
     source = TorchBackend.open(weights, DeviceInfo())
@@ -116,7 +119,7 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
         log(f"For {name}, run this with {CONVERTERS[name]}:\n  {command}")
     next_flags = ["--weights", str(path), "--source", "path/to/images"]
     if card.nms and "class_thresholds" in card.nms:
-        next_flags += ["--conf", *settings.conf_thres]
+        next_flags += ["--conf", *map(str, settings.conf_thres)]
     log(f"Next: {typed_as('detect')} {shell_join(next_flags)}")
     return exports, commands
 
@@ -155,7 +158,7 @@ def plan_formats(settings: ExportSettings) -> list[str]:
     return formats
 
 
-def export_card(card: Card, settings: ExportSettings) -> Card:
+def export_card(card: ModelCard, settings: ExportSettings) -> ModelCard:
     from utils.inference.letterbox import fit_imgsz
 
     sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]
@@ -170,7 +173,7 @@ def export_card(card: Card, settings: ExportSettings) -> Card:
     )
 
 
-def nms_settings(card: Card, settings: ExportSettings) -> dict[str, Any]:
+def nms_settings(card: ModelCard, settings: ExportSettings) -> dict[str, Any]:
     """As the export's metadata stores them."""
     from utils.inference.class_settings import ambiguity_notes, conf_thresholds
 
@@ -214,7 +217,7 @@ def writer(
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(Parser(ExportSettings, __doc__), report, argv)
+    return run_command(Parser(ExportSettings, __doc__, yolov5_flags("export")), report, argv)
 
 
 if __name__ == "__main__":

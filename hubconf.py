@@ -41,7 +41,7 @@ _ours: dict[str, Any] = {}
 def custom(path: str, autoshape: bool = True, _verbose: bool = True, device: object = None) -> Any:
     """A detector from a checkpoint (ours, YOLOv5's or YOLOX's) or an export. A tensor gives raw predictions."""
     with _own_modules():
-        from utils.api.hub_model import HubModel
+        from utils.compat.hub_model import HubModel
 
         return HubModel(path, device, _verbose, _own_modules)
 
@@ -57,6 +57,6 @@ def _entry(name: str) -> Callable[..., Any]:
 
 
 with _own_modules():
-    from utils.pretrained import FAMILIES as _FAMILIES
+    from utils.storage.pretrained import FAMILIES as _FAMILIES
 
 globals().update({name: _entry(name) for family in _FAMILIES for name in family.names})

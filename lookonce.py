@@ -46,8 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _without_command(word: str) -> int:
-    from utils.console import closable_streams, print_error, print_result
     from utils.errors import InputError, LookonceError
+    from utils.settings.console import closable_streams, print_error, print_result
 
     with closable_streams():
         try:

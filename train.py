@@ -16,20 +16,23 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from utils.cli import Parser, run_command, typed_as
+from utils.compat.flags import translate, yolov5_flags
+from utils.compat.returned import TrainResult
+from utils.core.logs import log, progress_bar, quiet, warn
+from utils.core.shell import shell_quote
+from utils.core.signals import stop_requests
 from utils.errors import InputError, LookonceError
-from utils.logs import log, progress_bar, quiet, warn
-from utils.returned import TrainResult
-from utils.runs import BEST, LAST
-from utils.settings import TrainSettings
-from utils.shell import shell_quote
-from utils.signals import stop_requests
-from utils.training.launch import exit_if_rank, launch_ranks, launched_at
+from utils.settings.cli import run_command, typed_as
+from utils.settings.conversion import plain_values
+from utils.settings.parser import Parser
+from utils.settings.schema import TrainSettings
+from utils.storage.run_folders import BEST, LAST
+from utils.training.parallel.launch import exit_if_rank, launch_ranks, launched_at
 
 if TYPE_CHECKING:  # torch is imported inside the functions, so that --help and a bad flag answer at once
     from torch import Tensor
 
-    from utils.training.feed import Batch, HostBatch
+    from utils.training.loader.feed import Batch, HostBatch
     from utils.training.run import Run
 
 HEALTH_CHECK_STEPS = 50
@@ -48,29 +51,29 @@ def set_up_and_train(flags: dict[str, Any], locks: ExitStack) -> dict[str, Any]:
     started = launcher_started or time.monotonic()
     from utils.training.plan import complete_settings, plan_run, rank_flags
 
-    settings, folder = plan_run(flags)
+    settings, folder = plan_run(translate("train", flags))
 
     from torch.nn.parallel import DistributedDataParallel
 
     from utils.datasets.load import as_one_class, load_dataset, report_dataset
     from utils.devices.cudnn import true_fp32
+    from utils.devices.ranks import LOCAL_BUFFERS, Ranks
     from utils.devices.request import requested_devices
+    from utils.storage.lock import locked
     from utils.torch_utils import assert_batch_size, describe_device, select_device
     from utils.training import setup
     from utils.training.baseline import score_start
-    from utils.training.distributed import LOCAL_BUFFERS, Ranks
-    from utils.training.fine_tuning import choose_recipe
-    from utils.training.learner import Learner
-    from utils.training.lock import locked
-    from utils.training.memory import Splitter, explained_out_of_memory
-    from utils.training.network import AlignedDataParallel, MixedPrecision
+    from utils.training.optimization.fine_tuning import choose_recipe
+    from utils.training.optimization.learner import Learner
+    from utils.training.parallel.memory import Splitter, explained_out_of_memory
+    from utils.training.parallel.network import AlignedDataParallel, MixedPrecision
+    from utils.training.parallel.sync_bn import synchronize_batch_norm
     from utils.training.recorder import Recorder, begin_run
     from utils.training.reporter import Reporter
     from utils.training.run import Run
     from utils.training.run_data import split_for_run, with_classes
     from utils.training.schedule import Schedule, start_zoom
     from utils.training.state import RunState
-    from utils.training.sync_bn import synchronize_batch_norm
     from utils.training.validation import finish_report
 
     if folder and launcher_started is None and Ranks.from_environment().is_first:  # our launcher locks for its ranks
@@ -169,8 +172,8 @@ def set_up_and_train(flags: dict[str, Any], locks: ExitStack) -> dict[str, Any]:
 def train(run: Run) -> None:
     """Take steps until the schedule ends, patience runs out or a stop is requested."""
     from utils.devices.cudnn import Autotuner
-    from utils.training.graphs import Graphed
-    from utils.training.network import MixedPrecision
+    from utils.training.parallel.graphs import Graphed
+    from utils.training.parallel.network import MixedPrecision
     from utils.training.validation import time_a_sample
 
     state, schedule = run.state, run.schedule
@@ -241,7 +244,7 @@ def train_step(run: Run, images: Tensor, true_boxes: Tensor, true_classes: Tenso
 
 def forward(run: Run, network: Any, precision: str, images: Tensor, true_boxes: Tensor, true_classes: Tensor) -> Tensor:
     """Only the network runs in mixed precision. Boxes and losses are fp32."""
-    from utils.training.loss import detection_loss
+    from utils.tasks.box_loss import detection_loss
 
     boxes, logits = network(images, precision)
     grids = run.learner.model.head.grids(*images.shape[1:3])
@@ -253,7 +256,7 @@ def verify_precision(run: Run) -> None:
     import torch
 
     from utils.devices.precision import checked_precision
-    from utils.training.network import MixedPrecision
+    from utils.training.parallel.network import MixedPrecision
 
     state, schedule = run.state, run.schedule
     batch, _ = to_device(run, run.feed.prepare(state.step, schedule.phase(state, state.step)), schedule.rates(state))
@@ -269,7 +272,7 @@ def verify_precision(run: Run) -> None:
 def end_epoch(run: Run, image_size: int) -> None:
     """Add the epoch's row to the results. If a validation is due, score the model and keep the best."""
     from utils.reporting.results import LOSS_COLUMNS, METRIC_COLUMNS, results_line
-    from utils.training.optimizer import peak_rates
+    from utils.training.optimization.optimizer import peak_rates
     from utils.training.validation import validate
 
     state, settings = run.state, run.settings
@@ -302,7 +305,7 @@ def end_epoch(run: Run, image_size: int) -> None:
 
 def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     """Say how the run ended and what to type next."""
-    from utils.checkpoints import load_checkpoint
+    from utils.storage.checkpoints import load_checkpoint
     from utils.training.start_score import loss_warning
     from utils.training.state import RunState
     from utils.training.time_budget import overrun_message
@@ -310,7 +313,7 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     state = load_checkpoint(folder / LAST).state if (folder / LAST).exists() else None
     if not (state and state["finished"]):
         raise LookonceError(f"the run was stopped. To go on: {typed_as('train')} --resume {shell_quote(folder)}")
-    if settings.seconds and (overrun := overrun_message(RunState(**state), settings.seconds, bool(settings.tile))):
+    if settings.time and (overrun := overrun_message(RunState(**state), settings.time.seconds, bool(settings.tile))):
         warn(overrun)
     elif state["step"] < FEW_STEPS and not settings.weights:
         warn(f"the run took only {state['step']} steps, too few to learn from scratch. Raise --time or --epochs.")
@@ -335,11 +338,11 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
         "validation_time": state["total_validation_seconds"],
         **best,
     }
-    return TrainResult(result, vars(settings))
+    return TrainResult(result, plain_values(settings))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(TrainSettings, __doc__)
+    parser = Parser(TrainSettings, __doc__, yolov5_flags("train"))
     parser.add_argument("--resume", nargs="?", const=True, metavar="RUN", help="go on with a run; alone, the newest")
     code = run_command(parser, run, argv)
     exit_if_rank(code)

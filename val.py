@@ -11,29 +11,33 @@ import json
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from utils.cli import Parser, run_command
-from utils.config import resolve_settings
+from utils.compat.flags import translate, yolov5_flags
+from utils.compat.returned import ValResult
+from utils.core.files import write_atomic
+from utils.core.logs import log, quiet, warn
+from utils.core.shell import shell_join
 from utils.errors import InputError
-from utils.files import write_atomic
-from utils.logs import log, quiet, warn
-from utils.returned import ValResult
-from utils.runs import create_run_folder
-from utils.settings import ValSettings
-from utils.shell import shell_join
+from utils.settings.cli import run_command
+from utils.settings.conversion import plain_values
+from utils.settings.parser import Parser
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import ValSettings
+from utils.settings.values import BEST_F1
+from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
-    from utils.datasets.records import Dataset, Record
-    from utils.inference.open_model import OpenModel
-    from utils.metrics.review import Review
+    from utils.inference.predictor import Predictor
+    from utils.labels.records import Dataset, Record
+    from utils.metrics.validation_result import ValidationResult
 
 
 def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     """Validate with these flags, named as under `val` in configs/default.yaml. Returns what --json prints."""
-    settings = resolve_settings(ValSettings, flags if data is None else flags | {"data": data})
+    settings = resolve_settings(ValSettings, translate("val", flags if data is None else flags | {"data": data}))
     if settings.compare and len(settings.weights) != 2:
         raise InputError("--compare needs two weights: --weights A B --compare")
     if settings.conf_thres > 0.001:
@@ -42,18 +46,18 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
         warn("--save-conf does nothing without --save-txt.")
 
     from utils.datasets.load import as_one_class, report_dataset
-    from utils.inference.open_model import open_model
+    from utils.inference.loading import load_predictor
     from utils.metrics.evaluate import card_dataset
     from utils.metrics.limits import limit_warning
-    from utils.metrics.review import compare
     from utils.metrics.scored_images import choose_images, read_histories, training_warnings
     from utils.metrics.thresholds import class_thresholds
+    from utils.metrics.validation_result import compare
     from utils.reporting.tables import comparison_text, metrics_table
 
     # When two are compared, the rest of the output is of the second.
     groups = [(each,) for each in settings.weights] if settings.compare else [settings.weights]
-    models = [open_model(replace(settings, weights=group)) for group in groups]
-    model, card = models[-1], models[-1].backend.card
+    models = [load_predictor(group, settings) for group in groups]
+    model, card = models[-1], models[-1].card
     dataset = card_dataset(card, settings, model.path)
     settings = replace(settings, single_cls=settings.single_cls or card.settings.get("single_cls", False))
     dataset = as_one_class(dataset) if settings.single_cls else dataset
@@ -72,13 +76,13 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     log(metrics_table(review.metrics, settings.verbose))
     warnings = training_warnings(records, histories)
     for opened, (scores, _) in zip(models, scored, strict=True):
-        text = limit_warning(scores, settings.max_det, settings.max_scored, inner_nms=opened.backend.card.nms)
+        text = limit_warning(scores, settings.max_det, settings.max_scored, inner_nms=opened.card.nms)
         if text and text not in warnings:
             warnings.append(text)
     for text in warnings:
         warn(text)
     log("Per image: {read:.1f} ms to read, {network:.1f} in the network and {nms:.1f} for NMS.".format(**speed))
-    thresholds = class_thresholds(review.matches, review.names, settings.thresholds or "f1")
+    thresholds = class_thresholds(review.matches, review.names, settings.thresholds or BEST_F1)
     result = {"weights": str(model.path), **model.runtime(), **review.metrics, "speed": speed, "thresholds": thresholds}
     if settings.compare:
         result["comparison"] = {"a": str(models[0].path), "b": str(model.path), **compare(scored[0][0], review)}
@@ -96,45 +100,44 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     return ValResult(result)
 
 
-def open_members(settings: ValSettings) -> list[OpenModel]:
+def open_members(settings: ValSettings) -> list[Predictor]:
     """Each model of an ensemble on its own, for what it tells of its training."""
-    from utils.inference.open_model import open_model
+    from utils.inference.loading import load_predictor
 
     with quiet(True):
-        return [open_model(replace(settings, weights=(weights,))) for weights in settings.weights]
+        return [load_predictor((weights,), settings) for weights in settings.weights]
 
 
 def score(
-    model: OpenModel, dataset: Dataset, records: Sequence[Record], settings: ValSettings
-) -> tuple[Review, dict[str, float]]:
+    model: Predictor, dataset: Dataset, records: Sequence[Record], settings: ValSettings
+) -> tuple[ValidationResult, dict[str, float]]:
     """-> the detections, in the data's classes, and the milliseconds that an image took."""
     import numpy as np
 
     from utils.datasets.cache import ImageCache
-    from utils.inference.open_model import checked_nms
-    from utils.inference.stopwatch import Timed
-    from utils.metrics.evaluate import class_mapping, predict_records, review_of, validation_nms
+    from utils.inference.options import predict_options
+    from utils.inference.predictor import Timings
+    from utils.metrics.evaluate import class_mapping, predict_records, validation_nms, validation_result
 
-    card = model.backend.card
+    card = model.card
     to_data_class = np.zeros(len(card.names), np.int64) if settings.single_cls else class_mapping(card.names, dataset)
     known = tuple((to_data_class >= 0).nonzero()[0].tolist())
-    nms: Any = Timed(checked_nms(replace(validation_nms(settings), classes=known), card))
-    backend: Any = Timed(model.backend)
-    cache = ImageCache(model.framing, max_bytes=0, threads=max(settings.workers, 1))  # each image is needed once
-    began = time.perf_counter()
-    found = predict_records(model._replace(backend=backend), records, cache, nms, settings.batch_size)
-    seconds = {"read": time.perf_counter() - began - backend.seconds - nms.seconds}
-    seconds |= {"network": backend.seconds, "nms": nms.seconds}
-    found = [replace(each, cls=to_data_class[each.cls]) for each in found]
-    review = review_of(dataset.names, records, found, settings.max_scored)
+    options = predict_options(model, settings, replace(validation_nms(settings), classes=known))
+    cache = ImageCache(options.framing, max_bytes=0, threads=max(settings.workers, 1))  # each image is needed once
+    began, timings = time.perf_counter(), Timings()
+    found = predict_records(model, records, options, cache, settings.batch_size, timings)
+    seconds = {"read": time.perf_counter() - began - timings.network - timings.nms}
+    seconds |= {"network": timings.network, "nms": timings.nms}
+    found = [each.with_columns(classes=to_data_class[each.classes]) for each in found]
+    review = validation_result(dataset.names, records, found, settings.max_scored)
     return review, {key: 1000 * each / len(records) for key, each in seconds.items()}
 
 
 def save_detections(
-    folder: Path, model: OpenModel, review: Review, dataset: Dataset, settings: ValSettings
+    folder: Path, model: Predictor, review: ValidationResult, dataset: Dataset, settings: ValSettings
 ) -> str | None:
     """Returns the file of --save-json."""
-    from utils.inference.writers import coco_results, unique_stems, write_labels
+    from utils.streams.writers import coco_results, unique_stems, write_labels
 
     records = review.records
     if settings.save_txt:
@@ -158,14 +161,14 @@ def save_detections(
     return str(file)
 
 
-def save_thresholds(folder: Path, model: OpenModel, thresholds: dict[str, float], is_ensemble: bool) -> None:
+def save_thresholds(folder: Path, model: Predictor, thresholds: dict[str, float], is_ensemble: bool) -> None:
     """In a copy, since the weights given are never changed."""
-    thresholds = {name: value for name, value in thresholds.items() if name in model.backend.card.names}
+    thresholds = {name: value for name, value in thresholds.items() if name in model.card.names}
     log(f"Thresholds: --conf {shell_join(f'{name}={value}' for name, value in thresholds.items())}")
     if is_ensemble or model.backend.name != "torch" or model.path.suffix == ".torchscript":
         return log("To store them for --conf auto, give one checkpoint, and export the copy that is written.")
-    from models.restore import open_checkpoint
-    from utils.checkpoints import save_checkpoint
+    from models.importers.restore import open_checkpoint
+    from utils.storage.checkpoints import save_checkpoint
 
     file = folder / f"{model.path.stem}_thresholds.safetensors"
     save_checkpoint(file, replace(open_checkpoint(model.path), thresholds=thresholds, state=None, state_tensors={}))
@@ -174,8 +177,8 @@ def save_thresholds(folder: Path, model: OpenModel, thresholds: dict[str, float]
 
 def save_report(
     folder: Path,
-    model: OpenModel,
-    review: Review,
+    model: Predictor,
+    review: ValidationResult,
     dataset: Dataset,
     settings: ValSettings,
     result: dict[str, Any],
@@ -183,14 +186,18 @@ def save_report(
     warnings: Sequence[str],
 ) -> None:
     """`subject` names what was scored."""
-    from utils.csv_files import csv_bytes
+    from utils.core.csv_files import csv_bytes
     from utils.datasets.findings import box_counts
+    from utils.inference.options import predict_options
+    from utils.metrics.evaluate import validation_nms
     from utils.reporting.advice import Context
     from utils.reporting.figures import write_val_figures
     from utils.reporting.report import write_findings, write_report
 
     train_records = dataset.splits.get("train")
-    context = Context(model.framing, box_counts(train_records, len(dataset.names)) if train_records else None)
+    with quiet(True):
+        framing = predict_options(model, settings, validation_nms(settings)).framing
+    context = Context(framing, box_counts(train_records, len(dataset.names)) if train_records else None)
     if comparison := result.get("comparison"):
         images = comparison["images"]
         write_atomic(
@@ -207,7 +214,7 @@ def save_report(
         times=dict(zip(("Reading", "Network", "NMS"), result["speed"].values(), strict=True)),
         unit="ms per image",
         device=f"{model.backend.name} on {model.backend.device}",
-        settings=asdict(settings),
+        settings=plain_values(settings),
         thresholds=result["thresholds"],
         comparison=comparison,
     )
@@ -215,7 +222,7 @@ def save_report(
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(Parser(ValSettings, __doc__), run, argv)
+    return run_command(Parser(ValSettings, __doc__, yolov5_flags("val")), run, argv)
 
 
 if __name__ == "__main__":

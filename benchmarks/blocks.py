@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from models.blocks import Conv
 from models.definition import read_definition
-from models.detector import Detector
+from models.detector import DetectionModel
 from utils.devices.cpu import keep_freed_memory
 from utils.devices.precision import autocast, device_precisions
 from utils.torch_utils import select_device
@@ -42,7 +42,7 @@ def main() -> None:
         "dense 3x3": (Conv(CHANNELS, CHANNELS, 3, act=nn.SiLU), features),
         "separable 3x3": (separable(3), features),
         "separable 5x5": (separable(5), features),
-        **{f"model {size}": (Detector(read_definition(size), "abc"), images) for size in "nsml"},
+        **{f"model {size}": (DetectionModel(read_definition(size), "abc"), images) for size in "nsml"},
     }
     for name, (module, x) in cases.items():
         module.to(device).to(memory_format=torch.channels_last)

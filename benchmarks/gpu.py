@@ -22,9 +22,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.peer import PYTHON, WORKER
-from utils.config import flag_name
+from utils.core.files import ROOT
 from utils.datasets.shapes import write_shapes
-from utils.files import ROOT
+from utils.settings.resolve import flag_name
 
 CUDA_TESTS = ("tests/test_cuda.py", "tests/test_backends.py")
 WARM_EPOCHS = 2

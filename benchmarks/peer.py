@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.scoring import coco_stats
-from utils.boxes import clip_boxes, yolo_rows
-from utils.datasets.records import Dataset, Record
+from utils.core.boxes import clip_boxes, yolo_rows
+from utils.core.files import cache_folder
+from utils.core.logs import log
 from utils.devices.cpu import usable_cores
-from utils.files import cache_folder
-from utils.logs import log
+from utils.labels.records import Dataset, Record
 
 VERSION = "8.4.190"
 HOME = cache_folder() / "benchmarks"
@@ -59,8 +59,8 @@ def write_yolo_copy(folder: Path, names: Sequence[str], splits: dict[str, Sequen
             (folder / kind / split).mkdir(parents=True, exist_ok=True)
         for number, record in enumerate(records, 1):
             shutil.copyfile(record.path, folder / "images" / split / f"{number}{record.path.suffix}")
-            boxes = clip_boxes(record.boxes_xyxy, record.size)[~record.crowd]
-            text = yolo_rows(record.classes[~record.crowd], boxes, record.size, style=".6f")
+            boxes = clip_boxes(record.labels.boxes_xyxy, record.size)[~record.labels.crowd]
+            text = yolo_rows(record.labels.classes[~record.labels.crowd], boxes, record.size, style=".6f")
             (folder / "labels" / split / f"{number}.txt").write_text(text)
     (folder / "data.yaml").write_text(json.dumps({"train": "images/train", "val": "images/val", "names": list(names)}))
 

@@ -15,21 +15,21 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from models.definition import read_definition
-from models.detector import Detector
-from utils.config import resolve_settings
-from utils.datasets.augment import Augmenter
-from utils.datasets.batches import Batches, Phase
+from models.detector import DetectionModel
+from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
 from utils.devices.cpu import usable_cores
 from utils.devices.precision import PrecisionSupport, autocast, choose_precision
 from utils.inference.backends.torch_backend import TorchBackend
-from utils.inference.open_model import OpenModel
-from utils.metrics.evaluate import predict_records, review_of, validation_nms
-from utils.settings import TrainSettings, ValSettings
-from utils.tiling import Framing
+from utils.inference.predictor import PredictOptions, Predictor
+from utils.metrics.evaluate import predict_records, validation_nms, validation_result
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings, ValSettings
+from utils.tasks.box_loss import detection_loss
 from utils.torch_utils import network_input, select_device
-from utils.training.loss import detection_loss
+from utils.training.loader.augment import Augmenter
+from utils.training.loader.batches import Batches, Phase
 
 
 class HostBatches(Dataset):
@@ -44,7 +44,7 @@ class HostBatches(Dataset):
 def train(settings: TrainSettings) -> dict[str, Any]:
     assert settings.cfg and settings.batch_size and settings.epochs
     device, dataset = select_device(settings.device), load_dataset(settings.data)
-    model = Detector(read_definition(settings.cfg), dataset.names).to(device)
+    model = DetectionModel(read_definition(settings.cfg), dataset.names).to(device)
     cache = ImageCache(Framing(settings.imgsz), 8e9)
     cache.preload(dataset.splits["train"])
     batches = Batches(Augmenter(settings, dataset.splits["train"], cache), settings.batch_size, model.definition.stride)
@@ -71,10 +71,11 @@ def train(settings: TrainSettings) -> dict[str, Any]:
         if step % batches.steps_per_epoch == 0:
             epoch_ends.append(time.monotonic())
 
-    opened = OpenModel(Path(), TorchBackend.of(model, settings.imgsz, device), cache.framing, False)
+    backend = TorchBackend.of(model, settings.imgsz, device)
+    predictor = Predictor(backend, backend.card, Path())
     records, nms = dataset.splits["val"], validation_nms(resolve_settings(ValSettings, {}))
-    found = predict_records(opened, records, cache, nms, settings.batch_size)
-    return {"epoch_ends": epoch_ends, "map50": review_of(dataset.names, records, found).metrics["map50"]}
+    found = predict_records(predictor, records, PredictOptions(cache.framing, nms), cache, settings.batch_size)
+    return {"epoch_ends": epoch_ends, "map50": validation_result(dataset.names, records, found).metrics["map50"]}
 
 
 if __name__ == "__main__":

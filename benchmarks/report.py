@@ -16,17 +16,18 @@ from pathlib import Path
 import numpy as np
 
 import val
-from utils.boxes import overlaps
-from utils.config import resolve_settings
-from utils.datasets.records import Record
+from utils.core.boxes import overlaps
+from utils.core.tiling import Framing
 from utils.datasets.splits import training_splits
-from utils.inference.open_model import open_model
-from utils.metrics.evaluate import card_dataset, review_of
-from utils.metrics.review import Review
+from utils.inference.loading import load_predictor
+from utils.labels.records import Record
+from utils.metrics.evaluate import card_dataset, validation_result
+from utils.metrics.validation_result import ValidationResult
 from utils.reporting.advice import Context
 from utils.reporting.figures import write_val_figures
 from utils.reporting.report import write_findings, write_report
-from utils.settings import ValSettings
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import ValSettings
 
 FAULTY_SHARE, TOP, LARGE = 0.05, 50, 5000
 
@@ -34,25 +35,24 @@ FAULTY_SHARE, TOP, LARGE = 0.05, 50, 5000
 def plant_faults(records: Sequence[Record], class_count: int, seed: int) -> tuple[list[Record], list[np.ndarray]]:
     """-> the records with faults, and the true boxes of each one's faults."""
     rng = np.random.default_rng(seed)
-    counts = [len(record.classes) for record in records]
+    counts = [len(record.labels) for record in records]
     order = rng.permutation(sum(counts))
     faulty, planted = [], []
     for record, ranks in zip(records, np.split(order, np.cumsum(counts)[:-1]), strict=True):
         chosen = ranks < round(FAULTY_SHARE * len(order))
         kept = ~(chosen & (ranks % 2 == 0))
-        classes = (record.classes + chosen * rng.integers(1, class_count, len(ranks))) % class_count
-        labels = {key: getattr(record, key)[kept] for key in ("boxes_xyxy", "crowd", "areas")}
-        faulty.append(replace(record, classes=classes[kept], **labels))
-        planted.append(record.boxes_xyxy[chosen])
+        classes = (record.labels.classes + chosen * rng.integers(1, class_count, len(ranks))) % class_count
+        faulty.append(replace(record, labels=record.labels.with_columns(classes=classes)[kept]))
+        planted.append(record.labels.boxes_xyxy[chosen])
     return faulty, planted
 
 
-def planted_in_top(review: Review, seed: int) -> tuple[int, int]:
+def planted_in_top(review: ValidationResult, seed: int) -> tuple[int, int]:
     """-> how many different faults the top suspects show, and how many were planted."""
     records, planted = plant_faults(review.records, len(review.names), seed)
     faults, shown = dict(zip(records, planted, strict=True)), set()
-    for suspect in review_of(review.names, records, review.found).suspects[:TOP]:
-        iou = overlaps(suspect.image.found.xyxy[[suspect.row]], faults[suspect.image.record])[0]
+    for suspect in validation_result(review.names, records, review.found).suspects[:TOP]:
+        iou = overlaps(suspect.image.found.boxes_xyxy[[suspect.row]], faults[suspect.image.record])[0]
         shown |= {(suspect.image.record, int(iou.argmax()))} if iou.max(initial=0) >= 0.5 else set()
     return len(shown), sum(map(len, planted))
 
@@ -62,20 +62,26 @@ def main() -> None:
     parser.add_argument("--weights", required=True)
     parser.add_argument("--data", help="left out, what the weights were trained on")
     settings = resolve_settings(ValSettings, vars(parser.parse_args()))
-    model = open_model(settings)
-    dataset = card_dataset(model.backend.card, settings, model.path)
+    model = load_predictor(settings.weights, settings)
+    dataset = card_dataset(model.card, settings, model.path)
     review = val.score(model, dataset, training_splits(dataset)[1], settings)[0]
 
     found, planted = zip(*(planted_in_top(review, seed) for seed in range(9)), strict=True)
     median = statistics.median(found)
     print(f"Of the top {TOP} suspects, {median} ({min(found)} to {max(found)}) are among the {planted[0]} planted.")
+    context = Context(Framing(model.card.imgsz, model.card.tile))
     for count in (len(review.records), LARGE):
         parts = review.records, review.found, review.matches
-        repeated = Review(review.names, *([each[index % len(each)] for index in range(count)] for each in parts))  # type: ignore[arg-type]
+        repeated = ValidationResult(
+            review.names, *([each[index % len(each)] for index in range(count)] for each in parts)
+        )  # type: ignore[arg-type]
         with tempfile.TemporaryDirectory() as scratch:
             began = time.monotonic()
             write_val_figures(Path(scratch), repeated)
-            file = write_report(Path(scratch), write_findings(Path(scratch), repeated, Context(model.framing)))
+            file = write_report(
+                Path(scratch),
+                write_findings(Path(scratch), repeated, context),
+            )
             print(f"{count:,} images: {time.monotonic() - began:.1f} s, {file.stat().st_size / 1e6:.1f} MB")
 
 

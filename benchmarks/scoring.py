@@ -8,8 +8,8 @@ from typing import Any
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from utils.boxes import xyxy_to_xywh
-from utils.datasets.records import Record
+from utils.core.boxes import xyxy_to_xywh
+from utils.labels.records import Record
 
 
 def coco_stats(records: Sequence[Record], class_count: int, results: Sequence[Mapping[str, Any]]) -> list[float]:
@@ -18,7 +18,13 @@ def coco_stats(records: Sequence[Record], class_count: int, results: Sequence[Ma
         return [0.0] * 12
     annotations: list[dict[str, Any]] = []
     for image_id, record in enumerate(records, 1):
-        labels = zip(record.classes, xyxy_to_xywh(record.boxes_xyxy), record.areas, record.crowd, strict=True)
+        labels = zip(
+            record.labels.classes,
+            xyxy_to_xywh(record.labels.boxes_xyxy),
+            record.labels.area,
+            record.labels.crowd,
+            strict=True,
+        )
         for class_id, box, area, crowd in labels:
             label = {"category_id": int(class_id) + 1, "bbox": box.tolist(), "area": float(area), "iscrowd": int(crowd)}
             annotations.append({"id": len(annotations) + 1, "image_id": image_id, **label})

@@ -15,9 +15,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.tiles import write_specks
+from utils.core.files import ROOT
 from utils.datasets.shapes import write_shapes
 from utils.devices.cpu import usable_cores
-from utils.files import ROOT
 
 TOLERANCE = 0.1
 

@@ -50,12 +50,15 @@ def main() -> None:
     from torch import Tensor
 
     import train
-    from models.detector import Detector
-    from utils.training import feed, learner, loss, recorder, validation
+    from models.detector import DetectionModel
+    from utils.tasks import box_loss as loss
+    from utils.training import recorder, validation
+    from utils.training.loader import feed
+    from utils.training.optimization import learner
 
     for owner, name, part in [
         (train, "train", "other"),
-        (Detector, "forward", "network, forward"),
+        (DetectionModel, "forward", "network, forward"),
         (loss, "detection_loss", "assignment and loss"),
         (learner.Learner, "backward", "assignment and loss"),
         (learner.Learner, "update", "optimizer and averages"),

@@ -18,9 +18,9 @@ import numpy as np
 
 import lookonce
 from benchmarks.scale import measure
+from utils.core.images import scale_image
 from utils.datasets.shapes import draw_scene
 from utils.devices.cpu import keep_freed_memory
-from utils.images import scale_image
 
 SIZE = (640, 480)
 SCENE = draw_scene(np.random.default_rng(0), SIZE)[0]
@@ -38,12 +38,12 @@ def write_video(path: Path, frames: int) -> None:
 def own_rate(weights: str) -> float:
     keep_freed_memory()  # as the command does
     detector = lookonce.load(weights, device="cpu")
-    model, frames = detector._model, 0
+    model, frames = detector._predictor, 0
     image = scale_image(SCENE, SIZE, detector.imgsz)
     for seconds in (1, 4):  # the first warms up
         began, frames = time.monotonic(), 0
         while time.monotonic() < began + seconds:
-            frames += len(model.detect([image], [SIZE], detector._nms))
+            frames += len(model.predict([image], [SIZE], detector._options))
     return frames / (time.monotonic() - began)
 
 

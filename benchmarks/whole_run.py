@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.scoring import coco_stats
-from utils.datasets.records import Dataset
+from utils.core.files import ROOT
 from utils.datasets.splits import training_splits
-from utils.files import ROOT
+from utils.labels.records import Dataset
 
 
 def whole_run(dataset: Dataset, imgsz: int, flags: Sequence[str], kept: Path | None = None) -> dict[str, float]:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
+from utils.core.yaml_files import Node
 from utils.errors import suggest
-from utils.yaml_files import Node
 
 ACTIVATION_NAMES = ("ReLU", "SiLU", "Hardswish", "LeakyReLU", "Mish", "ReLU6")
 HEADS = ("Head", "Detect", "YoloxHead")

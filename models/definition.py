@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from models.arguments import HEADS, JOINING, count, parse_activation, parse_arguments, positive
+from utils.core.files import ROOT, typed_path
+from utils.core.yaml_files import Node, read_yaml
 from utils.errors import InputError
-from utils.files import ROOT, typed_path
-from utils.yaml_files import Node, read_yaml
 
 MODELS = ROOT / "configs" / "models"
 FORMAT = 2

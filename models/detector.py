@@ -19,7 +19,7 @@ from utils.torch_utils import memory_format
 Module = TypeVar("Module", bound=nn.Module)
 
 
-class Detector(nn.Module):
+class DetectionModel(nn.Module):
     def __init__(self, definition: Definition, names: Sequence[str]) -> None:
         super().__init__()
         self.definition = definition
@@ -55,7 +55,7 @@ class Detector(nn.Module):
         """Also lays the weights out as that device needs them."""
         self.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
 
-    def folded(self) -> Detector:
+    def folded(self) -> DetectionModel:
         """A copy for inference, with batch norm folded into the convolutions."""
         return _folded(self)
 

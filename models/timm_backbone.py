@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from utils.core.extras import require
+from utils.core.files import typed_path
+from utils.core.logs import log
 from utils.errors import InputError, LookonceError, suggest
-from utils.extras import require
-from utils.files import typed_path
-from utils.logs import log
 
 PROBE_SIZE = 128, 192
 FILE = "model.safetensors"

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import torch
 
-from models.detector import Detector
+from models.detector import DetectionModel
 from models.timm_backbone import Timm
-from utils.checkpoints import Checkpoint
+from utils.core.logs import log
 from utils.errors import InputError
-from utils.logs import log
-from utils.pretrained import FAMILIES
+from utils.storage.checkpoints import Checkpoint
+from utils.storage.pretrained import FAMILIES
 
 Kept = set[str]  # the names of the tensors that came from trained weights
 
@@ -26,7 +26,7 @@ class Start(NamedTuple):
 
 
 @torch.no_grad()
-def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> Start:
+def transfer_weights(model: DetectionModel, checkpoint: Checkpoint, path: Path) -> Start:
     """Copy every tensor of equal name and shape. Class rows carry over by name."""
     head, classes = model.head, _shared_classes(model.names, checkpoint.names)
     fields = {**{row: row for row in range(head.lead)}, **{head.lead + new: head.lead + old for new, old in classes}}
@@ -58,7 +58,7 @@ def transfer_weights(model: Detector, checkpoint: Checkpoint, path: Path) -> Sta
     return Start(kept, near, known, replace(checkpoint, weights={}, state_tensors={}), path)
 
 
-def load_backbone(model: Detector, kept: Kept) -> Kept:
+def load_backbone(model: DetectionModel, kept: Kept) -> Kept:
     """Give a timm backbone its ImageNet weights, unless a checkpoint has filled it."""
     backbone, weights = model.model[0], model.definition.layers[0].arguments.get("weights", "none")
     keys = [f"model.0.{key}" for key, _ in backbone.named_parameters()]

@@ -10,7 +10,7 @@ from hypothesis import settings
 import export
 import train
 from utils.datasets.shapes import write_shapes
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 pytest.register_assert_rewrite("gpu_cases")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

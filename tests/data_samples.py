@@ -47,8 +47,8 @@ def assert_one_dog(path, splits=("train",), images=(), box=BOX):
     dataset = load_dataset(str(path), [str(each) for each in images])
     assert sorted(dataset.splits) == list(splits)
     for (record,) in dataset.splits.values():
-        assert [dataset.names[each] for each in record.classes] == ["dog"]
-        np.testing.assert_allclose(record.boxes_xyxy, [box], atol=1e-6)
+        assert [dataset.names[each] for each in record.labels.classes] == ["dog"]
+        np.testing.assert_allclose(record.labels.boxes_xyxy, [box], atol=1e-6)
     return dataset
 
 

@@ -11,8 +11,8 @@ import yaml
 from torch import nn
 
 from models.definition import parse_definition
-from models.detector import Detector
-from utils.yaml_files import Node
+from models.detector import DetectionModel
+from utils.core.yaml_files import Node
 
 # As YOLOv5's users write one. It has the stem and the pools of v5.0, and the four levels of a P6 model.
 YOLOV5_YAML = """\
@@ -49,7 +49,7 @@ head:
 def random_detector(layout, names):
     """With batch-norm statistics that fit its weights, and outputs that depend on the picture."""
     torch.manual_seed(0)
-    model = Detector(parse_definition(Node.of(layout, "test")), names)
+    model = DetectionModel(parse_definition(Node.of(layout, "test")), names)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0

@@ -15,7 +15,7 @@ import train
 import val
 from utils.datasets.shapes import write_shapes
 from utils.devices.precision import device_precisions
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 FAMILIES = ["n", "yolox_nano", "yolov5n", "resnet18"]
 # A short model of each family, with every kind of block that the family has. Fake tensors are slow.

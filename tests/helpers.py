@@ -15,9 +15,10 @@ import pytest
 import torch
 
 import train
-from utils.checkpoints import load_checkpoint
-from utils.datasets.records import Record
-from utils.training.launch import launch_ranks
+from utils.core.instances import Instances
+from utils.labels.records import Record
+from utils.storage.checkpoints import load_checkpoint
+from utils.training.parallel.launch import launch_ranks
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLE = ROOT / "data" / "images" / "shapes1.jpg"
@@ -77,10 +78,12 @@ def record(boxes, classes=None, crowd=None, areas=None, size=(640, 640), image_i
     return Record(
         path=path,
         size=size,
-        boxes_xyxy=boxes,
-        classes=np.array([0] * len(boxes) if classes is None else classes, np.int64),
-        crowd=np.array([False] * len(boxes) if crowd is None else crowd, bool),
-        areas=np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) if areas is None else np.array(areas, float),
+        labels=Instances(
+            boxes_xyxy=boxes,
+            classes=np.array([0] * len(boxes) if classes is None else classes, np.int64),
+            crowd=np.array([False] * len(boxes) if crowd is None else crowd, bool),
+            area=np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) if areas is None else np.array(areas, float),
+        ),
         image_id=image_id,
     )
 

@@ -11,7 +11,7 @@ import torch
 from helpers import batch_of
 
 import train
-from utils.training.optimizer import Optimizer
+from utils.training.optimization.optimizer import Optimizer
 from utils.training.validation import validate
 
 

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from helpers import SAMPLE
 
-from utils.images import read_image
+from utils.core.images import read_image
 
 SCENE = cv2.resize(read_image(SAMPLE), (320, 240), interpolation=cv2.INTER_AREA)
 

@@ -18,9 +18,9 @@ from PIL import Image
 
 import detect
 import lookonce
+from utils.core.images import read_image
 from utils.errors import InputError
-from utils.images import read_image
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 PIXELS = read_image(SAMPLE)
 

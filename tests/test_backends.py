@@ -16,12 +16,12 @@ from helpers import ROOT, SAMPLE, command, picture, same_boxes, write
 import detect
 import export
 import lookonce
+from utils.core.extras import import_onnxruntime, import_openvino
 from utils.devices.machine import Machine
 from utils.devices.runtimes import intel_gpus, opencv_has_cuda, opencv_heeds_target, probe_runtimes
 from utils.errors import InputError, LookonceError
-from utils.extras import import_onnxruntime, import_openvino
 from utils.inference.backends.onnx_runtime import CACHED_MODELS, PROVIDERS, engine_folder
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 OPENCV_4 = os.environ.get("OPENCV4_PATH")
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")

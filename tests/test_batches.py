@@ -9,16 +9,16 @@ from helpers import record, write
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from utils.config import resolve_settings
-from utils.datasets.augment import Augmenter
-from utils.datasets.batches import Batches, Phase
+from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
-from utils.datasets.repeats import focus_weights
 from utils.errors import InputError
-from utils.settings import TrainSettings
-from utils.tiling import Framing
-from utils.training.feed import Batch, Feed
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
+from utils.training.loader.augment import Augmenter
+from utils.training.loader.batches import Batches, Phase
+from utils.training.loader.feed import Batch, Feed
+from utils.training.loader.repeats import focus_weights
 
 DEFAULT = resolve_settings(TrainSettings, {})
 MOVES = ["mosaic", "mixup", "scale", "translate", "degrees", "fliplr", "flipud", "hsv_h", "hsv_s", "hsv_v"]

@@ -16,15 +16,15 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 
 import check
-from utils.config import resolve_settings
-from utils.datasets.convert import convert
+from utils.core.images import read_image
 from utils.datasets.duplicates import Groups, join_alike
 from utils.datasets.load import load_dataset, report_dataset
 from utils.datasets.mirror import likely_pairs
 from utils.datasets.splits import scoring_split, training_splits
 from utils.errors import InputError
-from utils.images import read_image
-from utils.settings import TrainSettings
+from utils.formats.convert import convert
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
 
 
 def problems(data, *kinds, **flags):

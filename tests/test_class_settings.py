@@ -10,10 +10,10 @@ from helpers import ROOT, SAMPLE, same_boxes
 
 import detect
 import lookonce
-from utils.checkpoints import load_checkpoint, save_checkpoint
+from utils.core.images import read_image
 from utils.errors import InputError
-from utils.images import read_image
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.checkpoints import load_checkpoint, save_checkpoint
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 PIXELS = read_image(SAMPLE)
 

@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import train
-from utils.cli import Parser, documented_defaults
-from utils.config import DEFAULTS, resolve_settings, settings_yaml
 from utils.errors import InputError
-from utils.settings import CheckSettings, DetectSettings, ExportSettings, TrainSettings, ValSettings
+from utils.settings.parser import Parser, documented_defaults
+from utils.settings.resolve import DEFAULTS, resolve_settings
+from utils.settings.schema import CheckSettings, DetectSettings, ExportSettings, TrainSettings, ValSettings
+from utils.settings.settings_files import settings_yaml
 
 
 def resolve(**flags):
@@ -63,7 +64,7 @@ def test_a_bad_file_names_its_line(tmp_path, text, message):
     ("text", "seconds"), [("90s", 90), ("5m", 300), ("2H", 7200), ("1h30m", 5400), ("1.5 min", 90)]
 )
 def test_durations(text, seconds):
-    assert resolve(time=text).seconds == seconds
+    assert resolve(time=text).time.seconds == seconds
 
 
 def test_a_copy_of_the_defaults_and_a_saved_run_both_load(tmp_path):
@@ -73,7 +74,7 @@ def test_a_copy_of_the_defaults_and_a_saved_run_both_load(tmp_path):
 
 
 def test_the_demo_is_short_unless_told_otherwise():
-    assert resolve_settings(TrainSettings, {}).seconds <= 90
+    assert resolve_settings(TrainSettings, {}).time.seconds <= 90
     chosen = resolve_settings(TrainSettings, {"epochs": 3, "imgsz": 640})
     assert (chosen.time, chosen.imgsz) == (None, 640)
     assert (resolve().time, resolve().imgsz) == (None, 640)

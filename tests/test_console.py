@@ -15,16 +15,18 @@ import detect
 import export
 import lookonce
 import train
-from utils.cli import Parser, run_command
-from utils.config import resolve_settings
 from utils.errors import InputError, likely_meant
-from utils.runs import DEMO_WEIGHTS
-from utils.settings import TrainSettings
+from utils.settings.cli import run_command
+from utils.settings.parser import Parser
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="it needs a POSIX shell and C library")
 NOISY_COMMAND = """
 import atexit, ctypes, os, subprocess, sys
-from utils.cli import Parser, run_command
+from utils.settings.parser import Parser
+from utils.settings.cli import run_command
 
 def run():
     print("from Python")

@@ -16,15 +16,15 @@ import lookonce
 import train
 import val
 from models.definition import read_definition
-from models.detector import Detector
-from utils.config import resolve_settings
+from models.detector import DetectionModel
 from utils.devices.precision import device_precisions
-from utils.runs import DEMO_WEIGHTS
-from utils.settings import TrainSettings
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
+from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.torch_utils import select_device
-from utils.training.graphs import Graphed
-from utils.training.learner import Learner
-from utils.training.network import MixedPrecision
+from utils.training.optimization.learner import Learner
+from utils.training.parallel.graphs import Graphed
+from utils.training.parallel.network import MixedPrecision
 
 pytestmark = pytest.mark.cuda
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
@@ -51,7 +51,9 @@ class TestOnTheRealGpu(GpuCases):
 @pytest.mark.parametrize("class_count", [1, 2, 3, 7, 80])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_cudnn_takes_every_class_count(family, class_count, tmp_path):
-    model = Detector(read_definition(str(model_file(family, tmp_path))), [str(each) for each in range(class_count)])
+    model = DetectionModel(
+        read_definition(str(model_file(family, tmp_path))), [str(each) for each in range(class_count)]
+    )
     model.move_to(torch.device("cuda", 0))
     for precision in device_precisions(torch.device("cuda", 0)):
         learner = Learner(deepcopy(model), resolve_settings(TrainSettings, {}), precision)

@@ -19,13 +19,15 @@ from data_samples import FILES, ROW, XML, YAML, assert_one_dog, coco_json, sampl
 from helpers import ROOT, command_line, picture, serving, write
 
 import check
-from utils.datasets import disk, load, snapshot, store
-from utils.datasets.fetch import parse_sources
+from utils.core.images import write_image
+from utils.core.yaml_files import read_yaml
+from utils.datasets import load, snapshot
 from utils.datasets.load import load_dataset, read_dataset
 from utils.datasets.thumbnails import thumbnails_of
 from utils.errors import InputError, LookonceError
-from utils.images import write_image
-from utils.yaml_files import read_yaml
+from utils.labels import disk
+from utils.labels.fetch import parse_sources
+from utils.storage import disk_cache as store
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +48,8 @@ def state_of(folder):
 def content_of(dataset):
     records = {
         split: [
-            (each.path, each.size, each.boxes_xyxy.tolist(), each.classes.tolist(), each.content) for each in members
+            (each.path, each.size, each.labels.boxes_xyxy.tolist(), each.labels.classes.tolist(), each.content)
+            for each in members
         ]
         for split, members in dataset.splits.items()
     }

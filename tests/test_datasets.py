@@ -75,7 +75,7 @@ def test_small_faults_are_counted(tmp_path):
     picture(tmp_path / "images" / "train" / "background.jpg")
     write(tmp_path / "labels" / "train" / "orphan.txt", ROW)
     dataset = load_dataset(str(path))
-    assert [len(record.classes) for record in dataset.splits["train"]] == [1, 0]
+    assert [len(record.labels) for record in dataset.splits["train"]] == [1, 0]
     assert problems_of(dataset) == [
         ("empty_box", "a.txt", 2),
         ("missing_label", "background.jpg", None),
@@ -181,7 +181,7 @@ def test_coco_keeps_crowds_areas_and_ids(tmp_path):
     picture(tmp_path / "images" / "a.jpg")
     path = write(tmp_path / "x" / "labels.json", coco_json("D:\\old\\a.jpg", iscrowd=1, area=77, image_id="5"))
     (record,) = assert_one_dog(path, ["train"]).splits["train"]
-    assert (record.crowd.tolist(), record.areas.tolist(), record.image_id) == ([True], [77], 5)
+    assert (record.labels.crowd.tolist(), record.labels.area.tolist(), record.image_id) == ([True], [77], 5)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_what_a_run_holds_out_is_what_val_scores(tmp_path, shapes):
 )
 def test_public_data_sets_keep_their_counts_and_the_fingerprints_in_old_checkpoints(data, counts, fingerprint):
     dataset = load_dataset(str(SHARED / data))
-    found = {name: (len(each), sum(len(record.classes) for record in each)) for name, each in dataset.splits.items()}
+    found = {name: (len(each), sum(len(record.labels) for record in each)) for name, each in dataset.splits.items()}
     assert (found, dataset.fingerprint()) == (counts, fingerprint)
 
 
@@ -237,7 +237,7 @@ def test_every_form_of_voc100_gives_the_same_boxes(form):
         rows = [
             (record.path.name, dataset.names[class_id], box.round().tolist(), box)
             for record in dataset.records
-            for class_id, box in zip(record.classes, record.boxes_xyxy, strict=True)
+            for class_id, box in zip(record.labels.classes, record.labels.boxes_xyxy, strict=True)
         ]
         rows.sort(key=lambda row: row[:3])
         return [row[:2] for row in rows], np.array([row[3] for row in rows])

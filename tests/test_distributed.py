@@ -12,8 +12,8 @@ import pytest
 from helpers import ROOT, flags_of, has_trained, one_step, relative_error, results, wait_for
 
 from utils.errors import LookonceError
-from utils.runs import DEMO_WEIGHTS
-from utils.training.launch import launch_ranks
+from utils.storage.run_folders import DEMO_WEIGHTS
+from utils.training.parallel.launch import launch_ranks
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="finds the ranks through /proc")
 
@@ -72,8 +72,8 @@ def test_a_rank_is_stopped_with_no_signal_from_outside_and_no_read_of_stdin(tmp_
     """Under Windows, terminate() kills at once, and a thread that waits on stdin keeps NumPy from loading."""
     script = f"""
 import os, signal, sys
-from utils.signals import stop_requests
-from utils.training.launch import launched_at
+from utils.core.signals import stop_requests
+from utils.training.parallel.launch import launched_at
 with stop_requests() as stop:
     launched_at()
     assert sys.stdin.read() == ""

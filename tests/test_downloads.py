@@ -4,7 +4,7 @@ import re
 import pytest
 from helpers import serving, write
 
-from utils.downloads import download
+from utils.core.downloads import download
 from utils.errors import InputError, LookonceError
 
 CONTENT = bytes(range(256)) * 1000

@@ -11,21 +11,21 @@ from hypothesis import strategies as st
 
 import val
 from benchmarks.report import planted_in_top
-from utils.config import resolve_settings
+from utils.core.instances import Instances
+from utils.core.tiling import Framing
 from utils.datasets.load import load_dataset
 from utils.datasets.shapes import write_shapes
-from utils.inference.detections import Detections
-from utils.inference.open_model import open_model
+from utils.inference.loading import load_predictor
 from utils.metrics.average_precision import summarize
 from utils.metrics.bootstrap import interval, weighted_map
 from utils.metrics.error_kinds import HIT, KINDS
-from utils.metrics.evaluate import review_of
-from utils.metrics.review import compare
+from utils.metrics.evaluate import validation_result
 from utils.metrics.thresholds import class_thresholds
+from utils.metrics.validation_result import compare
 from utils.reporting.advice import Context, next_steps
 from utils.reporting.error_table import errors_csv
-from utils.settings import ValSettings
-from utils.tiling import Framing
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import ValSettings
 
 NAMES = ("cat", "dog")
 
@@ -37,7 +37,7 @@ def box(slot, shift=0, side=50):
 def detections(*rows):
     """Each is a box, a confidence and a class."""
     boxes, conf, cls = zip(*rows, strict=True) if rows else ((), (), ())
-    return Detections(np.array(boxes, float).reshape(-1, 4), np.array(conf, float), np.array(cls, np.int64))
+    return Instances(np.array(boxes, float).reshape(-1, 4), np.array(cls, np.int64), confidence=np.array(conf, float))
 
 
 def random_review(seed, noise=6):
@@ -50,8 +50,12 @@ def random_review(seed, noise=6):
         records.append(record(truth, classes, crowd, image_id=number))
         picks = rng.integers(len(truth), size=rng.integers(9))
         boxes = truth[picks] + np.tile(rng.normal(0, noise, (len(picks), 2)), 2)
-        found.append(Detections(boxes, rng.random(len(picks)), (classes[picks] + (rng.random(len(picks)) < 0.2)) % 2))
-    return review_of(NAMES, records, found)
+        found.append(
+            Instances(
+                boxes, confidence=rng.random(len(picks)), classes=(classes[picks] + (rng.random(len(picks)) < 0.2)) % 2
+            )
+        )
+    return validation_result(NAMES, records, found)
 
 
 @pytest.fixture
@@ -67,7 +71,7 @@ def one_of_each():
         (box(0, 2), 0.55, 0),  # duplicate
         (box(4), 0.5, 1),  # hit
     )
-    return review_of(NAMES, [truth], [found])
+    return validation_result(NAMES, [truth], [found])
 
 
 def test_each_kind_its_row_and_its_cell(one_of_each):
@@ -106,7 +110,7 @@ def test_hits_are_cocos_and_the_table_agrees_with_the_matrix(seed):
     review = random_review(seed)
     for verdicts, matches in zip(review.verdicts, review.matches, strict=True):
         outcome = matches.outcome[:, 0, 0]
-        assert sorted(verdicts.found.conf[verdicts.kind == HIT]) == sorted(matches.conf[outcome == 1])
+        assert sorted(verdicts.found.confidence[verdicts.kind == HIT]) == sorted(matches.confidence[outcome == 1])
         assert len(verdicts.found) == (outcome != 0).sum()
     kinds = Counter(row["kind"] for row in csv.DictReader(errors_csv(review).decode().splitlines()))
     matrix = review.confusion_matrix(10)[1]
@@ -133,7 +137,7 @@ def test_a_comparison_is_paired():
     assert low < first.metrics["map50_95"] < high
     assert compare(first, first)["verdict"] == "no clear difference"
     # Each image gains a little: far less than either model's own interval, but in every draw.
-    closer = review_of(NAMES, first.records, random_review(1, noise=4.5).found)
+    closer = validation_result(NAMES, first.records, random_review(1, noise=4.5).found)
     result = compare(first, closer)
     assert (result["verdict"], compare(closer, first)["verdict"]) == ("better", "worse")
     assert interval(closer.draws)[0] < high
@@ -142,7 +146,7 @@ def test_a_comparison_is_paired():
 def test_thresholds_by_goal(capsys):
     cats = [(box(0), 0.9, 0), (box(1), 0.7, 0), (box(8), 0.5, 0), (box(9), 0.45, 0), (box(7), 0.4, 0), (box(2), 0.2, 0)]
     truth = record([box(slot) for slot in range(5)], [0, 0, 0, 0, 1])
-    matches = review_of(NAMES, [truth], [detections(*cats, (box(4), 0.3, 1))]).matches
+    matches = validation_result(NAMES, [truth], [detections(*cats, (box(4), 0.3, 1))]).matches
     assert class_thresholds(matches, NAMES, "f1") == pytest.approx({"cat": 0.6, "dog": 0.15}, abs=0.002)
     assert class_thresholds(matches, NAMES, "precision=0.6")["cat"] == pytest.approx(0.45, abs=0.002)
     assert class_thresholds(matches, NAMES, "recall=0.75") == pytest.approx({"cat": 0.2, "dog": 0.3}, abs=0.002)
@@ -154,7 +158,9 @@ def test_thresholds_by_goal(capsys):
 def test_planted_faults_lead_the_suspects(tmp_path):
     dataset = load_dataset(str(write_shapes(tmp_path, {"val": 300})[-1]))
     settings = resolve_settings(ValSettings, {"conf_thres": 0.05})
-    found, planted = planted_in_top(val.score(open_model(settings), dataset, dataset.records, settings)[0], seed=0)
+    found, planted = planted_in_top(
+        val.score(load_predictor((), settings), dataset, dataset.records, settings)[0], seed=0
+    )
     assert planted > 50 and found >= 35
 
 
@@ -162,7 +168,7 @@ def steps_for(labels, found, **context):
     records = [
         record([each for each, _ in labels], [each for _, each in labels], image_id=number) for number in range(9)
     ]
-    return next_steps(review_of(NAMES, records, [detections(*found)] * 9), Context(Framing(640), **context))
+    return next_steps(validation_result(NAMES, records, [detections(*found)] * 9), Context(Framing(640), **context))
 
 
 def test_each_next_step_comes_from_its_measurement():
@@ -187,5 +193,5 @@ def test_each_next_step_comes_from_its_measurement():
 
 
 def test_a_model_that_finds_nothing_is_reviewed_too(one_of_each):
-    review = review_of(NAMES, one_of_each.records, [detections()])
+    review = validation_result(NAMES, one_of_each.records, [detections()])
     assert (interval(review.draws), review.suspects, review.pairs.tolist()) == ((0, 0), [], [[2, 0]] * 4 + [[2, 1]])

@@ -21,13 +21,13 @@ import detect
 import export
 import lookonce
 import val
-from utils.checkpoints import load_checkpoint, save_checkpoint
+from utils.core.extras import import_onnxruntime
+from utils.core.images import read_image, write_image
 from utils.errors import InputError, LookonceError
 from utils.export.graph import Graph
-from utils.extras import import_onnxruntime
-from utils.images import read_image, write_image
-from utils.inference.card import Card
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.card import ModelCard
+from utils.storage.checkpoints import load_checkpoint, save_checkpoint
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 MINDSPORE = os.environ.get("MINDSPORE_PYTHON")
 needs_mindspore = pytest.mark.skipif(not MINDSPORE, reason="MINDSPORE_PYTHON names no Python with mindspore-lite")
@@ -203,9 +203,9 @@ def test_a_file_that_is_not_ours_or_not_whole_is_named(tmp_path, demo_onnx):
 
 
 def test_an_export_tells_no_path_and_keeps_any_class_name():
-    card = Card(("<b>", "it's", "猫"), 32, 64, settings={"data": ["/secret"], "holdout": "groups"})
+    card = ModelCard(("<b>", "it's", "猫"), 32, 64, settings={"data": ["/secret"], "holdout": "groups"})
     assert "secret" not in str(card.metadata())
-    again = Card.read(card.metadata()["lookonce"], Path())
+    again = ModelCard.read(card.metadata()["lookonce"], Path())
     assert (again.names, again.holdout) == (card.names, "groups")
 
 

@@ -15,9 +15,9 @@ import lookonce
 import train
 from utils.devices.cudnn import MOST_TUNED_SHAPES, Autotuner
 from utils.errors import DeviceError, LookonceError
-from utils.inference import device_nms
+from utils.inference.backends import device_nms
 from utils.inference.nms import Nms
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.torch_utils import time_sync
 
 pytestmark = [

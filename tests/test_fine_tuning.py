@@ -27,14 +27,14 @@ from helpers import (
 import train
 import val
 from models.definition import read_definition
-from models.detector import Detector
+from models.detector import DetectionModel
 from models.transfer import load_backbone, transfer_weights
-from utils.checkpoints import Checkpoint, load_checkpoint
-from utils.config import resolve_settings
 from utils.errors import InputError
-from utils.pretrained import SCENES
-from utils.runs import DEMO_WEIGHTS
-from utils.settings import TrainSettings
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
+from utils.storage.checkpoints import Checkpoint, load_checkpoint
+from utils.storage.pretrained import SCENES
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 TIMM_MODEL = """\
 backbone:
@@ -66,7 +66,7 @@ def changed_layers(result, start):
 @pytest.mark.parametrize("layout", [TINY_MODEL, YOLOV5_YAML, "base: yolox_nano"], ids=["ours", "yolov5", "yolox"])
 def test_adding_a_class_keeps_the_boxes_and_the_old_classes_scores(layout):
     old = random_detector(yaml.safe_load(layout), ["cat", "dog", "Cow"])
-    new = Detector(old.definition, ["cow", "new", "cat", "dog"]).eval()
+    new = DetectionModel(old.definition, ["cow", "new", "cat", "dog"]).eval()
     transfer_weights(new, Checkpoint({}, list(old.names), 64, {}, "", {}, old.state_dict()), Path("old"))
     images = torch.rand(1, 3, 128, 128)
     before, after = old.cells(images), new.cells(images)
@@ -203,7 +203,7 @@ def test_a_timm_backbone_comes_from_a_folder_that_is_not_needed_afterwards(tiny,
 
 
 def test_a_timm_backbone_comes_from_the_hub():
-    model = Detector(read_definition(str(ROOT / "configs" / "models" / "resnet18.yaml")), "a")
+    model = DetectionModel(read_definition(str(ROOT / "configs" / "models" / "resnet18.yaml")), "a")
     try:
         load_backbone(model, set())
     except Exception as error:

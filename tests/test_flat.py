@@ -9,11 +9,11 @@ from hypothesis import given, strategies
 import train
 from models import detector
 from models.definition import read_definition
-from models.detector import Detector
+from models.detector import DetectionModel
 from utils import torch_utils
-from utils.runs import DEMO_WEIGHTS
-from utils.training import learner
-from utils.training.flat import FlatModel, Layout
+from utils.storage.run_folders import DEMO_WEIGHTS
+from utils.training.optimization import learner
+from utils.training.optimization.flat import FlatModel, Layout
 
 MODELS = sorted(path.stem for path in (ROOT / "configs" / "models").glob("*.yaml"))
 
@@ -23,7 +23,7 @@ def test_every_tensor_is_aligned(model_name, tmp_path):
     definition = read_definition(str(model_file(model_name, tmp_path)))
     for class_count in (1, 2, 3, 7, 80):
         with torch.device("meta"):  # offsets need no values
-            model = Detector(definition, [str(number) for number in range(class_count)])
+            model = DetectionModel(definition, [str(number) for number in range(class_count)])
         flat = FlatModel(model, torch.channels_last)
         tensors = [*flat.parameters, *(buffer for name, buffer in model.named_buffers() if "running_" in name)]
         assert len({tensor.storage_offset() for tensor in tensors}) == len(tensors)

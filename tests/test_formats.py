@@ -32,9 +32,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
+from utils.core.images import read_image
 from utils.datasets.load import load_dataset, read_dataset
 from utils.errors import InputError
-from utils.images import read_image
 
 EVERY_FILE = [(form, name) for form, files in FILES.items() for name in files]
 
@@ -67,8 +67,8 @@ def test_encodings_line_ends_and_names_from_other_systems(tmp_path, form, encodi
         write(tmp_path / name.replace("/a.", "/é猫."), (bom + text).encode(encoding))
     dataset = load_dataset(str(tmp_path), strict=True)
     (record,) = dataset.records
-    assert dataset.names[record.classes[0]] == "hot dög"
-    np.testing.assert_allclose(record.boxes_xyxy, [BOX])
+    assert dataset.names[record.labels.classes[0]] == "hot dög"
+    np.testing.assert_allclose(record.labels.boxes_xyxy, [BOX])
 
 
 @pytest.mark.parametrize(("form", "name"), [each for each in EVERY_FILE if "dog" in FILES[each[0]][each[1]]])
@@ -90,9 +90,9 @@ def test_a_damaged_file_gives_sound_records_or_our_error(tmp_path_factory, form,
     with suppress(InputError):
         dataset = load_dataset(str(folder))
         for record in dataset.records:
-            assert (record.boxes_xyxy[:, 2:] > record.boxes_xyxy[:, :2]).all()
-            assert (np.abs(record.boxes_xyxy) <= 250).all()
-            assert set(record.classes) <= set(range(len(dataset.names)))
+            assert (record.labels.boxes_xyxy[:, 2:] > record.labels.boxes_xyxy[:, :2]).all()
+            assert (np.abs(record.labels.boxes_xyxy) <= 250).all()
+            assert set(record.labels.classes) <= set(range(len(dataset.names)))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_csv_splits_and_backgrounds(tmp_path):
     picture(tmp_path / "images" / "b.jpg")
     text = "split,filename,class,xmin,ymin,xmax,ymax\nTRAIN,a.jpg,dog,20,10,120,60\nvalidation,b.jpg,,,,,\n"
     splits = load_dataset(str(sample(tmp_path, "csv", {"labels.csv": text}))).splits
-    assert {name: [len(each.classes) for each in records] for name, records in splits.items()} == {
+    assert {name: [len(each.labels) for each in records] for name, records in splits.items()} == {
         "train": [1],
         "val": [0],
     }
@@ -254,7 +254,7 @@ def test_sets_merge_by_class_name(tmp_path):
     second = sample(tmp_path / "two", "coco", {"labels.json": coco_json(categories=((1, "dog"), (2, "bird")))}, "../p")
     dataset = load_dataset([str(first), str(second)], [str(tmp_path / "p")])
     assert dataset.names == ("cat", "dog", "bird")
-    assert [(each.path.parent.name, each.classes.tolist()) for each in dataset.splits["train"]] == [
+    assert [(each.path.parent.name, each.labels.classes.tolist()) for each in dataset.splits["train"]] == [
         ("train", [1]),
         ("p", [1]),
     ]
@@ -264,7 +264,7 @@ def test_sets_merge_by_class_name(tmp_path):
 def test_coco_files_of_one_split_join_unless_they_share_images(tmp_path):
     sample(tmp_path, "coco", {"more.json": coco_json("b.jpg", bbox=[], segmentation=[[20, 10, 120, 10, 50, 60]])})
     picture(tmp_path / "images" / "b.jpg")
-    assert [each.boxes_xyxy.tolist() for each in load_dataset(str(tmp_path)).records] == [[BOX], [BOX]]
+    assert [each.labels.boxes_xyxy.tolist() for each in load_dataset(str(tmp_path)).records] == [[BOX], [BOX]]
     write(tmp_path / "more.json", coco_json(category_id=3))
     with pytest.raises(InputError, match="they name the same images"):
         load_dataset(str(tmp_path))
@@ -291,7 +291,7 @@ def test_labels_made_without_the_exif_rotation_turn_with_the_image(tmp_path, ori
 
 def test_repairs_leave_the_fingerprint_as_format_1_made_it(tmp_path):
     dataset = read_dataset(str(yolo(tmp_path, f"{ROW}\n{ROW}", YAML.replace("cat", "wild\xa0cat"))))
-    assert (dataset.names, [len(each.classes) for each in dataset.records]) == (("wild cat", "dog"), [1, 1])
+    assert (dataset.names, [len(each.labels) for each in dataset.records]) == (("wild cat", "dog"), [1, 1])
     assert dataset.fingerprint() == "c9a888ef1a7cdabf"
 
 

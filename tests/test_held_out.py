@@ -15,11 +15,11 @@ from PIL import Image
 import export
 import train
 import val
-from utils.checkpoints import load_checkpoint, save_checkpoint
 from utils.datasets.load import as_one_class, load_dataset
 from utils.datasets.seen_images import SeenImages
 from utils.errors import InputError
-from utils.runs import BEST, HELD_OUT, LAST
+from utils.storage.checkpoints import load_checkpoint, save_checkpoint
+from utils.storage.run_folders import BEST, HELD_OUT, LAST
 from utils.training.run_data import with_classes
 
 STORED = ROOT / "tests" / "stored" / "format4"

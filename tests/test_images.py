@@ -7,13 +7,13 @@ import pytest
 from helpers import picture, record, serving, write
 from PIL import ExifTags, Image, ImageOps
 
+from utils.core.images import decode_image, image_size, pillow_pixels, read_header, read_image
+from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache, Spill
 from utils.datasets.cutouts import cut_into_tiles
 from utils.datasets.load import load_dataset
 from utils.errors import InputError
-from utils.images import decode_image, image_size, pillow_pixels, read_header, read_image
-from utils.inference.urls import fetch_image
-from utils.tiling import Framing
+from utils.streams.urls import fetch_image
 
 HEIC = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(64)
 CORNER = np.zeros((64, 128, 3), np.uint8)

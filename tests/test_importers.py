@@ -17,12 +17,12 @@ from helpers import PRETRAINED, SHARED, command, needs_pretrained, serving, writ
 import detect
 import val
 from models.definition import read_definition
-from models.detector import Detector
-from models.restore import open_checkpoint, restore_model
-from utils import pretrained
-from utils.boxes import areas, intersections
+from models.detector import DetectionModel
+from models.importers.restore import open_checkpoint, restore_model
+from utils.core.boxes import areas, intersections
 from utils.errors import InputError, LookonceError
-from utils.runs import locate_weights
+from utils.storage import pretrained
+from utils.storage.run_folders import locate_weights
 
 IMAGES = torch.rand(2, 3, 128, 192, generator=torch.Generator().manual_seed(0))
 
@@ -73,7 +73,7 @@ def test_yolov5_gives_its_makers_detections():
 )
 def test_published_sizes_have_their_parameter_counts(name, count, within):
     with torch.device("meta"):
-        model = Detector(read_definition(name), range(80))
+        model = DetectionModel(read_definition(name), range(80))
     assert sum(each.numel() for each in model.parameters()) == pytest.approx(count, abs=within)
 
 

@@ -28,14 +28,14 @@ from data_samples import (
 from helpers import picture, write
 
 import check
-from utils.config import resolve_settings
+from utils.core.yaml_files import read_yaml
 from utils.datasets import findings, snapshot
-from utils.datasets.convert import convert
-from utils.datasets.from_dict import data_yaml_from_dict
 from utils.datasets.load import load_dataset, read_dataset, report_dataset
 from utils.errors import InputError
-from utils.settings import TrainSettings
-from utils.yaml_files import read_yaml
+from utils.formats.convert import convert
+from utils.settings.data_dict import data_yaml_from_dict
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
 
 SMALL, SMALL_BOX = "0.6 0.25 0.1 0.2", [110, 15, 130, 35]
 BOTH = ["train", "val"]
@@ -283,7 +283,7 @@ def test_label_studio_min_takes_one_annotation_of_a_task(tmp_path):
     for task in tasks:
         picture(tmp_path / "images" / task["image"])
     dataset = load_dataset(str(sample(tmp_path, "label-studio", {"project-1.json": json.dumps(tasks)})))
-    boxes = [(record.path.stem, record.boxes_xyxy.tolist()) for record in dataset.records]
+    boxes = [(record.path.stem, record.labels.boxes_xyxy.tolist()) for record in dataset.records]
     assert boxes == [("a", [BOX]), ("background", [])]
     assert kinds_of(dataset) == ["several_annotations", "unlabelled_image"]
 
@@ -345,7 +345,7 @@ def test_cvats_automatic_shapes_are_model_labelled(tmp_path):
 @pytest.mark.parametrize(("limit", "is_found"), [(1e8, True), (1, False)])
 def test_trainings_leak_advice_does_not_depend_on_an_earlier_check(tmp_path, monkeypatch, shapes, limit, is_found):
     monkeypatch.setattr(findings, "QUICK_BYTES", limit)
-    monkeypatch.setattr("utils.datasets.disk.SETTLED_SECONDS", -1)  # so that thumbnails are kept
+    monkeypatch.setattr("utils.labels.disk.SETTLED_SECONDS", -1)  # so that thumbnails are kept
     path, photo = yolo(tmp_path), next((shapes.parent / "images" / "train").iterdir()).read_bytes()
     write(tmp_path / "images" / "train" / "a.jpg", photo)
     write(tmp_path / "images" / "val" / "a.jpg", photo + b"\0")  # the same picture, but no copy of the file

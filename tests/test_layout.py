@@ -1,34 +1,95 @@
-"""The rules that keep the source packable and its imports pointing one way."""
+"""The rules that keep the source packable, its packages small, and its imports pointing one way."""
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
+from collections import Counter
 
 from helpers import ROOT
 
 from tools.wheel_hook import COMMANDS, PACKAGES
 
+# Lowest first. Each imports only from those before it. docs/architecture.md lists them in the same order.
+RANKS = [
+    "utils.errors",
+    "utils.core",
+    "utils.devices",
+    "utils.settings",
+    "utils.torch_utils",
+    "utils.storage",
+    "utils.labels",
+    "utils.formats",
+    "utils.datasets",
+    "models",
+    "models.importers",
+    "utils.tasks",
+    "utils.inference.backends",
+    "utils.inference",
+    "utils.metrics",
+    "utils.streams",
+    "utils.reporting",
+    "utils.training.parallel",
+    "utils.training.loader",
+    "utils.training.optimization",
+    "utils.training",
+    "utils.export",
+    "utils.api",
+    "utils.compat",
+    *COMMANDS,
+    "lookonce",
+]
+MOST_FILES = 16
+
 FILES = [ROOT / f"{name}.py" for name in ("lookonce", *COMMANDS)]
-FILES += [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+FILES += [path for package in PACKAGES for path in (ROOT / package).rglob("*.py") if path.name != "__init__.py"]
 TREES = {".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_bytes()) for path in FILES}
-IMPORTS = {
-    name: {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.module in TREES}
-    for name, tree in TREES.items()
-}
 
 
-def level(module):
-    parts = module.split(".")
-    if parts[0] == "utils":
-        return 0 if len(parts) == 2 or parts[1] == "devices" else 2
-    return 1 if parts[0] == "models" else 3
+def imported_modules(tree):
+    """Our own, also those that are imported late or only for type checking."""
+    statements = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    names = {node.module for node in statements}
+    names |= {f"{node.module}.{alias.name}" for node in statements for alias in node.names}
+    return names & set(TREES)
 
 
-def test_imports_point_one_way_with_no_cycle():
+IMPORTS = {name: imported_modules(tree) for name, tree in TREES.items()}
+
+
+def package_of(module):
+    """A command, or a loose file of utils/, is a package of its own."""
+    parent = module.rpartition(".")[0]
+    return module if parent in ("", "utils") else parent
+
+
+def upward_imports(imports):
+    pairs = [(name, other) for name, others in imports.items() for other in sorted(others)]
+    return [(name, other) for name, other in pairs if RANKS.index(package_of(other)) > RANKS.index(package_of(name))]
+
+
+def test_every_package_has_a_rank_and_imports_only_lower_ones():
+    assert {package_of(name) for name in TREES} == set(RANKS)
     assert IMPORTS["train"]
-    assert [(name, other) for name, others in IMPORTS.items() for other in others if level(other) > level(name)] == []
-    graphlib.TopologicalSorter(IMPORTS).prepare()
+    assert upward_imports(IMPORTS) == []
+    graphlib.TopologicalSorter(IMPORTS).prepare()  # no cycle within a package either
+
+
+def test_two_packages_that_import_each_other_are_found():
+    both_ways = {"utils.datasets.a": {"utils.reporting.b"}, "utils.reporting.c": {"utils.datasets.d"}}
+    assert upward_imports(both_ways) == [("utils.datasets.a", "utils.reporting.b")]
+
+
+def test_packages_are_small():
+    sizes = Counter(name.rpartition(".")[0] for name in TREES if "." in name)
+    assert sizes["utils"] < 6
+    assert {package: size for package, size in sizes.items() if size > MOST_FILES} == {}
+
+
+def test_one_file_reads_the_rank_from_the_environment():
+    reading = re.compile(r"os\.environ.*\"(LOCAL_)?(RANK|WORLD_SIZE)\"")
+    assert [path for path in FILES if reading.search(path.read_text("utf-8"))] == [ROOT / "utils" / "core" / "rank.py"]
 
 
 def test_our_modules_are_imported_only_in_the_form_that_the_wheel_rewrites():
@@ -39,6 +100,6 @@ def test_our_modules_are_imported_only_in_the_form_that_the_wheel_rewrites():
 
 
 def test_commands_and_the_light_inference_path_load_without_torch():
-    modules = [*COMMANDS, "utils.inference.predict", "utils.inference.writers", "utils.reporting.drawing"]
+    modules = [*COMMANDS, "utils.api.detector", "utils.streams.writers", "utils.metrics.evaluate", "utils.tasks.boxes"]
     code = f"import sys, {', '.join(modules)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "False"

@@ -11,14 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.definition import read_definition
-from models.detector import Detector
+from models.detector import DetectionModel
 from models.heads import Grid
-from utils.config import resolve_settings
-from utils.settings import TrainSettings
-from utils.training.assign import assign
-from utils.training.learner import Learner
-from utils.training.loss import detection_loss
-from utils.training.optimizer import orthogonalize
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
+from utils.tasks.box_assignment import assign
+from utils.tasks.box_loss import detection_loss
+from utils.training.optimization.learner import Learner
+from utils.training.optimization.optimizer import orthogonalize
 from utils.training.schedule import Schedule, start_zoom
 from utils.training.state import RunState
 
@@ -78,7 +78,7 @@ def test_orthogonalize_keeps_directions_and_levels_sizes(shape, scale):
 
 
 def test_a_step_that_is_not_finite_changes_nothing():
-    learner = Learner(Detector(read_definition("n"), "a"), SETTINGS, "fp16")
+    learner = Learner(DetectionModel(read_definition("n"), "a"), SETTINGS, "fp16")
 
     def step(images):
         before = {key: tensor.clone() for key, tensor in learner.state_tensors().items()}
@@ -139,7 +139,7 @@ def test_the_clock_fits_the_schedule_into_the_time():
 
 def crowded_batch():
     torch.manual_seed(0)
-    model = Detector(read_definition("n"), "ab")
+    model = DetectionModel(read_definition("n"), "ab")
     corners = torch.rand(2, 50, 2) * 100
     truth = torch.cat([corners, corners + 25], 2), torch.randint(-1, 2, (2, 50))
     return *model(torch.rand(2, 3, 128, 128)), model.head.grids(128, 128), *truth
@@ -161,5 +161,5 @@ def test_a_gpu_that_computes_the_padding_too_gets_the_same_gradients(monkeypatch
 def test_objects_are_assigned_in_parts_as_they_would_be_at_once(monkeypatch):
     arguments = crowded_batch()
     at_once = assign(*arguments)
-    monkeypatch.setattr("utils.training.assign.OBJECTS_AT_ONCE", 14)
+    monkeypatch.setattr("utils.tasks.box_assignment.OBJECTS_AT_ONCE", 14)
     torch.testing.assert_close(assign(*arguments), at_once)

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.scoring import coco_stats
-from utils.boxes import areas, intersections
-from utils.inference.detections import Detections
+from utils.core.boxes import areas, intersections
+from utils.core.instances import Instances
 from utils.inference.nms import Nms
-from utils.inference.writers import coco_results
 from utils.metrics.average_precision import summarize
 from utils.metrics.matching import match
+from utils.streams.writers import coco_results
 
 COCO_ORDER = ["map50_95", "map50", "map75", "map_small", "map_medium", "map_large"]
 COCO_ORDER += ["mar1", "mar10", "mar100", "mar_small", "mar_medium", "mar_large"]
@@ -35,7 +35,7 @@ def test_all_twelve_figures_equal_pycocotools(seed, grain, most):
         near[:, 2:] += rng.integers(0, 3, (2 * count, 2)) * grain
         boxes = np.concatenate([near, random_boxes(rng, rng.integers(most), grain)])
         classes = np.concatenate([np.repeat(records[-1].classes, 2), rng.choice([0, 0, 1, 3], len(boxes) - len(near))])
-        found = Detections(boxes, rng.integers(1, 8, len(boxes)) / 8, classes)[rng.permutation(len(boxes))]
+        found = Instances(boxes, rng.integers(1, 8, len(boxes)) / 8, classes)[rng.permutation(len(boxes))]
         found = found[:0] if image_id == 3 else found
         matches.append(match(found, records[-1]))
         results += coco_results(found, image_id, [1, 2, 3, 4])
@@ -47,7 +47,7 @@ def test_all_twelve_figures_equal_pycocotools(seed, grain, most):
 def test_figures_by_hand():
     truth = record([[0, 0, 10, 10], [20, 20, 30, 30], [40, 40, 50, 50]], [0, 0, 1])
     boxes = np.array([[0, 0, 10, 10], [60, 60, 70, 70], [20, 20, 30, 30.0]])
-    metrics = summarize([match(Detections(boxes, np.array([0.9, 0.8, 0.7]), np.zeros(3, int)), truth)], "abc")
+    metrics = summarize([match(Instances(boxes, np.array([0.9, 0.8, 0.7]), np.zeros(3, int)), truth)], "abc")
     a, b, c = metrics["classes"].values()
     assert (a["map50"], a["precision"], a["recall"]) == pytest.approx(((51 + 50 * 2 / 3) / 101, 2 / 3, 1))
     assert (b["map50"], b["boxes"], c["map50"], c["boxes"]) == (0, 1, None, 0)

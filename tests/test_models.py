@@ -5,14 +5,14 @@ import torch
 from helpers import TINY_MODEL, write
 
 from models.definition import parse_definition, read_definition
-from models.detector import Detector
+from models.detector import DetectionModel
+from utils.core.yaml_files import Node
 from utils.errors import InputError
-from utils.yaml_files import Node
 
 
 @pytest.mark.parametrize("size", [*"nsml", "yolox_nano", "yolov5n", "resnet18"])
 def test_every_size_runs_forward_and_backward(size):
-    model = Detector(read_definition(size), "abc")
+    model = DetectionModel(read_definition(size), "abc")
     boxes, logits = model(torch.rand(2, 3, 64, 96))
     cells = sum(grid.rows * grid.columns for grid in model.head.grids(64, 96))
     assert (boxes.shape, logits.shape) == ((2, cells, 4), (2, cells, 3))
@@ -21,14 +21,14 @@ def test_every_size_runs_forward_and_backward(size):
 
 
 def test_sizes_grow():
-    counts = [sum(each.numel() for each in Detector(read_definition(size), "a").parameters()) for size in "nsml"]
+    counts = [sum(each.numel() for each in DetectionModel(read_definition(size), "a").parameters()) for size in "nsml"]
     assert counts == sorted(set(counts))
 
 
 @pytest.mark.parametrize("name", ["n", "yolox_nano"])
 def test_folding_batch_norm_keeps_the_outputs(name):
     torch.manual_seed(0)
-    model, images = Detector(read_definition(name), "ab"), torch.rand(4, 3, 64, 64)
+    model, images = DetectionModel(read_definition(name), "ab"), torch.rand(4, 3, 64, 64)
     model(images)  # moves the statistics off their starting values
     torch.testing.assert_close(model.folded()(images), model.eval()(images), atol=1e-3, rtol=1e-4)
 

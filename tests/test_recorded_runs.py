@@ -15,7 +15,7 @@ from helpers import SAMPLE, results
 import lookonce
 import train
 from utils.datasets.shapes import write_shapes
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 RECORDED = Path(__file__).with_name("recorded_runs.json")
 STARTS = {

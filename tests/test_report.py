@@ -19,15 +19,15 @@ import export
 import lookonce
 import train
 import val
-from utils.checkpoints import load_checkpoint
+from utils.core.images import write_image
+from utils.core.instances import Instances
+from utils.core.tiling import Framing
 from utils.errors import InputError
-from utils.images import write_image
-from utils.inference.detections import Detections
-from utils.metrics.evaluate import review_of
+from utils.metrics.evaluate import validation_result
 from utils.reporting.advice import Context
 from utils.reporting.report import write_findings, write_report
-from utils.runs import DEMO_WEIGHTS
-from utils.tiling import Framing
+from utils.storage.checkpoints import load_checkpoint
+from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.training import reporter
 
 ODD_NAMES = ["</script><script>window.ran=1</script>", "=1+1", "../x", "$a_$ 猫"]
@@ -205,9 +205,9 @@ def test_the_page_stays_under_10_mb(tmp_path, visit):
         return np.hstack([corners, corners + 100]), rng.integers(len(names), size=count)
 
     records = [record(*boxes(600), size=(900, 900), path=tmp_path / "noise.jpg") for _ in range(50)]
-    found = [Detections(xyxy, rng.random(len(cls)), cls) for xyxy, cls in map(boxes, [600] * 50)]
-    review = review_of(names, records, found)
-    vars(review)["metrics"] = review_of(names, records[:1], found[:1]).metrics  # scoring 1,200 classes is slow
+    found = [Instances(xyxy, rng.random(len(cls)), cls) for xyxy, cls in map(boxes, [600] * 50)]
+    review = validation_result(names, records, found)
+    vars(review)["metrics"] = validation_result(names, records[:1], found[:1]).metrics  # scoring 1,200 classes is slow
     vars(review)["draws"] = np.zeros(3)
     rows = [
         {"epoch": epoch, "time": epoch, "train/box_loss": 1 / 3, "metrics/mAP_0.5": 1 / 3} for epoch in range(30_000)

@@ -13,14 +13,14 @@ from helpers import ROOT, command, flags_of, last_tensors, results, same_tensors
 import detect
 import train
 import val
-from utils.checkpoints import load_checkpoint, save_checkpoint
-from utils.config import settings_yaml
+from utils.core.files import write_atomic
 from utils.datasets.load import load_dataset
 from utils.datasets.seen_images import SeenImages
 from utils.datasets.shapes import shapes_dataset
 from utils.errors import InputError, LookonceError
-from utils.files import write_atomic
-from utils.runs import BEST, LAST
+from utils.settings.settings_files import settings_yaml
+from utils.storage.checkpoints import load_checkpoint, save_checkpoint
+from utils.storage.run_folders import BEST, LAST
 from utils.training.plan import plan_run
 
 FOLDER = Path("runs", "train", "exp")

@@ -7,10 +7,10 @@ import pytest
 from helpers import TINY_MODEL, flags_of, results, wait_for, write
 
 import train
-from utils.checkpoints import load_checkpoint
-from utils.config import DEFAULTS
 from utils.errors import InputError, LookonceError
-from utils.runs import BEST, LAST
+from utils.settings.resolve import DEFAULTS
+from utils.storage.checkpoints import load_checkpoint
+from utils.storage.run_folders import BEST, LAST
 from utils.training import recorder
 from utils.training.plan import plan_run
 

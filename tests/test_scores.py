@@ -12,12 +12,12 @@ from helpers import last_tensors, record, results, same_tensors, write
 
 import train
 import val
-from utils.checkpoints import load_checkpoint, save_checkpoint
+from utils.core.instances import Instances
 from utils.errors import InputError
-from utils.inference.detections import Detections
-from utils.metrics.evaluate import review_of
+from utils.metrics.evaluate import validation_result
 from utils.metrics.limits import limit_warning
-from utils.runs import DEMO_WEIGHTS, LAST
+from utils.storage.checkpoints import load_checkpoint, save_checkpoint
+from utils.storage.run_folders import DEMO_WEIGHTS, LAST
 from utils.training import baseline
 from utils.training.plan import plan_run
 
@@ -27,8 +27,8 @@ QUICK = {"device": "cpu", "noplots": True}
 
 def found_all(count, max_scored, junk=0):
     boxes = np.array([[20 * index, 0, 20 * index + 10, 10] for index in range(count + junk)], np.float32)
-    found = Detections(boxes, np.float32([0.9] * count + [0.01] * junk), np.zeros(len(boxes), np.int64))
-    return review_of(["dot"], [record(boxes[:count])], [found], max_scored)
+    found = Instances(boxes, np.float32([0.9] * count + [0.01] * junk), np.zeros(len(boxes), np.int64))
+    return validation_result(["dot"], [record(boxes[:count])], [found], max_scored)
 
 
 def test_the_cap_is_said_where_it_binds_and_can_be_raised():

@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import given, strategies
 
-from utils.shell import shell_join, shell_quote
+from utils.core.shell import shell_join, shell_quote
 
 
 @given(strategies.lists(strategies.text(strategies.characters(exclude_characters="\0"))))

@@ -9,21 +9,21 @@ from helpers import relative_error, results
 
 import train
 from models.definition import read_definition
-from models.detector import Detector
-from utils.checkpoints import load_checkpoint
-from utils.config import resolve_settings
+from models.detector import DetectionModel
 from utils.devices.precision import PrecisionSupport, choose_precision
+from utils.devices.ranks import Ranks
 from utils.errors import LookonceError
-from utils.settings import TrainSettings
-from utils.training.distributed import Ranks
-from utils.training.learner import Learner
-from utils.training.memory import Splitter, bytes_per_image, fitting_batch_size
-from utils.training.network import MixedPrecision
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
+from utils.storage.checkpoints import load_checkpoint
+from utils.training.optimization.learner import Learner
+from utils.training.parallel.memory import Splitter, bytes_per_image, fitting_batch_size
+from utils.training.parallel.network import MixedPrecision
 
 
 def parts(device):
     torch.manual_seed(0)
-    model = Detector(read_definition("n"), "ab").to(device)
+    model = DetectionModel(read_definition("n"), "ab").to(device)
     learner = Learner(model, resolve_settings(TrainSettings, {}), "fp32")
     network = MixedPrecision(model)
     run = SimpleNamespace(network=network, learner=learner, ranks=Ranks(), splitter=Splitter(network, True))
@@ -36,14 +36,14 @@ def parts(device):
 
 def fail_above(monkeypatch, most):
     """Make the network run out of memory, for real, on more than `most` images."""
-    forward = Detector.forward
+    forward = DetectionModel.forward
 
     def hungry(self, images):
         if len(images) > most and torch.is_grad_enabled():
             torch.empty(2**60, dtype=torch.uint8)
         return forward(self, images)
 
-    monkeypatch.setattr(Detector, "forward", hungry)
+    monkeypatch.setattr(DetectionModel, "forward", hungry)
 
 
 def test_a_whole_step_reads_nothing_from_the_device():
@@ -83,13 +83,13 @@ def test_a_run_goes_on_after_running_out_of_memory(tiny, monkeypatch, capsys):
 
 
 def test_running_out_of_memory_outside_a_step_is_explained(tiny, monkeypatch):
-    monkeypatch.setattr(Detector, "folded", lambda self: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(DetectionModel, "folded", lambda self: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(LookonceError, match=r"cpu ran out of memory.*--resume"):
         train.run(**tiny)
 
 
 def test_batch_size_minus_one_follows_the_memory(tiny):
-    model = Detector(read_definition("n"), "a")
+    model = DetectionModel(read_definition("n"), "a")
     each = bytes_per_image(model, 640)
     assert each == pytest.approx(4 * bytes_per_image(model, 320))
     assert each > 16 * 320 * 320 * 4 * 2  # the stem alone keeps two such maps
@@ -98,9 +98,11 @@ def test_batch_size_minus_one_follows_the_memory(tiny):
 
 
 def test_a_precision_that_gives_nan_falls_back(tiny, monkeypatch, capsys):
-    forward = Detector.forward
+    forward = DetectionModel.forward
     monkeypatch.setattr(
-        Detector, "forward", lambda self, x: forward(self, x * (torch.nan if torch.is_autocast_enabled("cpu") else 1))
+        DetectionModel,
+        "forward",
+        lambda self, x: forward(self, x * (torch.nan if torch.is_autocast_enabled("cpu") else 1)),
     )
     assert results(train.run(**tiny, precision="bf16")["save_dir"])[-1]["train/box_loss"]
     assert "bf16 gives a loss of nan" in capsys.readouterr().err

@@ -30,4 +30,4 @@ def test_a_set_in_a_rarer_format_keeps_its_backgrounds(tmp_path):
     write(tmp_path / "a.txt", "0 0.5 0.5 0.2 0.2")
     for name in ("a.gif", "b.gif"):
         Image.new("RGB", (20, 20)).save(tmp_path / name)
-    assert [len(record.classes) for record in load_dataset(str(tmp_path)).records] == [1, 0]
+    assert [len(record.labels) for record in load_dataset(str(tmp_path)).records] == [1, 0]

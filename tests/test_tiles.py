@@ -10,16 +10,16 @@ import lookonce
 import train
 import val
 from benchmarks.tiles import write_specks
-from utils.boxes import areas, overlaps
+from utils.core.boxes import areas, overlaps
+from utils.core.images import read_image
+from utils.core.instances import Instances
+from utils.core.tiling import Framing, tile_windows
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import cut_into_tiles
 from utils.datasets.load import load_dataset
 from utils.errors import InputError
-from utils.images import read_image
-from utils.inference.detections import Detections
 from utils.inference.nms import Nms
 from utils.inference.tiles import merge_tiles
-from utils.tiling import Framing, tile_windows
 
 SIZE = (1000, 700)
 WINDOWS = tile_windows(SIZE, 256, 0.2)
@@ -29,12 +29,12 @@ def seen_in(window, boxes, jitter=0):
     """What a good model gives for a tile: each part that it sees enough of."""
     cut = np.clip(boxes, np.tile(window[:2], 2), np.tile(window[2:], 2)) - np.tile(window[:2], 2)
     cut = cut[(cut[:, 2:] - cut[:, :2]).min(axis=1) > 6]
-    return Detections((cut + jitter).clip(0, 256).astype(np.float32), np.full(len(cut), 0.8), np.zeros(len(cut), int))
+    return Instances((cut + jitter).clip(0, 256).astype(np.float32), np.full(len(cut), 0.8), np.zeros(len(cut), int))
 
 
 def merged(boxes, in_whole=(), rng=None):
     in_tiles = [seen_in(each, np.array(boxes, float), rng.uniform(-1, 1, 4) if rng else 0) for each in WINDOWS]
-    whole = Detections(
+    whole = Instances(
         np.reshape(in_whole, (-1, 4)).astype(float), np.full(len(in_whole), 0.9), np.zeros(len(in_whole), int)
     )
     return Nms(0.25, 0.45, 100).suppress(merge_tiles(in_tiles, WINDOWS, whole)).xyxy
@@ -72,10 +72,10 @@ def test_training_tiles_hold_their_objects_pixels_and_the_whole_holds_the_large_
         left, top, right, bottom = tile.window
         assert np.array_equal(cache.get(tile), image[top:bottom, left:right])
     assert cache.get(whole).shape == (48, 64, 3)
-    assert len(whole.classes) == len(source.classes)
+    assert len(whole.labels) == len(source.classes)
 
     sparse = cut_into_tiles([record([[1100, 1100, 1112, 1112]], size=(4096, 4096))], Framing(320, 320))
-    assert [areas(each.boxes_xyxy).tolist() for each in sparse] == [[144], [], []]
+    assert [areas(each.labels.boxes_xyxy).tolist() for each in sparse] == [[144], [], []]
 
 
 def test_tiles_find_what_a_whole_image_cannot_and_every_command_remembers_them(tmp_path):

@@ -7,7 +7,7 @@ from helpers import picture, results, write
 
 import train
 from utils.errors import InputError
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.training import setup, validation
 
 

@@ -9,11 +9,11 @@ import pytest
 import torch
 from helpers import ROOT, write
 
-from utils.config import resolve_settings
 from utils.devices import probe, request
-from utils.devices.description import describe_device
 from utils.errors import DeviceError
-from utils.settings import RuntimeSettings
+from utils.settings.resolve import resolve_settings
+from utils.settings.runtime import describe_device
+from utils.settings.schema import RuntimeSettings
 from utils.torch_utils import date_modified, select_device
 
 

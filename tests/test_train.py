@@ -25,10 +25,10 @@ from helpers import (
 
 import train
 import val
-from utils.checkpoints import load_checkpoint
 from utils.datasets.shapes import write_shapes
 from utils.errors import LookonceError
-from utils.runs import BEST, LAST
+from utils.storage.checkpoints import load_checkpoint
+from utils.storage.run_folders import BEST, LAST
 
 
 def weights_of(result):

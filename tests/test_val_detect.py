@@ -14,11 +14,11 @@ from pycocotools.cocoeval import COCOeval
 import detect
 import train
 import val
-from utils.boxes import xyxy_to_xywh, xyxy_to_yolo
+from utils.core.boxes import xyxy_to_xywh, xyxy_to_yolo
 from utils.datasets.load import load_dataset
 from utils.datasets.shapes import NAMES, draw_scene
 from utils.errors import InputError
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 
 def scene(path, size=(640, 400)):
@@ -111,7 +111,7 @@ def test_saved_json_scores_the_same_in_pycocotools(tmp_path, shapes):
     images, annotations = [], []
     for index, record in enumerate(load_dataset(str(shapes)).splits["train"]):
         images.append({"id": 900 - index, "file_name": str(record.path), "width": 128, "height": 96})
-        for class_id, box in zip(record.classes, xyxy_to_xywh(record.boxes_xyxy).tolist(), strict=True):
+        for class_id, box in zip(record.labels.classes, xyxy_to_xywh(record.labels.boxes_xyxy).tolist(), strict=True):
             label = {
                 "category_id": category_ids[class_id],
                 "bbox": box,

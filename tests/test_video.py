@@ -21,13 +21,13 @@ from streams import SCENE, Camera, write_video
 
 import detect
 import lookonce
+from utils.core.logs import redacted
+from utils.core.tiling import Framing
 from utils.errors import InputError, LookonceError
-from utils.inference.open_model import OpenModel
-from utils.inference.sources import list_sources
-from utils.inference.urls import shown, with_safe_login
-from utils.inference.video import video_frames
-from utils.logs import redacted
-from utils.tiling import Framing
+from utils.inference.predictor import Predictor
+from utils.streams.sources import list_sources
+from utils.streams.urls import shown, with_safe_login
+from utils.streams.video import video_frames
 
 OUT = Path("runs", "detect", "exp")
 PASSWORD = "s3cr@t/#pw"
@@ -167,8 +167,8 @@ def test_passwords_wherever_cameras_take_them(url):
 
 
 def test_a_slow_model_gets_the_newest_frame_of_each_stream(demo_onnx, camera, tmp_path, monkeypatch):
-    real = OpenModel.detect
-    monkeypatch.setattr(OpenModel, "detect", lambda *arguments: time.sleep(0.1) or real(*arguments))
+    real = Predictor.predict
+    monkeypatch.setattr(Predictor, "predict", lambda *arguments: time.sleep(0.1) or real(*arguments))
     streams = write(tmp_path / "a.streams", f"{camera.url}\n{camera.url}2\n")
     result = detect.run(weights=demo_onnx, source=streams, time="3s", nosave=True, save_jsonl=True)
     assert len({line["source"] for line in lines()}) == 2
@@ -177,8 +177,8 @@ def test_a_slow_model_gets_the_newest_frame_of_each_stream(demo_onnx, camera, tm
 
 
 def test_a_stream_that_stays_away_is_given_up(demo_onnx, camera, monkeypatch):
-    real = OpenModel.detect
-    monkeypatch.setattr(OpenModel, "detect", lambda *arguments: camera.stop() or real(*arguments))
+    real = Predictor.predict
+    monkeypatch.setattr(Predictor, "predict", lambda *arguments: camera.stop() or real(*arguments))
     with pytest.raises(InputError, match=r"has been lost for 0\.5 s"):
         detect.run(weights=demo_onnx, source=camera.url, reconnect="0.5s")
     assert times_of(OUT / "live.mp4")

@@ -20,13 +20,13 @@ import detect
 import export
 import train
 import val
-from utils.cli import Parser
-from utils.config import resolve_settings
+from utils.compat.flags import MEANINGS, translate, yolov5_flags
 from utils.errors import InputError
-from utils.runs import DEMO_WEIGHTS
-from utils.settings import TrainSettings
+from utils.settings.parser import Parser
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
+from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.torch_utils import time_sync
-from utils.yolov5_flags import MEANINGS, extra_flags, translate
 
 # As YOLOv5's users have it, with other values.
 HYP = """\
@@ -260,7 +260,7 @@ def test_without_a_flag_nothing_differs(outcome, command):
 @pytest.mark.parametrize("off", ["false", "No", False, 0])
 def test_a_flag_that_is_set_to_false_is_off(off, capsys):
     for command in MEANINGS:
-        switches = [key for key in extra_flags(command) if key not in ("local_rank", "topk_all")]
+        switches = [key for key in yolov5_flags(command).hidden if key not in ("local_rank", "topk_all")]
         assert translate(command, dict.fromkeys(switches, off)) == {}
     assert not capsys.readouterr().err
     assert translate("val", {"plots": off}) == {"noplots": True}

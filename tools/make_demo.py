@@ -11,10 +11,10 @@ import numpy as np
 from models.definition import MODELS
 from tools.shipping import ship
 from train import run
+from utils.core.files import SAMPLES
+from utils.core.images import write_image
 from utils.datasets.shapes import draw_scene
-from utils.images import write_image
-from utils.inference.sources import SAMPLES
-from utils.runs import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS
 
 SEED = 102  # of two scenes that show every class
 

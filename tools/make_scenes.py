@@ -13,9 +13,9 @@ import numpy as np
 from tools.scenes import Species, draw_scene
 from tools.shipping import ship
 from train import run
-from utils.boxes import yolo_rows
-from utils.images import write_image
-from utils.pretrained import SCENES
+from utils.core.boxes import yolo_rows
+from utils.core.images import write_image
+from utils.storage.pretrained import SCENES
 
 SPECIES, DEBRIS = 32, 100
 SIZE = 256, 256

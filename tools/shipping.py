@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from utils.checkpoints import load_checkpoint, save_checkpoint
+from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 
 
 def ship(source: Path, target: Path) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from utils.core.logs import log
+from utils.devices.grammar import parse_device
 from utils.devices.request import check_devices, requested_devices
 from utils.errors import DeviceError
-from utils.logs import log
 
 
 def date_modified(path: str | Path = __file__) -> str:
@@ -28,19 +29,20 @@ def time_sync() -> float:
 
 
 def select_device(
-    device: str | int | None = "", batch_size: int | None = None, newline: bool = False, *, run_kernel: bool = True
+    device: object = "", batch_size: int | None = None, newline: bool = False, *, run_kernel: bool = True
 ) -> torch.device:
     """Check a request such as 'cpu', '0' or '0,1', print the banner, and return the first device named.
 
     Each GPU must run one small kernel. GPU ids count among the visible GPUs. CUDA_VISIBLE_DEVICES is never changed.
     A launcher leaves that kernel to its ranks: with a context of its own, a card in exclusive mode would refuse them.
     """
-    devices = requested_devices(device)
+    request = parse_device(device)
+    devices = requested_devices(request)
     assert_batch_size(batch_size, len(devices))
     title = f"Lookonce {date_modified()} torch {torch.__version__} "
     lines = dict.fromkeys(describe_device(each) for each in devices)
     log(title + f"\n{' ' * len(title)}".join(lines) + "\n" * newline)
-    check_devices(device, devices, run_kernel)
+    check_devices(request, devices, run_kernel)
     return devices[0]
 
 

@@ -9,10 +9,10 @@ from models.arguments import ACTIVATION_NAMES
 from models.blocks import BATCH_NORM_EPS
 from models.definition import KEYS, parse_definition
 from models.importers.torch_file import ADVICE, Inert, TorchFile
-from utils.checkpoints import Checkpoint
+from utils.core.yaml_files import Node
 from utils.errors import InputError
-from utils.pretrained import YOLOV5
-from utils.yaml_files import Node
+from utils.storage.checkpoints import Checkpoint
+from utils.storage.pretrained import YOLOV5
 
 
 def import_yolov5(file: TorchFile, content: dict[str, Any]) -> Checkpoint:

@@ -6,9 +6,9 @@ from typing import Any
 from models.definition import parse_definition
 from models.importers.coco_names import COCO_NAMES
 from models.importers.torch_file import TorchFile
-from utils.checkpoints import Checkpoint
-from utils.pretrained import YOLOX
-from utils.yaml_files import Node
+from utils.core.yaml_files import Node
+from utils.storage.checkpoints import Checkpoint
+from utils.storage.pretrained import YOLOX
 
 STEM = "backbone.backbone.stem.conv.conv.weight"
 # The makers' name for each layer of configs/models/yolox_s.yaml that has weights.

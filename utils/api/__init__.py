@@ -1,1 +1,1 @@
-"""What `lookonce.load` and `torch.hub.load` give."""
+"""What `lookonce.load` gives."""

@@ -6,19 +6,18 @@ from typing import Any
 
 from utils.api.inputs import Picture, is_batch
 from utils.api.result import Result
-from utils.config import READ_ONLY, changed_settings, resolve_settings, setting_names
+from utils.core.logs import log
+from utils.core.yaml_files import Node
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError
-from utils.images import fitted_size
 from utils.inference.class_settings import ambiguity_notes
-from utils.inference.gl_texture import read_texture
-from utils.inference.nms import Nms
-from utils.inference.open_model import OpenModel, detection_nms, open_model, with_settings
-from utils.inference.predict import same_size_batches
-from utils.logs import log
-from utils.settings import DetectSettings, RuntimeSettings
-from utils.yaml_files import Node
-from utils.yolov5_flags import with_class_ids
+from utils.inference.loading import load_predictor
+from utils.inference.options import detection_nms, predict_options
+from utils.inference.predictor import PredictOptions
+from utils.settings.resolve import changed_settings, resolve_settings
+from utils.settings.schema import DetectSettings, RuntimeSettings, setting_names
+from utils.settings.settings_files import READ_ONLY
+from utils.streams.gl_texture import read_texture
 
 PER_CALL = (
     "imgsz",
@@ -45,30 +44,30 @@ class Detector:
         if not fspath(path):
             raise InputError("lookonce.load: the path is empty. Give a checkpoint, an export or a published name.")
         self._settings = resolve_settings(DetectSettings, {**settings, "weights": fspath(path)})
-        self._model = open_model(self._settings, takes_textures=True)
-        self._nms = detection_nms(self._settings, self._model.backend.card)
-        self._notes_given = set(ambiguity_notes(self._settings.conf_thres, self._settings.classes, self.names))
+        self._predictor = load_predictor(self._settings.weights, self._settings, takes_textures=True)
+        self._notes_given: set[str] = set()
+        self._options = self._options_for({})
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self._model.backend.card.names
+        return self._predictor.card.names
 
     @property
     def imgsz(self) -> int:
-        return self._model.framing.imgsz
+        return self._options.framing.imgsz
 
     @property
     def backend(self) -> str:
-        return self._model.backend.name
+        return self._predictor.backend.name
 
     @property
     def device(self) -> DeviceInfo:
-        return self._model.backend.device
+        return self._predictor.backend.device
 
     def __call__(self, source: Any, **settings: Any) -> Any:
         """A Result for one image, and a list of them for a list or a 4-D batch. `settings` hold for this call."""
-        model, nms = self._for_call(settings) if settings else (self._model, self._nms)
-        results = self._detect([Picture(each) for each in (source if is_batch(source) else [source])], model, nms)
+        options = self._options_for(settings) if settings else self._options
+        results = self._detect([Picture(each) for each in (source if is_batch(source) else [source])], options)
         return results if is_batch(source) else results[0]
 
     def from_texture(self, texture_id: int, bottom_up: bool = False, **settings: Any) -> Result:
@@ -79,22 +78,20 @@ class Detector:
         frame = read_texture(texture_id, device.gl_context, device.gl_display)
         return self(frame[::-1] if bottom_up else frame, **settings)
 
-    def _for_call(self, settings: Mapping[str, Any]) -> tuple[OpenModel, Nms]:
-        changed = changed_settings(self._settings, with_class_ids(settings), PER_CALL)
+    def _options_for(self, settings: Mapping[str, Any]) -> PredictOptions:
+        changed = changed_settings(self._settings, settings, PER_CALL)
         for note in ambiguity_notes(changed.conf_thres, changed.classes, self.names):
             if note not in self._notes_given:  # once, and not for each frame of a video
                 self._notes_given.add(note)
                 log(note)
-        model = with_settings(self._model, changed)
-        return model, detection_nms(changed, model.backend.card)
+        return predict_options(self._predictor, changed, detection_nms(changed, self._predictor.card))
 
-    def _detect(self, pictures: Sequence[Picture], model: OpenModel, nms: Nms) -> list[Result]:
-        results, framing = {}, model.framing
-        sizes = [fitted_size(each.size, framing.imgsz) for each in pictures]
-        for indices in same_size_batches(sizes, model.backend.card, 1 if framing.tile else BATCH_SIZE):
+    def _detect(self, pictures: Sequence[Picture], options: PredictOptions) -> list[Result]:
+        results = {}
+        for indices in self._predictor.batches([picture.size for picture in pictures], options, BATCH_SIZE):
             batch = [pictures[index] for index in indices]
-            images = [each.scaled(framing.long_side(each.size)) for each in batch]
-            found = model.detect(images, [each.size for each in batch], nms)
-            for index, each in zip(indices, found, strict=True):
-                results[index] = Result(each.xyxy, each.conf, each.cls, self.names, pictures[index])
+            images = [picture.scaled(options.framing.long_side(picture.size)) for picture in batch]
+            found = self._predictor.predict(images, [picture.size for picture in batch], options)
+            for index, instances in zip(indices, found, strict=True):
+                results[index] = Result(instances, self.names, pictures[index])
         return [results[index] for index in range(len(pictures))]

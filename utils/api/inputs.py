@@ -8,10 +8,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from utils.core.files import FileError, typed_path
+from utils.core.images import (
+    PILLOW_ERRORS,
+    Pixels,
+    decode_image,
+    image_size,
+    pillow_pixels,
+    read_unchanged,
+    scale_image,
+)
 from utils.errors import InputError
-from utils.files import FileError, typed_path
-from utils.images import PILLOW_ERRORS, Pixels, decode_image, image_size, pillow_pixels, read_unchanged, scale_image
-from utils.inference.urls import fetch_image, is_url, url_stem
+from utils.streams.urls import fetch_image, is_url, url_stem
 
 KINDS = (
     "Give a path, a URL, an image file's bytes, an open file, a PIL image, "

@@ -3,33 +3,69 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from os import PathLike, fspath
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from utils.api.inputs import Picture
+from utils.core.boxes import Floats
+from utils.core.files import typed_path
+from utils.core.image_formats import WRITTEN_SUFFIXES
+from utils.core.images import Pixels, write_image
+from utils.core.instances import Instances, Selection
 from utils.errors import InputError
-from utils.files import typed_path
-from utils.image_formats import WRITTEN_SUFFIXES
-from utils.images import Pixels, write_image
-from utils.inference.detections import Detections
-from utils.reporting.drawing import draw_detections
+from utils.tasks.boxes import BOXES
+from utils.tasks.drawing import draw_detections
 
 
-@dataclass(frozen=True, eq=False)
-class Result(Detections):
-    names: tuple[str, ...] = field(repr=False)  # of all the model's classes: a box's is names[cls]
-    _picture: Picture = field(repr=False)
+class Result:
+    """Most confident first."""
+
+    def __init__(self, found: Instances, names: tuple[str, ...], picture: Picture) -> None:
+        self.names = names  # of all the model's classes: a box's is names[cls]
+        self._found = found
+        self._picture = picture
+
+    @property
+    def xyxy(self) -> Floats:
+        """(n, 4) pixels."""
+        return self._found.boxes_xyxy
+
+    @property
+    def conf(self) -> Floats:
+        return self._found.confidence
+
+    @property
+    def cls(self) -> NDArray[np.int64]:
+        return self._found.classes
+
+    def __len__(self) -> int:
+        return len(self._found)
+
+    def __getitem__(self, selection: int | np.integer | Selection) -> Result:
+        """Select by a mask, a slice or indices. One index gives one box, in arrays of length 1."""
+        rows = np.arange(len(self))[selection].reshape(-1)
+        return Result(self._found[rows], self.names, self._picture)
+
+    def __iter__(self) -> Iterator[Result]:
+        return (self[index] for index in range(len(self)))
 
     def __eq__(self, other: object) -> bool:
         """Whether the boxes and the class names are the same. The pictures are not compared."""
-        if isinstance(other, Result) and self.names != other.names:
-            return False
-        return super().__eq__(other)
+        if not isinstance(other, Result):
+            return NotImplemented
+        pairs = zip((self.xyxy, self.conf, self.cls), (other.xyxy, other.conf, other.cls), strict=True)
+        return self.names == other.names and all(np.array_equal(own, others) for own, others in pairs)
+
+    def __repr__(self) -> str:
+        return f"Result(xyxy={self.xyxy!r}, conf={self.conf!r}, cls={self.cls!r})"
 
     def plot(self) -> Pixels:
         """An RGB copy of the image, with the boxes on it."""
-        return draw_detections(self._picture.pixels(), self, self.names)
+        return draw_detections(BOXES, self._picture.pixels(), self._found, self.names)
 
     def save(self, path: str | PathLike[str]) -> Path:
         file = typed_path(fspath(path))

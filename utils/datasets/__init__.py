@@ -1,1 +1,1 @@
-"""One reader per format -> records -> cache -> augmentation -> batches."""
+"""Opening, merging, checking and splitting data sets, and decoding their images."""

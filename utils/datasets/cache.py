@@ -11,13 +11,13 @@ from typing import IO
 
 import numpy as np
 
+from utils.core.files import cache_folder
+from utils.core.images import Pixels, fitted_size, read_unchanged, scale_image
+from utils.core.logs import progress_bar
+from utils.core.tiling import Framing
 from utils.datasets.cutouts import Cutout
-from utils.datasets.records import Record
 from utils.devices.cpu import total_memory, usable_cores
-from utils.files import cache_folder
-from utils.images import Pixels, fitted_size, read_unchanged, scale_image
-from utils.logs import progress_bar
-from utils.tiling import Framing
+from utils.labels.records import Record
 
 READ_AHEAD = 64  # images
 PRELOAD_LIMIT = 2000  # images; a larger set starts at once and fills the cache as it goes

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from utils.boxes import areas, intersections
-from utils.datasets.records import Record
+from utils.core.boxes import areas, intersections
+from utils.core.logs import warn
+from utils.core.tiling import Framing, tile_windows
 from utils.errors import InputError
-from utils.logs import warn
-from utils.tiling import Framing, tile_windows
+from utils.labels.records import Record
 
 MIN_VISIBLE = 0.25  # a box with less of its area left in a picture loses its label
 MIN_SEEN = 4  # pixels; in the whole image, smaller objects are left to the tiles
@@ -42,7 +42,7 @@ def check_tiled_boxes(records: Sequence[Record], framing: Framing) -> None:
     """Say so if some boxes are too long for any tile, and too thin to be seen in the whole image."""
     lost, total, example = 0, 0, None
     for record in records:
-        boxes = record.boxes_xyxy[~record.crowd]
+        boxes = record.labels.boxes_xyxy[~record.labels.crowd]
         windows = tile_windows(record.size, framing.tile, framing.overlap).astype(float)
         whole_area = areas(boxes)
         in_a_tile = intersections(boxes, windows).max(axis=1) > MIN_VISIBLE * whole_area
@@ -70,18 +70,18 @@ def _cut(record: Record, framing: Framing) -> list[Cutout]:
 
     def cutout(window: Sequence[int], min_side: float = 0) -> Cutout:
         left, top, right, bottom = window
-        cut = record.boxes_xyxy.clip((left, top) * 2, (right, bottom) * 2) - (left, top) * 2
-        kept = (areas(cut) > MIN_VISIBLE * areas(record.boxes_xyxy)) & (areas(cut) >= min_side**2)
-        labels = cut[kept], record.classes[kept], record.crowd[kept], record.areas[kept]
+        cut = record.labels.clipped(window).shifted((-left, -top))
+        visible = areas(cut.boxes_xyxy)
+        labels = cut[(visible > MIN_VISIBLE * areas(record.labels.boxes_xyxy)) & (visible >= min_side**2)]
         size = right - left, bottom - top
-        return Cutout(record.path, size, *labels, record.image_id, window=(left, top, right, bottom), sheet=sheet)
+        return Cutout(record.path, size, labels, record.image_id, window=(left, top, right, bottom), sheet=sheet)
 
     tiles = [cutout(window) for window in tile_windows(record.size, framing.tile, framing.overlap).tolist()]
-    chosen, empty = ([each for each in tiles if bool(len(each.classes)) == wanted] for wanted in (True, False))
+    chosen, empty = ([each for each in tiles if bool(len(each.labels)) == wanted] for wanted in (True, False))
     count, wholes = min(max(int(len(chosen) * EMPTY_SHARE), 1), len(empty)), []
     if len(tiles) > 1:
         whole = cutout((0, 0, *record.size), _smallest_side_seen(record, framing))
-        wholes = [whole] * max(min(len(whole.classes), int(len(chosen) * WHOLE_SHARE)), 1)
+        wholes = [whole] * max(min(len(whole.labels), int(len(chosen) * WHOLE_SHARE)), 1)
     chosen += [empty[index] for index in ((np.arange(count) + 0.5) * len(empty) / max(count, 1)).astype(int)]
     sheet.cutouts = chosen + wholes[:1]
     return chosen + wholes

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.datasets.disk import file_digest
-from utils.datasets.records import Dataset, Record
-from utils.images import Pixels
+from utils.core.images import Pixels
+from utils.labels.disk import file_digest
+from utils.labels.records import Dataset, Record
 
 ALIKE = 0.9  # the correlation of two thumbnails' edges from which they count as one picture
 FREQUENCIES = 12  # cosines a side that are kept of a thumbnail

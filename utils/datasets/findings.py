@@ -9,16 +9,17 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.boxes import areas
+from utils.core.boxes import areas
+from utils.core.files import Place
+from utils.core.images import SIXTEEN_BIT_RULE, has_sixteen_bits
+from utils.core.instances import Instances
+from utils.core.shell import shell_join
+from utils.core.tiling import MOST_ENLARGED
 from utils.datasets.duplicates import Groups, join_alike
 from utils.datasets.mirror import likely_pairs, mirrored_classes
-from utils.datasets.problems import Problem
-from utils.datasets.records import SPLITS, Columns, Dataset, Record
 from utils.datasets.thumbnails import MAX_DECODED, thumbnails_of
-from utils.files import Place
-from utils.images import SIXTEEN_BIT_RULE, has_sixteen_bits
-from utils.shell import shell_join
-from utils.tiling import MOST_ENLARGED
+from utils.labels.problems import Problem
+from utils.labels.records import SPLITS, Dataset, Record, all_labels, image_sizes
 
 Decode = Literal["none", "quick", "auto", "all"]
 
@@ -32,25 +33,26 @@ DARK = 24  # of 255
 def find_advice(dataset: Dataset, imgsz: int, flip_pairs: Sequence[str] | None, decode: Decode) -> list[Problem]:
     """`flip_pairs` is None where nothing is flipped."""
     place = Place(str(dataset.source))
-    train = Columns.of(dataset.splits.get("train") or dataset.records)
+    records = dataset.splits.get("train") or dataset.records
+    train = all_labels(records)
     return [
         *_pictures(dataset, decode),
         *_class_counts(dataset, train, place),
         *_similar_names(dataset.names, place),
-        *_small_objects(dataset.names, train, imgsz, place),
+        *_small_objects(dataset.names, train, image_sizes(records), imgsz, place),
         *(() if flip_pairs is None else _mirror_classes(dataset.names, flip_pairs, place)),
     ]
 
 
 def box_counts(records: Sequence[Record], class_count: int) -> NDArray[np.intp]:
     """By class, without crowds."""
-    classes = np.concatenate([record.classes for record in records])
-    crowd = np.concatenate([record.crowd for record in records])
+    classes = np.concatenate([record.labels.classes for record in records])
+    crowd = np.concatenate([record.labels.crowd for record in records])
     return np.bincount(classes[~crowd], minlength=class_count)
 
 
 def crowd_count(records: Sequence[Record]) -> int:
-    return int(np.concatenate([record.crowd for record in records]).sum())
+    return int(np.concatenate([record.labels.crowd for record in records]).sum())
 
 
 def decodes(dataset: Dataset, decode: Decode) -> bool:
@@ -94,12 +96,12 @@ def _pictures(dataset: Dataset, decode: Decode) -> Iterator[Problem]:
                 f"is in {splits[index]}, and {how} in {splits[first]}, so scores will be too high. Keep them in one."
             )
         else:
-            differ = first == copied and sorted(record.classes.tolist()) != sorted(other.classes.tolist())
+            differ = first == copied and sorted(record.labels.classes.tolist()) != sorted(other.labels.classes.tolist())
             detail = f"{how}{', with other labels' if differ else ''}. Remove one, unless that is meant."
         yield Problem(kind, Place(str(record.path)), detail)
 
 
-def _class_counts(dataset: Dataset, train: Columns, place: Place) -> Iterator[Problem]:
+def _class_counts(dataset: Dataset, train: Instances, place: Place) -> Iterator[Problem]:
     counts = np.bincount(train.classes[~train.crowd], minlength=len(dataset.names))
     scored = box_counts(dataset.splits["val"], len(dataset.names)) if "val" in dataset.splits else counts
     enough = np.clip(RARE_SHARE * counts.max(initial=0), FEW_BOXES, ENOUGH_BOXES)
@@ -122,8 +124,10 @@ def _similar_names(names: Sequence[str], place: Place) -> Iterator[Problem]:
             )
 
 
-def _small_objects(names: Sequence[str], train: Columns, imgsz: int, place: Place) -> Iterator[Problem]:
-    long_sides = train.sizes.max(axis=1)[train.owners]  # (M,)
+def _small_objects(
+    names: Sequence[str], train: Instances, sizes: NDArray[np.int64], imgsz: int, place: Place
+) -> Iterator[Problem]:
+    long_sides = sizes.max(axis=1)[train.image]  # (M,)
     shares = np.sqrt(areas(train.boxes_xyxy)) / long_sides
     small = shares * imgsz < SMALL_SIDE
     totals, counts = (np.bincount(each, minlength=len(names)) for each in (train.classes, train.classes[small]))

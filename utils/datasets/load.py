@@ -5,26 +5,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from utils.datasets.archives import is_archive, unpacked
-from utils.datasets.builder import Builder, ImagesNotFound
-from utils.datasets.disk import Disk
+import numpy as np
+
+from utils.core.files import ROOT, typed_path
+from utils.core.logs import log
 from utils.datasets.duplicates import tell_copies_apart
-from utils.datasets.fetch import Source, fetched, is_url
 from utils.datasets.findings import decodes, find_advice
-from utils.datasets.locate import ImageFinder
 from utils.datasets.merge import merge
-from utils.datasets.problems import Problem
-from utils.datasets.recognise import FORMATS, read_source
-from utils.datasets.records import Dataset
 from utils.datasets.shapes import shapes_dataset
 from utils.datasets.snapshot import load_snapshot, save_snapshot, snapshot_path
+from utils.datasets.summary import brief_summary
 from utils.devices.cpu import collector_paused
 from utils.errors import InputError
-from utils.files import ROOT, typed_path
-from utils.logs import log
-from utils.reporting.data_summary import brief_summary
-from utils.setting_types import tile_side
-from utils.settings import TrainSettings
+from utils.formats.recognise import FORMATS, read_source
+from utils.labels.archives import is_archive, unpacked
+from utils.labels.builder import Builder, ImagesNotFound
+from utils.labels.disk import Disk
+from utils.labels.fetch import Source, fetched, is_url
+from utils.labels.locate import ImageFinder
+from utils.labels.problems import Problem
+from utils.labels.records import Dataset
+from utils.settings.schema import TrainSettings
+from utils.settings.values import tile_side
 
 # Kinds of problem that may be found in labels which a stored run was trained on.
 DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation")
@@ -87,9 +89,9 @@ def report_dataset(dataset: Dataset, training: TrainSettings | None = None) -> N
 def as_one_class(dataset: Dataset) -> Dataset:
     if len(dataset.names) == 1:
         return dataset
+    to_zero = np.zeros(len(dataset.names), np.int64)
     splits = {
-        split: [replace(record, classes=record.classes * 0) for record in records]
-        for split, records in dataset.splits.items()
+        split: [record.with_class_map(to_zero) for record in records] for split, records in dataset.splits.items()
     }
     return replace(dataset, names=("item",), splits=splits, category_ids=())
 

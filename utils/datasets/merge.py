@@ -2,11 +2,10 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from utils.datasets.records import Dataset, Record
+from utils.labels.records import Dataset, Record
 
 
 def merge(datasets: Sequence[Dataset]) -> Dataset:
@@ -19,7 +18,7 @@ def merge(datasets: Sequence[Dataset]) -> Dataset:
     for dataset in datasets:
         new_ids = np.array([ids[name] for name in dataset.names], np.int64)
         for split, records in dataset.splits.items():
-            splits.setdefault(split, []).extend(replace(each, classes=new_ids[each.classes]) for each in records)
+            splits.setdefault(split, []).extend(each.with_class_map(new_ids) for each in records)
     earlier_digest = ""
     if any(dataset.earlier_digest for dataset in datasets):
         earlier_digest = _joined([dataset.earlier_digest or dataset.digest for dataset in datasets])

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.datasets.records import plain_name
 from utils.errors import InputError, suggest
+from utils.labels.records import plain_name
 
 OPPOSITES = (
     ("left", "right"),

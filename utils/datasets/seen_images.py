@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.datasets.records import Dataset, Record
+from utils.labels.records import Dataset, Record
 
 
 def was_trained_on(fingerprint: str, dataset: Dataset) -> bool:

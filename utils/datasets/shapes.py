@@ -8,11 +8,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from utils.boxes import Floats, areas, intersections, yolo_rows
+from utils.core.boxes import Floats, areas, intersections, yolo_rows
+from utils.core.files import cache_folder
+from utils.core.images import Pixels
+from utils.core.logs import log
 from utils.errors import LookonceError
-from utils.files import cache_folder
-from utils.images import Pixels
-from utils.logs import log
 
 NAMES = ("circle", "square", "triangle", "star")
 SPLITS = {"train": 600, "val": 100}

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from utils.datasets.disk import Disk, file_digest
-from utils.datasets.problems import Problem
-from utils.datasets.records import Columns, Dataset
-from utils.datasets.store import load_arrays, save_arrays, stored_path
-from utils.files import ROOT, Place
+from utils.core.files import ROOT, Place
+from utils.core.instances import Instances
+from utils.labels.disk import Disk, file_digest
+from utils.labels.problems import Problem
+from utils.labels.records import Dataset, image_sizes, make_records
+from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
 MIN_IMAGES = 1000  # a smaller set is read afresh in under a second
+READING_PACKAGES = ("core", "labels", "formats", "datasets")  # all whose code decides what is read
 
 
 def snapshot_path(source: str, *options: object) -> Path:
@@ -26,10 +28,12 @@ def load_snapshot(path: Path) -> Dataset | None:
     facts = json.loads(arrays["facts"].tobytes())
     if facts["readers"] != _readers() or not Disk().confirms(facts["evidence"]):
         return None
-    splits = {
-        split: Columns(*(arrays[f"{split}.{name}"] for name in Columns._fields)).records(paths, image_ids)
-        for split, (paths, image_ids) in facts["splits"].items()
-    }
+    splits = {}
+    for split, (paths, image_ids) in facts["splits"].items():
+        prefix = f"{split}.labels."
+        table = Instances(**{key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)})
+        labels = table.split(arrays[f"{split}.counts"])
+        splits[split] = make_records(paths, arrays[f"{split}.sizes"], labels, image_ids, arrays[f"{split}.contents"])
     return Dataset(
         source=Path(facts["source"]),
         format=facts["format"],
@@ -54,12 +58,17 @@ def save_snapshot(path: Path, dataset: Dataset, disk: Disk) -> None:
             for split, records in dataset.splits.items()
         },
     }
-    arrays = {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
+    arrays: dict[str, np.ndarray] = {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
     for split, records in dataset.splits.items():
-        arrays |= {f"{split}.{name}": array for name, array in Columns.of(records)._asdict().items()}
+        table = Instances.concatenate([record.labels for record in records])
+        arrays |= {f"{split}.labels.{name}": column for name, column in table.columns.items()}
+        arrays[f"{split}.counts"] = np.array([len(record.labels) for record in records])
+        arrays[f"{split}.sizes"] = image_sizes(records)
+        arrays[f"{split}.contents"] = np.array([record.content for record in records], np.uint64)
     save_arrays("labels", path, arrays)
 
 
 def _readers() -> Sequence[str]:
     """Another release may read the same files better."""
-    return [file_digest(path)[:8] for path in sorted([*ROOT.glob("utils/*.py"), *Path(__file__).parent.glob("*.py")])]
+    packages = [ROOT / "utils" / name for name in READING_PACKAGES]
+    return [file_digest(path)[:8] for package in packages for path in sorted(package.glob("*.py"))]

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from utils.core.logs import log, quiet, warn
 from utils.datasets.duplicates import Groups, join_alike
-from utils.datasets.records import SPLITS, Dataset, Record
 from utils.datasets.seen_images import SeenImages, was_trained_on
 from utils.datasets.thumbnails import MAX_DECODED, thumbnails_of
 from utils.errors import InputError
-from utils.logs import log, quiet, warn
-from utils.pretrained import names_scenes
+from utils.labels.records import SPLITS, Dataset, Record
+from utils.storage.pretrained import shipped_weights
 
 HELD_OUT_SHARE = 0.2
 
@@ -77,7 +77,7 @@ def recall_images(
 def _started_from_a_run(settings: Mapping[str, Any]) -> bool:
     """Whether `weights` named a checkpoint of ours or a run's folder, as opposed to published weights."""
     start = Path(settings.get("weights") or "")
-    if names_scenes(start.name):
+    if shipped_weights(start.name):
         return False
     is_folder = start.is_absolute() and not start.suffix
     return is_folder or start.suffix == ".safetensors" or start.stem in ("best", "last")
@@ -98,14 +98,14 @@ def scoring_split(dataset: Dataset, task: str, trained_on_it: bool, holdout: str
 
 def _hold_out(dataset: Dataset, holdout: str, avoid: Collection[Record]) -> tuple[list[Record], list[Record]]:
     records = holdout_pool(dataset)
-    labelled = sum(len(record.classes) > 0 for record in records)
+    labelled = sum(len(record.labels) > 0 for record in records)
     if labelled < 2:
         raise InputError(f"{dataset.source}: needs 2 images with boxes to train and validate, but has {labelled}.")
     wanted = max(round(labelled * HELD_OUT_SHARE), 1), round((len(records) - labelled) * HELD_OUT_SHARE)
     singles = [[record] for record in records]
     groups = _groups(dataset, records) if holdout == "groups" else singles
     val = _take_unseen(groups, wanted, avoid)
-    if sum(len(record.classes) > 0 for record in val) < wanted[0] / 2:
+    if sum(len(record.labels) > 0 for record in val) < wanted[0] / 2:
         warn("most images look alike, so val will have near-duplicates of train, and score too high. Make a val split.")
         groups, val = singles, _take_unseen(singles, wanted, avoid)
     together = sum(len(group) for group in groups if len(group) > 1)
@@ -137,7 +137,7 @@ def _take_unseen(
     groups: Sequence[Sequence[Record]], wanted: tuple[int, int], avoid: Collection[Record]
 ) -> list[Record]:
     unseen = _take([group for group in groups if not any(record in avoid for record in group)], wanted)
-    is_enough = sum(len(record.classes) > 0 for record in unseen) >= wanted[0] / 2
+    is_enough = sum(len(record.labels) > 0 for record in unseen) >= wanted[0] / 2
     return unseen if is_enough else _take(groups, wanted)
 
 
@@ -146,15 +146,15 @@ def _take(groups: Sequence[Sequence[Record]], wanted: tuple[int, int]) -> list[R
     labelled: list[Record] = []
     background: list[Record] = []
     for group in groups:
-        with_boxes = [record for record in group if len(record.classes)]
+        with_boxes = [record for record in group if len(record.labels)]
         fits = len(labelled) + len(with_boxes) <= wanted[0] if with_boxes else len(background) + len(group) <= wanted[1]
         if fits:
             labelled += with_boxes
-            background += [record for record in group if not len(record.classes)]
+            background += [record for record in group if not len(record.labels)]
     return labelled + background
 
 
 def with_boxes(dataset: Dataset, split: str, records: list[Record]) -> list[Record]:
-    if all(record.crowd.all() for record in records):
+    if all(record.labels.crowd.all() for record in records):
         raise InputError(f"{dataset.source}: the '{split}' split has no boxes. Check that its labels are not empty.")
     return records

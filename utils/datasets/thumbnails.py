@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from utils.datasets.disk import file_stamp
-from utils.datasets.problems import Problem
-from utils.datasets.records import Record
-from utils.datasets.store import load_arrays, save_arrays, stored_path
+from utils.core.files import FileError
+from utils.core.images import Pixels, read_thumbnail
+from utils.core.logs import progress_bar
 from utils.devices.cpu import usable_cores
-from utils.files import FileError
-from utils.images import Pixels, read_thumbnail
-from utils.logs import progress_bar
+from utils.labels.disk import file_stamp
+from utils.labels.problems import Problem
+from utils.labels.records import Record
+from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
 SIDE = 24
 MAX_DECODED = 20_000  # images that are decoded unless the user asks for more

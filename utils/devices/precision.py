@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 
+from utils.core.logs import log, warn
 from utils.devices.architectures import fast_precisions
 from utils.errors import DeviceError
-from utils.logs import log, warn
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 TOLERANCE = 0.2  # of the fp32 loss. Rounding moves it by about a hundredth; this catches broken kernels.

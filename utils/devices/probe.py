@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 
+from utils.core.extras import PYTHON
 from utils.devices.driver import driver_facts, nvcc_version, program_output
 from utils.devices.machine import Gpu, Machine
-from utils.extras import PYTHON
 
 
 def visible_gpu_count() -> int:

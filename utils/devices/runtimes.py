@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from utils.core.extras import PYTHON, import_onnxruntime, import_openvino
 from utils.devices.machine import Gpu, Machine
-from utils.extras import PYTHON, import_onnxruntime, import_openvino
 
 GPU_ONNXRUNTIME = f"{PYTHON} -m pip uninstall -y onnxruntime && {PYTHON} -m pip install onnxruntime-gpu"
 # A whole ONNX file (IR 8, opset 13) of one node, y = Relu(x), on a float vector of length 1.

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from utils.boxes import Floats
-from utils.images import Pixels
-from utils.inference.arrays import on_host
+from utils.core.arrays import on_host, wait_for
+from utils.core.boxes import Floats
+from utils.core.images import Pixels
+from utils.core.instances import Instances
+from utils.inference.backends.base import Backend
 from utils.inference.class_settings import exported_thresholds
 from utils.inference.nms import Nms
-from utils.inference.predict import Backend
 
 TOP_CELLS = 20
 TIMED_SECONDS = 0.2
@@ -30,23 +31,25 @@ class Difference(NamedTuple):
 
 def most_objects(source: Backend, batches: Sequence[Pixels]) -> tuple[int, float]:
     """The number of the picture in which the model finds most, and its best score there."""
-    tops = [np.sort(source(batch)[1][0].max(axis=1))[-TOP_CELLS:] for batch in batches]
+    tops = [np.sort(source(batch)["scores"][0].max(axis=1))[-TOP_CELLS:] for batch in batches]
     index = int(np.argmax([top.sum() for top in tops]))
     return index, float(tops[index][-1])
 
 
 def difference(source: Backend, export: Backend, batch: Pixels) -> Difference:
     """Over the most confident boxes: the largest difference, or for INT8, where all differ, the mean."""
-    boxes, scores = (on_host(output[0]) for output in source(batch))
-    new_boxes, new_scores = (on_host(output[0]) for output in export(batch))
+    boxes, scores = _boxes_and_scores(source, batch)
+    new_boxes, new_scores = _boxes_and_scores(export, batch)
     shortfall = 0.0  # the most by which a box that the export's NMS kept lies under its class's threshold
     if inside := export.card.nms:
         thresholds = np.broadcast_to(exported_thresholds(export.card), scores.shape[1])
         shortfall = float(np.max(thresholds - new_scores, where=new_scores > 0, initial=0))
-        found = Nms(thresholds, inside["iou_thres"], inside["max_det"], agnostic=inside["agnostic"])(boxes, scores)
+        nms = Nms(thresholds, inside["iou_thres"], inside["max_det"], agnostic=inside["agnostic"])
+        cells, classes = nms.select(boxes, scores)
+        found = Instances(boxes[cells], classes, confidence=scores[cells, classes])
         # A score that is near the threshold may fall on its other side.
-        found = found[found.conf > thresholds[found.cls] + TOLERANCES[export.card.precision][0]][:TOP_CELLS]
-        boxes, classes, confidences = found.xyxy, found.cls, found.conf
+        found = found[found.confidence > thresholds[found.classes] + TOLERANCES[export.card.precision][0]][:TOP_CELLS]
+        boxes, classes, confidences = found.boxes_xyxy, found.classes, found.confidence
         gaps = _box_gaps(boxes[:, None], new_boxes) + np.abs(new_scores[:, classes].T - confidences[:, None])
         cells = gaps.argmin(axis=1)
     else:
@@ -69,9 +72,15 @@ def milliseconds(backend: Backend, batch: Pixels) -> float:
     times: list[float] = []
     while len(times) < 5 or sum(times[2:]) < TIMED_SECONDS:
         began = time.perf_counter()
-        on_host(backend(batch)[0])  # which waits for a GPU
+        wait_for(backend(batch)["scores"])
         times.append(time.perf_counter() - began)
     return 1000 * statistics.median(times[2:]) / len(batch)
+
+
+def _boxes_and_scores(backend: Backend, batch: Pixels) -> tuple[Floats, Floats]:
+    """Of the batch's first image."""
+    outputs = backend(batch)
+    return on_host(outputs["boxes_xyxy"][0]), on_host(outputs["scores"][0])
 
 
 def _box_gaps(boxes_xyxy: Floats, others_xyxy: Floats) -> Floats:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from utils.files import write_atomic
-from utils.images import Pixels
-from utils.inference.card import Card
-from utils.settings import ExportSettings
-from utils.shell import shell_join, shell_quote
+from utils.core.files import write_atomic
+from utils.core.images import Pixels
+from utils.core.shell import shell_join, shell_quote
+from utils.settings.schema import ExportSettings
+from utils.storage.card import ModelCard
 
 # By format: what its command is written for.
 CONVERTERS = {
@@ -26,7 +26,7 @@ CONVERTERS = {
 LARGEST_BATCH = 16  # of an engine with dynamic shapes
 
 
-def converter_command(name: str, onnx_file: Path, card: Card, settings: ExportSettings) -> str:
+def converter_command(name: str, onnx_file: Path, card: ModelCard, settings: ExportSettings) -> str:
     if name == "engine":
         return _trtexec(onnx_file, card, settings)
     if name == "coreml":
@@ -48,7 +48,7 @@ def _calibration_file(onnx_file: Path) -> Path:
     return onnx_file.with_name(f"{onnx_file.stem}_calibration.npy")
 
 
-def _trtexec(onnx_file: Path, card: Card, settings: ExportSettings) -> str:
+def _trtexec(onnx_file: Path, card: ModelCard, settings: ExportSettings) -> str:
     words = ["trtexec", f"--onnx={shell_quote(onnx_file)}", f"--saveEngine={_beside(onnx_file, '.engine')}"]
     if card.precision == "fp16":
         words.append("--stronglyTyped")  # keeps the file's own types; TensorRT 11 has no --fp16
@@ -65,7 +65,7 @@ def _trtexec(onnx_file: Path, card: Card, settings: ExportSettings) -> str:
     return " ".join(words)
 
 
-def _coremltools(torchscript_file: Path, card: Card, as_mlmodel: bool) -> str:
+def _coremltools(torchscript_file: Path, card: ModelCard, as_mlmodel: bool) -> str:
     """It has dropped ONNX, so it takes the TorchScript file."""
     kind, suffix = ("neuralnetwork", ".mlmodel") if as_mlmodel else ("mlprogram", ".mlpackage")
     program = (
@@ -104,7 +104,7 @@ def _output_parts(onnx_file: Path) -> list[str]:
     return list(concats[-1].input)
 
 
-def _input_shape(card: Card) -> tuple[int, int, int, int]:
+def _input_shape(card: ModelCard) -> tuple[int, int, int, int]:
     width, height = card.size or (card.imgsz, card.imgsz)
     return card.batch_size or 1, 3, height, width
 

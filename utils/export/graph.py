@@ -9,13 +9,13 @@ from io import BytesIO
 import torch
 from torch import Tensor, nn
 
-from models.detector import Detector
+from models.detector import DetectionModel
 from utils.inference.backends.torch_backend import CONFIG, check_torchscript
-from utils.inference.card import Card
+from utils.storage.card import ModelCard
 
 
 class Graph(nn.Module):
-    def __init__(self, model: Detector, card: Card) -> None:
+    def __init__(self, model: DetectionModel, card: ModelCard) -> None:
         super().__init__()
         self.card = card
         self.model = model.folded().to(memory_format=torch.contiguous_format)

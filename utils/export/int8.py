@@ -10,11 +10,11 @@ from onnx import helper, numpy_helper
 from torch import Tensor
 from torch.nn import functional
 
-from utils.extras import import_onnxruntime
-from utils.images import Pixels
+from utils.core.extras import import_onnxruntime
+from utils.core.images import Pixels
+from utils.core.logs import log
 from utils.inference.backends.exported import network_floats
-from utils.inference.card import Card
-from utils.logs import log
+from utils.storage.card import ModelCard
 
 MOST_NOISE = 0.1  # that rounding may add to a layer's output, as a share of that output's spread
 JUDGED_PICTURES = 4
@@ -38,7 +38,7 @@ class Steps(NamedTuple):
         return (values / self.scale).round().clamp(-self.zero, 255 - self.zero) * self.scale
 
 
-def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Pixels], outputs: bool) -> None:
+def quantize(model: onnx.ModelProto, card: ModelCard, pictures: Sequence[Pixels], outputs: bool) -> None:
     """Put quantize and dequantize pairs before the convolutions, and with `outputs` after them too."""
     graph = model.graph
     constants = {each.name: torch.tensor(numpy_helper.to_array(each)) for each in graph.initializer}
@@ -63,7 +63,7 @@ def quantize(model: onnx.ModelProto, card: Card, pictures: Sequence[Pixels], out
 
 
 def _activations(
-    model: onnx.ModelProto, card: Card, names: Sequence[str], pictures: Sequence[Pixels]
+    model: onnx.ModelProto, card: ModelCard, names: Sequence[str], pictures: Sequence[Pixels]
 ) -> Iterator[dict[str, Tensor]]:
     """For each picture, the (1, C, H, W) maps of these names."""
     probe = onnx.ModelProto()

@@ -7,11 +7,11 @@ from pathlib import Path
 import onnx
 import torch
 
+from utils.core.extras import import_onnxruntime
 from utils.errors import InputError
 from utils.export.graph import Graph, tracing
 from utils.export.onnx_nms import append_nms
-from utils.extras import import_onnxruntime
-from utils.inference.card import Card
+from utils.storage.card import ModelCard
 
 
 def to_onnx(graph: Graph, opset: int) -> onnx.ModelProto:
@@ -45,7 +45,7 @@ def to_onnx(graph: Graph, opset: int) -> onnx.ModelProto:
     return append_nms(model, card) if card.nms else model
 
 
-def onnx_bytes(model: onnx.ModelProto, card: Card) -> bytes:
+def onnx_bytes(model: onnx.ModelProto, card: ModelCard) -> bytes:
     onnx.helper.set_model_props(model, card.metadata())
     # ONNX Runtime lists all of its own operator sets, which other readers stumble over.
     (standard,) = [each.version for each in model.opset_import if not each.domain]

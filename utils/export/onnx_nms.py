@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 
-from utils.inference.card import Card
 from utils.inference.class_settings import exported_thresholds
+from utils.storage.card import ModelCard
 
 # B images, N cells, C classes. Only operators whose form is the same in opsets 12 to 20.
 NMS = """
@@ -47,7 +47,7 @@ nms (float[B, N, fields] cells) => (float[{batch}, {count}, 6] output0)
 """
 
 
-def append_nms(model: onnx.ModelProto, card: Card) -> onnx.ModelProto:
+def append_nms(model: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
     """(B, N, 4 + C) corners and scores -> (B, max_det, 6) rows of x1, y1, x2, y2, confidence, class; then zeros."""
     assert card.nms
     graph, classes = model.graph, len(card.names)

@@ -1,1 +1,1 @@
-"""Sources, letterbox, back ends, NMS and writers. Only a back end may need torch."""
+"""The predictor, with letterbox, NMS and tiles. Only a back end may need torch."""

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.boxes import Floats
+from utils.core.boxes import Floats
 from utils.errors import InputError, suggest
-from utils.inference.card import Card
-from utils.setting_types import parse_threshold
-from utils.yaml_files import Node
-from utils.yolov5_flags import ID_PREFIX
+from utils.settings.values import ID_PREFIX, Threshold
+from utils.storage.card import ModelCard
 
 USUAL_CONF = 0.25  # for the classes that --conf does not name
 
@@ -24,13 +22,14 @@ def find_class(word: str, names: Sequence[str], flag: str) -> int:
     raise InputError(f"{flag} {number}: the model's class ids are 0 to {len(names) - 1}. {suggest(word, names)}")
 
 
-def conf_thresholds(words: Sequence[str], card: Card) -> float | Floats:
+def conf_thresholds(given: Sequence[Threshold], card: ModelCard) -> float | Floats:
     """For --conf: a number or 'auto' for all classes, and then those that are named."""
-    pairs = _parse_thresholds(words)
+    pairs = [(threshold.class_name, threshold.confidence) for threshold in given]
     for_all = [value for name, value in pairs if name is None]
     by_class = [(name, value) for name, value in pairs if name is not None]
     if len(for_all) > 1:
-        raise InputError(f"--conf-thres {' '.join(words)}: give one value for all classes, and name the rest: cat=0.3")
+        typed = " ".join(threshold.text for threshold in given)
+        raise InputError(f"--conf-thres {typed}: give one value for all classes, and name the rest: cat=0.3")
     general = for_all[0] if for_all else USUAL_CONF  # None stands for 'auto'
     if general is None:
         if not card.thresholds:
@@ -47,9 +46,9 @@ def conf_thresholds(words: Sequence[str], card: Card) -> float | Floats:
     return thresholds
 
 
-def ambiguity_notes(conf_thres: Sequence[str], classes: Sequence[str], names: Sequence[str]) -> list[str]:
+def ambiguity_notes(conf_thres: Sequence[Threshold], classes: Sequence[str], names: Sequence[str]) -> list[str]:
     """A line for each flag that has a word which is one class's name and another's id."""
-    with_threshold = [name for name, _ in _parse_thresholds(conf_thres) if name is not None]
+    with_threshold = [threshold.class_name for threshold in conf_thres if threshold.class_name is not None]
     notes = []
     for flag, words in (("--conf-thres", with_threshold), ("--classes", classes)):
         ambiguous = [word for word in words if _is_name_and_other_id(word, names)]
@@ -61,7 +60,7 @@ def ambiguity_notes(conf_thres: Sequence[str], classes: Sequence[str], names: Se
     return notes
 
 
-def exported_thresholds(card: Card) -> float | Floats:
+def exported_thresholds(card: ModelCard) -> float | Floats:
     """Those of the NMS inside an export."""
     assert card.nms
     if "class_thresholds" in card.nms:
@@ -72,7 +71,3 @@ def exported_thresholds(card: Card) -> float | Floats:
 def _is_name_and_other_id(word: str, names: Sequence[str]) -> bool:
     is_id = word.isdecimal() and int(word) < len(names)
     return is_id and word in names and names.index(word) != int(word)
-
-
-def _parse_thresholds(words: Sequence[str]) -> list[tuple[str | None, float | None]]:
-    return [parse_threshold(Node.of(word, "--conf-thres")) for word in words]

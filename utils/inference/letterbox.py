@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.boxes import Floats
-from utils.images import PAD_VALUE, Pixels
-from utils.logs import warn
+from utils.core.boxes import Floats
+from utils.core.images import PAD_VALUE, Pixels, scale_image
+from utils.core.logs import warn
 
 
 def round_up(side: int, stride: int) -> int:
@@ -38,3 +38,21 @@ def letterbox(images: Sequence[Pixels], size: tuple[int, int], centered: bool) -
     for canvas, image, (left, top) in zip(batch, images, shifts.astype(int), strict=True):
         canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
     return batch, shifts
+
+
+def network_batch(
+    images: Sequence[Pixels], canvas: tuple[int, int] | None, stride: int, centered: bool
+) -> tuple[list[Pixels], Pixels, Floats]:
+    """-> the images, shrunk where a fixed canvas is too small for them, and what `letterbox` gives for those."""
+    largest = max(image.shape[1] for image in images), max(image.shape[0] for image in images)
+    size = canvas or padded_size(largest, stride)
+    fitted = [with_long_side(image, min(fitting_side(size_of(image), size), max(size_of(image)))) for image in images]
+    return fitted, *letterbox(fitted, size, centered)
+
+
+def size_of(image: Pixels) -> tuple[int, int]:
+    return image.shape[1], image.shape[0]
+
+
+def with_long_side(image: Pixels, long_side: int) -> Pixels:
+    return scale_image(image, size_of(image), long_side)

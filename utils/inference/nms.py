@@ -1,40 +1,51 @@
-"""From a network's scores for every cell to an image's detections."""
+"""From a network's scores for every cell to the cells and classes that are an image's detections."""
 
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from utils.boxes import Floats, xyxy_to_xywh
-from utils.inference.arrays import Array, beside, on_host
-from utils.inference.detections import Detections
-from utils.inference.device_nms import surviving_boxes
+from utils.core.arrays import Array, beside
+from utils.core.boxes import Floats, xyxy_to_xywh
+from utils.core.instances import Instances
+from utils.inference.backends.device_nms import surviving_boxes
 
 MAX_CANDIDATES = 30_000
 
 
 @dataclass(frozen=True)
 class Nms:
+    """Greedy non-maximum suppression, with its settings."""
+
     conf_thres: float | Floats  # or one for each class
     iou_thres: float
     max_det: int
     multi_label: bool = False  # a cell may give one box per class, which is how mAP is usually measured
-    agnostic: bool = False
+    agnostic: bool = False  # boxes of different classes suppress each other too
     classes: tuple[int, ...] = ()  # the classes to keep; empty keeps all
 
-    def __call__(self, boxes_xyxy: Array, scores: Array) -> Detections:
-        """Greedy non-maximum suppression over (N, 4) boxes and (N, classes) scores, on the device that has them."""
+    def select(self, boxes_xyxy: Array, scores: Array) -> tuple[Array, Array]:
+        """(N, 4) boxes and (N, classes) scores -> each detection's cell and class, most confident first.
+
+        It runs on the device that has them.
+        """
         passing = self._passing(boxes_xyxy, scores)
         if isinstance(scores, np.ndarray):
             cells, classes = np.divmod(np.flatnonzero(passing), scores.shape[1])
-            return self.suppress(Detections(boxes_xyxy[cells], scores[cells, classes], classes))
+            kept = self._kept_on_host(boxes_xyxy[cells], scores[cells, classes], classes)
+            return cells[kept], classes[kept]
 
         cells, classes = passing.nonzero(as_tuple=True)
-        confidences, order = scores[cells, classes].sort(descending=True, stable=True)
-        cells, classes = cells[order[:MAX_CANDIDATES]], classes[order[:MAX_CANDIDATES]]
+        order = scores[cells, classes].argsort(descending=True, stable=True)[:MAX_CANDIDATES]
+        cells, classes = cells[order], classes[order]
         groups = classes.new_zeros(classes.shape) if self.agnostic else classes
-        kept = surviving_boxes(boxes_xyxy[cells], groups, self.iou_thres, self.max_det)
-        return Detections(on_host(boxes_xyxy[cells[kept]]), on_host(confidences[kept]), on_host(classes[kept]))
+        survivors = surviving_boxes(boxes_xyxy[cells], groups, self.iou_thres, self.max_det)
+        return cells[survivors], classes[survivors]
+
+    def suppress(self, candidates: Instances) -> Instances:
+        """For detections that have passed the threshold already."""
+        return candidates[self._kept_on_host(candidates.boxes_xyxy, candidates.confidence, candidates.classes)]
 
     def _passing(self, boxes_xyxy: Array, scores: Array) -> Array:
         """(N, classes): which scores become candidates."""
@@ -49,21 +60,22 @@ class Nms:
         passing &= has_area[:, None]
         return passing
 
-    def suppress(self, candidates: Detections) -> Detections:
-        candidates = candidates[np.argsort(-candidates.conf, kind="stable")[:MAX_CANDIDATES]]
+    def _kept_on_host(self, boxes_xyxy: Floats, confidence: Floats, classes: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The indices of the survivors, most confident first."""
+        order = np.argsort(-confidence, kind="stable")[:MAX_CANDIDATES]
+        groups = np.zeros_like(classes) if self.agnostic else classes
         # A weaker box never removes a stronger one, so the work can stop once max_det have survived.
-        kept = np.zeros(0, np.int64)
+        kept = order[:0]
         chunk = 2 * self.max_det
-        for start in range(0, len(candidates), chunk):
-            rivals = np.concatenate([kept, np.arange(start, min(start + chunk, len(candidates)))])
-            kept = rivals[self._survivors(candidates[rivals])]
+        for start in range(0, len(order), chunk):
+            rivals = np.concatenate([kept, order[start : start + chunk]])
+            kept = rivals[self._survivors(boxes_xyxy[rivals], groups[rivals])]
             if len(kept) >= self.max_det:
                 break
-        return candidates[kept[: self.max_det]]
+        return kept[: self.max_det]
 
-    def _survivors(self, ranked: Detections) -> list[int]:
-        boxes_xywh = xyxy_to_xywh(ranked.xyxy.astype(np.float64))
-        groups = np.zeros_like(ranked.cls) if self.agnostic else ranked.cls
+    def _survivors(self, ranked_xyxy: Floats, groups: NDArray[np.int64]) -> list[int]:
+        boxes_xywh = xyxy_to_xywh(ranked_xyxy.astype(np.float64))
         survivors = []
         for group in np.unique(groups):
             members = np.flatnonzero(groups == group)

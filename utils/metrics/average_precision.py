@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.boxes import Floats
+from utils.core.boxes import Floats
 from utils.metrics.matching import AREA_RANGES, IOU_THRESHOLDS, MAX_PER_CLASS, Matches
 
 RECALL_POINTS = np.linspace(0, 1, 101)
@@ -21,7 +21,7 @@ def summarize(matches: Sequence[Matches], names: Sequence[str]) -> dict[str, Any
     matches = sorted(matches, key=lambda each: (isinstance(each.image_id, str), each.image_id))
     conf, cls, rank, outcome, true_cls, true_scored = (
         np.concatenate([getattr(each, name) for each in matches])
-        for name in ("conf", "cls", "rank", "outcome", "true_cls", "true_scored")
+        for name in ("confidence", "classes", "rank", "outcome", "true_cls", "true_scored")
     )
     order = np.lexsort((-conf, cls))
     bounds = np.searchsorted(cls[order], np.arange(len(names) + 1))
@@ -76,7 +76,7 @@ def average_precision(outcomes: NDArray[np.int8], total: int) -> float:
 
 def confidence_curves(matches: Sequence[Matches], class_count: int) -> tuple[Floats, Floats]:
     """(classes, CONFIDENCES) twice: precision and recall at IoU 0.5 above each confidence. NaN with no labels."""
-    conf, cls = (np.concatenate([getattr(each, name) for each in matches]) for name in ("conf", "cls"))
+    conf, cls = (np.concatenate([getattr(each, name) for each in matches]) for name in ("confidence", "classes"))
     outcome = np.concatenate([each.outcome[:, 0, 0] for each in matches])
     labels = np.concatenate([each.true_cls[each.true_scored[:, 0]] for each in matches])
     totals = np.bincount(labels, minlength=class_count)[:, None]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.boxes import Floats
+from utils.core.boxes import Floats
 from utils.metrics.matching import IOU_THRESHOLDS, Matches
 
 DRAWS = 300
@@ -18,8 +18,8 @@ def resampled_counts(images: int) -> Floats:
 
 def weighted_map(matches: Sequence[Matches], counts: Floats) -> Floats:
     """The mAP50-95 of each row of `counts`; NaN for one with no label."""
-    image = np.repeat(np.arange(len(matches)), [len(each.conf) for each in matches])
-    conf, cls = (np.concatenate([getattr(each, name) for each in matches]) for name in ("conf", "cls"))
+    image = np.repeat(np.arange(len(matches)), [len(each.confidence) for each in matches])
+    conf, cls = (np.concatenate([getattr(each, name) for each in matches]) for name in ("confidence", "classes"))
     outcome = np.concatenate([each.outcome[:, 0] for each in matches])  # (D, T)
     labels = [each.true_cls[each.true_scored[:, 0]] for each in matches]
     true_image, true_cls = np.repeat(np.arange(len(matches)), list(map(len, labels))), np.concatenate(labels)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.boxes import Floats, areas, intersections, overlaps
-from utils.datasets.records import Record
-from utils.inference.detections import Detections
+from utils.core.boxes import Floats, areas, intersections, overlaps
+from utils.core.instances import Instances
+from utils.labels.records import Record
 from utils.metrics.average_precision import average_precision
 
 KINDS = ("hit", "class", "location", "both", "duplicate", "background", "missed")
@@ -24,7 +24,7 @@ class Verdicts:
     """One image's D detections, most confident first, and its G labels. Crowds are in neither."""
 
     record: Record
-    found: Detections
+    found: Instances
     kind: NDArray[np.int8]  # (D,)
     label: NDArray[np.int64]  # (D,) the one that it hit, or else overlaps most; -1 for background
     iou: Floats  # (D,) with that label
@@ -34,16 +34,18 @@ class Verdicts:
     seen_conf: Floats  # (G,) the same, but a box of the wrong class counts too. Up to this, it is not `missed`.
 
     def error_count(self, threshold: float) -> int:
-        return int(((self.kind != HIT) & (self.found.conf > threshold)).sum() + (self.seen_conf <= threshold).sum())
+        return int(
+            ((self.kind != HIT) & (self.found.confidence > threshold)).sum() + (self.seen_conf <= threshold).sum()
+        )
 
 
-def judge(found: Detections, record: Record) -> Verdicts:
-    found = found[np.argsort(-found.conf, kind="stable")]
-    found = Detections(found.xyxy, found.conf.astype(np.float64), found.cls)
-    truth, classes = record.boxes_xyxy[~record.crowd], record.classes[~record.crowd]
+def judge(found: Instances, record: Record) -> Verdicts:
+    found = found[np.argsort(-found.confidence, kind="stable")]
+    found = found.with_columns(confidence=found.confidence.astype(np.float64))
+    truth, classes = record.labels.boxes_xyxy[~record.labels.crowd], record.labels.classes[~record.labels.crowd]
     # A last column for the background, which wins where no label comes near.
-    iou = np.hstack([overlaps(found.xyxy.astype(np.float64), truth), np.full((len(found), 1), NEAR_IOU - 1e-9)])
-    same = found.cls[:, None] == np.append(classes, -1)
+    iou = np.hstack([overlaps(found.boxes_xyxy.astype(np.float64), truth), np.full((len(found), 1), NEAR_IOU - 1e-9)])
+    same = found.classes[:, None] == np.append(classes, -1)
     label, rows = (iou + 1e-10 * same).argmax(axis=1), np.arange(len(found))
     close, right = iou[rows, label] >= FOUND_IOU, same[rows, label]
     conditions = [label == len(truth), close & right, close, right]
@@ -52,14 +54,19 @@ def judge(found: Detections, record: Record) -> Verdicts:
     hit_conf, free = np.zeros(len(truth)), np.where(same & (iou >= FOUND_IOU), iou, 0)
     for row in np.flatnonzero(free.any(axis=1)):
         if free[row, best := free[row].argmax()]:
-            kind[row], label[row], hit_conf[best], free[:, best] = HIT, best, found.conf[row], 0
+            kind[row], label[row], hit_conf[best], free[:, best] = HIT, best, found.confidence[row], 0
 
-    in_crowd = intersections(found.xyxy, record.boxes_xyxy[record.crowd]) >= FOUND_IOU * areas(found.xyxy)[:, None]
-    kept = (kind == HIT) | ~(in_crowd & (found.cls[:, None] == record.classes[record.crowd])).any(axis=1)
+    in_crowd = (
+        intersections(found.boxes_xyxy, record.labels.boxes_xyxy[record.labels.crowd])
+        >= FOUND_IOU * areas(found.boxes_xyxy)[:, None]
+    )
+    kept = (kind == HIT) | ~(in_crowd & (found.classes[:, None] == record.labels.classes[record.labels.crowd])).any(
+        axis=1
+    )
     background = kind == BACKGROUND
     overlap, label = np.where(background, 0, iou[rows, label]), np.where(background, -1, label)
     seen_conf, confused = hit_conf.copy(), kept & (kind == CLASS)
-    np.maximum.at(seen_conf, label[confused], found.conf[confused])
+    np.maximum.at(seen_conf, label[confused], found.confidence[confused])
     return Verdicts(record, found[kept], kind[kept], label[kept], overlap[kept], truth, classes, hit_conf, seen_conf)
 
 
@@ -68,7 +75,7 @@ def confusions(verdicts: Sequence[Verdicts], class_count: int, threshold: float)
     pairs = []
     for each in verdicts:
         true = np.append(each.true_cls, class_count)[np.where(each.kind <= CLASS, each.label, -1)]
-        pairs.append(np.c_[each.found.cls, true][each.found.conf > threshold])
+        pairs.append(np.c_[each.found.classes, true][each.found.confidence > threshold])
         pairs.append(np.c_[np.full_like(each.true_cls, class_count), each.true_cls][each.seen_conf <= threshold])
     return np.concatenate(pairs)
 
@@ -80,7 +87,7 @@ def error_costs(verdicts: Sequence[Verdicts], class_count: int) -> dict[str, flo
     kind, true_cls, hit_conf = (
         np.concatenate([getattr(each, key) for each in verdicts]) for key in ("kind", "true_cls", "hit_conf")
     )
-    conf, cls = (np.concatenate([getattr(each.found, key) for each in verdicts]) for key in ("conf", "cls"))
+    conf, cls = (np.concatenate([getattr(each.found, key) for each in verdicts]) for key in ("confidence", "classes"))
     order = np.argsort(-conf, kind="stable")
     label, kind, cls = label[order], kind[order], cls[order]
     totals = np.bincount(true_cls, minlength=class_count)

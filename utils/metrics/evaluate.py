@@ -6,19 +6,18 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.instances import Instances
+from utils.core.logs import progress_bar, warn
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
-from utils.datasets.records import Dataset, Record
 from utils.errors import InputError
-from utils.inference.card import Card
-from utils.inference.detections import Detections
 from utils.inference.nms import Nms
-from utils.inference.open_model import OpenModel
-from utils.inference.predict import same_size_batches
-from utils.logs import progress_bar, warn
+from utils.inference.predictor import PredictOptions, Predictor, Timings
+from utils.labels.records import Dataset, Record
 from utils.metrics.matching import MAX_PER_CLASS, match
-from utils.metrics.review import Review
-from utils.settings import DataSettings, Scoring, ValSettings
+from utils.metrics.validation_result import ValidationResult
+from utils.settings.schema import DataSettings, Scoring, ValSettings
+from utils.storage.card import ModelCard
 
 
 def validation_nms(settings: ValSettings) -> Nms:
@@ -30,7 +29,7 @@ def training_nms(scoring: Scoring) -> Nms:
     return Nms(scoring.conf_thres, scoring.iou_thres, scoring.max_det, multi_label=True)
 
 
-def card_dataset(card: Card, settings: DataSettings, weights: Path) -> Dataset:
+def card_dataset(card: ModelCard, settings: DataSettings, weights: Path) -> Dataset:
     """The data set that the settings name, or else the one that the model was trained on."""
     own = {} if settings.data else card.settings
     if not (settings.data or "data" in own):
@@ -55,20 +54,26 @@ def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.in
 
 
 def predict_records(
-    model: OpenModel, records: Sequence[Record], cache: ImageCache, nms: Nms, batch_size: int
-) -> list[Detections]:
+    predictor: Predictor,
+    records: Sequence[Record],
+    options: PredictOptions,
+    cache: ImageCache,
+    batch_size: int,
+    timings: Timings | None = None,
+) -> list[Instances]:
     """In the order of the records."""
-    sizes = [cache.size(record) for record in records]
-    found: dict[int, Detections] = {}
-    batches = same_size_batches(sizes, model.backend.card, 1 if model.framing.tile else batch_size)
+    found: dict[int, Instances] = {}
+    batches = predictor.batches([record.size for record in records], options, batch_size)
     for indices in progress_bar(batches, desc="Validating"):
         batch = [records[index] for index in indices]
-        images = list(cache.get_many(batch))
-        found |= dict(zip(indices, model.detect(images, [record.size for record in batch], nms), strict=True))
+        detections = predictor.predict(list(cache.get_many(batch)), [record.size for record in batch], options, timings)
+        found.update(zip(indices, detections, strict=True))
     return [found[index] for index in range(len(records))]
 
 
-def review_of(
-    names: Sequence[str], records: Sequence[Record], found: Sequence[Detections], max_scored: int = MAX_PER_CLASS
-) -> Review:
-    return Review(names, records, found, [match(*pair, max_scored) for pair in zip(found, records, strict=True)])
+def validation_result(
+    names: Sequence[str], records: Sequence[Record], found: Sequence[Instances], max_scored: int = MAX_PER_CLASS
+) -> ValidationResult:
+    return ValidationResult(
+        names, records, found, [match(*pair, max_scored) for pair in zip(found, records, strict=True)]
+    )

@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from utils.metrics.review import Review
+from utils.metrics.validation_result import ValidationResult
 
 CONFIDENT = 0.25  # nearly every image has hundreds of weaker boxes, and dropping those changes little
 
 
 def limit_warning(
-    review: Review, max_det: int, max_scored: int, in_training: bool = False, inner_nms: Mapping[str, Any] | None = None
+    review: ValidationResult,
+    max_det: int,
+    max_scored: int,
+    in_training: bool = False,
+    inner_nms: Mapping[str, Any] | None = None,
 ) -> str | None:
     """A limit binds in an image that has more labels than it allows, or where it drops a confident box.
 
@@ -22,8 +26,8 @@ def limit_warning(
     over_scored, over_kept = 0, 0
     most_labels = 0
     for record, found in zip(review.records, review.found, strict=True):
-        labels = record.classes[~record.crowd]
-        confident = found.cls[found.conf > CONFIDENT]
+        labels = record.labels.classes[~record.labels.crowd]
+        confident = found.classes[found.confidence > CONFIDENT]
         most_labels = max(most_labels, len(labels))
         if max(np.bincount(classes).max(initial=0) for classes in (labels, confident)) > max_scored:
             over_scored += 1

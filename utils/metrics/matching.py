@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.boxes import Floats, areas, intersections
-from utils.datasets.records import Record
-from utils.inference.detections import Detections
+from utils.core.boxes import Floats, areas, intersections
+from utils.core.instances import Instances
+from utils.labels.records import Record
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, small, medium, large
@@ -19,26 +19,26 @@ class Matches:
     """Shapes: D detections, G labels, A area ranges, T IoU thresholds."""
 
     image_id: int | str
-    conf: Floats  # (D,)
-    cls: NDArray[np.int64]  # (D,)
+    confidence: Floats  # (D,)
+    classes: NDArray[np.int64]  # (D,)
     rank: NDArray[np.int64]  # (D,) within the image and class; 0 is the most confident
     outcome: NDArray[np.int8]  # (D, A, T): 1 is a hit, -1 a false alarm, 0 not scored
     true_cls: NDArray[np.int64]  # (G,)
     true_scored: NDArray[np.bool_]  # (G, A)
 
 
-def match(detections: Detections, record: Record, max_scored: int = MAX_PER_CLASS) -> Matches:
-    detections = detections[np.lexsort((-detections.conf, detections.cls))]
-    rank = np.arange(len(detections)) - np.searchsorted(detections.cls, detections.cls)
+def match(detections: Instances, record: Record, max_scored: int = MAX_PER_CLASS) -> Matches:
+    detections = detections[np.lexsort((-detections.confidence, detections.classes))]
+    rank = np.arange(len(detections)) - np.searchsorted(detections.classes, detections.classes)
     detections, rank = detections[rank < max_scored], rank[rank < max_scored]
 
-    boxes = detections.xyxy.astype(np.float64)
+    boxes = detections.boxes_xyxy.astype(np.float64)
     box_areas = areas(boxes)
-    scored = _in_ranges(record.areas) & ~record.crowd[:, None]  # (G, A)
+    scored = _in_ranges(record.labels.area) & ~record.labels.crowd[:, None]  # (G, A)
     outcome = np.repeat(-_in_ranges(box_areas).astype(np.int8)[..., None], len(IOU_THRESHOLDS), axis=2)
-    for class_id in np.unique(record.classes):
-        rows, labels = np.flatnonzero(detections.cls == class_id), np.flatnonzero(record.classes == class_id)
-        truth, crowd = record.boxes_xyxy[labels], record.crowd[labels]
+    for class_id in np.unique(record.labels.classes):
+        rows, labels = np.flatnonzero(detections.classes == class_id), np.flatnonzero(record.labels.classes == class_id)
+        truth, crowd = record.labels.boxes_xyxy[labels], record.labels.crowd[labels]
         shared = intersections(boxes[rows], truth)  # (detections, labels)
         # Against a crowd, the overlap is the share of the detection that lies inside it.
         union = np.where(crowd, box_areas[rows, None], box_areas[rows, None] + areas(truth) - shared)
@@ -47,7 +47,9 @@ def match(detections: Detections, record: Record, max_scored: int = MAX_PER_CLAS
         if near.any():
             hit, matched = _match_greedily(iou[near], scored[labels], crowd)
             outcome[rows[near]] = np.where(matched, hit, outcome[rows[near]])
-    return Matches(record.image_id, detections.conf, detections.cls, rank, outcome, record.classes, scored)
+    return Matches(
+        record.image_id, detections.confidence, detections.classes, rank, outcome, record.labels.classes, scored
+    )
 
 
 def _in_ranges(box_areas: Floats) -> NDArray[np.bool_]:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from utils.datasets.records import Dataset, Record
+from utils.core.logs import log
 from utils.datasets.seen_images import SeenImages, was_trained_on
 from utils.datasets.splits import has_train_and_val, holdout_pool, recall_images, scoring_split, with_boxes
-from utils.inference.open_model import BACKENDS, OpenModel
-from utils.logs import log
+from utils.inference.loading import BACKENDS
+from utils.inference.predictor import Predictor
+from utils.labels.records import Dataset, Record
 
 
 class History(NamedTuple):
@@ -19,16 +20,16 @@ class History(NamedTuple):
     same_data: bool
 
 
-def read_histories(models: Sequence[OpenModel], dataset: Dataset) -> list[History]:
+def read_histories(models: Sequence[Predictor], dataset: Dataset) -> list[History]:
     """One for each model that Lookonce trained. None of them may be an ensemble."""
     histories = []
     for model in models:
-        card = model.backend.card
+        card = model.card
         if not card.fingerprint:
             continue
         arrays = {}
         if model.path.suffix.lower() not in (*BACKENDS, ".torchscript"):
-            from utils.checkpoints import load_checkpoint
+            from utils.storage.checkpoints import load_checkpoint
 
             arrays = dict(load_checkpoint(model.path).images)
         seen = recall_images(arrays, card.fingerprint, card.settings, dataset)

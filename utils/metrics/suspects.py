@@ -26,10 +26,10 @@ def find_suspects(verdicts: Sequence[Verdicts]) -> list[Suspect]:
 
 def _in_image(image: Verdicts) -> Iterator[Suspect]:
     found, size, seen = image.found, image.record.size, set()
-    at_edge = np.minimum(found.xyxy[:, :2], size - found.xyxy[:, 2:]).min(axis=1) < 0.01 * max(size)
-    doubted = (found.conf > LOWEST_CONF) & ((image.kind != HIT) | (image.iou < LOOSE_IOU))
+    at_edge = np.minimum(found.boxes_xyxy[:, :2], size - found.boxes_xyxy[:, 2:]).min(axis=1) < 0.01 * max(size)
+    doubted = (found.confidence > LOWEST_CONF) & ((image.kind != HIT) | (image.iou < LOOSE_IOU))
     for row in np.flatnonzero(doubted).tolist():
-        kind, label, iou, conf = image.kind[row], image.label[row], image.iou[row], found.conf[row]
+        kind, label, iou, conf = image.kind[row], image.label[row], image.iou[row], found.confidence[row]
         support = image.hit_conf[label] if label >= 0 else 0  # how well the label, as it is, has been found
         if kind == BACKGROUND or (kind in (LOCATION, BOTH) and (support > conf / 2 or iou < 0.2)):
             yield Suspect(conf * (1 - iou / 2) * (AT_EDGE if at_edge[row] else 1), "unlabelled", image, row)

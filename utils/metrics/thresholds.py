@@ -4,22 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.boxes import Floats
-from utils.logs import warn
+from utils.core.boxes import Floats
+from utils.core.logs import warn
 from utils.metrics.average_precision import CONFIDENCES, confidence_curves, f1_scores
 from utils.metrics.matching import Matches
-from utils.setting_types import parse_goal
-from utils.yaml_files import Node
+from utils.settings.values import Goal
 
 SMOOTHING = 41  # of CONFIDENCES' steps, so that the choice falls on a plateau and not on one lucky box
 LOWEST = 0.01
 
 
 def class_thresholds(
-    matches: Sequence[Matches], names: Sequence[str], goal: str, warns: bool = True
+    matches: Sequence[Matches], names: Sequence[str], goal: Goal, warns: bool = True
 ) -> dict[str, float]:
-    """`goal` is the setting. A class with no label, or no hit, gets the best threshold over all classes."""
-    figure, wanted = parse_goal(Node.of(goal, "--thresholds"))
+    """A class with no label, or no hit, gets the best threshold over all classes."""
+    figure, wanted = goal.metric, goal.target
     precision, recall = confidence_curves(matches, len(names))
     f1 = np.nan_to_num(f1_scores(precision, recall))
     thresholds, unreached = {}, []

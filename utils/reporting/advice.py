@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from utils.boxes import areas
+from utils.core.boxes import areas
+from utils.core.tiling import Framing
 from utils.metrics.bootstrap import interval
-from utils.metrics.review import Review
+from utils.metrics.validation_result import ValidationResult
 from utils.reporting.results import METRIC_COLUMNS, Row
-from utils.tiling import Framing
 
 SMALL_SIDE = 16  # pixels, as the network sees them
 LIKELY = 0.7  # a suspect's score
@@ -32,7 +32,7 @@ class Step(NamedTuple):
     text: str
 
 
-def next_steps(review: Review, context: Context) -> list[Step]:
+def next_steps(review: ValidationResult, context: Context) -> list[Step]:
     steps = [
         *_training(context),
         *_small_objects(review, context.framing),
@@ -70,7 +70,7 @@ def _training(context: Context) -> Iterator[Step]:
         yield Step(drop / 2, "improving", title, f"{evidence} {remedy}")
 
 
-def _small_objects(review: Review, framing: Framing) -> Iterator[Step]:
+def _small_objects(review: ValidationResult, framing: Framing) -> Iterator[Step]:
     sides = np.concatenate(
         [
             np.sqrt(areas(each.true_xyxy)) * framing.long_side(each.record.size) / max(each.record.size)
@@ -98,7 +98,7 @@ def _small_objects(review: Review, framing: Framing) -> Iterator[Step]:
         )
 
 
-def _rare_class(review: Review, train_counts: np.ndarray | None) -> Iterator[Step]:
+def _rare_class(review: ValidationResult, train_counts: np.ndarray | None) -> Iterator[Step]:
     counts = review.label_counts if train_counts is None else train_counts
     scores = np.array([each["map50_95"] for each in review.metrics["classes"].values()], float)
     lags = np.nan_to_num(review.metrics["map50_95"] - scores) * (counts < min(0.2 * counts.max(), 500))
@@ -114,7 +114,7 @@ def _rare_class(review: Review, train_counts: np.ndarray | None) -> Iterator[Ste
         )
 
 
-def _confused(review: Review) -> Iterator[Step]:
+def _confused(review: ValidationResult) -> Iterator[Step]:
     pairs = review.pairs[(review.pairs < len(review.names)).all(axis=1) & (review.pairs[:, 0] != review.pairs[:, 1])]
     kinds, counts = np.unique(np.sort(pairs, axis=1), axis=0, return_counts=True)
     if counts.max(initial=0) >= 3:
@@ -128,7 +128,7 @@ def _confused(review: Review) -> Iterator[Step]:
         )
 
 
-def _suspects(review: Review) -> Iterator[Step]:
+def _suspects(review: ValidationResult) -> Iterator[Step]:
     if count := len([each for each in review.suspects if each.score >= LIKELY]):
         yield Step(
             count / review.metrics["boxes"] * review.metrics["map50"],
@@ -139,7 +139,7 @@ def _suspects(review: Review) -> Iterator[Step]:
         )
 
 
-def _costliest(review: Review) -> Iterator[Step]:
+def _costliest(review: ValidationResult) -> Iterator[Step]:
     """For where nothing more particular stands out."""
     remedies = {
         "location": ("Tighten the boxes", "Boxes that fit badly", "Raise --imgsz, and label edges by one rule."),

@@ -4,27 +4,27 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from utils.boxes import xyxy_to_yolo
-from utils.datasets.records import Columns, Record
-from utils.files import write_atomic
-from utils.images import Pixels, read_image, write_image
+from utils.core.boxes import xyxy_to_yolo
+from utils.core.files import write_atomic
+from utils.core.images import Pixels, read_image, write_image
+from utils.labels.records import Record, all_labels, image_sizes
 from utils.metrics.average_precision import CONFIDENCES, f1_scores
 from utils.metrics.error_kinds import Verdicts
-from utils.metrics.review import Review
-from utils.reporting.drawing import draw_boxes, draw_detections, grid_of
+from utils.metrics.validation_result import ValidationResult
 from utils.reporting.report import CURVE_CLASSES, MATRIX_CLASSES, precision_by_recall
+from utils.tasks.boxes import BOXES
+from utils.tasks.drawing import draw_boxes, draw_detections, grid_of
 
 SHEETS, SHEET_PICTURES, CELL = 3, 8, 400
 
 
-def write_val_figures(folder: Path, review: Review) -> None:
+def write_val_figures(folder: Path, review: ValidationResult) -> None:
     precision, recall = review.curves
     known = np.flatnonzero(review.label_counts).tolist()
     curves = {
@@ -61,16 +61,16 @@ def write_val_figures(folder: Path, review: Review) -> None:
                 write_image(folder / f"val_batch{number}_{name}.jpg", grid_of([pair[side] for pair in drawn]))
 
 
-def _pair(each: Verdicts, review: Review) -> tuple[Pixels, Pixels]:
+def _pair(each: Verdicts, review: ValidationResult) -> tuple[Pixels, Pixels]:
     image, scale = read_image(each.record.path, each.record.size, CELL), CELL / max(each.record.size)
-    found, classes = each.found[each.found.conf > review.threshold], each.true_cls.tolist()
+    found, classes = each.found[each.found.confidence > review.threshold], each.true_cls.tolist()
     labelled = draw_boxes(image, each.true_xyxy * scale, classes, [review.names[index] for index in classes])
-    return labelled, draw_detections(image, replace(found, xyxy=found.xyxy * scale), review.names)
+    return labelled, draw_detections(BOXES, image, found.scaled((scale, scale)), review.names)
 
 
 def write_label_figures(folder: Path, records: Sequence[Record], names: Sequence[str]) -> None:
-    columns = Columns.of(records)
-    boxes = xyxy_to_yolo(columns.boxes_xyxy / np.tile(columns.sizes[columns.owners], 2), 1, 1).clip(0, 1)
+    labels = all_labels(records)
+    boxes = xyxy_to_yolo(labels.boxes_xyxy / np.tile(image_sizes(records)[labels.image], 2), 1, 1).clip(0, 1)
     fields = dict(zip(("x", "y", "width", "height"), boxes.T, strict=True))
 
     def density(axes: Any, x: str, y: str) -> None:
@@ -80,7 +80,7 @@ def write_label_figures(folder: Path, records: Sequence[Record], names: Sequence
 
     with _figure(folder / "labels.jpg", (13, 4.2), left=0.12, wspace=0.25) as figure:
         bars, places, sizes = figure.subplots(1, 3)
-        counts = np.bincount(columns.classes, minlength=len(names))
+        counts = np.bincount(labels.classes, minlength=len(names))
         shown = np.argsort(-counts, kind="stable")[:20][::-1]
         bars.barh(range(len(shown)), counts[shown], tick_label=[_text(names[each]) for each in shown])
         bars.set(xlabel="boxes")

@@ -8,11 +8,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from utils.boxes import Floats
-from utils.images import Pixels, read_image, scale_image
+from utils.core.boxes import Floats
+from utils.core.images import Pixels, read_image, scale_image
 from utils.metrics.error_kinds import HIT, KINDS, MISSED, Verdicts
-from utils.metrics.review import STEPS, Review
 from utils.metrics.suspects import Suspect
+from utils.metrics.validation_result import STEPS, ValidationResult
 
 IMAGES, SIDE, IMAGE_BYTES = 48, 720, 70_000
 SUSPECTS, CROP_SIDE, CROP_BYTES = 50, 240, 12_000
@@ -24,9 +24,9 @@ def levels(conf: Floats) -> np.ndarray:
     return np.searchsorted(np.arange(STEPS) / STEPS, conf) - 1
 
 
-def level_counts(review: Review, places: np.ndarray) -> list[list[int]]:
+def level_counts(review: ValidationResult, places: np.ndarray) -> list[list[int]]:
     """Rows of class, kind, level and count. For `missed` they count all labels, by the level of `seen_conf`."""
-    rows = [np.c_[places[each.found.cls], each.kind, levels(each.found.conf)] for each in review.verdicts]
+    rows = [np.c_[places[each.found.classes], each.kind, levels(each.found.confidence)] for each in review.verdicts]
     rows += [
         np.c_[places[each.true_cls], each.true_cls * 0 + MISSED, levels(each.seen_conf)] for each in review.verdicts
     ]
@@ -35,17 +35,20 @@ def level_counts(review: Review, places: np.ndarray) -> list[list[int]]:
     return (np.c_[np.transpose(np.unravel_index(keys, shape)), counts] - [0, 0, 1, 0]).tolist()
 
 
-def gallery(review: Review, places: np.ndarray) -> list[dict[str, Any]]:
+def gallery(review: ValidationResult, places: np.ndarray) -> list[dict[str, Any]]:
     return [_entry(each, places) for each in _worst(review)]
 
 
-def _worst(review: Review) -> list[Verdicts]:
+def _worst(review: ValidationResult) -> list[Verdicts]:
     """Half have the most errors. The rest are the worst for each kind and class in turn, so that no filter is empty."""
     errors = []  # rows of image, class, kind
     for number, each in enumerate(review.verdicts):
-        wrong, missed = (each.kind != HIT) & (each.found.conf > review.threshold), each.seen_conf <= review.threshold
+        wrong, missed = (
+            (each.kind != HIT) & (each.found.confidence > review.threshold),
+            each.seen_conf <= review.threshold,
+        )
         classes, kinds = (
-            np.r_[each.found.cls[wrong], each.true_cls[missed]],
+            np.r_[each.found.classes[wrong], each.true_cls[missed]],
             np.r_[each.kind[wrong], [MISSED] * missed.sum()],
         )
         errors.append(np.c_[[number] * len(classes), classes, kinds].astype(np.int64))
@@ -65,10 +68,10 @@ def _worst(review: Review) -> list[Verdicts]:
 
 def _entry(each: Verdicts, places: np.ndarray) -> dict[str, Any]:
     record, found = each.record, each.found
-    shown = np.flatnonzero(levels(found.conf) >= 1)
+    shown = np.flatnonzero(levels(found.confidence) >= 1)
     shown = shown[np.argsort(each.kind[shown] == HIT, kind="stable")] if len(shown) > BOXES else shown
     labels = np.argsort(each.seen_conf, kind="stable")
-    boxes = np.c_[found.xyxy.round(), places[found.cls], each.kind, levels(found.conf)].astype(int)
+    boxes = np.c_[found.boxes_xyxy.round(), places[found.classes], each.kind, levels(found.confidence)].astype(int)
     truth = np.c_[each.true_xyxy.round(), places[each.true_cls], levels(each.seen_conf)].astype(int)
     return {
         "name": record.path.name[-120:],
@@ -80,14 +83,14 @@ def _entry(each: Verdicts, places: np.ndarray) -> dict[str, Any]:
     }
 
 
-def suspect_crops(review: Review) -> Iterator[dict[str, Any]]:
+def suspect_crops(review: ValidationResult) -> Iterator[dict[str, Any]]:
     for suspect in review.suspects[:SUSPECTS]:
         yield _crop(suspect, review)
 
 
-def _crop(suspect: Suspect, review: Review) -> dict[str, Any]:
+def _crop(suspect: Suspect, review: ValidationResult) -> dict[str, Any]:
     each, row = suspect.image, suspect.row
-    record, box = each.record, each.found.xyxy[row]
+    record, box = each.record, each.found.boxes_xyxy[row]
     label = None if suspect.fault == "unlabelled" else each.label[row]
     boxes = np.array([box] if label is None else [box, each.true_xyxy[label]])
     low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
@@ -102,9 +105,9 @@ def _crop(suspect: Suspect, review: Review) -> dict[str, Any]:
         "size": sides.round(1).tolist(),
         "picture": _embedded(image[top : top + height, left : left + width], CROP_BYTES),
         "boxes": (boxes - np.tile(corner, 2)).round(1).tolist(),
-        "found": review.names[each.found.cls[row]],
+        "found": review.names[each.found.classes[row]],
         "label": None if label is None else review.names[each.true_cls[label]],
-        "conf": round(float(each.found.conf[row]), 2),
+        "conf": round(float(each.found.confidence[row]), 2),
     }
 
 

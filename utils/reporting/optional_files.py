@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from utils.core.logs import warn
 from utils.errors import LookonceError
-from utils.logs import warn
 
 
 class OptionalFiles:

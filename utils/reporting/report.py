@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from utils.files import write_atomic
+from utils.core.files import write_atomic
 from utils.metrics.bootstrap import interval
 from utils.metrics.error_kinds import KINDS
-from utils.metrics.review import STEPS, Review
+from utils.metrics.validation_result import STEPS, ValidationResult
 from utils.reporting.advice import Context, next_steps
 from utils.reporting.error_table import errors_csv, suspects_csv
 from utils.reporting.gallery import gallery, level_counts, suspect_crops
@@ -24,7 +24,7 @@ LISTED_CLASSES, CURVE_CLASSES, MATRIX_CLASSES = 150, 10, 24
 HISTORY_POINTS, LONGEST_TEXT = 300, 400
 
 
-def write_findings(folder: Path, review: Review, context: Context) -> dict[str, Any]:
+def write_findings(folder: Path, review: ValidationResult, context: Context) -> dict[str, Any]:
     """Write the CSV files, and return the page's data on this review."""
     for name, table in (("errors.csv", errors_csv), ("suspects.csv", suspects_csv)):
         with OptionalFiles().writing():  # a spreadsheet may hold it open
@@ -54,7 +54,7 @@ def write_findings(folder: Path, review: Review, context: Context) -> dict[str, 
     }
 
 
-def precision_by_recall(review: Review, class_id: int) -> np.ndarray:
+def precision_by_recall(review: ValidationResult, class_id: int) -> np.ndarray:
     """The envelope at IoU 0.5, at 101 recalls."""
     precision, recall = (each[class_id] for each in review.curves)
     return (precision * (recall >= np.linspace(0, 1, 101)[:, None])).max(axis=1)

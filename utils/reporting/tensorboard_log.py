@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from utils.extras import require
-from utils.logs import warn
+from utils.core.extras import require
+from utils.core.logs import warn
 from utils.reporting.results import Row
 
 

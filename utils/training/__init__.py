@@ -1,1 +1,1 @@
-"""Assignment, loss, optimizer, schedule, EMA and the distributed launch."""
+"""The parts of the training loop: planning, schedule, validation and saving."""

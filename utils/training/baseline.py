@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from utils.logs import log
+from utils.core.logs import log
 from utils.metrics.matching import Matches
 from utils.training.run import Run
 from utils.training.start_score import known_map, scoring_order
@@ -19,12 +19,12 @@ def score_start(run: Run, known_classes: Sequence[int]) -> None:
     if not known_classes:
         return
     records = [run.val_records[index] for index in scoring_order(len(run.val_records))]
-    if not any(class_id in known_classes for record in records for class_id in record.classes.tolist()):
+    if not any(class_id in known_classes for record in records for class_id in record.labels.classes.tolist()):
         return
     began = time.monotonic()
-    allowed = TIME_SHARE * (run.settings.seconds or math.inf)
+    allowed = TIME_SHARE * run.settings.time.seconds if run.settings.time else math.inf
     chunk = len(records)
-    if run.settings.seconds:  # about a batch of pictures, of which a tiled image has several
+    if run.settings.time:  # about a batch of pictures, of which a tiled image has several
         chunk = max(run.feed.batches.batch_size * len(records) // run.val_pictures, run.ranks.count)
     matches: list[Matches] = []
     while len(matches) < len(records):

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from models.definition import read_definition
-from models.detector import Detector
-from utils.config import resolve_settings
+from models.detector import DetectionModel
 from utils.devices.cpu import keep_freed_memory
 from utils.devices.precision import DTYPES, autocast, device_precisions
-from utils.settings import TrainSettings
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import TrainSettings
+from utils.tasks.box_loss import detection_loss
 from utils.torch_utils import network_input
-from utils.training.learner import Learner
-from utils.training.loss import detection_loss
+from utils.training.optimization.learner import Learner
 
 COPY_BYTES = 64 * 2**20
 
@@ -50,7 +50,7 @@ def bench_device(device: torch.device) -> dict[str, Any]:
 
 
 def _step_seconds(device: torch.device, precision: str, batch_size: int, imgsz: int) -> float:
-    model = Detector(read_definition("n"), ["object"])
+    model = DetectionModel(read_definition("n"), ["object"])
     model.move_to(device)
     learner = Learner(model, resolve_settings(TrainSettings, {}), precision)
     images = torch.randint(256, (batch_size, imgsz, imgsz, 3), dtype=torch.uint8, device=device)

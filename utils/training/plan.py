@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from utils.config import flag_name, resolve_settings
+from utils.core.files import typed_path
+from utils.core.logs import log
+from utils.core.tiling import Framing
 from utils.errors import InputError
-from utils.files import typed_path
 from utils.inference.letterbox import fit_imgsz, round_up
-from utils.logs import log
-from utils.runs import LAST, OPTIONS, RUNS, is_shipped, local_weights, locate_weights, newest
-from utils.setting_types import tile_side
-from utils.settings import TrainSettings
-from utils.tiling import Framing
-from utils.yolov5_flags import refuse_hosted
+from utils.settings.resolve import WeightsDefaults, flag_name, resolve_settings
+from utils.settings.schema import TrainSettings
+from utils.settings.values import TileSize, tile_side
+from utils.storage.pretrained import is_scenes, shipped_weights
+from utils.storage.run_folders import LAST, OPTIONS, RUNS, is_shipped, local_weights, locate_weights, newest
 
 DEFAULT_EPOCHS = 100
 # These say where and on what a run happens, not what it learns.
@@ -28,10 +28,9 @@ CHANGEABLE_ON_RESUME = (
 def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     """-> the settings, and the run's folder if it is being resumed."""
     flags = dict(flags)
-    refuse_hosted(flags)
     resume = flags.pop("resume", None)
     if not resume:
-        return resolve_settings(TrainSettings, flags, _settings_of_start), None
+        return resolve_settings(TrainSettings, flags, _defaults_of_weights), None
 
     folder = _locate_run(resume, flags)
     saved = resolve_settings(TrainSettings, {"hyp": folder / OPTIONS})
@@ -44,7 +43,7 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     }
     for key, value in given.items():
         old = getattr(saved, key)
-        value = (str(tile_side(value, saved.imgsz) or "") or None) if key == "tile" else value
+        value = TileSize.of(tile_side(value, saved.imgsz)) if key == "tile" else value
         if key in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok") or value == old:
             continue
         if _was_left_open(key, value, saved, folder):
@@ -83,18 +82,24 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> 
         weights=_absolute(settings.weights) if settings.weights else None,
         imgsz=imgsz,
         epochs=settings.epochs or (None if settings.time else DEFAULT_EPOCHS),
-        tile=str(tile) if (tile := Framing.of(imgsz, settings.tile, settings.tile_overlap).tile) else None,
+        tile=TileSize.of(Framing.of(imgsz, tile_side(settings.tile, imgsz), settings.tile_overlap).tile),
         name=Path(settings.cfg).stem if settings.name == "cfg" and settings.cfg else settings.name,
         batch_size=batch_size,
     )
 
 
-def _settings_of_start(weights: str, chosen: Collection[str]) -> dict[str, object]:
+def _defaults_of_weights(weights: str, chosen: Collection[str]) -> WeightsDefaults:
+    path = local_weights(weights) or shipped_weights(weights)
+    if path is None:
+        return WeightsDefaults()
+    if is_scenes(path):  # it has seen no photos, so it learns as much as a new model
+        return WeightsDefaults(fine_tuning=False)
+    return WeightsDefaults(inherited={} if is_shipped(path) else _inherited_settings(path, chosen))
+
+
+def _inherited_settings(path: Path, chosen: Collection[str]) -> dict[str, object]:
     """Weights from a run of the user's go on at the scale that they have learnt, unless another is chosen."""
-    path = local_weights(weights)
-    if path is None or is_shipped(path):
-        return {}
-    from utils.checkpoints import load_checkpoint
+    from utils.storage.checkpoints import load_checkpoint
 
     try:
         earlier = load_checkpoint(path).settings
@@ -123,7 +128,7 @@ def _was_left_open(key: str, value: Any, saved: TrainSettings, folder: Path) -> 
 
 def _model_stride(saved: TrainSettings, folder: Path) -> int:
     from models.definition import read_definition
-    from models.restore import open_checkpoint, stored_definition
+    from models.importers.restore import open_checkpoint, stored_definition
 
     if (folder / LAST).exists():
         path = folder / LAST

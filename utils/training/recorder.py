@@ -3,29 +3,29 @@
 import os
 import time
 from contextlib import ExitStack
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
 
-from utils.checkpoints import Checkpoint, save_checkpoint
-from utils.config import settings_yaml
+from utils.core.files import write_atomic
+from utils.core.images import write_image
+from utils.core.logs import warn
 from utils.errors import LookonceError
-from utils.files import write_atomic
-from utils.images import write_image
-from utils.logs import warn
 from utils.metrics.limits import limit_warning
-from utils.metrics.review import Review
 from utils.metrics.thresholds import class_thresholds
-from utils.reporting.drawing import draw_batch
+from utils.metrics.validation_result import ValidationResult
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.results import plot_results, results_csv
 from utils.reporting.tensorboard_log import TensorBoardLog
-from utils.runs import BEST, HELD_OUT, LAST, OPTIONS, create_run_folder
-from utils.settings import TrainSettings
-from utils.training.feed import Batch
-from utils.training.learner import Learner
-from utils.training.lock import locked
+from utils.settings.conversion import plain_values
+from utils.settings.schema import TrainSettings
+from utils.settings.settings_files import settings_yaml
+from utils.storage.checkpoints import Checkpoint, save_checkpoint
+from utils.storage.lock import locked
+from utils.storage.run_folders import BEST, HELD_OUT, LAST, OPTIONS, create_run_folder
+from utils.tasks.drawing import draw_batch
+from utils.training.loader.feed import Batch
+from utils.training.optimization.learner import Learner
 from utils.training.reporter import Reporter
 from utils.training.run_data import RunData
 from utils.training.start_score import with_best
@@ -67,9 +67,9 @@ class Recorder:
         self._saved_best = {key: getattr(state, key) for key in BEST_FIELDS}
         self._warned_of_limit = False
         self._writes = writes
-        self._best: Review | None = None
+        self._best: ValidationResult | None = None
         self._plots = writes and not learner.settings.noplots
-        self._period = learner.settings.save_seconds
+        self._period = learner.settings.save_every.seconds
         self._next_save = time.monotonic() + self._period
         self._board = TensorBoardLog(folder, state.epoch) if writes and learner.settings.tensorboard else None
         for leftover in folder.glob("**/.*.tmp") if writes else ():  # of a save that was killed
@@ -81,7 +81,7 @@ class Recorder:
     def save_due(self) -> bool:
         return self._writes and (self._failure is not None or time.monotonic() >= self._next_save)
 
-    def save_best(self, review: Review) -> None:
+    def save_best(self, review: ValidationResult) -> None:
         self._warn_of_limit(review)
         state = self._state
         self._saved_best["start"] = state.start
@@ -144,7 +144,7 @@ class Recorder:
             else:
                 (self.folder / HELD_OUT).unlink(missing_ok=True)  # an earlier run's, with --exist-ok
 
-    def _warn_of_limit(self, review: Review) -> None:
+    def _warn_of_limit(self, review: ValidationResult) -> None:
         if self._warned_of_limit:
             return
         scoring = self._learner.settings.val
@@ -152,7 +152,7 @@ class Recorder:
             warn(message)
             self._warned_of_limit = True
 
-    def _thresholds(self, review: Review, warns: bool) -> dict[str, float]:
+    def _thresholds(self, review: ValidationResult, warns: bool) -> dict[str, float]:
         return class_thresholds(review.matches, review.names, self._learner.settings.thresholds, warns)
 
     def _plot(self) -> None:
@@ -169,7 +169,7 @@ class Recorder:
             definition=learner.model.definition.to_dict(),
             names=list(learner.model.names),
             imgsz=learner.settings.imgsz,
-            settings=asdict(learner.settings) | self._split_summary,
+            settings=plain_values(learner.settings) | self._split_summary,
             fingerprint=self._data.fingerprint,
             metrics=metrics,
             weights=learner.ema.state_dict(),

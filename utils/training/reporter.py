@@ -2,20 +2,20 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from utils.core.tiling import Framing
 from utils.datasets.findings import box_counts
-from utils.datasets.records import Record
+from utils.labels.records import Record
 from utils.metrics.limits import limit_warning
-from utils.metrics.review import Review
+from utils.metrics.validation_result import ValidationResult
 from utils.reporting.advice import Context
 from utils.reporting.figures import write_label_figures, write_val_figures
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.report import write_findings, write_report
-from utils.settings import TrainSettings
-from utils.tiling import Framing
+from utils.settings.conversion import plain_values
+from utils.settings.schema import TrainSettings
 from utils.training.start_score import loss_warning
 from utils.training.state import RunState
 
@@ -34,11 +34,11 @@ class Reporter:
         device: str,
     ) -> None:
         """`records` are the training images."""
-        self.best: Review | None = None
+        self.best: ValidationResult | None = None
         self._folder, self._settings, self._state, self._device = folder, settings, state, device
         self._records, self._framing = records, framing
         self._findings: dict[str, Any] | None = None
-        self._reviewed: Review | None = None
+        self._reviewed: ValidationResult | None = None
         self._limit_warning: str | None = None
         self._optional = OptionalFiles()
         self._next_review = time.monotonic() + FIRST_SECONDS
@@ -82,7 +82,7 @@ class Reporter:
             self._findings,
             state.rows,
             title=self._folder.name,
-            settings=asdict(self._settings),
+            settings=plain_values(self._settings),
             warnings=warnings,
             **facts,
         )

@@ -9,13 +9,13 @@ from functools import cached_property
 import torch
 from torch import nn
 
-from utils.datasets.records import Record
+from utils.devices.ranks import Ranks
+from utils.labels.records import Record
 from utils.reporting.results import HEADER
-from utils.settings import TrainSettings
-from utils.training.distributed import Ranks
-from utils.training.feed import Feed
-from utils.training.learner import Learner
-from utils.training.memory import Splitter
+from utils.settings.schema import TrainSettings
+from utils.training.loader.feed import Feed
+from utils.training.optimization.learner import Learner
+from utils.training.parallel.memory import Splitter
 from utils.training.recorder import Recorder
 from utils.training.schedule import Schedule
 from utils.training.state import RunState
@@ -49,9 +49,9 @@ class Run:
     @cached_property
     def budget(self) -> TimeBudget | None:
         """None without --time."""
-        if self.settings.seconds is None:
+        if self.settings.time is None:
             return None
-        return TimeBudget(self.settings.seconds, self.elapsed(), self.val_pictures / self.feed.batches.batch_size)
+        return TimeBudget(self.settings.time.seconds, self.elapsed(), self.val_pictures / self.feed.batches.batch_size)
 
     @property
     def at_full_size(self) -> bool:
@@ -59,7 +59,9 @@ class Run:
 
     def describe(self) -> str:
         settings, model = self.settings, self.learner.model
-        length = " or ".join(filter(None, [f"{settings.epochs} epochs" if settings.epochs else "", settings.time]))
+        length = " or ".join(
+            filter(None, [f"{settings.epochs} epochs" if settings.epochs else "", str(settings.time or "")])
+        )
         return (
             f"{'Resuming' if self.state.step else 'Training'} in {self.recorder.folder} for {length}: "
             f"{sum(each.numel() for each in model.parameters()):,} parameters, {settings.imgsz} px, "
@@ -97,6 +99,6 @@ class Run:
 
     def seconds_left(self) -> float:
         """An estimate, for people."""
-        by_clock = (self.settings.seconds or math.inf) - self.elapsed()
+        by_clock = (self.budget.seconds if self.budget else math.inf) - self.elapsed()
         by_steps = self.schedule.work_left(self.state) * self.state.step_seconds if self.settings.epochs else math.inf
         return max(min(by_clock, by_steps), 0)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from models.transfer import Start
-from utils.checkpoints import Checkpoint
-from utils.datasets.records import Dataset, Record, plain_name
+from utils.core.logs import warn
 from utils.datasets.seen_images import SeenImages
 from utils.datasets.splits import has_train_and_val, recall_images, stored_splits, training_splits
 from utils.errors import InputError
-from utils.logs import warn
-from utils.runs import is_shipped
-from utils.settings import TrainSettings
+from utils.labels.records import Dataset, Record, plain_name
+from utils.settings.schema import TrainSettings
+from utils.storage.checkpoints import Checkpoint
+from utils.storage.run_folders import is_shipped
 
 
 class RunData(NamedTuple):
@@ -38,8 +38,7 @@ def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
         )
     new_ids = np.array([ids[name] for name in dataset.names], np.int64)
     splits = {
-        split: [replace(record, classes=new_ids[record.classes]) for record in records]
-        for split, records in dataset.splits.items()
+        split: [record.with_class_map(new_ids) for record in records] for split, records in dataset.splits.items()
     }
     return replace(dataset, names=tuple(names), splits=splits, category_ids=())
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from utils.boxes import areas
-from utils.datasets.batches import Phase
-from utils.datasets.records import Record
-from utils.settings import TrainSettings
+from utils.core.boxes import areas
+from utils.labels.records import Record
+from utils.settings.schema import TrainSettings
+from utils.training.loader.batches import Phase
 from utils.training.state import RunState
 
 GROWTH_ENDS = 0.35  # progress at which images reach their full size
@@ -34,7 +34,7 @@ class Rates(NamedTuple):
 
 
 def start_zoom(settings: TrainSettings, records: Sequence[Record]) -> float:
-    sides = np.concatenate([np.sqrt(areas(record.boxes_xyxy)) / max(record.size) for record in records])
+    sides = np.concatenate([np.sqrt(areas(record.labels.boxes_xyxy)) / max(record.size) for record in records])
     lowest = settings.start_size or max(0.5, SMALLEST_START / settings.imgsz)
     return float(min(max(SMALL_OBJECT / (np.percentile(sides, 25) * settings.imgsz), lowest), 1))
 

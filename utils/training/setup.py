@@ -7,26 +7,27 @@ import cv2
 import torch
 
 from models.definition import read_definition
-from models.detector import Detector
-from models.restore import open_checkpoint, restore_model, stored_definition
+from models.detector import DetectionModel
+from models.importers.restore import open_checkpoint, restore_model, stored_definition
 from models.transfer import Start, load_backbone, transfer_weights
-from utils.checkpoints import Checkpoint, load_checkpoint
-from utils.datasets.augment import Augmenter
-from utils.datasets.batches import Batches
+from utils.core.logs import log, warn
+from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import check_tiled_boxes, cut_into_tiles
-from utils.datasets.records import Dataset, Record
 from utils.datasets.seen_images import was_trained_on
 from utils.devices.cpu import keep_freed_memory, usable_cores
 from utils.devices.precision import PrecisionSupport, choose_precision
+from utils.devices.ranks import Ranks, gpus_are_shared
 from utils.errors import DeviceError, InputError
-from utils.logs import log, warn
-from utils.runs import BEST, LAST, locate_weights
-from utils.settings import TrainSettings
-from utils.tiling import Framing
-from utils.training.distributed import Ranks, gpus_are_shared
-from utils.training.feed import Feed
-from utils.training.memory import fitting_batch_size, free_memory
+from utils.labels.records import Dataset, Record
+from utils.settings.schema import TrainSettings
+from utils.settings.values import tile_side
+from utils.storage.checkpoints import Checkpoint, load_checkpoint
+from utils.storage.run_folders import BEST, LAST, locate_weights
+from utils.training.loader.augment import Augmenter
+from utils.training.loader.batches import Batches
+from utils.training.loader.feed import Feed
+from utils.training.parallel.memory import fitting_batch_size, free_memory
 
 
 def load_resumed(folder: Path | None) -> Checkpoint | None:
@@ -51,7 +52,9 @@ def check_same_data(checkpoint: Checkpoint, dataset: Dataset, folder: Path) -> N
         )
 
 
-def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None) -> tuple[Detector, Start]:
+def create_model(
+    settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None
+) -> tuple[DetectionModel, Start]:
     """-> the model, and which of its weights a new run takes from trained ones."""
     if resumed:
         return restore_model(resumed, LAST), Start(set())
@@ -59,10 +62,12 @@ def create_model(settings: TrainSettings, names: Sequence[str], resumed: Checkpo
     torch.manual_seed(settings.seed)
     if path:
         stored = open_checkpoint(path)
-        model = Detector(read_definition(settings.cfg) if settings.cfg else stored_definition(stored, path), names)
+        model = DetectionModel(
+            read_definition(settings.cfg) if settings.cfg else stored_definition(stored, path), names
+        )
         start = transfer_weights(model, stored, path)
     else:
-        model, start = Detector(read_definition(settings.cfg or "n"), names), Start(set())
+        model, start = DetectionModel(read_definition(settings.cfg or "n"), names), Start(set())
     start.kept.update(load_backbone(model, start.kept))
     for origin in model.origins:
         log(f"The new weights derive from {origin['name']}, whose licence is {origin['licence']}.")
@@ -92,7 +97,7 @@ def shared_precision(requested: str, devices: Sequence[torch.device], ranks: Ran
 
 
 def choose_batch_size(
-    settings: TrainSettings, model: Detector, images: int, devices: Sequence[torch.device], ranks: Ranks
+    settings: TrainSettings, model: DetectionModel, images: int, devices: Sequence[torch.device], ranks: Ranks
 ) -> int:
     """The batch size over all devices. One that is left open fits in the memory of each."""
     if settings.batch_size and settings.batch_size > 0:
@@ -112,12 +117,12 @@ def choose_batch_size(
 def create_feed(
     settings: TrainSettings,
     splits: tuple[list[Record], list[Record]],
-    model: Detector,
+    model: DetectionModel,
     device: torch.device,
     ranks: Ranks,
 ) -> Feed:
     assert settings.batch_size is not None
-    framing = Framing.of(settings.imgsz, settings.tile, settings.tile_overlap)
+    framing = Framing.of(settings.imgsz, tile_side(settings.tile, settings.imgsz), settings.tile_overlap)
     records = cut_into_tiles(splits[0], framing)
     if framing.tile:
         log(f"Tiles of {framing.tile} px: {len(records):,} pictures from {len(splits[0]):,} training images.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from utils.metrics.average_precision import summarize
 from utils.metrics.matching import Matches
-from utils.metrics.review import Review
+from utils.metrics.validation_result import ValidationResult
 
 SMALLEST_LOSS = 0.001  # of mAP50-95: the last digit that is printed
 
@@ -25,7 +25,7 @@ def known_map(matches: Sequence[Matches], names: Sequence[str], class_ids: Seque
     return float(np.mean(scores)) if scores else None
 
 
-def with_best(start: Mapping[str, Any], best: Review) -> dict[str, Any]:
+def with_best(start: Mapping[str, Any], best: ValidationResult) -> dict[str, Any]:
     """`RunState.start`, with the like score of the new best weights."""
     if not start:
         return {}

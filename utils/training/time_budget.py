@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from utils.logs import warn
+from utils.core.logs import warn
 from utils.training.state import RunState
 
 SETTLING_STEPS = 5  # the first steps are slow, while kernels are chosen

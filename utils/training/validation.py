@@ -4,19 +4,17 @@ import time
 from collections.abc import Sequence
 from random import Random
 
-from models.detector import Detector
-from models.restore import open_checkpoint, restore_model
+from models.detector import DetectionModel
+from models.importers.restore import open_checkpoint, restore_model
+from utils.core.instances import Instances
 from utils.datasets.cache import ImageCache
-from utils.datasets.records import Record
 from utils.inference.backends.torch_backend import TorchBackend
-from utils.inference.detections import Detections
-from utils.inference.nms import Nms
-from utils.inference.open_model import OpenModel
-from utils.inference.predict import same_size_batches
-from utils.metrics.evaluate import predict_records, review_of, training_nms
+from utils.inference.predictor import PredictOptions, Predictor
+from utils.labels.records import Record
+from utils.metrics.evaluate import predict_records, training_nms, validation_result
 from utils.metrics.matching import match
-from utils.metrics.review import Review
-from utils.runs import BEST
+from utils.metrics.validation_result import ValidationResult
+from utils.storage.run_folders import BEST
 from utils.training.reporter import Reporter
 from utils.training.run import Run
 from utils.training.time_budget import SAMPLE_SHARE
@@ -24,7 +22,7 @@ from utils.training.time_budget import SAMPLE_SHARE
 SEEN_PICTURES = 64  # training images that are scored at the end, to measure overfitting
 
 
-def validate(run: Run) -> Review:
+def validate(run: Run) -> ValidationResult:
     """The averaged weights. Each rank takes its share of the images."""
     run.learner.check_health()
     run.ranks.copy_from_first(run.learner.ema_state)  # batch-norm statistics differ between ranks
@@ -33,7 +31,9 @@ def validate(run: Run) -> Review:
     limit = run.settings.val.max_scored
     shares = run.ranks.gather([(each, match(each, record, limit)) for each, record in zip(found, records, strict=True)])
     rows = [shares[index % len(shares)][index // len(shares)] for index in range(len(run.val_records))]
-    return Review(run.learner.model.names, run.val_records, [row[0] for row in rows], [row[1] for row in rows])
+    return ValidationResult(
+        run.learner.model.names, run.val_records, [row[0] for row in rows], [row[1] for row in rows]
+    )
 
 
 def time_a_sample(run: Run) -> None:
@@ -41,9 +41,8 @@ def time_a_sample(run: Run) -> None:
     assert run.budget
     began = time.monotonic()
     records = run.val_records[run.ranks.rank :: run.ranks.count]
-    model, cache, nms, batch_size = _detection_parts(run, run.learner.ema)
-    sizes = [cache.size(record) for record in records]
-    batches = same_size_batches(sizes, model.backend.card, 1 if cache.framing.tile else batch_size)
+    predictor, options, cache, batch_size = _detection_parts(run, run.learner.ema)
+    batches = predictor.batches([record.size for record in records], options, batch_size)
     Random(run.state.step).shuffle(batches)
 
     def pictures(chosen: Sequence[Record]) -> int:
@@ -52,7 +51,7 @@ def time_a_sample(run: Run) -> None:
     timings: list[tuple[float, int]] = []  # the seconds and the pictures of each batch
     for indices in batches:
         batch, batch_began = [records[index] for index in indices], time.monotonic()
-        review_of(model.backend.card.names, batch, predict_records(model, batch, cache, nms, batch_size))
+        validation_result(predictor.card.names, batch, predict_records(predictor, batch, options, cache, batch_size))
         timings.append((time.monotonic() - batch_began, pictures(batch)))
         if time.monotonic() - began > SAMPLE_SHARE * run.budget.seconds and (len(timings) > 1 or cache.framing.tile):
             break
@@ -67,24 +66,20 @@ def finish_report(run: Run, reporter: Reporter, train_records: Sequence[Record])
     limit = run.settings.val.max_scored
     if reporter.best is None:  # `best` is from before a resume
         found = _detect(run, restore_model(open_checkpoint(best), best), run.val_records)
-        reporter.best = review_of(names, run.val_records, found, limit)
+        reporter.best = validation_result(names, run.val_records, found, limit)
     count = max(SEEN_PICTURES * len(run.val_records) // run.val_pictures, 2)
     seen = train_records[:: max(len(train_records) // count, 1)][:count]
-    reporter.finish(review_of(names, seen, _detect(run, run.learner.ema, seen), limit).metrics["map50_95"])
+    reporter.finish(validation_result(names, seen, _detect(run, run.learner.ema, seen), limit).metrics["map50_95"])
 
 
-def _detect(run: Run, model: Detector, records: Sequence[Record]) -> list[Detections]:
-    opened, cache, nms, batch_size = _detection_parts(run, model)
-    return predict_records(opened, records, cache, nms, batch_size)
+def _detect(run: Run, model: DetectionModel, records: Sequence[Record]) -> list[Instances]:
+    predictor, options, cache, batch_size = _detection_parts(run, model)
+    return predict_records(predictor, records, options, cache, batch_size)
 
 
-def _detection_parts(run: Run, model: Detector) -> tuple[OpenModel, ImageCache, Nms, int]:
-    batches = run.feed.batches
-    cache, nms = batches.augmenter.cache, training_nms(run.settings.val)
-    opened = OpenModel(
-        run.recorder.folder,
-        TorchBackend.of(model, run.settings.imgsz, run.device),
-        cache.framing,
-        run.settings.val.augment,
-    )
-    return opened, cache, nms, batches.batch_size // run.ranks.count
+def _detection_parts(run: Run, model: DetectionModel) -> tuple[Predictor, PredictOptions, ImageCache, int]:
+    batches, scoring = run.feed.batches, run.settings.val
+    cache = batches.augmenter.cache
+    backend = TorchBackend.of(model, run.settings.imgsz, run.device)
+    options = PredictOptions(cache.framing, training_nms(scoring), augment=scoring.augment)
+    return Predictor(backend, backend.card, run.recorder.folder), options, cache, batches.batch_size // run.ranks.count

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from utils.core.arrays import concatenated
+from utils.core.images import Pixels
 from utils.errors import InputError
-from utils.images import Pixels
-from utils.inference.arrays import Array, concatenated
-from utils.inference.predict import Backend
+from utils.inference.backends.base import Backend
+from utils.tasks.task import Outputs
 
 
 class Ensemble:
@@ -23,6 +24,6 @@ class Ensemble:
         self.name, self.device = first.name, first.device
         self.card = replace(first.card, stride=max(each.card.stride for each in members), thresholds={})
 
-    def __call__(self, images: Pixels) -> tuple[Array, Array]:
-        boxes, scores = zip(*(member(images) for member in self._members), strict=True)
-        return concatenated(boxes, axis=1), concatenated(scores, axis=1)
+    def __call__(self, images: Pixels) -> Outputs:
+        outputs = [member(images) for member in self._members]
+        return {name: concatenated([of_member[name] for of_member in outputs], axis=1) for name in outputs[0]}

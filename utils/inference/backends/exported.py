@@ -7,13 +7,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from utils.boxes import Floats
+from utils.core.arrays import Array, concatenated
+from utils.core.boxes import Floats
+from utils.core.files import read_bytes
+from utils.core.images import Pixels
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
-from utils.files import read_bytes
-from utils.images import Pixels
-from utils.inference.arrays import Array, concatenated
-from utils.inference.card import METADATA_KEY, Card
+from utils.storage.card import METADATA_KEY, ModelCard
+from utils.tasks.task import Outputs
 
 # Protobuf field numbers. MindIR has no metadata, so there the card is a field that its reader passes over.
 ONNX_METADATA_FIELD, MINDIR_CARD_FIELD = 14, 2047
@@ -21,14 +22,14 @@ ONNX_METADATA_FIELD, MINDIR_CARD_FIELD = 14, 2047
 
 class ExportedBackend(ABC):
     name: str
-    card: Card
+    card: ModelCard
     device: DeviceInfo
 
     @abstractmethod
     def run(self, batch: Floats) -> Array:
         """(B, 3, H, W) in 0..1, in the export's own batch size and type -> its one output."""
 
-    def __call__(self, images: Pixels) -> tuple[Array, Array]:
+    def __call__(self, images: Pixels) -> Outputs:
         inputs = network_floats(images)
         if self.card.precision == "fp16":
             inputs = inputs.astype(np.float16)
@@ -60,27 +61,29 @@ def network_floats(images: Pixels) -> Floats:
     return floats
 
 
-def decode(output: Array, card: Card) -> tuple[Array, Array]:
+def decode(output: Array, card: ModelCard) -> Outputs:
     is_on_host = isinstance(output, np.ndarray)
     output = output.astype(np.float32, copy=False) if is_on_host else output.float()
     if card.nms:
-        return output[..., :4], output[..., 4:5] * (output[..., 5:] == np.arange(len(card.names)))
+        scores = output[..., 4:5] * (output[..., 5:] == np.arange(len(card.names)))
+        return {"boxes_xyxy": output[..., :4], "scores": scores}
     # With the cells on the last axis, each operation below runs over long rows.
     fields = output if card.layout == "yolov8" else output.swapaxes(1, 2)  # (B, fields, N)
     fields = np.ascontiguousarray(fields) if is_on_host else fields
     centers, half_sides = fields[:, :2], fields[:, 2:4] / 2
     scores = fields[:, 4:] if card.layout == "yolov8" else fields[:, 5:] * fields[:, 4:5]
-    return concatenated([centers - half_sides, centers + half_sides], 1).swapaxes(1, 2), scores.swapaxes(1, 2)
+    boxes = concatenated([centers - half_sides, centers + half_sides], 1)
+    return {"boxes_xyxy": boxes.swapaxes(1, 2), "scores": scores.swapaxes(1, 2)}
 
 
-def onnx_card(path: Path) -> Card:
+def onnx_card(path: Path) -> ModelCard:
     """Without the onnx package, which a deployment with OpenCV or OpenVINO alone does not have."""
     entries = [dict(_fields(entry)) for number, entry in _fields(read_bytes(path)) if number == ONNX_METADATA_FIELD]
-    return Card.read(next((each.get(2) for each in entries if each.get(1) == METADATA_KEY.encode()), None), path)
+    return ModelCard.read(next((each.get(2) for each in entries if each.get(1) == METADATA_KEY.encode()), None), path)
 
 
-def mindir_card(path: Path) -> Card:
-    return Card.read(dict(_fields(read_bytes(path))).get(MINDIR_CARD_FIELD), path)
+def mindir_card(path: Path) -> ModelCard:
+    return ModelCard.read(dict(_fields(read_bytes(path))).get(MINDIR_CARD_FIELD), path)
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:

@@ -10,10 +10,10 @@ from typing import IO
 
 import numpy as np
 
-from utils.boxes import Floats
+from utils.core.boxes import Floats
+from utils.core.files import typed_path
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
-from utils.files import typed_path
 from utils.inference.backends.exported import ExportedBackend, mindir_card
 
 WORKER = Path(__file__).with_name("mindspore_worker.py")

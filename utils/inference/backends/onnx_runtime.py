@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from utils.boxes import Floats
+from utils.core.boxes import Floats
+from utils.core.extras import import_onnxruntime
+from utils.core.files import cache_folder, read_bytes
+from utils.core.logs import warn
 from utils.devices.cpu import usable_cores
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import GPU_ONNXRUNTIME, preload_cuda
 from utils.errors import DeviceError
-from utils.extras import import_onnxruntime
-from utils.files import cache_folder, read_bytes
 from utils.inference.backends.exported import ExportedBackend, onnx_card
-from utils.logs import warn
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "gpu": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
 NEEDS = "It needs an NVIDIA GPU with that id, and the CUDA and cuDNN majors that onnxruntime-gpu was built for"

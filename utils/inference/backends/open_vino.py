@@ -3,12 +3,12 @@
 import threading
 from pathlib import Path
 
-from utils.boxes import Floats
+from utils.core.boxes import Floats
+from utils.core.extras import import_openvino
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import intel_gpus
-from utils.extras import import_openvino
 from utils.inference.backends.exported import ExportedBackend, onnx_card
-from utils.inference.card import METADATA_KEY, Card
+from utils.storage.card import METADATA_KEY, ModelCard
 
 
 class OpenVinoBackend(ExportedBackend):
@@ -35,7 +35,7 @@ class OpenVinoBackend(ExportedBackend):
         try:
             model = core.read_model(path)
             stored = model.get_rt_info([METADATA_KEY]).astype(str) if model.has_rt_info([METADATA_KEY]) else None
-            self.card = onnx_card(path) if path.suffix.lower() == ".onnx" else Card.read(stored, path)
+            self.card = onnx_card(path) if path.suffix.lower() == ".onnx" else ModelCard.read(stored, path)
         except RuntimeError as error:
             raise self.unreadable(path, _last_line(error)) from None
         try:

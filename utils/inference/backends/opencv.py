@@ -6,12 +6,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from utils.boxes import Floats
+from utils.core.boxes import Floats
+from utils.core.files import read_bytes
 from utils.devices.description import DeviceInfo
 from utils.devices.driver import driver_facts
 from utils.devices.runtimes import opencv_cuda_flags, opencv_has_cuda, opencv_heeds_target
 from utils.errors import InputError
-from utils.files import read_bytes
 from utils.inference.backends.exported import ExportedBackend, onnx_card
 
 TARGETS = {"cpu": "CPU", "gpu": "CUDA", "opencl": "OPENCL"}

@@ -9,18 +9,19 @@ from pathlib import Path
 
 import torch
 
-from models.detector import Detector
-from models.restore import open_checkpoint, restore_model
-from utils.boxes import Floats
+from models.detector import DetectionModel
+from models.importers.restore import open_checkpoint, restore_model
+from utils.core.arrays import Array, on_host
+from utils.core.boxes import Floats
+from utils.core.images import Pixels
 from utils.devices.cudnn import true_fp32
 from utils.devices.description import DeviceInfo
 from utils.devices.probe import visible_gpu_count
 from utils.errors import InputError
-from utils.images import Pixels
-from utils.inference.arrays import Array, on_host
+from utils.inference.backends.device_nms import nms_runs_on
 from utils.inference.backends.exported import ExportedBackend
-from utils.inference.card import METADATA_KEY, Card
-from utils.inference.device_nms import nms_runs_on
+from utils.storage.card import METADATA_KEY, ModelCard
+from utils.tasks.task import Outputs
 from utils.torch_utils import network_input, select_device
 
 CONFIG = "config.txt"  # where YOLOv5's TorchScript files keep their metadata
@@ -29,7 +30,7 @@ CONFIG = "config.txt"  # where YOLOv5's TorchScript files keep their metadata
 class TorchBackend:
     name = "torch"
 
-    def __init__(self, model: Detector, card: Card, device: DeviceInfo) -> None:
+    def __init__(self, model: DetectionModel, card: ModelCard, device: DeviceInfo) -> None:
         self.card, self.device = card, device
         self.torch_device = _torch_device(device)
         self.model = model.folded()
@@ -39,9 +40,9 @@ class TorchBackend:
             self.model.half_weights()
 
     @classmethod
-    def of(cls, model: Detector, imgsz: int, device: torch.device) -> TorchBackend:
+    def of(cls, model: DetectionModel, imgsz: int, device: torch.device) -> TorchBackend:
         """For a model in training, whose device is known to work."""
-        return cls(model, Card(model.names, model.definition.stride, imgsz), _described(device, DeviceInfo()))
+        return cls(model, ModelCard(model.names, model.definition.stride, imgsz), _described(device, DeviceInfo()))
 
     @classmethod
     def open(cls, path: Path, device: DeviceInfo) -> TorchBackend:
@@ -49,16 +50,15 @@ class TorchBackend:
         stored = open_checkpoint(path)
         model = restore_model(stored, path)
         facts = stored.imgsz, stored.centered, stored.origins, stored.fingerprint, stored.settings, stored.thresholds
-        return cls(model, Card(model.names, model.definition.stride, *facts), device)
+        return cls(model, ModelCard(model.names, model.definition.stride, *facts), device)
 
     @torch.inference_mode()
-    def __call__(self, images: Pixels) -> tuple[Array, Array]:
+    def __call__(self, images: Pixels) -> Outputs:
         inputs = network_input(torch.from_numpy(images).to(self.torch_device))
         with true_fp32(self.torch_device):
             cells = self.model.cells(inputs.half() if self.device.enable_fp16 else inputs)
-        if self._keeps_outputs:
-            return cells.boxes_xyxy, cells.scores()
-        return on_host(cells.boxes_xyxy), on_host(cells.scores())
+        outputs = {"boxes_xyxy": cells.boxes_xyxy, "scores": cells.scores()}
+        return outputs if self._keeps_outputs else {name: on_host(values) for name, values in outputs.items()}
 
 
 class TorchScriptBackend(ExportedBackend):
@@ -75,7 +75,7 @@ class TorchScriptBackend(ExportedBackend):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # it is deprecated
                 self._model = torch.jit.load(path, self._device, files)
-            self.card = Card.read(json.loads(files[CONFIG] or "{}").get(METADATA_KEY), path)
+            self.card = ModelCard.read(json.loads(files[CONFIG] or "{}").get(METADATA_KEY), path)
         except (RuntimeError, ValueError) as error:
             raise self.unreadable(path, error) from None
         if device.enable_fp16 and self.card.precision != "fp16":

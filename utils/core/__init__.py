@@ -1,0 +1,1 @@
+"""What every package shares: an image's objects, geometry, images, files and messages."""

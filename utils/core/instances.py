@@ -1,0 +1,127 @@
+"""An image's objects. Labels and predictions are both of this one type."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from utils.core.boxes import Floats, transform_boxes
+
+Selection = slice | Sequence[int] | NDArray[Any]
+
+
+class Instances:
+    """A table with one row for each object, and its columns as attributes. It is never changed, only copied.
+
+    Every table has `boxes_xyxy` and `classes`. Any other column is optional, and stays with its row through
+    selecting, joining and moving, so code that does not know a column still keeps it.
+    """
+
+    boxes_xyxy: Floats  # (n, 4) pixels
+    classes: NDArray[np.int64]  # (n,)
+    # Of predictions.
+    confidence: Floats  # (n,)
+    # Of labels.
+    crowd: NDArray[np.bool_]  # (n,) regions that are neither trained on nor scored
+    area: Floats  # (n,) what COCO's size ranges go by
+
+    __slots__ = ("_columns", "_rows")
+
+    def __init__(self, boxes_xyxy: Floats, classes: NDArray[np.int64], **columns: NDArray[Any]) -> None:
+        self._columns = {"boxes_xyxy": boxes_xyxy, "classes": classes, **columns}
+        # A data set keeps one table for all of its images, and each image a range of its rows.
+        self._rows: slice | None = None
+        for name, column in self._columns.items():
+            if len(column) != len(classes):
+                raise ValueError(f"the column {name} has {len(column)} rows, for {len(classes)} objects")
+
+    def __getattr__(self, name: str) -> NDArray[Any]:
+        if name.startswith("_") or name not in self._columns:
+            raise AttributeError(f"these instances have no column {name}")
+        return self._columns[name] if self._rows is None else self._columns[name][self._rows]
+
+    def __contains__(self, column_name: str) -> bool:
+        return column_name in self._columns
+
+    def __len__(self) -> int:
+        return len(self._columns["classes"]) if self._rows is None else self._rows.stop - self._rows.start
+
+    def __getitem__(self, selection: Selection) -> Instances:
+        """The rows that a mask, a slice or some indices select."""
+        return _table({name: column[selection] for name, column in self.columns.items()})
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _table, (dict(self.columns),)  # only its own rows are sent to another rank
+
+    def __repr__(self) -> str:
+        return f"Instances({len(self)} objects: {', '.join(self._columns)})"
+
+    @property
+    def columns(self) -> Mapping[str, NDArray[Any]]:
+        if self._rows is None:
+            return self._columns
+        return {name: column[self._rows] for name, column in self._columns.items()}
+
+    def with_columns(self, **columns: NDArray[Any]) -> Instances:
+        """A copy in which these columns are added or replaced."""
+        return Instances(**{**self.columns, **columns})
+
+    def split(self, counts: ArrayLike) -> list[Instances]:
+        """Consecutive parts with these numbers of rows. They share this table's memory."""
+        columns, ends = dict(self.columns), np.cumsum(counts, dtype=np.int64).tolist()
+        return [_table(columns, slice(start, end)) for start, end in zip([0, *ends], ends, strict=False)]
+
+    @staticmethod
+    def concatenate(parts: Sequence[Instances]) -> Instances:
+        """One or more tables, end to end. Where some lack a column, their rows get zeros in it."""
+        shared = parts[0]._columns
+        if all(part._columns is shared and part._rows for part in parts):
+            starts = np.array([part._rows.start for part in parts if part._rows])
+            return _table(shared)[_rows_of_ranges(starts, np.array([len(part) for part in parts]))]
+
+        tables = [part.columns for part in parts]
+        examples = {name: column for table in tables for name, column in table.items()}
+        columns = {}
+        for name, example in examples.items():
+            pieces = [
+                table[name] if name in table else np.zeros((len(part), *example.shape[1:]), example.dtype)
+                for table, part in zip(tables, parts, strict=True)
+            ]
+            columns[name] = np.concatenate(pieces)
+        return _table(columns)
+
+    # A column that holds coordinates, such as a polygon's, is to be moved in these four methods, and only here.
+
+    def transformed(self, matrix: Floats) -> Instances:
+        """After an affine map: one (2, 3) for all objects, or (n, 2, 3). A turned box becomes its upright hull."""
+        return self.with_columns(boxes_xyxy=transform_boxes(self.boxes_xyxy, matrix))
+
+    def scaled(self, factors_xy: ArrayLike) -> Instances:
+        """`factors_xy` is (2,) for all objects, or (n, 2)."""
+        return self.with_columns(boxes_xyxy=self.boxes_xyxy * np.tile(factors_xy, 2))
+
+    def shifted(self, offsets_xy: ArrayLike) -> Instances:
+        """`offsets_xy` is (2,) for all objects, or (n, 2)."""
+        return self.with_columns(boxes_xyxy=self.boxes_xyxy + np.tile(offsets_xy, 2))
+
+    def clipped(self, windows_xyxy: ArrayLike) -> Instances:
+        """Cut to a window: (4,) for all objects, or (n, 4). An object that lies outside is left with no area."""
+        windows = np.asarray(windows_xyxy)
+        return self.with_columns(
+            boxes_xyxy=self.boxes_xyxy.clip(windows[..., [0, 1, 0, 1]], windows[..., [2, 3, 2, 3]])
+        )
+
+
+def _table(columns: dict[str, NDArray[Any]], rows: slice | None = None) -> Instances:
+    """Without the constructor's check, for columns that are known to fit."""
+    instances = object.__new__(Instances)
+    instances._columns, instances._rows = columns, rows
+    return instances
+
+
+def _rows_of_ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    first_places = np.cumsum(lengths) - lengths
+    return np.arange(lengths.sum()) + np.repeat(starts - first_places, lengths)

@@ -1,0 +1,46 @@
+"""How large an image is when the network sees it: scaled to one long side, or to a scale at which it is cut up."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from utils.errors import InputError
+
+MOST_ENLARGED = 4
+
+
+class Framing(NamedTuple):
+    imgsz: int
+    tile: int = 0  # pixels of the original that become `imgsz`; 0 takes the whole image
+    overlap: float = 0.2
+
+    @classmethod
+    def of(cls, imgsz: int, side: int, overlap: float) -> Framing:
+        """With a check of the tile's side."""
+        if 0 < side * MOST_ENLARGED < imgsz:
+            raise InputError(
+                f"--tile {side} is a tile's side in pixels, and too small for --imgsz {imgsz}. "
+                f"Use {imgsz // MOST_ENLARGED} or more, or --tile alone."
+            )
+        return cls(imgsz, side, overlap)
+
+    def long_side(self, size: tuple[int, int]) -> int:
+        """What an image of this size is scaled to."""
+        return max(round(max(size) * self.imgsz / self.tile), 1) if self.tile else self.imgsz
+
+    def passes(self, size: tuple[int, int]) -> int:
+        """How many pictures the network sees for it."""
+        count = len(tile_windows(size, self.tile, self.overlap)) if self.tile else 1
+        return count + (count > 1)
+
+
+def tile_windows(size: tuple[int, int], side: int, overlap: float) -> NDArray[np.int64]:
+    """(T, 4) xyxy windows of one size that cover an image evenly, and overlap by at least that share."""
+    counts = (max(math.ceil((length - side) / (side * (1 - overlap))), 0) + 1 for length in size)
+    lefts, tops = (np.linspace(0, max(each - side, 0), count).round() for each, count in zip(size, counts, strict=True))
+    corners = np.stack(np.meshgrid(lefts, tops), -1).reshape(-1, 2).astype(np.int64)
+    return np.hstack([corners, np.minimum(corners + side, size)])

@@ -1,0 +1,65 @@
+"""What a data set holds and what is wrong with it, as text for the terminal."""
+
+from collections.abc import Sequence
+
+from utils.datasets.findings import box_counts, crowd_count
+from utils.labels.problems import TITLES, Problem
+from utils.labels.records import SPLITS, Dataset
+
+LEVELS = {"error": "Error", "repaired": "Warning", "advice": "Advice"}
+BRIEF_CLASSES = 20
+LISTED = 10  # problems of each kind
+
+
+def brief_summary(dataset: Dataset, problems: Sequence[Problem], with_classes: bool) -> str:
+    """One line for each kind of problem."""
+    lines = [_headline(dataset), *(_class_table(dataset, BRIEF_CLASSES) if with_classes else ())]
+    for kind, members in _by_kind(problems).items():
+        first = members[0]
+        text = str(first) if len(members) == 1 else f"{len(members):,} x {TITLES[kind]}, such as {first.place}"
+        lines.append(f"{LEVELS[first.level]}: {text}{f': {first.detail}' if first.detail and len(members) > 1 else ''}")
+    return "\n".join(lines)
+
+
+def full_summary(dataset: Dataset, problems: Sequence[Problem], most: int | None = LISTED) -> str:
+    lines = [_headline(dataset), *_class_table(dataset, len(dataset.names))]
+    for kind, members in _by_kind(problems).items():
+        lines += ["", f"{LEVELS[members[0].level]}: {len(members):,} x {TITLES[kind]}"]
+        lines += [f"  {problem if problem.detail else problem.place}" for problem in members[:most]]
+        if most and len(members) > most:
+            lines.append(f"  and {len(members) - most:,} more")
+    return "\n".join(lines if problems else [*lines, "", "No problem was found."])
+
+
+def _headline(dataset: Dataset) -> str:
+    parts = []
+    for split in SPLITS:
+        if records := dataset.splits.get(split):
+            crowds = crowd_count(records)
+            boxes = sum(len(record.labels) for record in records) - crowds
+            parts.append(
+                f"{split} {len(records):,} images, {boxes:,} boxes" + (f", {crowds:,} crowds" if crowds else "")
+            )
+    counts = "; ".join(parts)
+    return f"Data: {dataset.source} ({dataset.format}, {len(dataset.names)} classes): {counts}"
+
+
+def _class_table(dataset: Dataset, most: int) -> list[str]:
+    """Boxes by class and split."""
+    names, splits = dataset.names, [split for split in SPLITS if split in dataset.splits]
+    if not names:
+        return []
+    counts = [box_counts(dataset.splits[split], len(names)) for split in splits]
+    width = max(5, *map(len, names[:most])) + 2
+    lines = ["Class".rjust(width) + "".join(f"{split:>10}" for split in splits)]
+    for index, name in enumerate(names[:most]):
+        lines.append(name.rjust(width) + "".join(f"{each[index]:10,}" for each in counts))
+    return lines + [f"  and {len(names) - most} more classes, which the check command lists"] * (len(names) > most)
+
+
+def _by_kind(problems: Sequence[Problem]) -> dict[str, list[Problem]]:
+    """The gravest first."""
+    kinds: dict[str, list[Problem]] = {kind: [] for kind in TITLES}
+    for problem in problems:
+        kinds[problem.kind].append(problem)
+    return {kind: members for kind, members in kinds.items() if members}

@@ -1,0 +1,54 @@
+"""From a command's settings to a predictor's options, checked against what the model can do."""
+
+import numpy as np
+
+from utils.core.logs import warn
+from utils.core.tiling import Framing
+from utils.errors import InputError
+from utils.inference.class_settings import conf_thresholds, exported_thresholds, find_class
+from utils.inference.letterbox import fit_imgsz
+from utils.inference.nms import Nms
+from utils.inference.predictor import PredictOptions, Predictor
+from utils.settings.schema import DetectSettings, InferenceSettings
+from utils.settings.values import tile_side
+from utils.storage.card import ModelCard
+
+
+def predict_options(predictor: Predictor, settings: InferenceSettings, nms: Nms) -> PredictOptions:
+    card = predictor.card
+    if len(settings.imgsz) > 2:
+        raise InputError("--imgsz takes one side, or a height and a width.")
+    sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]  # height first
+    if card.size and (max(sides) != max(card.size) or (len(sides) == 2 and sides != [*card.size[::-1]])):
+        raise InputError(
+            f"{predictor.path}: takes only {card.size[1]}x{card.size[0]}, not --imgsz {' '.join(map(str, sides))}. "
+            "Leave that out, or export again with that --imgsz or with --dynamic."
+        )
+    canvas = card.size
+    if not canvas and (settings.square or len(set(settings.imgsz)) > 1):
+        canvas = sides[-1], sides[0]
+
+    imgsz = max(sides)
+    tile = tile_side(settings.tile, imgsz) if settings.tile else card.tile
+    overlap = settings.tile_overlap or card.settings.get("tile_overlap") or Framing(0).overlap
+    _warn_of_inner_nms(nms, card)
+    return PredictOptions(Framing.of(imgsz, tile, overlap), nms, canvas, settings.augment)
+
+
+def detection_nms(settings: DetectSettings, card: ModelCard) -> Nms:
+    classes = tuple(find_class(word, card.names, "--classes") for word in settings.classes)
+    thresholds = conf_thresholds(settings.conf_thres, card)
+    return Nms(thresholds, settings.iou_thres, settings.max_det, agnostic=settings.agnostic_nms, classes=classes)
+
+
+def _warn_of_inner_nms(nms: Nms, card: ModelCard) -> None:
+    if not card.nms:
+        return
+    conf_inside, iou_inside = exported_thresholds(card), card.nms["iou_thres"]
+    if np.any(nms.conf_thres < conf_inside) or nms.iou_thres > iou_inside:
+        lowest, highest = np.min(conf_inside), np.max(conf_inside)
+        confidence = f"{lowest:g}" if lowest == highest else f"{lowest:g} to {highest:g} by class,"
+        warn(
+            f"this export has NMS inside, at confidence {confidence} and IoU {iou_inside}. "
+            "What that drops, looser thresholds cannot bring back."
+        )

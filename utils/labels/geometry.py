@@ -1,0 +1,74 @@
+"""From the shapes that labelling tools draw to upright boxes, in the frame of the real image."""
+
+import math
+from collections.abc import Sequence
+
+from utils.core.images import Header
+
+Box = Sequence[float]  # xyxy
+Point = Sequence[float]
+# For the EXIF orientations that swap x and y: whether x, and y, is then mirrored.
+TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+UNKNOWN_ROTATION = (
+    "has an angle, whose unit and pivot this format does not state, so the box is taken as written. "
+    "If the angle turns the box, export the labels as polygons."
+)
+
+
+def hull(points: Sequence[Point]) -> Box:
+    xs, ys = [point[0] for point in points], [point[1] for point in points]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def turned_box(box: Box, degrees: float, pivot: Point) -> Box:
+    """The hull of a box that is turned clockwise about `pivot`."""
+    if not degrees:
+        return box
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    corners = [(x - pivot[0], y - pivot[1]) for x in box[::2] for y in box[1::2]]
+    return hull([(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in corners])
+
+
+def turned_about_center(box: Box, degrees: float) -> Box:
+    if box[2] < box[0] or box[3] < box[1]:
+        return box  # an error follows, which its hull would hide
+    return turned_box(box, degrees, ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2))
+
+
+def cvat_rotation(attribute: object) -> float:
+    """CVAT exports a turned box to other formats as it was before the turn, with its degrees as an attribute.
+
+    0 for an attribute of that name that holds something else, such as 'left'.
+    """
+    try:
+        degrees = float(str(attribute))
+    except ValueError:
+        return 0
+    return degrees % 360 if math.isfinite(degrees) else 0
+
+
+def ellipse_box(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> Box:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    half_width, half_height = math.hypot(radius_x * cos, radius_y * sin), math.hypot(radius_x * sin, radius_y * cos)
+    return x - half_width, y - half_height, x + half_width, y + half_height
+
+
+def refit(boxes: Sequence[Box], stated: Sequence[float], header: Header) -> tuple[Sequence[Box], str]:
+    """For pixel labels that state another size than their image has: the boxes in the real one, and the reason."""
+    width, height = header.size
+
+    def fit(size: Sequence[float]) -> bool:
+        return all(box[2] <= size[0] * 1.02 + 1 and box[3] <= size[1] * 1.02 + 1 for box in boxes)
+
+    swapped = abs(stated[0] - height) <= 1 and abs(stated[1] - width) <= 1
+    if fit(stated) and swapped and header.orientation in TURNS:
+        mirror_x, mirror_y = TURNS[header.orientation]
+        corners = [[(box[1], box[0]), (box[3], box[2])] for box in boxes]
+        moved = [[(width - x if mirror_x else x, height - y if mirror_y else y) for x, y in pair] for pair in corners]
+        return list(map(hull, moved)), "It was labelled without its EXIF rotation, so the boxes are turned with it"
+    scales = width / stated[0], height / stated[1]
+    in_proportion = abs(scales[0] / scales[1] - 1) < 0.02
+    if fit(stated) and not swapped and (in_proportion or not fit(header.size)):
+        scaled = [[value * scale for value, scale in zip(box, scales * 2, strict=True)] for box in boxes]
+        return scaled, "It seems to have been resized after labelling, so the boxes are scaled with it"
+    return boxes, "The stated size seems to be what is wrong, so the boxes are taken as written"

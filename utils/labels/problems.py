@@ -1,0 +1,79 @@
+"""Every kind of thing that can be wrong with a data set, and how much it matters."""
+
+from typing import Literal, NamedTuple
+
+from utils.core.files import Place
+
+Level = Literal["error", "repaired", "advice"]
+
+# Faults that need a decision. They stop a run.
+ERRORS = {
+    "bad_file": "file that cannot be read",
+    "bad_label": "label that cannot be read",
+    "ambiguous_label": "label that can be read in two ways",
+    "unknown_class": "class that is not among the names",
+    "bad_box": "box that cannot be right",
+    "damaged_image": "image that fails to decode",
+}
+# Faults that are worked around in memory. --strict refuses them.
+REPAIRS = {
+    "unreadable_image": "file that is not a readable image, left out",
+    "truncated_image": "JPEG that is cut off, used with its missing part grey",
+    "missing_image": "image that is named but does not exist, left out",
+    "missing_label": "image with no label file, taken as background",
+    "orphan_label": "label file with no image, left out",
+    "unlabelled_image": "image with no annotation, left out",
+    "unlisted_label": "annotation in no split's list, left out",
+    "missing_split": "split that does not exist, left out",
+    "stale_path": "path that does not exist, found nearby",
+    "foreign_file": "file that is not an annotation, left out",
+    "size_mismatch": "stated image size that is not the real one",
+    "empty_box": "box with no area inside its image, left out",
+    "box_outside": "box that sticks out of its image, clipped for training",
+    "duplicate_box": "box that is listed twice, kept once",
+    "extra_column": "label file with a sixth column, ignored as a confidence",
+    "ignored_rotation": "box with an angle of unknown meaning, taken as upright",
+    "not_a_box": "shape that has no box, left out",
+    "several_annotations": "image that was annotated more than once",
+    "no_names": "classes with no names, called by their ids",
+    "val_is_train": "val list that is the train list, left out",
+}
+# Nothing is changed for these: only the user can judge them.
+ADVICE = {
+    "no_labels": "data with no labels",
+    "other_labels": "second set of labels, not read",
+    "model_labelled": "set of labels that a model made",
+    "crowds": "set with crowd regions, which are not trained on",
+    "unused_class": "category that is no class, left out",
+    "numbered_names": "list of classes with numbered lines",
+    "unused_setting": "training setting in a data YAML, not used",
+    "leak": "image that is also in another split",
+    "duplicate_image": "image that is a copy of another",
+    "near_leak": "image that looks like one in another split",
+    "near_duplicate": "image that looks like another",
+    "dark_image": "16-bit image that is nearly black at 8 bits",
+    "rare_class": "rare class",
+    "unscored_class": "class with no box in val",
+    "similar_names": "class names that differ only in case or separators",
+    "small_objects": "objects too small for the image size",
+    "mirror_classes": "classes that a mirror flip would swap",
+}
+TITLES = ERRORS | REPAIRS | ADVICE
+
+
+class Problem(NamedTuple):
+    kind: str
+    place: Place
+    detail: str = ""
+    image: str = ""  # the image to show in the contact sheet, where looking at one helps
+
+    @property
+    def level(self) -> Level:
+        return "error" if self.kind in ERRORS else "repaired" if self.kind in REPAIRS else "advice"
+
+    @property
+    def message(self) -> str:
+        return self.detail or f"{TITLES[self.kind]}."
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"

@@ -1,0 +1,61 @@
+"""Between a setting's text and its typed value, in both directions."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from utils.core.yaml_files import Node
+from utils.devices.grammar import DeviceRequest, parse_device
+from utils.settings.schema import Settings, setting_names
+from utils.settings.values import ParsedValue, Range
+
+
+def convert_all(nodes: Mapping[str, Node], kind: type[Settings]) -> dict[str, Any]:
+    types = {field.name: field.type for field in fields(kind)}
+    return {key: convert(nodes[key], types[key]) for key in setting_names(kind)}
+
+
+def convert(node: Node, kind: Any) -> Any:
+    """The value of a setting whose type in the schema is `kind`."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if type(None) in arguments:
+        return None if node.is_null else convert(node, arguments[0])
+    if origin is Annotated:
+        value, rule = convert(node, arguments[0]), arguments[1]
+        if isinstance(rule, Range):
+            rule.check(value, node)
+        else:
+            rule(node)
+        return value
+    if origin is Literal:
+        return node.choice(arguments)
+    if origin is tuple:
+        return tuple(convert(item, arguments[0]) for item in _items(node))
+    if kind is DeviceRequest:  # `device: [0, 1]` is a natural way to write 0,1
+        return parse_device(",".join(item.text() for item in node.one_or_many()))
+    if issubclass(kind, ParsedValue):
+        return kind.parse(node)
+    return {bool: node.boolean, int: node.integer, float: node.number, str: node.text}[kind]()
+
+
+def plain_values(settings: Settings) -> dict[str, Any]:
+    """The settings as a file holds them: text, numbers and tuples of those."""
+    return {field.name: _plain(getattr(settings, field.name)) for field in fields(settings)}
+
+
+def _items(node: Node) -> list[Node]:
+    if node.is_null:
+        return []
+    if isinstance(node.value, dict):  # {cat: 0.3} is a natural way to write cat=0.3
+        return [Node(f"{key}={item.text()}", item.place) for key, item in node.value.items()]
+    return node.one_or_many()
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Settings):
+        return plain_values(value)
+    if isinstance(value, ParsedValue | DeviceRequest):
+        return value.text
+    if isinstance(value, tuple):
+        return tuple(_plain(item) for item in value)
+    return value

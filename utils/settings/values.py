@@ -1,0 +1,143 @@
+"""The kinds of value that settings take. Each is checked and parsed once, when the settings are resolved."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from utils.core.yaml_files import Node
+
+SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+ID_PREFIX = "id:"  # before a number that is a class's id, even if another class has that number as its name
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float = math.inf
+
+    def check(self, number: float, node: Node) -> None:
+        if not self.low <= number <= self.high:
+            raise node.expected(f"{self.low} or more" if self.high == math.inf else f"{self.low} to {self.high}")
+
+
+@dataclass(frozen=True)
+class ParsedValue:
+    """A value with a syntax of its own. It keeps its text, for messages and for opt.yaml."""
+
+    text: str = field(compare=False)
+
+    @classmethod
+    def parse(cls, node: Node) -> ParsedValue:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Duration(ParsedValue):
+    seconds: float
+
+    @classmethod
+    def parse(cls, node: Node) -> Duration:
+        """'90s', '5m', '1.5h' or '1h30m'. A bare number is refused: other tools read it as hours."""
+        part = r"(\d+\.?\d*|\.\d+) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?) *"
+        text = node.text().strip().lower()
+        seconds = sum(float(amount) * SECONDS_PER_UNIT[unit[0]] for amount, unit in re.findall(part, text))
+        if not re.fullmatch(f"(?:{part})+", text) or seconds <= 0:
+            raise node.expected("a time above zero with its unit, such as 90s, 5m or 2h")
+        return cls(node.text(), seconds)
+
+
+@dataclass(frozen=True)
+class Handle(ParsedValue):
+    """An address in the caller's process, such as that of an EGL context."""
+
+    address: int
+
+    @classmethod
+    def parse(cls, node: Node) -> Handle:
+        try:
+            return cls(node.text(), int(node.text(), 0))
+        except ValueError:
+            raise node.expected("an address as a whole number, such as 0x55d0c3a0") from None
+
+
+@dataclass(frozen=True)
+class TileSize(ParsedValue):
+    pixels: int | None  # of the original image; 0 is no tiles, and None is as many as `imgsz`
+
+    @classmethod
+    def parse(cls, node: Node) -> TileSize:
+        word = node.text().lower()
+        if word in ("auto", "true"):
+            return cls(node.text(), None)
+        if word == "false":
+            return cls(node.text(), 0)
+        if not re.fullmatch(r"\d+(\.0)?", word):
+            raise node.expected("a tile's side in pixels, auto, or 0 for none")
+        return cls(node.text(), node.integer())
+
+    @classmethod
+    def of(cls, pixels: int) -> TileSize | None:
+        return cls(str(pixels), pixels) if pixels else None
+
+
+def tile_side(tile: TileSize | None, imgsz: int) -> int:
+    """The setting `tile` in pixels of the original image; 0 is off."""
+    if tile is None:
+        return 0
+    return imgsz if tile.pixels is None else tile.pixels
+
+
+@dataclass(frozen=True)
+class Threshold(ParsedValue):
+    """A confidence threshold: '0.3' for all classes, 'cat=0.3' for one, or 'auto' for those stored with the weights."""
+
+    class_name: str | None
+    confidence: float | None  # None for 'auto'
+
+    @classmethod
+    def parse(cls, node: Node) -> Threshold:
+        if node.text().lower() == "auto":
+            return cls(node.text(), None, None)
+        name, equals, number = node.text().rpartition("=")
+        value = Node(number, node.place)
+        Range(0, 1).check(value.number(), value)
+        return cls(node.text(), name if equals else None, value.number())
+
+
+@dataclass(frozen=True)
+class Goal(ParsedValue):
+    """What a class's threshold is chosen for: the best 'f1', or such as 'precision=0.9' or 'recall=0.8'."""
+
+    metric: Literal["f1", "precision", "recall"]
+    target: float = 0
+
+    @classmethod
+    def parse(cls, node: Node) -> Goal:
+        found = re.fullmatch(r"f1|(precision|recall) *= *(0?\.\d+|1\.?0*)", node.text().lower())
+        if not found:
+            raise node.expected("f1, or a goal such as precision=0.9 or recall=0.8")
+        if not found[1]:
+            return cls(node.text(), "f1")
+        return cls(node.text(), "precision" if found[1] == "precision" else "recall", float(found[2]))
+
+
+BEST_F1 = Goal("f1", "f1")
+
+
+def check_batch_size(node: Node) -> None:
+    if node.integer() < 1 and node.integer() != -1:
+        raise node.expected("1 or more, or -1 for a size that fits in memory")
+
+
+Share = Annotated[float, Range(0, 1)]
+Amount = Annotated[float, Range(0)]
+Count = Annotated[int, Range(1)]
+CountOrZero = Annotated[int, Range(0)]
+ImageSize = Annotated[int, Range(32, 8192)]
+Overlap = Annotated[float, Range(0.05, 0.5)]

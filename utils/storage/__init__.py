@@ -1,0 +1,1 @@
+"""What Lookonce stores: checkpoints, an export's metadata, run folders and caches."""

@@ -1,0 +1,72 @@
+"""What must be known about a model to run it. An export carries this in its metadata; docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from utils.errors import InputError
+from utils.storage.preprocessing import is_centered, preprocessing
+
+FORMAT = 1
+METADATA_KEY = "lookonce"
+EXPORTED_SETTINGS = ("holdout", "split_digest", "val_is_unseen", "single_cls", "tile", "tile_overlap")
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    names: tuple[str, ...]
+    stride: int
+    imgsz: int
+    centered: bool = False
+    origins: list[dict[str, str]] = field(default_factory=list)
+    fingerprint: str = ""  # of the data that it was trained on
+    settings: dict[str, Any] = field(default_factory=dict)  # of that run
+    thresholds: dict[str, float] = field(default_factory=dict)  # by class name
+    size: tuple[int, int] | None = None  # the input's width and height, where they are fixed
+    # The rest describe an export.
+    batch_size: int | None = None
+    precision: str = "fp32"
+    layout: str = "yolov5"
+    nms: dict[str, Any] | None = None  # the settings of the NMS inside it
+
+    @property
+    def holdout(self) -> str:
+        """How its run chose the val images of a set that has none. Checkpoints of format 1 do not say."""
+        return self.settings.get("holdout", "names")
+
+    @property
+    def tile(self) -> int:
+        """The side of the tiles that it was trained on; 0 for none."""
+        return int(self.settings.get("tile") or 0)
+
+    def metadata(self) -> dict[str, str]:
+        """Beside ours, the keys that programs written for YOLOv5 and YOLOv8 read."""
+        own = vars(self) | {"format": FORMAT, "preprocessing": preprocessing(self.centered)}
+        del own["centered"]
+        # An export is handed on, so it does not tell where the data lay.
+        own["settings"] = {key: self.settings[key] for key in EXPORTED_SETTINGS if key in self.settings}
+        return {
+            METADATA_KEY: json.dumps(own),
+            "names": repr(dict(enumerate(self.names))),
+            "stride": str(self.stride),
+            "imgsz": str(list(reversed(self.size or (self.imgsz, self.imgsz)))),
+            "batch": str(self.batch_size or 1),
+            "task": "detect",
+        }
+
+    @classmethod
+    def read(cls, text: str | bytes | None, path: Path) -> ModelCard:
+        advice = "Make it again with export.py, which takes YOLOv5's and YOLOX's checkpoints too."
+        if not text:
+            raise InputError(f"{path}: is cut off, or was not exported by Lookonce: it has no metadata. {advice}")
+        try:
+            stored = json.loads(text)
+            if stored.pop("format") > FORMAT:
+                raise InputError(f"{path}: was exported by a newer Lookonce. Upgrade to open it.")
+            stored["centered"] = is_centered(stored.pop("preprocessing"))
+            return cls(**stored | {"names": tuple(stored["names"]), "size": stored["size"] and tuple(stored["size"])})
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(f"{path}: its metadata is damaged. {advice}") from None

@@ -1,0 +1,64 @@
+"""The starts that --weights takes by name: published COCO weights, and our own from generated scenes."""
+
+import filecmp
+from pathlib import Path
+from typing import NamedTuple
+
+from utils.core.files import ROOT, cache_folder
+
+SCENES = ROOT / "data" / "scenes_n.safetensors"  # made by tools/make_scenes.py
+
+
+class Family(NamedTuple):
+    title: str
+    licence: str
+    url: str
+    suffix: str
+    names: tuple[str, ...]
+
+    def origin(self, path: Path) -> dict[str, str]:
+        return {"name": f"{self.title} ({path.name})", "licence": self.licence}
+
+
+YOLOX = Family(
+    "YOLOX",
+    "Apache-2.0",
+    "https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1.1rc0",
+    ".pth",
+    tuple(f"yolox_{size}" for size in ("nano", "tiny", "s", "m", "l", "x")),
+)
+YOLOV5 = Family(
+    "YOLOv5",
+    "AGPL-3.0, or GPL-3.0 up to v7.0",
+    "https://github.com/ultralytics/yolov5/releases/download/v7.0",
+    ".pt",
+    tuple(f"yolov5{size}{levels}" for levels in ("", "6") for size in "nsmlx"),
+)
+FAMILIES = [YOLOX, YOLOV5]
+
+
+def shipped_weights(name: str) -> Path | None:
+    """The file for the bare name of the pretrained weights that come with Lookonce."""
+    return SCENES if name.lower().replace("-", "_") in (SCENES.stem, SCENES.name) else None
+
+
+def is_scenes(path: Path) -> bool:
+    """Whether this file is scenes_n, or a copy of it under any name."""
+    return filecmp.cmp(path, SCENES, shallow=False)
+
+
+def published_weights(name: str) -> Path | None:
+    """The file for a bare name such as 'yolox_nano' or 'yolov5s.pt': in the working folder, else in the cache."""
+    if shipped := shipped_weights(name):
+        return shipped
+    for family in FAMILIES:
+        stem = name.lower().replace("-", "_").removesuffix(family.suffix)
+        if stem in family.names:
+            file = Path(stem + family.suffix)
+            path = file if file.is_file() else cache_folder() / "weights" / file
+            if not path.is_file():
+                from utils.core.downloads import download
+
+                download(f"{family.url}/{file}", path, f"{family.title}'s COCO weights", family.licence)
+            return path
+    return None

@@ -1,0 +1,81 @@
+"""Run folders: making a new one, and finding the weights in an old one."""
+
+import errno
+import glob
+from itertools import count
+from pathlib import Path
+
+from utils.core.files import ROOT, typed_path
+from utils.core.logs import log
+from utils.errors import InputError, LookonceError
+from utils.settings.schema import FolderSettings
+from utils.storage.pretrained import SCENES, published_weights
+
+RUNS = Path("runs")
+BEST = Path("weights", "best.safetensors")
+LAST = Path("weights", "last.safetensors")
+OPTIONS = Path("opt.yaml")
+HELD_OUT = Path("held_out.txt")
+DEMO_WEIGHTS = ROOT / "data" / "demo.safetensors"
+
+
+def create_run_folder(settings: FolderSettings) -> Path:
+    """exp, exp2, exp3... Creating the folder claims its name, so two jobs started at once never share one."""
+    first = typed_path(settings.project) / settings.name
+    try:
+        first.parent.mkdir(parents=True, exist_ok=True)
+        for number in count(1):
+            folder = first if number == 1 else Path(f"{first}{number}")
+            try:
+                folder.mkdir(exist_ok=settings.exist_ok)
+                break
+            except FileExistsError:
+                continue
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise LookonceError(f"{first}: cannot be created ({error.strerror}). Free some space.") from None
+        raise InputError(
+            f"{first}: cannot be created ({error.strerror}). Choose another --project or --name."
+        ) from None
+    return folder
+
+
+def newest(file: Path, parent: Path = RUNS) -> Path | None:
+    """The most recently written `file` of any run under `parent`."""
+    return max(parent.glob(f"**/{glob.escape(file.as_posix())}"), key=lambda path: path.stat().st_mtime, default=None)
+
+
+def is_shipped(weights: Path) -> bool:
+    """Whether these weights come with Lookonce, and so from no run of the user's."""
+    return weights.resolve() in (DEMO_WEIGHTS.resolve(), SCENES.resolve())
+
+
+def local_weights(weights: str) -> Path | None:
+    """A file or a run's folder. A missing best.pt means the .safetensors beside it."""
+    path = typed_path(weights)
+    candidates = [path, path / BEST, path / BEST.name, *sorted(path.glob("*.xml"))[:1]]  # OpenVINO exports a folder
+    if path.suffix == ".pt":
+        candidates.append(path.with_suffix(".safetensors"))
+    return next(filter(Path.is_file, candidates), None)
+
+
+def locate_weights(weights: str) -> Path:
+    """A file, a run's folder or a published name."""
+    found = local_weights(weights) or published_weights(weights)
+    if found is None:
+        raise InputError(
+            f"--weights {weights}: no such file. Give a run's folder, a checkpoint, or a name such as yolox_nano."
+        )
+    return found
+
+
+def choose_weights(weights: str | None) -> Path:
+    """The weights named, else the newest run's, else the demo's. It says which."""
+    if weights:
+        path, which = locate_weights(weights), ""
+    elif latest := newest(BEST):
+        path, which = latest, " (the newest run's; --weights chooses others)"
+    else:
+        path, which = DEMO_WEIGHTS, f" (demo weights that know only generated shapes: {RUNS}/ holds no run yet)"
+    log(f"Weights: {path}{which}")
+    return path

@@ -1,0 +1,1 @@
+"""Sources of images and video, and the stages that take each frame with its detections."""

@@ -1,0 +1,131 @@
+"""Turn --source into a list of images, videos and live sources."""
+
+import glob
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from utils.core.extras import require
+from utils.core.files import SAMPLES, read_lines, typed_path, visible_files
+from utils.core.image_formats import READ_SUFFIXES, UNREAD_FORMATS, VIDEO_SUFFIXES, unread_format
+from utils.core.images import is_animated
+from utils.core.logs import warn
+from utils.errors import InputError
+from utils.streams.urls import is_url, shown, url_path, url_stem
+from utils.streams.writers import unique_stems
+
+LIST_SUFFIXES = (".txt", ".streams")
+SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "tcp", "udp")
+REFUSED_SOURCES = {
+    r"screen( \d+)*$": "Stream the screen with FFmpeg or OBS, and give that URL.",
+    r"https?://(\w+\.)?(youtube\.com|youtu\.be)/": "Download the video, or give the direct URL of its stream.",
+}
+KINDS = "Give images or videos, a folder, a glob such as 'photos/**/*.jpg', a .txt list, a URL or a camera's number."
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Literal["image", "video", "stream", "camera"]  # a stream may turn out to have an end
+    address: str = field(repr=False)
+    name: str  # for people: it holds no password
+    stem: str  # of its outputs
+    path: Path | None = None  # where it is a file
+
+
+def list_sources(texts: Sequence[str]) -> list[Source]:
+    """Folders count without their subfolders, and what is named twice counts once."""
+    found = {each.address: each for text in texts or [str(SAMPLES)] for each in _expand(text, "--source", Path())}
+    sources = list(found.values())
+    try:
+        require("video", *{"av" for source in sources if source.kind != "image"})
+    except InputError as error:
+        images = [source for source in sources if source.kind == "image"]
+        if not images:
+            raise
+        warn(f"passing over {len(sources) - len(images)} sources that are not images: {error}")
+        sources = images
+    # The labels of video a's first frame are a_1.txt, as those of image a_1.jpg would be.
+    stems = unique_stems([source.stem for source in sources])
+    numbered = {
+        re.sub(r"_\d+$", "", stem).casefold()
+        for source, stem in zip(sources, stems, strict=True)
+        if source.kind == "image" and re.search(r"_\d+$", stem)
+    }
+    stems = [
+        f"{stem}-video" if source.kind != "image" and stem.casefold() in numbered else stem
+        for source, stem in zip(sources, stems, strict=True)
+    ]
+    return [replace(source, stem=stem) for source, stem in zip(sources, unique_stems(stems), strict=True)]
+
+
+def _expand(text: str, place: str, base: Path) -> Iterator[Source]:
+    """`base` is the folder of the list that `text` is in."""
+    path = typed_path(text)
+    if not is_url(text) and not path.exists():
+        relative = text.replace("\\", "/")
+        path = next((each for each in (Path(relative), base / relative) if each.exists()), path)
+    for pattern, instead in REFUSED_SOURCES.items():
+        if re.match(pattern, text, re.IGNORECASE) and (is_url(text) or not path.exists()):
+            raise InputError(f"{place} {shown(text)}: is not supported. {instead}")
+    if is_url(text):
+        yield _from_url(text, place)
+    elif re.fullmatch(r"\d+|/dev/video\d+|video=.+", text) and not (path.is_dir() or path.is_file()):
+        yield Source("camera", text, f"camera {text}", re.sub(r"\W+", "_", Path(text).name))
+    elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
+        if place != "--source":
+            raise InputError(f"{place} {text}: a list cannot name another list. Give both to --source.")
+        lines = [(number, line.strip("\"'")) for number, line in read_lines(path) if not line.startswith("#")]
+        if not lines:
+            raise InputError(f"--source {text}: is empty. Put one source on each line.")
+        for number, line in lines:
+            yield from _expand(line, f"{path}:{number}:", path.parent)
+    else:
+        yield from _from_files(path, text, place)
+
+
+def _from_url(url: str, place: str) -> Source:
+    scheme, suffix = url.partition(":")[0].lower(), url_path(url).suffix.lower()
+    if scheme not in SCHEMES:
+        raise InputError(f"{place} {shown(url)}: '{scheme}' is not supported. Use one of: {', '.join(SCHEMES)}.")
+    kind = _kind(suffix) if scheme.startswith("http") and suffix not in (".ts", ".flv") else None
+    if scheme.startswith("http") and suffix in UNREAD_FORMATS:
+        kind = "image"  # a server may send it in another format; if not, the format is named
+    return Source(kind or "stream", url, shown(url), url_stem(url))
+
+
+def _from_files(path: Path, text: str, place: str) -> Iterator[Source]:
+    # A path that exists is taken literally, even with brackets in its name.
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    if not matches and place != "--source" and _kind(path.suffix):
+        matches = [path]  # it is reported as unreadable, and the rest of its list is done
+    if not matches:
+        raise InputError(f"{place} {text}: no such file or folder. {KINDS}")
+    files = dict.fromkeys(file for each in matches for file in (visible_files(each) if each.is_dir() else [each]))
+    if not path.is_dir() and files.keys() == {path} and path.suffix.lower() in UNREAD_FORMATS:
+        yield Source("image", str(path.absolute()), str(path), path.stem, path)  # it is reported, and the rest is done
+        return
+    unread = [file for file in files if file.suffix.lower() in UNREAD_FORMATS]
+    others = [file for file in files if not _kind(file.suffix) and file.suffix.lower() not in UNREAD_FORMATS]
+    if len(others) == len(files):
+        raise InputError(f"{place} {text}: {'holds no' if path.is_dir() else 'is not an'} image or video. {KINDS}")
+    if unread:
+        example = f"{unread[0].name} {unread_format(UNREAD_FORMATS[unread[0].suffix.lower()])}"
+        if len(unread) + len(others) == len(files):
+            raise InputError(f"{place} {text}: holds no image that can be read. {example}")
+        warn(f"{text}: passing over {len(unread)} images that cannot be read. {example}")
+    if others:
+        warn(f"{text}: passing over {len(others)} files that are not images or videos, such as {others[0].name}.")
+    for file in files:
+        kind = _kind(file.suffix)
+        if file.suffix.lower() == ".gif" and not is_animated(file):
+            kind = "image"
+        if kind:
+            yield Source(kind, str(file.absolute()), str(file), file.stem, file)
+
+
+def _kind(suffix: str) -> Literal["image", "video"] | None:
+    if suffix.lower() in (*VIDEO_SUFFIXES, ".gif"):
+        return "video"
+    return "image" if suffix.lower() in READ_SUFFIXES else None

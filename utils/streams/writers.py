@@ -1,0 +1,73 @@
+"""Write detections: as YOLO label files, as crops and as COCO results."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from utils.core.boxes import Floats, xyxy_to_xywh, yolo_rows
+from utils.core.files import write_atomic, writing
+from utils.core.images import Pixels
+from utils.core.instances import Instances
+
+
+def unique_stems(stems: Sequence[str]) -> list[str]:
+    """An output name for each. Where two are the same, the later becomes stem_2, so none is overwritten."""
+    reserved = {stem.casefold() for stem in stems}
+    seen, unique = set(), []
+    numbers: dict[str, Iterator[int]] = {}
+    for stem in stems:
+        if stem.casefold() in seen:
+            names = (f"{stem}_{number}" for number in numbers.setdefault(stem.casefold(), count(2)))
+            stem = next(name for name in names if name.casefold() not in reserved)
+            reserved.add(stem.casefold())
+        seen.add(stem.casefold())
+        unique.append(stem)
+    return unique
+
+
+def free_name(path: Path) -> Path:
+    """a.jpg, a2.jpg, a3.jpg..."""
+    names = (path.with_stem(f"{path.stem}{number if number > 1 else ''}") for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def folder_name(class_name: str) -> str:
+    """A class's name as one folder, whatever it holds."""
+    return re.sub(r'[\x00-\x1f/\\:*?"<>|%]|^\.|[. ]$', lambda found: f"%{ord(found[0]):02X}", class_name) or "%"
+
+
+def crop_box(image: Pixels, box_xyxy: Floats) -> Pixels:
+    """With YOLOv5's margin: each side grows to 1.02 times its length, plus 10 pixels."""
+    margin = (box_xyxy[2:] - box_xyxy[:2]) * 0.01 + 5
+    left, top, right, bottom = np.r_[box_xyxy[:2] - margin, box_xyxy[2:] + margin].clip(0).astype(int)
+    return image[top:bottom, left:right]
+
+
+def write_labels(file: Path, found: Instances, size: tuple[int, int], with_conf: bool, corners: bool = False) -> None:
+    """Rows of `class cx cy w h` as fractions of the image, then the confidence if asked for. No boxes, no file."""
+    with writing(file.parent):
+        file.parent.mkdir(exist_ok=True)
+    if len(found) or file.exists():  # with --exist-ok, old boxes must not pass for new ones
+        write_atomic(
+            file,
+            yolo_rows(found.classes, found.boxes_xyxy, size, *[found.confidence] * with_conf, corners=corners),
+            sync=False,
+        )
+
+
+def coco_results(detections: Instances, image_id: int | str, category_ids: Sequence[int | str]) -> list[dict[str, Any]]:
+    """Not rounded, so that pycocotools scores the file exactly as val.py scored the boxes."""
+    rows = zip(
+        detections.classes,
+        xyxy_to_xywh(detections.boxes_xyxy.astype(float)).tolist(),
+        detections.confidence.tolist(),
+        strict=True,
+    )
+    return [
+        {"image_id": image_id, "category_id": category_ids[class_id], "bbox": box, "score": conf}
+        for class_id, box, conf in rows
+    ]

@@ -1,0 +1,1 @@
+"""Augmentation, batches, and feeding them to a device."""

@@ -1,0 +1,41 @@
+"""How often each image is drawn: those with rare classes, or with many objects, more often."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from utils.core.boxes import Floats
+from utils.labels.records import Record, all_labels
+
+MOST_FOCUS = 5  # times the mean, or a crowded image or a class with one example would fill the run
+
+
+def repeat_factors(records: Sequence[Record], rare_share: float) -> Floats | None:
+    """Each image's weight: sqrt(rare_share / the share of images with its rarest class), and 1 at least.
+
+    These are LVIS's repeat factors (arXiv 1908.03195). None where no class is that rare.
+    """
+    if not rare_share:
+        return None
+    labels = all_labels(records)
+    owners, classes = np.unique(np.stack([labels.image, labels.classes])[:, ~labels.crowd], axis=1)
+    factors = np.ones(len(records))
+    np.maximum.at(factors, owners, np.sqrt(rare_share * len(records) / np.bincount(classes)[classes]))
+    return factors if factors.max() > 1 else None
+
+
+def focus_weights(records: Sequence[Record]) -> tuple[Floats, Floats]:
+    """-> each class's weight, one over the root of its count; and each image's, the root of its objects' sum."""
+    labels = all_labels(records)
+    classes = np.bincount(labels.classes, minlength=1).clip(min=1) ** -0.5
+    # An empty image counts as one common object.
+    images = np.sqrt(np.bincount(labels.image, classes[labels.classes], len(records)).clip(min=classes.min()))
+    return classes, images.clip(max=MOST_FOCUS * images.mean())
+
+
+def weighted_epoch(factors: Floats, length: int, rng: np.random.Generator) -> np.ndarray:
+    """`length` image numbers, shuffled. Each image comes up as often as its weight says, rounded up or down."""
+    order = rng.permutation(len(factors))
+    ends = np.cumsum(factors[order])
+    marks = (np.arange(length) + rng.random()) * ends[-1] / length
+    return rng.permutation(order[np.searchsorted(ends, marks).clip(max=len(order) - 1)])

@@ -1,0 +1,1 @@
+"""The optimizer, the averaged weights, and what fine-tuning changes about them."""
