@@ -29,7 +29,7 @@ def both_passes(module: nn.Module, x: Tensor, precision: str) -> None:
     with autocast(x.device, precision):
         outputs = module(x)
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    torch.autograd.backward(outputs, [each.detach() for each in outputs])
+    torch.autograd.backward(outputs, [output.detach() for output in outputs])
 
 
 def main() -> None:
@@ -47,11 +47,12 @@ def main() -> None:
     for name, (module, x) in cases.items():
         module.to(device).to(memory_format=torch.channels_last)
         x = x.to(device, memory_format=torch.channels_last)
-        times = {
-            each: median_seconds(partial(both_passes, module, x, each), device) for each in device_precisions(device)
-        }
-        figures = "".join(f"{seconds * 1000:9.1f} ms in {each}" for each, seconds in times.items())
-        print(f"{name:14}{sum(each.numel() for each in module.parameters()):12,} parameters{figures}")
+        figures = ""
+        for precision in device_precisions(device):
+            seconds = median_seconds(partial(both_passes, module, x, precision), device)
+            figures += f"{seconds * 1000:9.1f} ms in {precision}"
+        parameter_count = sum(parameter.numel() for parameter in module.parameters())
+        print(f"{name:14}{parameter_count:12,} parameters{figures}")
 
 
 if __name__ == "__main__":

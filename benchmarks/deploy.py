@@ -20,6 +20,7 @@ import export
 import lookonce
 from benchmarks.peer import WORKER, peer_folder, peer_points, peer_python
 from benchmarks.scoring import coco_stats
+from utils.core.instances import Instances
 from utils.core.logs import quiet
 from utils.datasets.load import load_dataset
 from utils.datasets.splits import training_splits
@@ -33,21 +34,26 @@ def our_rows(weights: str, dataset: Dataset, val: Sequence[Record], options: arg
     python = options.mindspore_python
     with tempfile.TemporaryDirectory() as scratch:
         flags = {"weights": weights, "data": options.data, "imgsz": options.imgsz, "out": scratch}
-        formats = ["onnx", "openvino", "torchscript", *["mindir"] * bool(python)]
+        formats = ["onnx", "openvino", "torchscript"]
+        if python:
+            formats.append("mindir")
         paths = dict(zip(formats, export.run(**flags, include=formats, mindspore_python=python), strict=True))
-        small = export.run(**flags, include=["onnx", "openvino"], int8=True)
+        quantized = export.run(**flags, include=["onnx", "openvino"], int8=True)
         forms: dict[str, tuple[str, dict[str, Any]]] = {
             "torch": (weights, {"square": True}),  # the shape that the exports have
             **{name: (path, {}) for name, path in paths.items()},
             "onnx in opencv": (paths["onnx"], {"dnn": True}),
-            "onnx int8": (small[0], {}),
-            "openvino int8": (small[1], {}),
+            "onnx int8": (quantized[0], {}),
+            "openvino int8": (quantized[1], {}),
         }
         for name, (path, settings) in forms.items():
             detector = lookonce.load(path, device="cpu", imgsz=options.imgsz, mindspore_python=python, **settings)
-            ids = [dataset.names.index(each) + 1 for each in detector.names]
-            found = [detector(record.path, conf_thres=0.001, iou_thres=0.6, max_det=300) for record in val]
-            results = [row for number, each in enumerate(found, 1) for row in coco_results(each, number, ids)]
+            category_ids = [dataset.names.index(class_name) + 1 for class_name in detector.names]
+            results = []
+            for image_id, record in enumerate(val, 1):
+                found = detector(record.path, conf_thres=0.001, iou_thres=0.6, max_det=300)
+                detections = Instances(found.xyxy, found.cls, confidence=found.conf)
+                results += coco_results(detections, image_id, category_ids)
             times = []
             for record in [*val] * 3:
                 began = time.perf_counter()
@@ -82,7 +88,7 @@ def main() -> None:
     peer = list(peer_rows(dataset, options.imgsz, options.peer_epochs)) if options.peer_epochs else []
     with quiet(True):
         val = training_splits(dataset)[1]
-        tables = {each: list(our_rows(each, dataset, val, options)) for each in options.weights}
+        tables = {weights: list(our_rows(weights, dataset, val, options)) for weights in options.weights}
     for title, rows in ({"YOLO11n": peer} | tables).items():
         print(f"\n{title}\n{'':16}      ms  mAP50-95  times as fast as the peer's predict, and its best export")
         for name, ms, score in rows:

@@ -61,7 +61,7 @@ def plot(races: dict[str, Any], file: Path) -> None:
             curves.append(("YOLO11n from scratch", peer, "#495057"))
             axes.axhline(peer[-1]["map50_95"], color="#495057", linestyle=":", linewidth=1)
         for label, points, color in curves:
-            seconds, scores = ([each[key] for each in points] for key in ("seconds", "map50_95"))
+            seconds, scores = ([point[key] for point in points] for key in ("seconds", "map50_95"))
             axes.plot(seconds, scores, "o-", c=color, label=label)
         axes.set(xlabel="wall seconds, start-up included (log scale)", ylabel="mAP50-95 (pycocotools)", ylim=(0, None))
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")

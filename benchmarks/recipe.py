@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", default=["0", "1"])
     parser.add_argument("--without", nargs="+", choices=WITHOUT, default=list(WITHOUT))
     options = parser.parse_args()
-    datasets = [load_dataset(each) for each in options.data]
+    datasets = [load_dataset(path) for path in options.data]
     for part in options.without:
         cells = []
         for dataset in datasets:

@@ -5,91 +5,91 @@
 data: []  # data set: a YAML, a folder, an annotation file or an archive; several merge; empty generates shapes
 images: []  # folders of the images, where they lie apart from the labels
 strict: false  # refuse the small faults in the data that are otherwise repaired in memory
-holdout: groups  # with no val split: groups holds out near-duplicates together; names goes by file name alone
-cfg: null  # model: n, s, m, l or a YAML; null takes the model in `weights`, else n
-weights: null  # start: a checkpoint (ours, YOLOX's or YOLOv5's) or a name: yolox_nano, scenes_n; null is from scratch
-freeze: []  # N freezes layers 0 to N-1, several numbers those layers; empty freezes the early ones on a small set
+holdout: groups  # how to hold images out if there is no val split: groups keeps near-duplicates together; names does not
+cfg: null  # model: n, s, m, l or a YAML file; null takes the model in `weights`, or else n
+weights: null  # pretrained weights: a checkpoint (ours, YOLOX's or YOLOv5's), yolox_nano or scenes_n; null trains from scratch
+freeze: []  # N freezes layers 0 to N-1, and several numbers freeze those layers; empty freezes the early layers when fine-tuning on a small set
 imgsz: 640  # long side of the images, in pixels; with `weights` from a run of yours, the default is that run's
 tile: null  # cut large images into tiles of this side, each scaled to imgsz; auto, or the flag alone, is imgsz
 tile_overlap: 0.2  # share of a tile that its neighbour also covers
 single_cls: false  # treat all classes as one
-thresholds: f1  # the goal of each class's stored threshold: f1, precision=0.9 or recall=0.8
+thresholds: f1  # what each class's stored confidence threshold aims at: f1, precision=0.9 or recall=0.8
 
 # How long
 epochs: null  # passes over the data; null is 100, or as many as fit in `time`
 time: null  # wall time from launch until the best weights are saved: 90s, 5m, 2h
-patience: null  # stop after this many epochs without a better mAP; 0 never stops; null scales with the run
+patience: null  # stop after this many epochs without a better mAP; 0 never stops early; null is 40% of the run, and at least 30 epochs
 val_period: null  # epochs between validations; null keeps validation under a twentieth of the run
 save_every: 15s  # wall time between saves of `last`, in the middle of an epoch too
 save_period: -1  # also keep the weights of every Nth epoch; off below 1
 
 # Where
 device: ""  # cpu, mps, 0, or 0,1,2,3; empty is every visible GPU, else the CPU
-batch_size: null  # images per step over all devices; null suits the data and the device; -1 lets a GPU go up to 128
-precision: auto  # auto, fp32, fp16 or bf16; auto takes the fastest that the device has
+batch_size: null  # images per step over all devices; null chooses by the data and the device; -1 also allows up to 128 per GPU
+precision: auto  # auto, fp32, fp16 or bf16; auto takes the fastest that all the devices have
 data_parallel: false  # drive several GPUs from one process (DataParallel) instead of one each (DDP)
 sync_bn: false  # take batch-norm statistics over all ranks, for a very small batch per GPU
 cuda_graphs: false  # on one GPU, replay each step as a CUDA graph
-augment_on: auto  # host or device; auto keeps the images on a GPU where they take under a quarter of its memory
+augment_on: auto  # where to augment: host or device; auto takes the GPU if the images fit in a quarter of its memory
 workers: 8  # most threads per GPU that prepare batches
-cache_gb: null  # memory for decoded images, per machine; null is 1, and more go to a temporary file; 0 keeps none
-seed: 0  # decides the first weights and every batch
+cache_gb: null  # GB of memory per machine for decoded images, with the rest in a temporary file; null is 1; 0 caches none
+seed: 0  # decides the initial weights and every batch
 project: runs/train  # parent of the run's folder
 name: exp  # the run's folder; a number is added if it exists
 exist_ok: false  # write into the folder even if it exists
-noplots: false  # write no report, plots or pictures
+noplots: false  # write no report, plots or sample images
 tensorboard: false  # also log each epoch for TensorBoard
 
-# Recipe. Lengths are shares of the run, so they suit a minute and a day alike.
-optimizer: Muon  # of the filters; or Adam or AdamW at a tenth of adam_lr; or SGD, for all, with its keys below
-muon_lr: 0.014  # peak rate of Muon, which trains the convolution filters
-adam_lr: 0.01  # peak rate of Adam, which trains the stem, gains, biases and output layers
-pretrained_rate: null  # share of those rates for weights that start out trained; null is 0.2, 0.7 from a far task, 1 with SGD
-fix_statistics: null  # trained layers keep their batch-norm statistics; null is yes, except from a far task
-filter_decay: 6.0  # weight decay: at the peak rate, filters would shrink by e to this power over the run
-warmup: 0.03  # share of the run over which the rates rise
-cooldown: 0.7  # share of the run, at its end, over which the rates fall to zero
-cos_lr: false  # fall along a cosine, not a line
-ema: 0.04  # share of the run that the averaged weights remember; 0 turns averaging off
-box_gain: 2.5  # weight of the box loss; the class loss has 1
-start_size: null  # share of `imgsz` from which images grow, raised for small objects; null is half, or 320 px if more
+# The training recipe. Lengths are shares of the run, so they suit a minute and a day alike.
+optimizer: Muon  # Muon, Adam or AdamW for the convolution weights, with Adam for the rest; or SGD for all, with its own keys below
+muon_lr: 0.014  # peak learning rate of Muon, which trains the convolution weights
+adam_lr: 0.01  # peak learning rate of Adam, for the first layer, batch-norm scales, biases and output layers; convolution weights get a tenth of it
+pretrained_rate: null  # learning-rate multiplier for pretrained weights; null is 0.2, or 0.7 for weights from an unlike task, or 1 with SGD
+fix_statistics: null  # pretrained layers keep their batch-norm statistics; null is yes, except with SGD or weights from an unlike task
+filter_decay: 6.0  # total weight decay of the convolution weights over the run; the decay per step follows from the run's length
+warmup: 0.03  # share of the run over which the learning rate rises
+cooldown: 0.7  # share of the run, at its end, over which the learning rate falls to zero
+cos_lr: false  # let the learning rate fall along a cosine, not a straight line
+ema: 0.04  # share of the run over which the weights are averaged (EMA); 0 turns averaging off
+box_gain: 2.5  # weight of the box loss; that of the class loss is 1
+start_size: null  # image size at the start of the run, as a share of `imgsz`; null is half, but at least 320 px; small objects raise it
 multi_scale: false  # give each batch a random size, from 0.5 to 1.5 times the present one
-label_smoothing: 0.0  # an object's class target becomes 1 - this / 2, and its others this / 2
+label_smoothing: 0.0  # the target of an object's class becomes 1 - this / 2, and that of the other classes this / 2
 
 # Only with optimizer: SGD. They mean what they do in YOLOv5.
-lr0: 0.01  # the rate after the warm-up
-lrf: 0.01  # the last rate, as a share of lr0
-momentum: 0.937  # Nesterov's
-weight_decay: 0.0005  # on the filters, for a batch of 64
-warmup_epochs: 3.0  # over which the rate rises
+lr0: 0.01  # learning rate after the warm-up
+lrf: 0.01  # final learning rate, as a share of lr0
+momentum: 0.937  # Nesterov momentum
+weight_decay: 0.0005  # weight decay of the convolution weights, for a batch of 64
+warmup_epochs: 3.0  # epochs over which the learning rate rises
 
 # Augmentation
-rare_share: 0.0  # draw a class more often if it is in under this share of the images; 0 is off
-focus: 1.0  # chance that a picture's tiles are chosen and cropped for their objects, those of rare classes above all
-mosaic: 1.0  # chance that a picture is tiled from four images
-mixup: 0.0  # chance that a picture is blended with a second one
+rare_share: 0.0  # sample a class more often if it is in under this share of the images; 0 is off
+focus: 1.0  # probability that images are chosen and cropped so as to hold objects, above all those of rare classes
+mosaic: 1.0  # probability that a training image is a mosaic of four
+mixup: 0.0  # probability that a training image is blended with a second one
 close_mosaic_share: 0.05  # share of the run, at its end, without mosaic and mixup
-scale: 0.2  # zoom within 1 +- this
-translate: 0.0  # largest shift, as a share of the side, beyond that of the crops
-degrees: 0.0  # largest rotation, either way
-shear: 0.0  # largest shear in degrees, either way
-fliplr: 0.5  # chance of a left-right flip
+scale: 0.2  # random zoom, by a factor of 1 +- this
+translate: 0.0  # largest random shift, as a share of the image's side, on top of the random crop
+degrees: 0.0  # largest random rotation in degrees, either way
+shear: 0.0  # largest random shear in degrees, either way
+fliplr: 0.5  # probability of a left-right flip
 flip_pairs: []  # classes that a left-right flip swaps, such as left_hand=right_hand
-flipud: 0.0  # chance of an up-down flip
+flipud: 0.0  # probability of an up-down flip
 hsv_h: 0.015  # largest hue shift, as a share of the colour circle
-hsv_s: 0.2  # saturation factor within 1 +- this
-hsv_v: 0.2  # brightness factor within 1 +- this
+hsv_s: 0.2  # random saturation, by a factor of 1 +- this
+hsv_v: 0.2  # random brightness, by a factor of 1 +- this
 
 # How a trained model is run: by val.py, detect.py and lookonce.load. Their own sections may override these.
 runtime:
   backend: auto  # torch, onnxruntime, opencv, openvino or mindspore; auto goes by the file
   dnn: false  # the same as backend: opencv
   mindspore_python: null  # the Python that has mindspore-lite
-  device: ""  # the next two in one word: cpu, mps, 0, tensorrt:0, opencl; empty is the first GPU, else the CPU
+  device: ""  # device_type and device_id in one word: cpu, mps, 0, tensorrt:0, opencl; empty is the first GPU, else the CPU
   device_type: null  # cpu, gpu (or cuda), tensorrt, opencl or mps
   device_id: null  # which device of that type; null is the first, or under torchrun the rank's own
   precision_mode: null  # origin, the model's own precision, or fp16; null follows enable_fp16
-  enable_fp16: false  # the switch for precision_mode fp16
+  enable_fp16: false  # the same as precision_mode: fp16
   enable_gl_texture: false  # let lookonce.load's detector take OpenGL textures
   gl_context: null  # the caller's EGLContext; null is the one that is current
   gl_display: null  # the caller's EGLDisplay; null is the one that is current
@@ -105,7 +105,7 @@ val:
   square: false  # pad each image to a square, as an export of fixed shape does
   tile: null  # side of the tiles that images are cut into; auto is imgsz, 0 is none, null is the checkpoint's
   tile_overlap: null  # share of a tile that its neighbour also covers; null is the checkpoint's, else 0.2
-  augment: false  # pool three views of each image: scaled by 1, 0.83 and mirrored, and 0.67
+  augment: false  # test-time augmentation: also run each image mirrored at 0.83 of its size, and at 0.67
   batch_size: 16  # images per forward pass
   workers: 8  # most threads that decode images
   single_cls: false  # ignore the classes, and score only the boxes
@@ -113,13 +113,13 @@ val:
   thresholds: null  # f1, precision=0.9 or recall=0.8: write a copy of the weights with thresholds for that goal
   verbose: false  # list each class even where there are 50 or more
   conf_thres: 0.001  # lowest confidence kept
-  iou_thres: 0.6  # overlap above which NMS drops the weaker box
+  iou_thres: 0.6  # IoU above which NMS drops the weaker box
   max_det: 300  # most boxes per image
   max_scored: 100  # most boxes of a class that are scored per image; COCO's metrics take 100
   save_json: false  # write the detections in COCO's results format
   save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
   save_conf: false  # add the confidence to each row
-  noplots: false  # write no report, plots or pictures
+  noplots: false  # write no report, plots or sample images
   project: runs/val  # parent of the output folder
   name: exp  # the output folder; a number is added if it exists
   exist_ok: false  # write into the folder even if it exists
@@ -130,27 +130,27 @@ detect:
   data: null  # a data set's YAML, whose names are given to a model that has none
   vid_stride: 1  # use every Nth frame
   time: null  # stop after this long: 90s, 5m; null goes on until the sources end, or Ctrl-C
-  reconnect: null  # give a live source up after it has been lost for this long; null never does
+  reconnect: null  # give up on a live source after it has been lost for this long; null never does
   imgsz: []  # long side of the images, or a height and a width; empty takes the checkpoint's
   square: false  # pad each image to a square, as an export of fixed shape does
   tile: null  # side of the tiles that images are cut into; auto is imgsz, 0 is none, null is the checkpoint's
   tile_overlap: null  # share of a tile that its neighbour also covers; null is the checkpoint's, else 0.2
-  augment: false  # pool three views of each image: scaled by 1, 0.83 and mirrored, and 0.67
+  augment: false  # test-time augmentation: also run each image mirrored at 0.83 of its size, and at 0.67
   conf_thres: 0.25  # lowest confidence kept; auto takes each class's stored one; cat=0.3 sets one class's
-  iou_thres: 0.45  # overlap above which NMS drops the weaker box
+  iou_thres: 0.45  # IoU above which NMS drops the weaker box
   max_det: 1000  # most boxes per image
   classes: []  # class ids or names to keep; empty keeps all
   agnostic_nms: false  # let boxes of different classes suppress each other
   save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
   save_conf: false  # add the confidence to each row
-  save_format: 0  # of those rows: 0 is centre and size, 1 is corners
+  save_format: 0  # box format of those rows: 0 is centre and size, 1 is corners
   save_csv: false  # write predictions.csv, with a row for each box
   save_jsonl: false  # write predictions.jsonl, with a line for each image or frame
   save_crop: false  # write each box's pixels under crops/<class>/
   save_dataset: null  # yolo or coco: write a model-labelled data set to correct, least certain images first
   nosave: false  # write no drawn images or videos
   view_img: false  # show the drawn images in a window
-  line_thickness: null  # of the drawn boxes, in pixels; null suits the image
+  line_thickness: null  # line width of the drawn boxes, in pixels; null suits the image
   hide_labels: false  # draw no captions
   hide_conf: false  # draw no confidences
   project: runs/detect  # parent of the output folder
@@ -162,7 +162,7 @@ check:
   images: []  # folders of the images, where they lie apart from the labels
   strict: false  # refuse the small faults that are otherwise repaired in memory
   imgsz: 640  # long side that you will train at, to find objects that are too small for it
-  decode: auto  # all or none: decode the pictures, to find near-duplicates and damage; auto does up to 20,000
+  decode: auto  # all or none: decode the images, to find near-duplicates and damage; auto does up to 20,000
   convert: null  # yolo, coco or voc: write a clean copy in that format to the output folder
   noplots: false  # write no contact sheet
   project: runs/check  # parent of the output folder
@@ -175,20 +175,20 @@ export:
   out: null  # folder for the exports; null puts them beside the weights
   imgsz: []  # the input's side, or its height and width; empty takes the checkpoint's
   batch_size: 1  # images per pass
-  dynamic: false  # leave the batch, height and width free
+  dynamic: false  # accept any batch size, height and width
   half: false  # FP16 weights and input
   int8: false  # 8-bit convolutions, calibrated on the data's training images
   data: []  # data set to calibrate and to check on; empty takes the one that the checkpoint was trained on
   images: []  # folders of the images, where they lie apart from the labels
   strict: false  # refuse the small faults in the data that are otherwise repaired in memory
-  layout: yolov5  # of the output: yolov5 is (batch, cells, 5 + classes), yolov8 is (batch, 4 + classes, cells)
+  layout: yolov5  # layout of the output: yolov5 is (batch, cells, 5 + classes), yolov8 is (batch, 4 + classes, cells)
   nms: false  # put NMS inside; the output is then (batch, max_det, 6)
-  conf_thres: 0.25  # of that NMS: lowest confidence kept; auto takes each class's stored one; cat=0.3 sets one class's
-  iou_thres: 0.45  # of that NMS: overlap above which the weaker box is dropped
-  max_det: 300  # of that NMS: most boxes per image
-  agnostic_nms: false  # of that NMS: let boxes of different classes suppress each other
+  conf_thres: 0.25  # with nms: lowest confidence kept; auto takes each class's stored one; cat=0.3 sets one class's
+  iou_thres: 0.45  # with nms: IoU above which the weaker box is dropped
+  max_det: 300  # with nms: most boxes per image
+  agnostic_nms: false  # with nms: let boxes of different classes suppress each other
   opset: 17  # ONNX opset, 12 to 20
-  device: cpu  # on which each export is checked and timed
+  device: cpu  # device on which each export is checked and timed
   mindspore_python: null  # the Python that has mindspore-lite, for mindir
   workspace: null  # for TensorRT's command: its workspace in GB
   timing_cache: null  # for TensorRT's command: its timing cache file

@@ -26,7 +26,8 @@ CU102 = build("1.7.1", "10.2", "37 50 60 70 75")
 CU130_ARM = replace(build("2.14.1+cu130", "13.0", "80 90 100 110 120"), processor="aarch64")
 ROCM = Machine("2.14.1+rocm7.0", torch_hip="7.0", arch_list=("gfx90a", "gfx1030", "gfx1100"))
 NO_IMAGE = "CUDA error: no kernel image is available for execution on the device"
-CU130_FIX, CU126_FIX = (f'"torch==2.14.*" --index-url https://download.pytorch.org/whl/cu{v}' for v in (130, 126))
+CU130_FIX = '"torch==2.14.*" torchvision --index-url https://download.pytorch.org/whl/cu130'
+CU126_FIX = '"torch==2.14.*" torchvision --index-url https://download.pytorch.org/whl/cu126'
 
 
 def card(name, major, minor, error=None):
@@ -122,6 +123,12 @@ MACHINES = {
     ),
     "after a suspend": (pc(CU130, "580.1", RTX3090, seen=False), ["cuda-does-not-start"], "suspend", "nvidia_uvm"),
     "full card": (pc(CU130, "580.1", card("L4", 8, 9, "CUDA error: out of memory")), ["gpu-busy"], "L4", "nvidia-smi"),
+    "torchvision of another build": (
+        pc(CU130, "580.1", RTX3090, torchvision_error="operator torchvision::nms does not exist"),
+        ["torchvision-mismatch"],
+        "torchvision::nms",
+        CU130_FIX,
+    ),
     "jetson orin": (replace(build("2.8.0", "12.6", "87"), gpus=(ORIN,), jetson=True), [], "", ""),
     "jetson orin, server wheel": (
         replace(CU130_ARM, torch_cuda="12.6", gpus=(ORIN,), jetson=True),

@@ -7,7 +7,8 @@ import pytest
 from helpers import picture, record, serving, write
 from PIL import ExifTags, Image, ImageOps
 
-from utils.core.images import decode_image, image_size, pillow_pixels, read_header, read_image
+from utils.core.image_decoding import pillow_pixels
+from utils.core.images import decode_image, image_size, read_header, read_image
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache, Spill
 from utils.datasets.cutouts import cut_into_tiles

@@ -40,8 +40,9 @@ def select_device(
     devices = requested_devices(request)
     assert_batch_size(batch_size, len(devices))
     title = f"Lookonce {date_modified()} torch {torch.__version__} "
-    lines = dict.fromkeys(describe_device(each) for each in devices)
-    log(title + f"\n{' ' * len(title)}".join(lines) + "\n" * newline)
+    lines = dict.fromkeys(map(describe_device, devices))
+    banner = title + f"\n{' ' * len(title)}".join(lines)
+    log(f"{banner}\n" if newline else banner)
     check_devices(request, devices, run_kernel)
     return devices[0]
 

@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from utils.core.files import FileError, typed_path
+from utils.core.image_decoding import pillow_pixels
 from utils.core.images import (
     PILLOW_ERRORS,
     Pixels,
     decode_image,
     image_size,
-    pillow_pixels,
     read_unchanged,
     scale_image,
 )

@@ -14,7 +14,7 @@ from utils.core.rank import process_rank
 _quiet = ContextVar("quiet", default=False)
 
 
-def _speaks() -> bool:
+def _may_print() -> bool:
     return sys.stderr is not None and process_rank().rank == 0 and not _quiet.get()
 
 
@@ -30,15 +30,13 @@ def quiet(enabled: bool) -> Iterator[None]:
 def redacted(text: str) -> str:
     """Without the passwords of its URLs. Cameras take them before the host, or as a parameter."""
     text = re.sub(r"(?<=://)([^\s/:]*):\S*@", r"\1:***@", text)
-    return (
-        re.sub(r"(?i)((?:pass(?:word|wd|phrase)?|pwd|pas|token|secret|key|auth|signature)=)[^\s&]+", r"\1***", text)
-        if "://" in text
-        else text
-    )
+    if "://" not in text:
+        return text
+    return re.sub(r"(?i)((?:pass(?:word|wd|phrase)?|pwd|pas|token|secret|key|auth|signature)=)[^\s&]+", r"\1***", text)
 
 
 def log(message: str) -> None:
-    if _speaks():
+    if _may_print():
         with suppress(OSError):  # a closed pipe or a full log file is not worth the run
             tqdm.write(redacted(message), file=sys.stderr)
 
@@ -49,5 +47,5 @@ def warn(message: str) -> None:
 
 def progress_bar(items: Any = None, **options: Any) -> "tqdm[Any]":
     """A tqdm bar that is drawn only on a terminal, so that log files stay readable."""
-    hidden = not (_speaks() and sys.stderr.isatty())
+    hidden = not (_may_print() and sys.stderr.isatty())
     return tqdm(items, file=sys.stderr, disable=hidden, leave=False, dynamic_ncols=True, **options)

@@ -14,6 +14,8 @@ MOST_ENLARGED = 4
 
 
 class Framing(NamedTuple):
+    """How an image is fitted to the network: scaled whole, or cut into tiles."""
+
     imgsz: int
     tile: int = 0  # pixels of the original that become `imgsz`; 0 takes the whole image
     overlap: float = 0.2
@@ -33,14 +35,19 @@ class Framing(NamedTuple):
         return max(round(max(size) * self.imgsz / self.tile), 1) if self.tile else self.imgsz
 
     def passes(self, size: tuple[int, int]) -> int:
-        """How many pictures the network sees for it."""
-        count = len(tile_windows(size, self.tile, self.overlap)) if self.tile else 1
-        return count + (count > 1)
+        """How many forward passes an image of this size takes."""
+        tile_count = len(tile_windows(size, self.tile, self.overlap)) if self.tile else 1
+        return 1 if tile_count == 1 else tile_count + 1  # the whole image too
 
 
 def tile_windows(size: tuple[int, int], side: int, overlap: float) -> NDArray[np.int64]:
     """(T, 4) xyxy windows of one size that cover an image evenly, and overlap by at least that share."""
-    counts = (max(math.ceil((length - side) / (side * (1 - overlap))), 0) + 1 for length in size)
-    lefts, tops = (np.linspace(0, max(each - side, 0), count).round() for each, count in zip(size, counts, strict=True))
+    step = side * (1 - overlap)
+
+    def starts(length: int) -> NDArray[np.floating]:
+        last_start = max(length - side, 0)
+        return np.linspace(0, last_start, math.ceil(last_start / step) + 1).round()
+
+    lefts, tops = starts(size[0]), starts(size[1])
     corners = np.stack(np.meshgrid(lefts, tops), -1).reshape(-1, 2).astype(np.int64)
     return np.hstack([corners, np.minimum(corners + side, size)])

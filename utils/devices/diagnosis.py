@@ -20,7 +20,7 @@ WHEELS = {
 JETSON_WHEELS = "https://docs.nvidia.com/deeplearning/frameworks/install-pytorch-jetson-platform"
 
 
-class Problem(NamedTuple):
+class DeviceProblem(NamedTuple):
     kind: str
     cause: str
     fix: str
@@ -31,10 +31,13 @@ class Problem(NamedTuple):
         return f"{self.cause} Fix: {self.fix}"
 
 
-def diagnose(machine: Machine) -> list[Problem]:
+def diagnose(machine: Machine) -> list[DeviceProblem]:
     problems = [*_visibility(machine), *_installation(machine)]
     for index, gpu in enumerate(machine.gpus):
         problems += _card(machine, gpu, index)
+    if machine.torchvision_error:
+        cause = f"torchvision does not fit this torch ({machine.torchvision_error}), so NMS runs on the CPU."
+        problems.append(DeviceProblem("torchvision-mismatch", cause, _reinstall(machine), blocking=False))
     if machine.shared_memory_mb is not None and machine.shared_memory_mb < MIN_SHARED_MEMORY_MB:
         problems.append(shared_memory_problem(machine.shared_memory_mb))
     return problems
@@ -47,18 +50,18 @@ def why_no_gpu(machine: Machine) -> str:
         return "\n".join(map(str, problems))
     if machine.mps:
         return "Macs have no CUDA. Use --device mps for the GPU of this one."
-    build = (
-        "" if machine.torch_cuda or machine.torch_hip else f", and torch {machine.torch_version} is a CPU-only build"
-    )
-    return f"this machine shows no NVIDIA GPU or driver{build}. In a container, start it with: docker run --gpus all"
+    reason = "this machine shows no NVIDIA GPU or driver"
+    if not machine.torch_cuda and not machine.torch_hip:
+        reason += f", and torch {machine.torch_version} is a CPU-only build"
+    return f"{reason}. In a container, start it with: docker run --gpus all"
 
 
-def shared_memory_problem(size_mb: float) -> Problem:
+def shared_memory_problem(size_mb: float) -> DeviceProblem:
     cause = (
         f"/dev/shm holds only {size_mb:.0f} MB. Batches do not pass through it, and with several GPUs NCCL is told "
         "to avoid it, which can be slower."
     )
-    return Problem(
+    return DeviceProblem(
         "small-shared-memory",
         cause,
         "docker run --shm-size=8g, or: sudo mount -o remount,size=8G /dev/shm",
@@ -66,7 +69,7 @@ def shared_memory_problem(size_mb: float) -> Problem:
     )
 
 
-def _visibility(machine: Machine) -> Iterator[Problem]:
+def _visibility(machine: Machine) -> Iterator[DeviceProblem]:
     mask = machine.cuda_visible_devices
     if mask is None or machine.gpus:
         return
@@ -75,38 +78,39 @@ def _visibility(machine: Machine) -> Iterator[Problem]:
     if beyond or not (first.isdecimal() or first.startswith(("GPU-", "MIG-"))):
         fix = "Remove-Item Env:CUDA_VISIBLE_DEVICES" if machine.system == "Windows" else "unset CUDA_VISIBLE_DEVICES"
         state = f"is '{mask}', which names no GPU," if mask.strip() else "is set but empty,"
-        yield Problem("gpus-hidden", f"CUDA_VISIBLE_DEVICES {state} so every GPU is hidden.", fix)
+        yield DeviceProblem("gpus-hidden", f"CUDA_VISIBLE_DEVICES {state} so every GPU is hidden.", fix)
 
 
-def _installation(machine: Machine) -> Iterator[Problem]:
+def _installation(machine: Machine) -> Iterator[DeviceProblem]:
     if machine.rosetta:
         cause = "This Python is an Intel build running under Rosetta, so torch cannot use the Apple GPU well."
-        yield Problem("rosetta", cause, "arch -arm64 brew install python, and make a new environment with it")
+        yield DeviceProblem("rosetta", cause, "arch -arm64 brew install python, and make a new environment with it")
     if machine.gpus or machine.torch_hip:
         return
     cuda, torch = version_tuple(machine.torch_cuda), f"torch {machine.torch_version}"
     if machine.jetson:
-        yield Problem("jetson-build", f"{torch} was not built for this Jetson's JetPack.", _reinstall(machine))
+        yield DeviceProblem("jetson-build", f"{torch} was not built for this Jetson's JetPack.", _reinstall(machine))
     elif machine.driver_error and "mismatch" in machine.driver_error:
         cause = f"The driver was updated, but the old one is still loaded. nvidia-smi says: {machine.driver_error}."
-        yield Problem("driver-mismatch", cause, "sudo reboot")
+        yield DeviceProblem("driver-mismatch", cause, "sudo reboot")
     elif not machine.driver_gpus:
         if machine.pci_nvidia or machine.driver_error:
             cause = f"No NVIDIA driver answers for the card: {machine.driver_error or 'nvidia-smi is not installed'}."
-            yield Problem("no-driver", cause, _install_driver(machine, MIN_DRIVER[max(WHEELS)[0]]))
+            yield DeviceProblem("no-driver", cause, _install_driver(machine, MIN_DRIVER[max(WHEELS)[0]]))
     elif not cuda:
         cause = f"{torch} is a CPU-only build, but this machine has a GPU: {machine.driver_gpus[0].name}."
-        yield Problem("cpu-only-torch", cause, _reinstall(machine))
+        yield DeviceProblem("cpu-only-torch", cause, _reinstall(machine))
     elif not _driver_serves(machine, cuda):
         cause = f"{torch} brings CUDA {machine.torch_cuda}, which needs driver {MIN_DRIVER[cuda[0]]} or newer, "
         cause += f"but the driver is {machine.driver}."
-        yield Problem("driver-too-old", cause, _reinstall(machine))
+        yield DeviceProblem("driver-too-old", cause, _reinstall(machine))
     elif not any(_visibility(machine)):
         cause = "nvidia-smi lists a GPU, but CUDA does not start in this process, as happens after a suspend."
-        yield Problem("cuda-does-not-start", cause, "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm, or reboot")
+        fix = "sudo rmmod nvidia_uvm && sudo modprobe nvidia_uvm, or reboot"
+        yield DeviceProblem("cuda-does-not-start", cause, fix)
 
 
-def _card(machine: Machine, gpu: Gpu, index: int) -> Iterator[Problem]:
+def _card(machine: Machine, gpu: Gpu, index: int) -> Iterator[DeviceProblem]:
     entries = [entry for entry in machine.arch_list if entry.startswith(("sm_", "compute_"))]
     if gpu.capability and entries and not machine.torch_hip:
         serving = [entry for entry in entries if runs_on(entry, gpu.capability, version_tuple(machine.torch_cuda))]
@@ -119,20 +123,20 @@ def _card(machine: Machine, gpu: Gpu, index: int) -> Iterator[Problem]:
                 kind, limit = "gpu-too-old", f"starts at {oldest}"
             elif gpu.capability[0] > entry_capability(newest)[0]:
                 kind, limit = "gpu-too-new", f"ends at {newest}"
-            yield Problem(
+            yield DeviceProblem(
                 kind, f"{card}, but {build} {limit}. A CUDA toolkit will not help.", _reinstall(machine), index
             )
             return
         if all(entry.startswith("compute_") for entry in serving):
             cause = f"{card}, and {build} has only PTX for it, which the driver must compile: starts take minutes."
-            yield Problem("ptx-only", cause, _reinstall(machine), index, blocking=bool(gpu.kernel_error))
+            yield DeviceProblem("ptx-only", cause, _reinstall(machine), index, blocking=bool(gpu.kernel_error))
             if gpu.kernel_error:
                 return
     if gpu.kernel_error:
         cause = f"A small convolution failed on {gpu.name}: {gpu.kernel_error}."
         tool = "rocm-smi" if machine.torch_hip else "nvidia-smi"
         if any(word in gpu.kernel_error for word in ("out of memory", "busy", "ALLOC_FAILED")):
-            yield Problem(
+            yield DeviceProblem(
                 "gpu-busy", cause, f"{tool} shows the job that holds it; end that, or choose another --device", index
             )
         elif machine.torch_hip:
@@ -140,9 +144,9 @@ def _card(machine: Machine, gpu: Gpu, index: int) -> Iterator[Problem]:
                 f"`rocminfo | grep gfx` names the card, and this build has {' '.join(machine.arch_list)}. To pass "
                 "for a close relative, such as gfx1030: export HSA_OVERRIDE_GFX_VERSION=10.3.0"
             )
-            yield Problem("kernel-failed", cause, fix, index)
+            yield DeviceProblem("kernel-failed", cause, fix, index)
         else:
-            yield Problem("kernel-failed", cause, _reinstall(machine), index)
+            yield DeviceProblem("kernel-failed", cause, _reinstall(machine), index)
 
 
 def _driver_serves(machine: Machine, cuda: tuple[int, ...]) -> bool:
@@ -167,11 +171,9 @@ def _reinstall(machine: Machine) -> str:
         return f"{pip} --upgrade torch torchvision, since no build of torch {TORCH_RELEASE} knows this card"
     note = ""
     if not fitting:
-        fitting, note = (
-            [cuda for cuda in WHEELS if serves(cuda, max(cards))],
-            " (for the newest card: no one build drives them all)",
-        )
-    cuda = next((each for each in fitting if _driver_serves(machine, each)), fitting[0])
+        fitting = [cuda for cuda in WHEELS if serves(cuda, max(cards))]
+        note = " (for the newest card: no one build drives them all)"
+    cuda = next((version for version in fitting if _driver_serves(machine, version)), fitting[0])
     # torchvision must come from the same build, or its NMS does not load.
     index = f"https://download.pytorch.org/whl/cu{cuda[0]}{cuda[1]}"
     command = f'{pip} "torch=={TORCH_RELEASE}.*" torchvision --index-url {index}{note}'

@@ -28,6 +28,7 @@ class Machine:
     nvcc: str | None = None
     cuda_visible_devices: str | None = None
     mps: bool = False
+    torchvision_error: str | None = None  # why its NMS failed on a GPU that works
     system: str = "Linux"
     processor: str = "x86_64"
     rosetta: bool = False  # an Intel Python on Apple silicon

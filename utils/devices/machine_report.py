@@ -1,11 +1,13 @@
 """The doctor's findings: as data, and as text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from utils.devices.architectures import architecture, fast_precisions
 from utils.devices.diagnosis import diagnose
 from utils.devices.machine import Machine
+
+Rows = list[tuple[str, str]]  # a label and its text
 
 
 def machine_report(machine: Machine, cpu: Mapping[str, Any], backends: Mapping[str, Any]) -> dict[str, Any]:
@@ -48,53 +50,64 @@ def machine_report(machine: Machine, cpu: Mapping[str, Any], backends: Mapping[s
 
 
 def report_text(report: Mapping[str, Any]) -> str:
-    torch, driver, shared = report["torch"], report["driver"], report["shared_memory_mb"]
     sections = {
-        f"torch {torch['version']}": [
-            ("built for", " ".join(torch["arch_list"]) or "no NVIDIA or AMD GPU"),
-            *([("ROCm", torch["rocm"])] if torch["rocm"] else []),
-            *([("/dev/shm", f"{shared:,.0f} MB")] if shared is not None else []),
-        ],
-        "Devices": [(each["device"], _device_text(each)) for each in report["devices"]],
-        "The three CUDA versions": [
-            (
-                "torch's own",
-                f"{torch['cuda'] or 'none'}: the one that matters. It comes inside the wheel, and is what runs.",
-            ),
-            (
-                "driver",
-                f"{driver['cuda'] or 'none'}{f' (driver {version})' if (version := driver['version']) else ''}: "
-                "the newest that the driver can run. Its first number must not be below torch's.",
-            ),
-            ("nvcc", f"{report['nvcc'] or 'none'}: only for compiling extensions. Lookonce does not need it."),
-        ],
-        "Inference runtimes": [
-            (name, f"{each['version'] or '-'}: {'uses a GPU' if each['gpu'] else 'no GPU'} ({each['note']})")
-            for name, each in report["backends"].items()
-        ],
-        **{f"Timings of {each['device']}": _bench_rows(each) for each in report.get("bench", [])},
+        f"torch {report['torch']['version']}": _torch_rows(report),
+        "Devices": [(device["device"], _device_text(device)) for device in report["devices"]],
+        "The three CUDA versions": _cuda_rows(report),
+        "Inference runtimes": [(name, _runtime_text(runtime)) for name, runtime in report["backends"].items()],
     }
+    for bench in report.get("bench", []):
+        sections[f"Timings of {bench['device']}"] = _bench_rows(bench)
     blocks = ["\n".join([title, *(f"  {key:13}{text}" for key, text in rows)]) for title, rows in sections.items()]
-    blocks += [
-        f"{'Problem' if each['blocking'] else 'Note'}: {each['cause']}\n  Fix: {each['fix']}"
-        for each in report["problems"]
+    for problem in report["problems"]:
+        heading = "Problem" if problem["blocking"] else "Note"
+        blocks.append(f"{heading}: {problem['cause']}\n  Fix: {problem['fix']}")
+    if not report["problems"]:
+        blocks.append("No problems found.")
+    return "\n\n".join(blocks)
+
+
+def _torch_rows(report: Mapping[str, Any]) -> Rows:
+    rows = [("built for", " ".join(report["torch"]["arch_list"]) or "no NVIDIA or AMD GPU")]
+    if report["torch"]["rocm"]:
+        rows.append(("ROCm", report["torch"]["rocm"]))
+    if report["shared_memory_mb"] is not None:
+        rows.append(("/dev/shm", f"{report['shared_memory_mb']:,.0f} MB"))
+    return rows
+
+
+def _cuda_rows(report: Mapping[str, Any]) -> Rows:
+    in_torch = report["torch"]["cuda"] or "none"
+    of_driver = report["driver"]["cuda"] or "none"
+    if report["driver"]["version"]:
+        of_driver += f" (driver {report['driver']['version']})"
+    return [
+        ("torch's own", f"{in_torch}: the one that matters. It comes inside the wheel, and is what runs."),
+        ("driver", f"{of_driver}: the newest that the driver can run. Its first number must not be below torch's."),
+        ("nvcc", f"{report['nvcc'] or 'none'}: only for compiling extensions. Lookonce does not need it."),
     ]
-    return "\n\n".join(blocks if report["problems"] else [*blocks, "No problems found."])
+
+
+def _runtime_text(runtime: Mapping[str, Any]) -> str:
+    gpu = "uses a GPU" if runtime["gpu"] else "no GPU"
+    return f"{runtime['version'] or '-'}: {gpu} ({runtime['note']})"
 
 
 def _device_text(device: Mapping[str, Any]) -> str:
-    parts = [
-        device["name"],
-        device["memory_mb"] and f"{device['memory_mb']:,.0f} MB",
-        device.get("capability") and f"capability {device['capability']}",
-        device.get("architecture"),
-        f"fast in {' '.join(device['precisions'])}",
-        not device["usable"] and "NOT USABLE",
-    ]
-    return ", ".join(str(part) for part in parts if part)
+    parts = [device["name"]]
+    if device["memory_mb"]:
+        parts.append(f"{device['memory_mb']:,.0f} MB")
+    if device.get("capability"):
+        parts.append(f"capability {device['capability']}")
+    if device.get("architecture"):
+        parts.append(device["architecture"])
+    parts.append(f"fast in {' '.join(device['precisions'])}")
+    if not device["usable"]:
+        parts.append("NOT USABLE")
+    return ", ".join(parts)
 
 
-def _bench_rows(bench: Mapping[str, Any]) -> Sequence[tuple[str, str]]:
+def _bench_rows(bench: Mapping[str, Any]) -> Rows:
     copies = [(name, f"{speed:.1f} GB/s from the host") for name, speed in bench["copy_gb_per_s"].items() if speed]
     step = f"ms for a training step of model n on {bench['batch_size']} images of {bench['imgsz']} px"
     return copies + [(name, f"{ms:.1f} {step}" if ms else "not native here") for name, ms in bench["step_ms"].items()]

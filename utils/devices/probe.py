@@ -24,6 +24,7 @@ def visible_gpu_count() -> int:
 def probe_machine(tested_ids: Iterable[int] = ()) -> Machine:
     """A kernel is launched only on `tested_ids`: that takes memory on a card that another job may be using."""
     errors = {index: kernel_error(index) for index in tested_ids}
+    working = [index for index, error in errors.items() if not error]
     gpus = []
     for index in range(visible_gpu_count()):
         card = torch.cuda.get_device_properties(index)
@@ -42,6 +43,7 @@ def probe_machine(tested_ids: Iterable[int] = ()) -> Machine:
         nvcc=nvcc_version(),
         cuda_visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
         mps=torch.backends.mps.is_available(),
+        torchvision_error=torchvision_error(torch.device("cuda", working[0])) if working else None,
         system=platform.system(),
         processor=platform.machine(),
         rosetta=sys.platform == "darwin" and program_output("sysctl", "-n", "sysctl.proc_translated")[1] == "1",
@@ -59,6 +61,17 @@ def kernel_error(index: int) -> str | None:
     except RuntimeError as error:
         return str(error).strip().partition("\n")[0]
     return None if total == 9 else f"a convolution gave {total} instead of 9"
+
+
+def torchvision_error(device: torch.device) -> str | None:
+    """Run torchvision's NMS on one box."""
+    try:
+        from torchvision.ops import nms
+
+        nms(torch.ones(1, 4, device=device), torch.ones(1, device=device), 0.5)
+    except (ImportError, RuntimeError, AttributeError, OSError) as error:  # a build for another torch raises any
+        return str(error).strip().partition("\n")[0][:120]
+    return None
 
 
 def arch_list() -> tuple[str, ...]:

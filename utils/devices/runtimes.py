@@ -17,7 +17,9 @@ PROBE_MODEL = bytes.fromhex(
 
 def probe_runtimes(machine: Machine) -> dict[str, dict[str, Any]]:
     """By runtime: its `version` (None if it is not installed), `gpu` (true or false) and a `note`."""
-    working = [gpu.name for gpu in machine.gpus if not gpu.kernel_error] + ["Apple GPU"] * machine.mps
+    working = [gpu.name for gpu in machine.gpus if not gpu.kernel_error]
+    if machine.mps:
+        working.append("Apple GPU")
     report = {"torch": _entry(machine.torch_version, bool(working), ", ".join(working) or "CPU only")}
     for name, module, probe in (
         ("opencv", "cv2", _opencv),

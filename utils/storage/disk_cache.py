@@ -63,7 +63,7 @@ def trim(kind: str) -> None:
         entries = sorted(stored_path(kind).parent.glob("[!.]*"), key=os.path.getmtime, reverse=True)
         total = 0
         for entry in entries:
-            total += sum(os.path.getsize(each) for each in (entry, *entry.rglob("*")))
+            total += sum(os.path.getsize(path) for path in (entry, *entry.rglob("*")))
             if total <= MAX_BYTES[kind] or entry == entries[0]:
                 continue
             if entry.is_file():

@@ -13,7 +13,8 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from utils.core.files import FileError
-from utils.core.images import MAX_PIXELS, Pixels
+from utils.core.image_decoding import MAX_PIXELS
+from utils.core.images import Pixels
 from utils.core.logs import warn
 from utils.core.tiling import Framing
 from utils.devices.cpu import usable_cores
