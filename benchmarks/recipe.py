@@ -16,9 +16,9 @@ WITHOUT = {
     "growth": ["--start-size", "1"],
     "focus": ["--focus", "0"],
     "mosaic": ["--mosaic", "0"],
-    "plain-end": ["--close-mosaic-share", "0"],
-    "decay": ["--filter-decay", "0"],
-    "average": ["--ema", "0"],
+    "close-mosaic": ["--close-mosaic-share", "0"],
+    "weight-decay": ["--filter-decay", "0"],
+    "ema": ["--ema", "0"],
 }
 
 

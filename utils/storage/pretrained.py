@@ -1,4 +1,4 @@
-"""The starts that --weights takes by name: published COCO weights, and our own from generated scenes."""
+"""The pretrained weights that --weights takes by name: published COCO weights, and our own from generated scenes."""
 
 import filecmp
 from pathlib import Path
