@@ -1,1 +1,1 @@
-"""Sources of images and video, and the stages that take each frame with its detections."""
+"""Sources of images and video, and the threads that read their frames."""

@@ -1,6 +1,6 @@
 """Read a caller's OpenGL texture through EGL, and leave their GL state as it was.
 
-The pixels are copied once, from the texture to host memory. From there they go the way of any array.
+The pixels are copied once, from the texture to host memory. From there they are treated as any other array.
 """
 
 import ctypes
@@ -34,9 +34,9 @@ def read_texture(texture: int, context: int | None, display: int | None) -> Pixe
         undo.callback(_gl("glBindTexture"), TEXTURE_2D, _integer("glGetIntegerv", TEXTURE_BINDING_2D))
         _gl("glBindTexture")(TEXTURE_2D, texture)
         if _integer("glGetIntegerv", TEXTURE_BINDING_2D) != texture:
-            _gl("glGetError")()  # the flag is ours, not the caller's
+            _gl("glGetError")()  # clear the error flag that we caused, so that the caller does not see it
             raise InputError(f"texture {texture}: is not a GL_TEXTURE_2D. Draw it into one first.")
-        width, height, kind, green_bits = (
+        width, height, value_type, green_bits = (
             _integer("glGetTexLevelParameteriv", TEXTURE_2D, 0, key)
             for key in (TEXTURE_WIDTH, TEXTURE_HEIGHT, TEXTURE_RED_TYPE, TEXTURE_GREEN_SIZE)
         )
@@ -48,7 +48,7 @@ def read_texture(texture: int, context: int | None, display: int | None) -> Pixe
         _gl("glBindFramebuffer")(READ_FRAMEBUFFER, framebuffer)
         _gl("glFramebufferTexture2D")(READ_FRAMEBUFFER, COLOR_ATTACHMENT0, TEXTURE_2D, texture, 0)
         complete = _gl("glCheckFramebufferStatus", c_uint)(READ_FRAMEBUFFER) == FRAMEBUFFER_COMPLETE
-        if not complete or kind not in (UNSIGNED_NORMALIZED, FLOAT):
+        if not complete or value_type not in (UNSIGNED_NORMALIZED, FLOAT):
             raise InputError(f"texture {texture}: is empty, or cannot be read as colours. Use a format such as RGBA8.")
 
         undo.callback(_gl("glBindBuffer"), PIXEL_PACK_BUFFER, _integer("glGetIntegerv", PIXEL_PACK_BUFFER_BINDING))
@@ -56,12 +56,14 @@ def read_texture(texture: int, context: int | None, display: int | None) -> Pixe
         for key, value in TIGHT_PACKING.items():
             undo.callback(_gl("glPixelStorei"), key, _integer("glGetIntegerv", key))
             _gl("glPixelStorei")(key, value)
-        # OpenGL ES converts between no types.
-        frame = np.zeros((height, width, 4), np.float32 if kind == FLOAT else np.uint8)
+        # OpenGL ES does not convert types, so the pixels are read in the texture's own.
+        frame = np.zeros((height, width, 4), np.float32 if value_type == FLOAT else np.uint8)
         pointer = frame.ctypes.data_as(c_void_p)
-        _gl("glReadPixels")(0, 0, width, height, RGBA, FLOAT if kind == FLOAT else UNSIGNED_BYTE, pointer)
-    colours = frame[..., :3] if green_bits else frame[..., :1].repeat(3, axis=2)
-    return np.asarray((colours.clip(0, 1) * 255).round() if kind == FLOAT else colours, np.uint8)
+        _gl("glReadPixels")(0, 0, width, height, RGBA, FLOAT if value_type == FLOAT else UNSIGNED_BYTE, pointer)
+    rgb = frame[..., :3] if green_bits else frame[..., :1].repeat(3, axis=2)  # one channel is grey
+    if value_type == FLOAT:
+        rgb = (rgb.clip(0, 1) * 255).round()
+    return np.asarray(rgb, np.uint8)
 
 
 @contextmanager
@@ -76,7 +78,8 @@ def _current(context: int | None, display: int | None) -> Iterator[None]:
         return
     surfaces = egl.eglGetCurrentSurface(EGL_DRAW), egl.eglGetCurrentSurface(EGL_READ)
     if not egl.eglMakeCurrent(display, None, None, context):
-        if (code := egl.eglGetError()) == EGL_BAD_ACCESS:
+        code = egl.eglGetError()
+        if code == EGL_BAD_ACCESS:
             raise InputError("gl_context is current in another thread. Call from that one, or release it there first.")
         raise InputError(f"gl_context and gl_display cannot be made current (EGL error {code:#x}). Check both handles.")
     try:
@@ -99,7 +102,7 @@ def _egl() -> Any:
 
 @cache
 def _gl(name: str, result: Any = None) -> Callable[..., Any]:
-    """Arguments go as C ints, or as the ctypes objects that they are."""
+    """An OpenGL function. Python ints are passed as C ints, and ctypes objects as they are."""
     function = ctypes.CFUNCTYPE(result)(_egl().eglGetProcAddress(name.encode()))
     function.argtypes = None  # type: ignore[assignment]
     return function

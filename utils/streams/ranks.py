@@ -1,16 +1,20 @@
-"""How the ranks of a detect run under a launcher agree on a folder and add up their results."""
+"""How the ranks of a detect run under a launcher share a folder and add up their results."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from utils.core.rank import process_rank
 
+Gather = Callable[[Any], list[Any]]  # takes this rank's value, and gives every rank's
+
 
 @contextmanager
-def gathering() -> Iterator[Callable[[Any], list[Any]]]:
-    """A function that gives every rank's value. Only torchrun's ranks can reach each other; others each work alone."""
-    if not (process_rank().is_in_group and process_rank().under_torchrun):
+def gathering() -> Iterator[Gather]:
+    """Only torchrun's ranks can reach each other. Any other process gathers just its own value."""
+    process = process_rank()
+    if not (process.is_in_group and process.under_torchrun):
         yield lambda value: [value]
         return
     import torch
@@ -20,3 +24,15 @@ def gathering() -> Iterator[Callable[[Any], list[Any]]]:
     ranks = Ranks.from_environment()
     with ranks.connected([torch.device("cpu")]):
         yield ranks.gather
+
+
+def is_first_rank(gather: Gather) -> bool:
+    """Among the ranks that can reach each other. All of them must call it."""
+    rank = process_rank().rank
+    return bool(rank == gather(rank)[0])
+
+
+def with_rank_number(path: Path) -> Path:
+    """Ranks cannot share a file, so all but rank 0 add their number to its name."""
+    rank = process_rank().rank
+    return path.with_stem(f"{path.stem}_rank{rank}") if rank else path

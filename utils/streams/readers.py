@@ -4,55 +4,72 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from utils.core.files import FileError
 from utils.core.images import read_header, read_unchanged
 from utils.core.logs import log, warn
 from utils.core.tiling import Framing
-from utils.streams.frames import Ended, Frame, FrameQueue
+from utils.streams.frames import Frame, FrameQueue, Gap, SourceEnd
 from utils.streams.sources import Source
 from utils.streams.urls import fetch_image
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15  # seconds between attempts to reconnect
+JOIN_SECONDS = 2  # how long the end of a run waits for the threads
 
 
 @dataclass
+class Progress:
+    """How far a video has been read. It lasts through reconnections."""
+
+    number: int = 0  # of the last frame
+    seconds: float = 0.0  # of the last frame
+    seen_at: float = 0.0  # when the last frame came, by the monotonic clock
+    live: bool = False  # known from the first frame on
+    is_lost: bool = False
+
+
 class Reader:
-    framing: Framing
-    vid_stride: int
-    give_up_seconds: float | None
-    queue: FrameQueue = field(default_factory=FrameQueue)
-    gaps: list[dict[str, Any]] = field(default_factory=list)
+    def __init__(self, framing: Framing, vid_stride: int, give_up_seconds: float | None) -> None:
+        self._framing = framing
+        self._vid_stride = vid_stride
+        self._give_up_seconds = give_up_seconds
+        self._queue = FrameQueue()
+        self.gaps: list[Gap] = []
 
     @contextmanager
     def reading(self, sources: Sequence[Source]) -> Iterator[FrameQueue]:
-        """Each source puts its frames in the queue, and then one Ended."""
-        groups = [[each] for each in sources if each.kind in ("stream", "camera")]
-        groups.append([each for each in sources if each.kind in ("image", "video")])
+        """Each source puts its frames in the queue, and then one SourceEnd."""
+        groups = [[source] for source in sources if not source.is_finite]
+        groups.append([source for source in sources if source.is_finite])
         threads = [threading.Thread(target=self._read_all, args=(group,), daemon=True) for group in groups]
         for thread in threads:
             thread.start()
         try:
-            yield self.queue
+            yield self._queue
         finally:
-            self.queue.close()
-            deadline = time.monotonic() + 2  # one that waits for a silent server ends by itself later
+            self._queue.close()
+            deadline = time.monotonic() + JOIN_SECONDS  # a thread that waits for a silent server ends by itself later
             for thread in threads:
                 thread.join(max(deadline - time.monotonic(), 0))
+
+    def end_of(self, source: Source, failure: str | None = None, stopped_early: bool = False) -> SourceEnd:
+        return SourceEnd(source, failure, self._queue.dropped[source], stopped_early)
 
     def _read_all(self, sources: Sequence[Source]) -> None:
         for source in sources:
             try:
-                self._read_image(source) if source.kind == "image" else self._read_video(source)
-                self.queue.put(Ended(source))
-            except FileError as error:  # one bad file must not cost the rest of a folder
-                self.queue.put(Ended(source, str(error)))
+                if source.kind == "image":
+                    self._read_image(source)
+                else:
+                    self._read_video(source)
+                self._queue.put(self.end_of(source))
+            except FileError as error:  # one bad file must not stop the rest of a folder
+                self._queue.put(self.end_of(source, str(error)))
             except Exception as error:
-                self.queue.put(error)
-            if self.queue.stop.is_set():
+                self._queue.put(error)
+            if self._queue.stop.is_set():
                 return
 
     def _read_image(self, source: Source) -> None:
@@ -60,49 +77,67 @@ class Reader:
             header = read_header(source.path)
             if header.cut_off:
                 warn(f"{source.name}: is cut off, so its missing part is grey.")
-            self._put(Frame(source, self.framing, header.size, partial(read_unchanged, source.path, header.size)))
+            self._put(Frame(source, self._framing, header.size, partial(read_unchanged, source.path, header.size)))
         else:
             image = fetch_image(source.address)
-            self._put(Frame(source, self.framing, (image.shape[1], image.shape[0]), lambda: image))
+            self._put(Frame(source, self._framing, (image.shape[1], image.shape[0]), lambda: image))
 
     def _put(self, frame: Frame) -> None:
         if not frame.live:
-            frame.scaled  # noqa: B018 - made now, on this thread
-        self.queue.put(frame)
+            frame.scaled  # noqa: B018 - decode and scale it on this thread, not on the model's
+        self._queue.put(frame)
 
     def _read_video(self, source: Source) -> None:
-        from utils.streams.video import NotVideo, video_frames
+        """A file is read once. A live source is connected to again whenever it is lost."""
+        from utils.streams.video import NotVideo, VideoError
 
-        last: Frame | None = None
-        last_seen, lost, pause = 0.0, False, FIRST_PAUSE
+        progress, pause = Progress(), FIRST_PAUSE
         while True:
-            reason, number, seconds = "it ended", 0, 0.0  # the last two continue the count from before a gap
             try:
-                with closing(video_frames(source, self.framing)) as frames:
-                    for frame in frames:
-                        if last and lost:
-                            gap = time.monotonic() - last_seen
-                            number, seconds, lost, pause = last.number or 0, last.seconds + gap, False, FIRST_PAUSE
-                            self.gaps.append({"source": source.name, "after_frame": number, "seconds": round(gap, 2)})
-                            log(f"{source.name}: is back, after a gap of {gap:.1f} s at frame {number}.")
-                        last = replace(frame, number=number + (frame.number or 0), seconds=seconds + frame.seconds)
-                        last_seen = time.monotonic()
-                        if self.queue.stop.is_set():
-                            return
-                        if ((last.number or 0) - 1) % self.vid_stride == 0:
-                            self._put(replace(last, rate=last.rate / self.vid_stride))
+                self._read_connection(source, progress)
+                cause = "it ended"
             except NotVideo:
-                return self._read_image(source)
-            except FileError as error:
-                if not (last and last.live):  # a source that never worked is a mistake, not a gap
+                self._read_image(source)
+                return
+            except VideoError as error:
+                if not progress.live:  # a source that never worked is a mistake, not a gap
                     raise
-                reason = error.reason.partition(". ")[0]
-            if not (last and last.live):
+                cause = error.cause
+            if not progress.live or self._queue.stop.is_set():
                 return
-            if not lost:
-                warn(f"{source.name}: was lost after frame {last.number}: {reason}. Reconnecting.")
-            if self.give_up_seconds and time.monotonic() - last_seen > self.give_up_seconds:
-                raise FileError(source.name, f"has been lost for {self.give_up_seconds:g} s: {reason}. Check it.")
-            if self.queue.stop.wait(pause):
+
+            if not progress.is_lost:
+                warn(f"{source.name}: was lost after frame {progress.number}: {cause}. Reconnecting.")
+                progress.is_lost, pause = True, FIRST_PAUSE
+            if self._give_up_seconds and time.monotonic() - progress.seen_at > self._give_up_seconds:
+                raise FileError(source.name, f"has been lost for {self._give_up_seconds:g} s: {cause}. Check it.")
+            if self._queue.stop.wait(pause):
                 return
-            lost, pause = True, min(2 * pause, LONGEST_PAUSE)
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    def _read_connection(self, source: Source, progress: Progress) -> None:
+        """Frame numbers and times go on from where the connection before this one left them."""
+        from utils.streams.video import video_frames
+
+        start_seconds = 0.0
+        with closing(video_frames(source, self._framing)) as frames:
+            for frame in frames:
+                if progress.is_lost:
+                    start_seconds = progress.seconds + self._record_gap(source, progress)
+                    progress.is_lost = False
+                progress.number += 1
+                progress.seconds = start_seconds + frame.seconds
+                progress.seen_at = time.monotonic()
+                progress.live = frame.live
+                if self._queue.stop.is_set():
+                    return
+                if (progress.number - 1) % self._vid_stride == 0:
+                    rate = frame.rate / self._vid_stride
+                    self._put(replace(frame, number=progress.number, seconds=progress.seconds, rate=rate))
+
+    def _record_gap(self, source: Source, progress: Progress) -> float:
+        """Returns its length in seconds."""
+        seconds = time.monotonic() - progress.seen_at
+        self.gaps.append(Gap(source.name, progress.number, round(seconds, 2)))
+        log(f"{source.name}: is back, after a gap of {seconds:.1f} s at frame {progress.number}.")
+        return seconds

@@ -17,81 +17,107 @@ from utils.streams.urls import is_url, shown, url_path, url_stem
 from utils.streams.writers import unique_stems
 
 LIST_SUFFIXES = (".txt", ".streams")
+STREAM_SUFFIXES = (".ts", ".flv")  # over HTTP, these may be live
 SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "tcp", "udp")
 REFUSED_SOURCES = {
     r"screen( \d+)*$": "Stream the screen with FFmpeg or OBS, and give that URL.",
     r"https?://(\w+\.)?(youtube\.com|youtu\.be)/": "Download the video, or give the direct URL of its stream.",
 }
-KINDS = "Give images or videos, a folder, a glob such as 'photos/**/*.jpg', a .txt list, a URL or a camera's number."
+ADVICE = "Give images or videos, a folder, a glob such as 'photos/**/*.jpg', a .txt list, a URL or a camera's number."
 
 
 @dataclass(frozen=True)
 class Source:
     kind: Literal["image", "video", "stream", "camera"]  # a stream may turn out to have an end
     address: str = field(repr=False)
-    name: str  # for people: it holds no password
+    name: str  # for messages and tables: it holds no password
     stem: str  # of its outputs
-    path: Path | None = None  # where it is a file
+    path: Path | None = None  # if it is a file
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether it is known to have an end before it is opened."""
+        return self.kind in ("image", "video")
 
 
 def list_sources(texts: Sequence[str]) -> list[Source]:
-    """Folders count without their subfolders, and what is named twice counts once."""
-    found = {each.address: each for text in texts or [str(SAMPLES)] for each in _expand(text, "--source", Path())}
-    sources = list(found.values())
+    """A folder's subfolders are left out, and a source that is named twice counts once."""
+    by_address = {}
+    for text in texts or [str(SAMPLES)]:
+        for source in _expand(text, "--source", Path()):
+            by_address[source.address] = source
+    return _with_unique_stems(_readable(list(by_address.values())))
+
+
+def _readable(sources: list[Source]) -> list[Source]:
+    """Without PyAV, only the images."""
+    images = [source for source in sources if source.kind == "image"]
+    if len(images) == len(sources):
+        return sources
     try:
-        require("video", *{"av" for source in sources if source.kind != "image"})
+        require("video", "av")
     except InputError as error:
-        images = [source for source in sources if source.kind == "image"]
         if not images:
             raise
         warn(f"passing over {len(sources) - len(images)} sources that are not images: {error}")
-        sources = images
-    # The labels of video a's first frame are a_1.txt, as those of image a_1.jpg would be.
+        return images
+    return sources
+
+
+def _with_unique_stems(sources: Sequence[Source]) -> list[Source]:
+    """The labels of video a's first frame are a_1.txt. If there is an image a_1.jpg too, the video becomes a-video."""
     stems = unique_stems([source.stem for source in sources])
-    numbered = {
+    numbered_images = {
         re.sub(r"_\d+$", "", stem).casefold()
         for source, stem in zip(sources, stems, strict=True)
         if source.kind == "image" and re.search(r"_\d+$", stem)
     }
-    stems = [
-        f"{stem}-video" if source.kind != "image" and stem.casefold() in numbered else stem
-        for source, stem in zip(sources, stems, strict=True)
-    ]
+    for index, source in enumerate(sources):
+        if source.kind != "image" and stems[index].casefold() in numbered_images:
+            stems[index] += "-video"
     return [replace(source, stem=stem) for source, stem in zip(sources, unique_stems(stems), strict=True)]
 
 
 def _expand(text: str, place: str, base: Path) -> Iterator[Source]:
-    """`base` is the folder of the list that `text` is in."""
+    """`place` is where `text` was given, for messages. `base` is the folder of the list that it is in."""
     path = typed_path(text)
     if not is_url(text) and not path.exists():
         relative = text.replace("\\", "/")
-        path = next((each for each in (Path(relative), base / relative) if each.exists()), path)
-    for pattern, instead in REFUSED_SOURCES.items():
+        path = next((candidate for candidate in (Path(relative), base / relative) if candidate.exists()), path)
+    for pattern, fix in REFUSED_SOURCES.items():
         if re.match(pattern, text, re.IGNORECASE) and (is_url(text) or not path.exists()):
-            raise InputError(f"{place} {shown(text)}: is not supported. {instead}")
+            raise InputError(f"{place} {shown(text)}: is not supported. {fix}")
     if is_url(text):
         yield _from_url(text, place)
     elif re.fullmatch(r"\d+|/dev/video\d+|video=.+", text) and not (path.is_dir() or path.is_file()):
         yield Source("camera", text, f"camera {text}", re.sub(r"\W+", "_", Path(text).name))
     elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
-        if place != "--source":
-            raise InputError(f"{place} {text}: a list cannot name another list. Give both to --source.")
-        lines = [(number, line.strip("\"'")) for number, line in read_lines(path) if not line.startswith("#")]
-        if not lines:
-            raise InputError(f"--source {text}: is empty. Put one source on each line.")
-        for number, line in lines:
-            yield from _expand(line, f"{path}:{number}:", path.parent)
+        yield from _from_list(path, text, place)
     else:
         yield from _from_files(path, text, place)
+
+
+def _from_list(path: Path, text: str, place: str) -> Iterator[Source]:
+    if place != "--source":
+        raise InputError(f"{place} {text}: a list cannot name another list. Give both to --source.")
+    lines = [(number, line.strip("\"'")) for number, line in read_lines(path) if not line.startswith("#")]
+    if not lines:
+        raise InputError(f"--source {text}: is empty. Put one source on each line.")
+    for number, line in lines:
+        yield from _expand(line, f"{path}:{number}:", path.parent)
 
 
 def _from_url(url: str, place: str) -> Source:
     scheme, suffix = url.partition(":")[0].lower(), url_path(url).suffix.lower()
     if scheme not in SCHEMES:
         raise InputError(f"{place} {shown(url)}: '{scheme}' is not supported. Use one of: {', '.join(SCHEMES)}.")
-    kind = _kind(suffix) if scheme.startswith("http") and suffix not in (".ts", ".flv") else None
-    if scheme.startswith("http") and suffix in UNREAD_FORMATS:
-        kind = "image"  # a server may send it in another format; if not, the format is named
+    kind: Literal["image", "video"] | None
+    if not scheme.startswith("http") or suffix in STREAM_SUFFIXES:
+        kind = None
+    elif suffix in UNREAD_FORMATS:
+        kind = "image"  # a server may send it in another format; if not, the error names the format
+    else:
+        kind = _kind(suffix)
     return Source(kind or "stream", url, shown(url), url_stem(url))
 
 
@@ -101,15 +127,34 @@ def _from_files(path: Path, text: str, place: str) -> Iterator[Source]:
     if not matches and place != "--source" and _kind(path.suffix):
         matches = [path]  # it is reported as unreadable, and the rest of its list is done
     if not matches:
-        raise InputError(f"{place} {text}: no such file or folder. {KINDS}")
-    files = dict.fromkeys(file for each in matches for file in (visible_files(each) if each.is_dir() else [each]))
-    if not path.is_dir() and files.keys() == {path} and path.suffix.lower() in UNREAD_FORMATS:
+        raise InputError(f"{place} {text}: no such file or folder. {ADVICE}")
+    files = _files_of(matches)
+    if not path.is_dir() and files == [path] and path.suffix.lower() in UNREAD_FORMATS:
         yield Source("image", str(path.absolute()), str(path), path.stem, path)  # it is reported, and the rest is done
         return
+    _report_unusable(files, text, place, path.is_dir())
+    for file in files:
+        kind = _kind(file.suffix)
+        if file.suffix.lower() == ".gif" and not is_animated(file):
+            kind = "image"
+        if kind:
+            yield Source(kind, str(file.absolute()), str(file), file.stem, file)
+
+
+def _files_of(paths: Sequence[Path]) -> list[Path]:
+    """A folder stands for its files. No file comes twice."""
+    files: list[Path] = []
+    for path in paths:
+        files += visible_files(path) if path.is_dir() else [path]
+    return list(dict.fromkeys(files))
+
+
+def _report_unusable(files: Sequence[Path], text: str, place: str, is_folder: bool) -> None:
+    """A warning if some of the files cannot be used, and an error if none can."""
     unread = [file for file in files if file.suffix.lower() in UNREAD_FORMATS]
     others = [file for file in files if not _kind(file.suffix) and file.suffix.lower() not in UNREAD_FORMATS]
     if len(others) == len(files):
-        raise InputError(f"{place} {text}: {'holds no' if path.is_dir() else 'is not an'} image or video. {KINDS}")
+        raise InputError(f"{place} {text}: {'holds no' if is_folder else 'is not an'} image or video. {ADVICE}")
     if unread:
         example = f"{unread[0].name} {unread_format(UNREAD_FORMATS[unread[0].suffix.lower()])}"
         if len(unread) + len(others) == len(files):
@@ -117,12 +162,6 @@ def _from_files(path: Path, text: str, place: str) -> Iterator[Source]:
         warn(f"{text}: passing over {len(unread)} images that cannot be read. {example}")
     if others:
         warn(f"{text}: passing over {len(others)} files that are not images or videos, such as {others[0].name}.")
-    for file in files:
-        kind = _kind(file.suffix)
-        if file.suffix.lower() == ".gif" and not is_animated(file):
-            kind = "image"
-        if kind:
-            yield Source(kind, str(file.absolute()), str(file), file.stem, file)
 
 
 def _kind(suffix: str) -> Literal["image", "video"] | None:

@@ -18,18 +18,20 @@ def is_url(text: str) -> bool:
 
 
 def split_login(url: str) -> tuple[str, str]:
-    """-> the URL without its 'user:password@', and that. People type passwords that hold @, / or # as they are."""
-    found = re.match(r"([^/]+://)([^/:@]*:(?!\d+/).*|[^/]*)@([^@]*)$", url, re.DOTALL)
-    return (found[1] + found[3], found[2]) if found else (url, "")
+    """Returns the URL without its login, and the 'user:password'. A password may hold an unescaped @, / or #."""
+    match = re.match(r"([^/]+://)([^/:@]*:(?!\d+/).*|[^/]*)@([^@]*)$", url, re.DOTALL)
+    return (match[1] + match[3], match[2]) if match else (url, "")
 
 
 def with_safe_login(url: str) -> str:
+    """With its user and password percent-encoded."""
     bare, login = split_login(url)
     escaped = ":".join(quote(unquote(part), safe="") for part in login.split(":", 1))
     return bare.replace("://", f"://{escaped}@", 1) if login else url
 
 
 def shown(url: str) -> str:
+    """Without its login and its query."""
     return redacted(split_login(url)[0].partition("?")[0])
 
 

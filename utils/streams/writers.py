@@ -15,7 +15,7 @@ from utils.core.instances import Instances
 
 
 def unique_stems(stems: Sequence[str]) -> list[str]:
-    """An output name for each. Where two are the same, the later becomes stem_2, so none is overwritten."""
+    """Where two stems are the same, the later becomes stem_2, so that no output is overwritten."""
     reserved = {stem.casefold() for stem in stems}
     seen, unique = set(), []
     numbers: dict[str, Iterator[int]] = {}
@@ -30,14 +30,16 @@ def unique_stems(stems: Sequence[str]) -> list[str]:
 
 
 def free_name(path: Path) -> Path:
-    """a.jpg, a2.jpg, a3.jpg..."""
-    names = (path.with_stem(f"{path.stem}{number if number > 1 else ''}") for number in count(1))
+    """The first of a.jpg, a2.jpg, a3.jpg... that does not exist."""
+    if not path.exists():
+        return path
+    names = (path.with_stem(f"{path.stem}{number}") for number in count(2))
     return next(name for name in names if not name.exists())
 
 
 def folder_name(class_name: str) -> str:
-    """A class's name as one folder, whatever it holds."""
-    return re.sub(r'[\x00-\x1f/\\:*?"<>|%]|^\.|[. ]$', lambda found: f"%{ord(found[0]):02X}", class_name) or "%"
+    """A class's name, with the characters that a folder's name cannot hold percent-encoded."""
+    return re.sub(r'[\x00-\x1f/\\:*?"<>|%]|^\.|[. ]$', lambda match: f"%{ord(match[0]):02X}", class_name) or "%"
 
 
 def crop_box(image: Pixels, box_xyxy: Floats) -> Pixels:
@@ -52,11 +54,9 @@ def write_labels(file: Path, found: Instances, size: tuple[int, int], with_conf:
     with writing(file.parent):
         file.parent.mkdir(exist_ok=True)
     if len(found) or file.exists():  # with --exist-ok, old boxes must not pass for new ones
-        write_atomic(
-            file,
-            yolo_rows(found.classes, found.boxes_xyxy, size, *[found.confidence] * with_conf, corners=corners),
-            sync=False,
-        )
+        extra_columns = [found.confidence] if with_conf else []
+        rows = yolo_rows(found.classes, found.boxes_xyxy, size, *extra_columns, corners=corners)
+        write_atomic(file, rows, sync=False)
 
 
 def coco_results(detections: Instances, image_id: int | str, category_ids: Sequence[int | str]) -> list[dict[str, Any]]:

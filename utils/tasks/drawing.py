@@ -1,4 +1,4 @@
-"""Draw boxes on pictures."""
+"""Draw boxes on images."""
 
 import colorsys
 import math
@@ -16,7 +16,8 @@ from utils.tasks.task import Task
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 SHEET_PICTURES = 16
-SHEET_CELL = 480  # pixels, the long side of one picture
+SHEET_CELL = 480  # pixels, the long side of one image
+GRID_MARGIN = 2  # pixels around each image
 
 
 def class_color(class_id: int) -> tuple[int, ...]:
@@ -36,14 +37,21 @@ def draw_boxes(
         cv2.rectangle(image, (left, top), (right, bottom), color, thickness)
         if caption:
             tag = _tag(caption, color, thickness)
-            room = image[max(top - len(tag), 0) :, max(min(left, image.shape[1] - tag.shape[1]), 0) :]
-            room[: len(tag), : tag.shape[1]] = tag[: len(room), : room.shape[1]]
+            _paste(tag, image, left, top - tag.shape[0])
     return image
+
+
+def _paste(tag: Pixels, image: Pixels, left: int, top: int) -> None:
+    """A tag that would stick out at the top or at a side is moved inside. What still does not fit is cut off."""
+    height, width = tag.shape[:2]
+    top, left = max(top, 0), max(min(left, image.shape[1] - width), 0)
+    target = image[top : top + height, left : left + width]
+    target[:] = tag[: target.shape[0], : target.shape[1]]
 
 
 @lru_cache(maxsize=1024)
 def _tag(caption: str, color: tuple[int, ...], thickness: int) -> Pixels:
-    """Kept, since a video repeats its captions."""
+    """A caption on its colour. It is cached, since a video repeats its captions."""
     font_scale, font_weight = 0.2 + 0.15 * thickness, max(thickness // 2, 1)
     (width, height), descent = cv2.getTextSize(caption, FONT, font_scale, font_weight)
     tag = np.full((height + descent + 2, width + 3, 3), color, np.uint8)
@@ -61,28 +69,36 @@ def draw_detections(
 ) -> Pixels:
     """With no `names`, the boxes have no captions."""
     classes = found.classes.tolist()
-    pairs = zip(classes, found.confidence, strict=True)
-    captions = [names[each] + f" {conf:.2f}" * with_conf if names else "" for each, conf in pairs]
+    if not names:
+        captions = [""] * len(found)
+    elif with_conf:
+        captions = [f"{names[class_id]} {conf:.2f}" for class_id, conf in zip(classes, found.confidence, strict=True)]
+    else:
+        captions = [names[class_id] for class_id in classes]
     return task.draw(image, found, captions, thickness)
 
 
 def draw_batch(images: Pixels, boxes_xyxy: Floats, classes: NDArray[np.int64], names: Sequence[str]) -> Pixels:
     """A contact sheet of a training batch, with its labels. Classes of -1 are padding."""
     zoom = SHEET_CELL / max(images.shape[1:3])
-    pictures = []
-    for image, boxes, ids in zip(images[:SHEET_PICTURES], boxes_xyxy, classes, strict=False):
-        real = ids[ids >= 0].tolist()
-        enlarged = np.asarray(cv2.resize(image, None, fx=zoom, fy=zoom), np.uint8)
-        pictures.append(draw_boxes(enlarged, boxes[ids >= 0] * zoom, real, [names[each] for each in real]))
-    return grid_of(pictures)
+    cells = []
+    for image, boxes, class_ids in zip(images[:SHEET_PICTURES], boxes_xyxy, classes, strict=False):
+        is_label = class_ids >= 0
+        label_classes = class_ids[is_label].tolist()
+        captions = [names[class_id] for class_id in label_classes]
+        resized = np.asarray(cv2.resize(image, None, fx=zoom, fy=zoom), np.uint8)
+        cells.append(draw_boxes(resized, boxes[is_label] * zoom, label_classes, captions))
+    return grid_of(cells)
 
 
-def grid_of(pictures: Sequence[Pixels]) -> Pixels:
+def grid_of(images: Sequence[Pixels]) -> Pixels:
     """Four to a row, on white."""
-    columns = min(len(pictures), 4)
-    height, width = np.max([each.shape[:2] for each in pictures], axis=0) + 4
-    sheet = np.full((math.ceil(len(pictures) / columns) * height, columns * width, 3), 255, np.uint8)
-    for number, each in enumerate(pictures):
-        top, left = number // columns * height + 2, number % columns * width + 2
-        sheet[top : top + each.shape[0], left : left + each.shape[1]] = each
+    columns = min(len(images), 4)
+    rows = math.ceil(len(images) / columns)
+    cell_height, cell_width = np.max([image.shape[:2] for image in images], axis=0) + 2 * GRID_MARGIN
+    sheet = np.full((rows * cell_height, columns * cell_width, 3), 255, np.uint8)
+    for index, image in enumerate(images):
+        row, column = divmod(index, columns)
+        top, left = row * cell_height + GRID_MARGIN, column * cell_width + GRID_MARGIN
+        sheet[top : top + image.shape[0], left : left + image.shape[1]] = image
     return sheet

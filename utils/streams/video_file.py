@@ -1,0 +1,57 @@
+"""Encode MP4 files that browsers play, with PyAV."""
+
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+
+from utils.core.images import Pixels
+from utils.errors import LookonceError
+
+TIME_BASE = Fraction(1, 90_000)  # seconds in one unit of a time stamp
+KEYFRAME_SECONDS = 2
+BT601 = 6  # FFmpeg's number for this colour space
+
+
+class VideoFile:
+    """H.264, with each frame at its own time. A live one is written in fragments, so it plays even after a kill."""
+
+    def __init__(self, path: Path, size: tuple[int, int], rate: Fraction, start_seconds: float, live: bool) -> None:
+        self._path = path
+        self._start_seconds = start_seconds
+        self._last_stamp = -1
+        layout = "frag_keyframe+empty_moov+default_base_moof" if live else "faststart"
+        self._container = av.open(f"file:{path}", "w", "mp4", options={"movflags": layout, "flush_packets": "1"})
+        self._stream = self._container.add_stream("h264", rate.limit_denominator(10_000), {"preset": "ultrafast"})
+        self._stream.width, self._stream.height = (side + side % 2 for side in size)  # yuv420p has no odd sides
+        self._stream.pix_fmt = "yuv420p"
+        codec = self._stream.codec_context
+        codec.time_base = TIME_BASE
+        codec.gop_size = max(round(KEYFRAME_SECONDS * rate), 1)
+        codec.thread_count = 1
+        codec.colorspace = BT601  # the one that OpenCV converts to; with no tag, a player would guess by the size
+
+    def write(self, image: Pixels, seconds: float) -> None:
+        height, width = image.shape[:2]
+        if height % 2 or width % 2:
+            image = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        yuv = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2YUV_I420), np.uint8)
+        self._last_stamp = max(round((seconds - self._start_seconds) / TIME_BASE), self._last_stamp + 1)
+        av_frame = av.VideoFrame.from_ndarray(yuv, "yuv420p")
+        av_frame.pts = self._last_stamp
+        av_frame.time_base = TIME_BASE
+        self._encode(av_frame)
+
+    def close(self) -> None:
+        self._encode(None)
+
+    def _encode(self, av_frame: "av.VideoFrame | None") -> None:
+        """None flushes the encoder and ends the file."""
+        try:
+            self._container.mux(self._stream.encode(av_frame))
+            if av_frame is None:
+                self._container.close()
+        except av.FFmpegError as error:
+            raise LookonceError(f"{self._path}: cannot be written ({error.strerror}). Check the free space.") from None
