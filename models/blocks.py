@@ -24,7 +24,7 @@ class Conv(nn.Module):
 
     def __init__(
         self,
-        inputs: int,
+        in_channels: int,
         channels: int,
         kernel: int = 1,
         stride: int = 1,
@@ -38,48 +38,53 @@ class Conv(nn.Module):
         super().__init__()
         if padding is None:
             padding = max((dilation * (kernel - 1) + 2 - stride) // 2, 0)
-        self.conv = nn.Conv2d(inputs, channels, kernel, stride, padding, dilation, groups, bias=False)
+        self.conv = nn.Conv2d(in_channels, channels, kernel, stride, padding, dilation, groups, bias=False)
         self.bn: nn.Module = nn.BatchNorm2d(channels, eps=BATCH_NORM_EPS)
         self.act = act() if activate else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         conv, bn = self.conv, self.bn
         if self.training and isinstance(bn, nn.BatchNorm2d) and not bn.training:
-            # With fixed statistics, batch norm can be applied to the filters in place of the far larger maps.
+            # With fixed statistics, batch norm can be applied to the convolution weights, not the far larger output.
             assert bn.running_mean is not None and bn.running_var is not None
-            gain = bn.weight * (bn.running_var + bn.eps).rsqrt()
-            weight, bias = conv.weight * gain.view(-1, 1, 1, 1), bn.bias - bn.running_mean * gain
+            scale = bn.weight * (bn.running_var + bn.eps).rsqrt()
+            weight = conv.weight * scale.view(-1, 1, 1, 1)
+            bias = bn.bias - bn.running_mean * scale
             return self.act(functional.conv2d(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups))
         return self.act(bn(conv(x)))
 
     def fold(self) -> None:
+        """Merge the batch norm into the convolution, for inference."""
         if isinstance(self.bn, nn.BatchNorm2d):
             self.conv, self.bn = fuse_conv_bn_eval(self.conv, self.bn), nn.Identity()
-        self.act.inplace = True  # type: ignore[assignment]  # only now: in training, autograd would first make a copy
+        # Not in training, where autograd would first make a copy.
+        self.act.inplace = True  # type: ignore[assignment]
 
 
 class Separable(nn.Module):
     """A 3x3 convolution as a depthwise and a pointwise one."""
 
-    def __init__(self, inputs: int, channels: int, stride: int, *, act: Activation) -> None:
+    def __init__(self, in_channels: int, channels: int, stride: int, *, act: Activation) -> None:
         super().__init__()
-        self.dconv = Conv(inputs, inputs, 3, stride, groups=inputs, act=act)
-        self.pconv = Conv(inputs, channels, act=act)
+        self.dconv = Conv(in_channels, in_channels, 3, stride, groups=in_channels, act=act)
+        self.pconv = Conv(in_channels, channels, act=act)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.pconv(self.dconv(x))
 
 
-def conv3x3(inputs: int, channels: int, groups: int = 1, *, act: Activation, separable: bool) -> nn.Module:
-    return Separable(inputs, channels, 1, act=act) if separable else Conv(inputs, channels, 3, groups=groups, act=act)
+def conv3x3(in_channels: int, channels: int, groups: int = 1, *, act: Activation, separable: bool) -> nn.Module:
+    if separable:
+        return Separable(in_channels, channels, 1, act=act)
+    return Conv(in_channels, channels, 3, groups=groups, act=act)
 
 
 class Focus(nn.Module):
     """Each 2x2 patch of pixels becomes four times the channels, and a Conv follows."""
 
-    def __init__(self, inputs: int, channels: int, kernel: int = 1, *, act: Activation) -> None:
+    def __init__(self, in_channels: int, channels: int, kernel: int = 1, *, act: Activation) -> None:
         super().__init__()
-        self.conv = Conv(4 * inputs, channels, kernel, act=act)
+        self.conv = Conv(4 * in_channels, channels, kernel, act=act)
         self.folded = False
 
     def forward(self, x: Tensor) -> Tensor:
@@ -88,17 +93,19 @@ class Focus(nn.Module):
         return self.conv(x)
 
     def fold(self) -> None:
-        """Into one convolution of stride 2 with twice the kernel, which is faster and needs no slicing."""
+        """Become one convolution of stride 2 with twice the kernel size, which is faster and needs no slicing."""
         if self.folded:
             return
         self.conv.fold()
         conv = self.conv.conv
         # (out, column, row, in, kernel row, kernel column) -> (out, in, kernel row, row, kernel column, column)
         weight = conv.weight.unflatten(1, (2, 2, -1)).permute(0, 3, 4, 2, 5, 1).flatten(4).flatten(2, 3)
-        wide = nn.Conv2d(weight.shape[1], len(weight), weight.shape[2], 2, weight.shape[2] // 2 - 1, device="meta")
+        channels, in_channels, kernel, _ = weight.shape
+        wide = nn.Conv2d(in_channels, channels, kernel, stride=2, padding=kernel // 2 - 1, device="meta")
         wide.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last), requires_grad=False)
         wide.bias = conv.bias
-        self.conv.conv, self.folded = wide, True
+        self.conv.conv = wide
+        self.folded = True
 
 
 class Residual(nn.Module):
@@ -114,9 +121,11 @@ class Residual(nn.Module):
 
 
 class Bottleneck(nn.Module):
+    """A 1x1 and then a 3x3 convolution, added to the input if `shortcut` is set and the channels match."""
+
     def __init__(
         self,
-        inputs: int,
+        in_channels: int,
         channels: int,
         shortcut: bool,
         groups: int,
@@ -127,9 +136,9 @@ class Bottleneck(nn.Module):
     ) -> None:
         super().__init__()
         hidden = int(channels * expansion)
-        self.cv1 = Conv(inputs, hidden, act=act)
+        self.cv1 = Conv(in_channels, hidden, act=act)
         self.cv2 = conv3x3(hidden, channels, groups, act=act, separable=separable)
-        self.shortcut = shortcut and inputs == channels
+        self.shortcut = shortcut and in_channels == channels
 
     def forward(self, x: Tensor) -> Tensor:
         change = self.cv2(self.cv1(x))
@@ -140,11 +149,11 @@ class C3(nn.Module):
     """A cross-stage block (Wang et al., arXiv 1911.11929): one path goes through bottlenecks, one around them."""
 
     def __init__(
-        self, inputs: int, channels: int, hidden: int, bottlenecks: Sequence[Bottleneck], *, act: Activation
+        self, in_channels: int, channels: int, hidden: int, bottlenecks: Sequence[Bottleneck], *, act: Activation
     ) -> None:
         super().__init__()
-        self.cv1 = Conv(inputs, hidden, act=act)
-        self.cv2 = Conv(inputs, hidden, act=act)
+        self.cv1 = Conv(in_channels, hidden, act=act)
+        self.cv2 = Conv(in_channels, hidden, act=act)
         self.cv3 = Conv(2 * hidden, channels, act=act)
         self.m = nn.Sequential(*bottlenecks)
 
@@ -156,10 +165,10 @@ class C3(nn.Module):
 class SPP(nn.Module):
     """Spatial pyramid pooling (He et al., arXiv 1406.4729): wide context at little cost."""
 
-    def __init__(self, inputs: int, channels: int, kernels: Sequence[int], *, act: Activation) -> None:
+    def __init__(self, in_channels: int, channels: int, kernels: Sequence[int], *, act: Activation) -> None:
         super().__init__()
-        hidden = inputs // 2
-        self.cv1 = Conv(inputs, hidden, act=act)
+        hidden = in_channels // 2
+        self.cv1 = Conv(in_channels, hidden, act=act)
         self.cv2 = Conv((len(kernels) + 1) * hidden, channels, act=act)
         # A wide pool equals a narrow one on the result of the pool before it.
         steps = [wide - narrow + 1 for narrow, wide in pairwise([1, *kernels])]
@@ -183,7 +192,7 @@ class Add(nn.Module):
 
 
 class Stage(nn.Module):
-    """One of a timm backbone's maps."""
+    """One of a timm backbone's feature maps."""
 
     def __init__(self, stride: int) -> None:
         super().__init__()

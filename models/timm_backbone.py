@@ -12,13 +12,13 @@ from utils.core.files import typed_path
 from utils.core.logs import log
 from utils.errors import InputError, LookonceError, suggest
 
-PROBE_SIZE = 128, 192
-FILE = "model.safetensors"
+PROBE_SIZE = 128, 192  # height and width of the input that a backbone is tried on
+WEIGHTS_FILE = "model.safetensors"
 
 
 @cache
 def timm_stages(name: str, place: str) -> dict[int, int]:
-    """The channels of each of the backbone's maps, by stride."""
+    """The channels of each of the backbone's feature maps, by stride."""
     require(f"{place}: a Timm layer", "timm")
     import timm
 
@@ -29,22 +29,24 @@ def timm_stages(name: str, place: str) -> dict[int, int]:
     try:
         with torch.random.fork_rng([]), torch.no_grad():
             network: Any = timm.create_model(name, features_only=True).eval()
-            found = [tuple(each.shape[1:]) for each in network(torch.zeros(1, 3, *PROBE_SIZE))]
+            shapes = [tuple(features.shape[1:]) for features in network(torch.zeros(1, 3, *PROBE_SIZE))]
     except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(f"{place}: {name} cannot be a backbone ({error}). Use a convolutional one.") from None
     stages = list(zip(network.feature_info.reduction(), network.feature_info.channels(), strict=True))
-    if found != [(channels, PROBE_SIZE[0] // stride, PROBE_SIZE[1] // stride) for stride, channels in stages]:
+    if shapes != [(channels, PROBE_SIZE[0] // stride, PROBE_SIZE[1] // stride) for stride, channels in stages]:
         raise InputError(f"{place}: {name}'s maps are not the image's size over their strides. Use another backbone.")
     return dict(stages)
 
 
 class Timm(nn.Module):
+    """Gives the backbone's feature maps at these strides, by stride."""
+
     def __init__(self, name: str, strides: Collection[int]) -> None:
         super().__init__()
         self.name = name
-        reductions = enumerate(self._create().feature_info.reduction())
-        self._indices = {stride: index for index, stride in reductions if stride in strides}
-        self.network = self._create(out_indices=self._used)  # without what follows the last stage in use
+        all_strides = self._create().feature_info.reduction()
+        self._indices = {stride: index for index, stride in enumerate(all_strides) if stride in strides}
+        self.network = self._create(out_indices=self._out_indices)  # without what follows the last stage in use
         self.mean: Tensor
         self.std: Tensor
         for key in ("mean", "std"):
@@ -55,20 +57,12 @@ class Timm(nn.Module):
 
     def load_pretrained(self, weights: str) -> dict[str, str]:
         """From 'hub' or from a folder. Returns their origin."""
-        facts = self.network.pretrained_cfg
-        repository = facts.get("hf_hub_id") or f"timm/{self.name}"
-        origin = {"name": repository, "licence": facts.get("license") or "see its model card"}
-        if weights == "hub":
-            file = self._from_hub(repository, origin["licence"])
-        else:
-            path = typed_path(weights)
-            file = str(path if path.is_file() else path / FILE)
-            if not (file.endswith(".safetensors") and typed_path(file).is_file()):
-                raise InputError(
-                    f"{path.absolute()}: is no folder with {self.name}'s {FILE}. Name one, or hub or none."
-                )
+        config = self.network.pretrained_cfg
+        repository = config.get("hf_hub_id") or f"timm/{self.name}"
+        origin = {"name": repository, "licence": config.get("license") or "see its model card"}
+        file = self._from_hub(repository, origin["licence"]) if weights == "hub" else self._from_disk(weights)
         try:
-            source = self._create(pretrained=True, pretrained_cfg_overlay={"file": file}, out_indices=self._used)
+            source = self._create(pretrained=True, pretrained_cfg_overlay={"file": file}, out_indices=self._out_indices)
         except Exception as error:  # timm and safetensors raise many kinds
             reason = str(error).splitlines()[0].rstrip(":")
             raise InputError(f"{file}: does not hold the weights of {self.name} ({reason}). Check the name.") from None
@@ -76,7 +70,7 @@ class Timm(nn.Module):
         return origin
 
     @property
-    def _used(self) -> tuple[int, ...]:
+    def _out_indices(self) -> tuple[int, ...]:
         return tuple(self._indices.values())
 
     def _create(self, **options: Any) -> Any:
@@ -84,17 +78,27 @@ class Timm(nn.Module):
 
         return timm.create_model(self.name, features_only=True, **options)
 
+    def _from_disk(self, weights: str) -> str:
+        path = typed_path(weights)
+        file = path if path.is_file() else path / WEIGHTS_FILE
+        # timm chooses its loader by the suffix, and would unpickle a file with any other.
+        if not (file.name.endswith(".safetensors") and file.is_file()):
+            raise InputError(
+                f"{path.absolute()}: is no folder with {self.name}'s {WEIGHTS_FILE}. Name one, or hub or none."
+            )
+        return str(file)
+
     def _from_hub(self, repository: str, licence: str) -> str:
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        cached = try_to_load_from_cache(repository, FILE)
+        cached = try_to_load_from_cache(repository, WEIGHTS_FILE)
         if isinstance(cached, str):
             return cached
         log(f"Downloading ImageNet weights (licence: {licence}) from https://huggingface.co/{repository}")
         try:
-            return hf_hub_download(repository, FILE)
+            return hf_hub_download(repository, WEIGHTS_FILE)
         except Exception as error:  # the hub's client raises many kinds
             raise LookonceError(
-                f"{repository} could not be downloaded ({type(error).__name__}). Fetch {FILE} from "
+                f"{repository} could not be downloaded ({type(error).__name__}). Fetch {WEIGHTS_FILE} from "
                 f"https://huggingface.co/{repository} and name its folder: [{self.name}, path/to/folder]"
             ) from None

@@ -47,7 +47,7 @@ head:
 
 
 def random_detector(layout, names):
-    """With batch-norm statistics that fit its weights, and outputs that depend on the picture."""
+    """With batch-norm statistics that fit its weights, and outputs that depend on the image."""
     torch.manual_seed(0)
     model = DetectionModel(parse_definition(Node.of(layout, "test")), names)
     for module in model.modules():

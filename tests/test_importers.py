@@ -74,7 +74,7 @@ def test_yolov5_gives_its_makers_detections():
 def test_published_sizes_have_their_parameter_counts(name, count, within):
     with torch.device("meta"):
         model = DetectionModel(read_definition(name), range(80))
-    assert sum(each.numel() for each in model.parameters()) == pytest.approx(count, abs=within)
+    assert sum(parameter.numel() for parameter in model.parameters()) == pytest.approx(count, abs=within)
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_published_name_downloads_once_after_its_licence(yolov5, tmp_path, mon
     save_yolov5(tmp_path / "site" / "yolov5s6.pt", yolov5, names=list("abc"))
     requests = []
     with serving(tmp_path / "site", requests) as url:
-        monkeypatch.setattr(pretrained, "FAMILIES", [each._replace(url=url) for each in pretrained.FAMILIES])
+        monkeypatch.setattr(pretrained, "FAMILIES", [family._replace(url=url) for family in pretrained.FAMILIES])
         assert detect.run(weights="yolov5s6.pt", imgsz=64, nosave=True, device="cpu")["images"] == 2
         assert locate_weights("yolov5s6") == tmp_path / "cache" / "lookonce" / "weights" / "yolov5s6.pt"
     assert len(requests) == 1

@@ -21,7 +21,8 @@ def test_every_size_runs_forward_and_backward(size):
 
 
 def test_sizes_grow():
-    counts = [sum(each.numel() for each in DetectionModel(read_definition(size), "a").parameters()) for size in "nsml"]
+    models = [DetectionModel(read_definition(size), "a") for size in "nsml"]
+    counts = [sum(parameter.numel() for parameter in model.parameters()) for model in models]
     assert counts == sorted(set(counts))
 
 

@@ -138,9 +138,8 @@ def test_a_stream_survives_a_restart_and_its_password_appears_nowhere(demo_onnx,
     assert lines()[-1]["boxes"] and np.diff([line["frame"] for line in lines()]).min() > 0
     assert np.diff(times_of(OUT / "live.mp4")).max() >= 1
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
-    assert not any(
-        b"s3cr" in each for each in (output, messages, *map(os.fsencode, files), *map(Path.read_bytes, files))
-    )
+    written = output, messages, *map(os.fsencode, files), *map(Path.read_bytes, files)
+    assert not any(b"s3cr" in content for content in written)
 
 
 @pytest.mark.parametrize("camera", ["http", "rtsp"], indirect=True)
@@ -291,7 +290,7 @@ def files_limited_to(max_bytes):
         ({"save_csv": True}, r"predictions\.csv"),
         ({"save_txt": True}, r"labels.shapes1\.txt"),
         ({"save_crop": True}, r"crops.*shapes1\.jpg"),
-        ({"save_dataset": "yolo"}, "dataset"),
+        ({"save_dataset": "yolo"}, r"dataset.images.train.1_shapes1\.jpg"),
         ({"nosave": False}, r"shapes1\.jpg"),
         ({"nosave": False, "source": "a.mkv"}, r"a\.mp4"),
     ],
@@ -302,7 +301,7 @@ def test_an_output_that_does_not_fit_is_named(demo_onnx, tmp_path, capsys, flags
         detect.run(**{"weights": demo_onnx, "source": SAMPLE, "nosave": True} | flags)
     assert raised.value.exit_code == 1
     for table in OUT.glob("predictions.*"):
-        assert table.read_bytes()[-1:] in (b"", b"\n")  # no half of a row
+        assert table.read_bytes()[-1:] in (b"", b"\n")  # no partial row
 
 
 def test_a_video_whose_last_byte_does_not_fit_is_named(demo_onnx, tmp_path, capsys):

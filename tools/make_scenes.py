@@ -1,4 +1,4 @@
-"""Make the start that `--weights scenes_n` names: model n, trained on generated scenes alone.
+"""Make the pretrained weights `scenes_n`: model n, trained on generated scenes alone.
 
 python -m tools.make_scenes
 """
@@ -25,7 +25,8 @@ VAL_SCENES = 100
 def write_scenes(folder: Path, count: int) -> None:
     """A data set in YOLO's layout."""
     rng = np.random.default_rng(0)
-    species, debris = ([Species.draw(rng) for _ in range(each)] for each in (SPECIES, DEBRIS))
+    species = [Species.draw(rng) for _ in range(SPECIES)]
+    debris = [Species.draw(rng) for _ in range(DEBRIS)]
     for split, scenes in (("val", VAL_SCENES), ("train", count)):
         (folder / "labels" / split).mkdir(parents=True)
         for number in range(scenes):

@@ -1,4 +1,4 @@
-"""Generated scenes to pretrain on: made-up species of shaded, patterned things, in clutter, through a poor camera.
+"""Generated scenes to pretrain on: made-up species of shaded, patterned objects, in clutter, through a poor camera.
 
 A species has its own outline and pattern, but its colours vary, so that colour alone cannot tell them apart.
 """
@@ -23,7 +23,7 @@ SMALLEST, LARGEST = 0.03, 0.8  # an object's length, as a share of the scene's
 class Species:
     sprite: Plane  # (SPRITE, SPRITE, 4): cover, pattern, marks, height
     palette: Plane  # (3, 3): RGB of the body, the pattern and the marks
-    turns: float  # largest rotation, in radians
+    max_rotation: float  # radians
 
     @classmethod
     def draw(cls, rng: Generator) -> "Species":
@@ -41,30 +41,37 @@ class Species:
 def draw_scene(
     rng: Generator, size: tuple[int, int], species: list[Species], debris: list[Species]
 ) -> tuple[Pixels, Floats, list[int]]:
-    """-> the picture, (n, 4) xyxy boxes, and n numbers in `species`. `debris` is painted too, but has no boxes."""
+    """Returns the image, (n, 4) xyxy boxes, and n indices into `species`. `debris` is painted, but has no boxes."""
     image = _backdrop(rng, size, debris)
-    owners = np.full(image.shape[:2], -1, np.int16)
-    light, usual = rng.normal(0, 1, 2), math.exp(rng.uniform(math.log(0.06), math.log(0.4)))
-    kinds = rng.integers(len(species), size=rng.integers(1, 7))
-    palettes = {kind: _blend(species[kind].palette, _colors(rng, 3), rng.uniform(0, 0.8)) for kind in kinds.tolist()}
-    count = 1 + round(rng.uniform(0.5, 2.4) / usual)
-    lengths = np.sort(np.clip(usual * np.exp(rng.normal(0, 0.45, count)), SMALLEST, LARGEST))
-    painted: list[tuple[int, tuple[slice, slice], int]] = []
-    for length in lengths[::-1] if rng.random() < 0.6 else rng.permutation(lengths):
-        kind = int(rng.choice(kinds))
-        palette = _blend(palettes[kind], _colors(rng, 3), 0.15)
-        patch, cover = _paint(rng, image, species[kind], palette, length * max(size), light, rng.uniform(0.55, 1.3))
-        if (solid := cover > 0.5).any():
+    owners = np.full(image.shape[:2], -1, np.int16)  # the object that each pixel shows
+    light = rng.normal(0, 1, 2)
+    typical_length = math.exp(rng.uniform(math.log(0.06), math.log(0.4)))
+    class_ids = rng.integers(len(species), size=rng.integers(1, 7))
+    palettes = {
+        class_id: _blend(species[class_id].palette, _colors(rng, 3), rng.uniform(0, 0.8))
+        for class_id in class_ids.tolist()
+    }
+    count = 1 + round(rng.uniform(0.5, 2.4) / typical_length)
+    lengths = np.sort(np.clip(typical_length * np.exp(rng.normal(0, 0.45, count)), SMALLEST, LARGEST))
+    lengths = lengths[::-1] if rng.random() < 0.6 else rng.permutation(lengths)  # mostly, small ones lie on top
+    painted: list[tuple[int, tuple[slice, slice], int]] = []  # each object's class, patch and area
+    for length in lengths:
+        class_id = int(rng.choice(class_ids))
+        palette = _blend(palettes[class_id], _colors(rng, 3), 0.15)
+        patch, cover = _paint(rng, image, species[class_id], palette, length * max(size), light, rng.uniform(0.55, 1.3))
+        solid = cover > 0.5
+        if solid.any():
             owners[patch][solid] = len(painted)
-            painted.append((kind, patch, solid.sum()))
+            painted.append((class_id, patch, solid.sum()))
 
     boxes, classes = [], []
-    for number, (kind, patch, whole) in enumerate(painted):
+    for number, (class_id, patch, area) in enumerate(painted):
         seen = owners[patch] == number
-        if seen.sum() > max(0.3 * whole, 8):
+        if seen.sum() > max(0.3 * area, 8):
             x, y, width, height = cv2.boundingRect(seen.astype(np.uint8))
-            boxes.append(np.array([x, y, x + width, y + height]) + [patch[1].start, patch[0].start] * 2)
-            classes.append(kind)
+            left, top = patch[1].start + x, patch[0].start + y
+            boxes.append([left, top, left + width, top + height])
+            classes.append(class_id)
     return _photograph(rng, image), np.array(boxes, float).reshape(-1, 4), classes
 
 
@@ -80,7 +87,8 @@ def _outline(rng: Generator) -> NDArray[np.uint8]:
     length, width, tip = rng.uniform(0.3, 1.1), rng.uniform(0.05, 0.3), rng.choice([0, 1, 2])
     for root in rng.permutation(body)[: rng.choice([0, 0, 1, 2, 3, 5])]:
         along = root / np.linalg.norm(root) + rng.normal(0, 0.3, 2)
-        across, end = along[::-1] * (width, -width), root + along * length * rng.uniform(0.6, 1.2)
+        across = along[::-1] * (width, -width)
+        end = root + along * length * rng.uniform(0.6, 1.2)
         parts.append(np.array([0.6 * root - across, 0.6 * root + across, end + tip * across, end - tip * across]))
     points = np.concatenate(parts)
     middle, span = (points.max(0) + points.min(0)) / 2, np.ptp(points, axis=0).max()
@@ -93,14 +101,14 @@ def _outline(rng: Generator) -> NDArray[np.uint8]:
 def _pattern(rng: Generator, depth: NDArray) -> NDArray:
     """Stripes, spots, blotches, rings, two tones or a grain, in 0..1."""
     y, x = np.mgrid[-1 : 1 : SPRITE * 1j, -1 : 1 : SPRITE * 1j]
-    angle, rate = rng.uniform(0, math.pi), rng.uniform(7, 28)
+    angle, frequency = rng.uniform(0, math.pi), rng.uniform(7, 28)
     along, across = x * math.cos(angle) + y * math.sin(angle), y * math.cos(angle) - x * math.sin(angle)
     noise = _noise(rng, (SPRITE, SPRITE), rng.uniform(-0.3, 0.8))[..., 0]
     fields = [
-        np.sin(rate * along + noise),
-        np.sin(rate * along) * np.sin(rate * across) - 0.3,
+        np.sin(frequency * along + noise),
+        np.sin(frequency * along) * np.sin(frequency * across) - 0.3,
         noise,
-        np.sin(rate / 3 * depth + angle),
+        np.sin(frequency / 3 * depth + angle),
         2 * along + 0.2 * noise,
         0.1 * noise,
     ]
@@ -132,21 +140,24 @@ def _backdrop(rng: Generator, size: tuple[int, int], debris: list[Species]) -> P
 
 
 def _paint(
-    rng: Generator, image: Plane, kind: Species, palette: Plane, length: float, light: Floats, opacity: float
+    rng: Generator, image: Plane, species: Species, palette: Plane, length: float, light: Floats, opacity: float
 ) -> tuple[tuple[slice, slice], Plane]:
-    """Paint one thing at a random place. -> that patch of the image, and how much of each pixel it covers."""
+    """Paint one object at random. Returns that patch of the image, and how much of each pixel it covers."""
     center = rng.uniform(0, image.shape[1::-1])
     low = np.maximum(center - 0.8 * length, 0).astype(int)
     high = np.minimum(center + 0.8 * length + 2, image.shape[1::-1]).astype(int)
     patch = slice(low[1], high[1]), slice(low[0], high[0])
     y, x = (np.mgrid[patch] - center[::-1, None, None]).astype(np.float32) / np.float32(length)
-    angle = rng.uniform(-1, 1) * kind.turns
-    stretch, (bend_u, bend_v) = rng.uniform(0.95, 1.45, 2).tolist(), rng.normal(0, 0.3, 2).tolist()
-    u = (x * math.cos(angle) + y * math.sin(angle)) * stretch[0] * (1 if rng.random() < 0.5 else -1)
+    angle = rng.uniform(-1, 1) * species.max_rotation
+    stretch = rng.uniform(0.95, 1.45, 2).tolist()
+    bend_u, bend_v = rng.normal(0, 0.3, 2).tolist()
+    mirror = 1 if rng.random() < 0.5 else -1
+    # Each pixel's place in the sprite, from -0.5 to 0.5.
+    u = (x * math.cos(angle) + y * math.sin(angle)) * stretch[0] * mirror
     v = (y * math.cos(angle) - x * math.sin(angle)) * stretch[1]
     side = min(max(round(length), 4), SPRITE)  # shrunk first, or fine patterns would alias
-    sprite = cv2.resize(kind.sprite, (side, side), interpolation=cv2.INTER_AREA)
-    places = [(each + 0.5) * side - 0.5 for each in (u + bend_u * v * v, v + bend_v * u * u)]
+    sprite = cv2.resize(species.sprite, (side, side), interpolation=cv2.INTER_AREA)
+    places = [(position + 0.5) * side - 0.5 for position in (u + bend_u * v * v, v + bend_v * u * u)]
     cover, pattern, marks, height = cv2.split(cv2.remap(sprite, places[0], places[1], cv2.INTER_LINEAR))
 
     slope = sum(cv2.Sobel(height, -1, 1 - axis, axis) * float(light[axis]) for axis in (0, 1)) * (length / 200)
@@ -159,13 +170,15 @@ def _paint(
 def _photograph(rng: Generator, image: Plane) -> Pixels:
     """Uneven light, haze, a colour cast, blur and grain."""
     lit = image * np.exp(_noise(rng, (image.shape[1], image.shape[0]), 1.5)[..., :1] * rng.uniform(0, 0.25))
-    hazy = _blend(lit, _colors(rng, 1)[0], rng.uniform(0, 0.75) ** 2) * np.exp(rng.normal(0, 0.15, 3), dtype=np.float32)
-    soft = cv2.GaussianBlur(hazy, (0, 0), rng.uniform(0.3, 0.9))
-    return (255 * (soft + rng.standard_normal(soft.shape, np.float32) * rng.uniform(0, 0.015)).clip(0, 1)).astype("u1")
+    hazy = _blend(lit, _colors(rng, 1)[0], rng.uniform(0, 0.75) ** 2)
+    tinted = hazy * np.exp(rng.normal(0, 0.15, 3), dtype=np.float32)
+    blurred = cv2.GaussianBlur(tinted, (0, 0), rng.uniform(0.3, 0.9))
+    grainy = blurred + rng.standard_normal(blurred.shape, np.float32) * rng.uniform(0, 0.015)
+    return (255 * grainy.clip(0, 1)).astype(np.uint8)
 
 
 def _noise(rng: Generator, size: tuple[int, int], smoothness: float) -> Plane:
-    """(H, W, 3) of unit spread. Each octave is 2^smoothness times weaker than the one before, as in photos."""
+    """(H, W, 3) with a standard deviation of 1. Each octave is 2^smoothness times weaker than the one before."""
     field = np.zeros((2, 2, 3), np.float32)
     octaves = max(size).bit_length() - 2
     for octave in range(octaves):

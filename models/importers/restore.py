@@ -20,6 +20,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
     """Ours, YOLOv5's or YOLOX's, told apart by content."""
     with path.open("rb") as stream:
         start = stream.read(4)
+    # A safetensors file starts with its header's length, whose first byte may by chance be a pickle's.
     if start.startswith(PICKLE_START) and path.suffix.lower() != ".safetensors":
         raise InputError(f"{path}: is refused, as a bare pickle could run code. Nothing was run. {ADVICE}")
     if start != ZIP_START:
@@ -39,7 +40,7 @@ def stored_definition(checkpoint: Checkpoint, path: Path) -> Definition:
 
 
 def restore_model(checkpoint: Checkpoint, path: Path) -> DetectionModel:
-    with torch.random.fork_rng([]):  # the first weights are overwritten, so they must not use up the caller's seed
+    with torch.random.fork_rng([]):  # drawing the initial weights must not change the caller's random state
         model = DetectionModel(stored_definition(checkpoint, path), checkpoint.names)
     model.origins = checkpoint.origins
     try:

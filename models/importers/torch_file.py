@@ -1,6 +1,6 @@
 """Read what torch.save wrote, without running it.
 
-A pickle calls whatever it names. Here each listed name stands for an inert record, and any other name is refused.
+A pickle calls whatever it names. Here each allowed name stands for an inert record, and any other name is refused.
 """
 
 import pickle
@@ -27,7 +27,7 @@ DTYPES = {
     "DoubleStorage": torch.float64,
     "LongStorage": torch.int64,
 }
-LISTED: dict[str, tuple[str, ...]] = {
+ALLOWED_NAMES: dict[str, tuple[str, ...]] = {
     "models.yolo": ("Model", "DetectionModel", "Detect"),
     "models.common": ("Conv", "C3", "Bottleneck", "SPPF", "SPP", "Focus", "Concat"),
     "torch.nn.modules.container": ("Sequential", "ModuleList"),
@@ -83,8 +83,9 @@ class TorchFile(pickle.Unpickler):
         (name,) = [name for name in archive.namelist() if name.partition("/")[2] == "data.pkl"]
         content = archive.read(name)
         # The unpickler makes room for any index that it meets, so one flipped bit could cost gigabytes.
-        if any(code.name == "LONG_BINPUT" and (index or 0) > len(content) for code, index, _ in genops(content)):
-            raise ValueError("a memo index is out of range")
+        for opcode, memo_index, _ in genops(content):
+            if opcode.name == "LONG_BINPUT" and (memo_index or 0) > len(content):
+                raise ValueError("a memo index is out of range")
         super().__init__(BytesIO(content))
         self.path = path
         self._archive = archive
@@ -93,14 +94,15 @@ class TorchFile(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
         if (module, name) == ("collections", "OrderedDict"):
             return OrderedDict
-        if name in LISTED.get(module, ()):
+        if name in ALLOWED_NAMES.get(module, ()):
             return type(name, (Inert,), {})  # a new class each time, since a pickle can set attributes on it
-        full = f"{module}.{name}"
-        for start, family in OTHER_FAMILIES.items():
-            if full.startswith(start):
-                raise InputError(f"{self.path}: is {family}: it names {full[:80]!r}. {ADVICE}")
+        full_name = f"{module}.{name}"
+        for prefix, family in OTHER_FAMILIES.items():
+            if full_name.startswith(prefix):
+                raise InputError(f"{self.path}: is {family}: it names {full_name[:80]!r}. {ADVICE}")
         raise InputError(
-            f"{self.path}: is refused, because it names {full[:80]!r}, which could run code. Nothing was run. {ADVICE}"
+            f"{self.path}: is refused, because it names {full_name[:80]!r}, which could run code. "
+            f"Nothing was run. {ADVICE}"
         )
 
     def persistent_load(self, identifier: Any) -> Any:
@@ -110,8 +112,9 @@ class TorchFile(pickle.Unpickler):
         """The tensor or parameter that a record stands for. Floats come as fp32."""
         if record.kind == "_rebuild_parameter":
             record = record.arguments[0]
-        (_, tag, key, _, _), offset, size, stride, *_ = record.arguments
-        storage = torch.frombuffer(bytearray(self._archive.read(f"{self._folder}/{key}")), dtype=DTYPES[tag.__name__])
+        (_, storage_class, key, _, _), offset, size, stride, *_ = record.arguments
+        content = bytearray(self._archive.read(f"{self._folder}/{key}"))
+        storage = torch.frombuffer(content, dtype=DTYPES[storage_class.__name__])
         view = storage.as_strided(size, stride, offset)
         if view.numel() > len(storage):
             raise ValueError("a tensor is larger than its storage")
@@ -120,7 +123,7 @@ class TorchFile(pickle.Unpickler):
 
 @contextmanager
 def open_torch_file(path: Path) -> Iterator[TorchFile]:
-    """Whatever goes wrong while its content is taken apart, the file is not what it should be."""
+    """Any error inside the block is reported as a fault of the file, since its content can be anything."""
     try:
         with ZipFile(path) as archive:
             yield TorchFile(path, archive)

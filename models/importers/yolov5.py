@@ -21,9 +21,9 @@ def import_yolov5(file: TorchFile, content: dict[str, Any]) -> Checkpoint:
     weights: dict[str, Tensor] = {}
     for prefix, module in modules.items():
         if module.kind != "Detect":  # its anchors go into the definition, and its grids are caches
-            members = module.state["_parameters"] | module.state["_buffers"]
-            weights |= {prefix + name: file.tensor(each) for name, each in members.items() if each is not None}
-        if "BatchNorm" in module.kind:
+            records = module.state["_parameters"] | module.state["_buffers"]
+            weights |= {prefix + name: file.tensor(record) for name, record in records.items() if record is not None}
+        if "BatchNorm" in module.kind:  # our epsilon is fixed, so any difference goes into the variance
             weights[f"{prefix}running_var"] += module.state["eps"] - BATCH_NORM_EPS
 
     (head,) = [module.state for module in modules.values() if module.kind == "Detect"]
@@ -33,9 +33,10 @@ def import_yolov5(file: TorchFile, content: dict[str, Any]) -> Checkpoint:
     layout |= {"anchors": anchors.flatten(1).tolist(), "activation": _activation(file, modules)}
     definition = parse_definition(Node.of(layout, str(file.path)))
 
-    names = model.state["names"]
-    names = [str(names[index]) for index in range(head["nc"])]  # a list, or a map by id
-    imgsz = (content.get("opt") or {}).get("imgsz") or 20 * definition.stride
+    names_by_id = model.state["names"]  # a list or a dict
+    names = [str(names_by_id[class_id]) for class_id in range(head["nc"])]
+    train_options = content.get("opt") or {}
+    imgsz = train_options.get("imgsz") or 20 * definition.stride  # 640, or 1280 for a P6 model
     return Checkpoint(
         definition.to_dict(), names, int(imgsz), {}, "", {}, weights, [YOLOV5.origin(file.path)], centered=True
     )
@@ -50,11 +51,11 @@ def _walk(module: Inert, prefix: str) -> Iterator[tuple[str, Inert]]:
 
 def _activation(file: TorchFile, modules: dict[str, Inert]) -> str:
     """From the blocks themselves, since users change it in the code as often as in the YAML."""
-    found = {
+    activations = {
         f"LeakyReLU({module.state['negative_slope']})" if module.kind == "LeakyReLU" else module.kind
         for module in modules.values()
         if module.kind in ACTIVATION_NAMES
     }
-    if len(found) != 1:
-        raise InputError(f"{file.path}: has {len(found)} kinds of activation, not one. {ADVICE}")
-    return found.pop()
+    if len(activations) != 1:
+        raise InputError(f"{file.path}: has {len(activations)} kinds of activation, not one. {ADVICE}")
+    return activations.pop()

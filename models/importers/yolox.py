@@ -11,7 +11,7 @@ from utils.storage.checkpoints import Checkpoint
 from utils.storage.pretrained import YOLOX
 
 STEM = "backbone.backbone.stem.conv.conv.weight"
-# The makers' name for each layer of configs/models/yolox_s.yaml that has weights.
+# YOLOX's name for each layer of configs/models/yolox_s.yaml that has weights.
 LAYERS = {
     **{f"backbone.backbone.dark{2 + index // 2}.{index % 2}.": 1 + index for index in range(8)},
     "backbone.backbone.stem.": 0,
@@ -30,18 +30,19 @@ LAYERS = {
 
 def import_yolox(file: TorchFile, state: dict[str, Any]) -> Checkpoint:
     weights = {_our_key(key): file.tensor(record) for key, record in state.items()}
-    # It takes BGR from 0 to 255. The stem's input is four groups of three colours.
+    # YOLOX takes BGR from 0 to 255, and our models RGB from 0 to 1. The stem's input is four groups of three colours.
     stem = weights[_our_key(STEM)]
     weights[_our_key(STEM)] = stem.unflatten(1, (4, 3)).flip(2).flatten(1, 2) * 255
 
-    bottlenecks = sum(bool(re.fullmatch(r"model\.2\.m\.\d+\.cv1\.conv\.weight", key)) for key in weights)
-    size = {"depth_multiple": bottlenecks / 3, "width_multiple": len(stem) / 64}
-    layout = {"base": "yolox_s", "separable": "model.1.dconv.conv.weight" in weights, **size}
+    # At multiples of 1, layer 2 has 3 bottlenecks and the stem 64 channels.
+    bottlenecks = sum(1 for key in weights if re.fullmatch(r"model\.2\.m\.\d+\.cv1\.conv\.weight", key))
+    multiples = {"depth_multiple": bottlenecks / 3, "width_multiple": len(stem) / 64}
+    layout = {"base": "yolox_s", "separable": "model.1.dconv.conv.weight" in weights, **multiples}
     definition = parse_definition(Node.of(layout, str(file.path)))
 
     class_count = len(weights["model.24.cls_preds.0.bias"])
     names = COCO_NAMES if class_count == len(COCO_NAMES) else [str(index) for index in range(class_count)]
-    imgsz = 416 if size["width_multiple"] < 0.5 else 640
+    imgsz = 416 if multiples["width_multiple"] < 0.5 else 640
     return Checkpoint(definition.to_dict(), list(names), imgsz, {}, "", {}, weights, [YOLOX.origin(file.path)])
 
 
