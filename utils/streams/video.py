@@ -172,4 +172,5 @@ def _ends_inside_a_packet(container: Any) -> bool:
 
 
 def _upright_pixels(av_frame: Any, orientation: Orientation, converter: VideoReformatter) -> Pixels:
-    return orientation.upright(converter.reformat(av_frame, format="rgb24").to_ndarray())
+    rgb: Any = converter.reformat(av_frame, format="rgb24").to_ndarray()
+    return orientation.upright(rgb)
