@@ -29,6 +29,7 @@ RANKS = [
     "utils.inference",
     "utils.metrics",
     "utils.streams",
+    "utils.streams.stages",
     "utils.reporting",
     "utils.training.parallel",
     "utils.training.loader",
