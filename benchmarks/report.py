@@ -15,15 +15,15 @@ from pathlib import Path
 
 import numpy as np
 
-import val
 from utils.core.boxes import overlaps
 from utils.core.tiling import Framing
 from utils.datasets.splits import training_splits
 from utils.inference.loading import load_predictor
 from utils.labels.records import Record
 from utils.metrics.evaluate import card_dataset, validation_result
+from utils.metrics.scoring import score
 from utils.metrics.validation_result import ValidationResult
-from utils.reporting.advice import Context
+from utils.reporting.advice import RunFacts
 from utils.reporting.figures import write_val_figures
 from utils.reporting.report import write_findings, write_report
 from utils.settings.resolve import resolve_settings
@@ -33,27 +33,30 @@ FAULTY_SHARE, TOP, LARGE = 0.05, 50, 5000
 
 
 def plant_faults(records: Sequence[Record], class_count: int, seed: int) -> tuple[list[Record], list[np.ndarray]]:
-    """-> the records with faults, and the true boxes of each one's faults."""
+    """Returns the records with faults, and the true boxes of each one's faults."""
     rng = np.random.default_rng(seed)
     counts = [len(record.labels) for record in records]
     order = rng.permutation(sum(counts))
     faulty, planted = [], []
     for record, ranks in zip(records, np.split(order, np.cumsum(counts)[:-1]), strict=True):
         chosen = ranks < round(FAULTY_SHARE * len(order))
-        kept = ~(chosen & (ranks % 2 == 0))
-        classes = (record.labels.classes + chosen * rng.integers(1, class_count, len(ranks))) % class_count
+        kept = ~(chosen & (ranks % 2 == 0))  # half of the faults are a missing label, and half a wrong class
+        wrong_classes = (record.labels.classes + rng.integers(1, class_count, len(ranks))) % class_count
+        classes = np.where(chosen, wrong_classes, record.labels.classes)
         faulty.append(replace(record, labels=record.labels.with_columns(classes=classes)[kept]))
         planted.append(record.labels.boxes_xyxy[chosen])
     return faulty, planted
 
 
-def planted_in_top(review: ValidationResult, seed: int) -> tuple[int, int]:
-    """-> how many different faults the top suspects show, and how many were planted."""
-    records, planted = plant_faults(review.records, len(review.names), seed)
+def planted_in_top(validation: ValidationResult, seed: int) -> tuple[int, int]:
+    """Returns how many different faults the top suspects show, and how many were planted."""
+    records, planted = plant_faults(validation.records, len(validation.names), seed)
     faults, shown = dict(zip(records, planted, strict=True)), set()
-    for suspect in validation_result(review.names, records, review.found).suspects[:TOP]:
-        iou = overlaps(suspect.image.found.boxes_xyxy[[suspect.row]], faults[suspect.image.record])[0]
-        shown |= {(suspect.image.record, int(iou.argmax()))} if iou.max(initial=0) >= 0.5 else set()
+    for suspect in validation_result(validation.names, records, validation.found).suspects[:TOP]:
+        record, found = suspect.image.record, suspect.image.found
+        iou = overlaps(found.boxes_xyxy[[suspect.row]], faults[record])[0]
+        if iou.max(initial=0) >= 0.5:
+            shown.add((record, int(iou.argmax())))
     return len(shown), sum(map(len, planted))
 
 
@@ -64,24 +67,24 @@ def main() -> None:
     settings = resolve_settings(ValSettings, vars(parser.parse_args()))
     model = load_predictor(settings.weights, settings)
     dataset = card_dataset(model.card, settings, model.path)
-    review = val.score(model, dataset, training_splits(dataset)[1], settings)[0]
+    validation = score(model, dataset, training_splits(dataset)[1], settings).validation
 
-    found, planted = zip(*(planted_in_top(review, seed) for seed in range(9)), strict=True)
+    found, planted = zip(*(planted_in_top(validation, seed) for seed in range(9)), strict=True)
     median = statistics.median(found)
     print(f"Of the top {TOP} suspects, {median} ({min(found)} to {max(found)}) are among the {planted[0]} planted.")
-    context = Context(Framing(model.card.imgsz, model.card.tile))
-    for count in (len(review.records), LARGE):
-        parts = review.records, review.found, review.matches
+    facts = RunFacts(Framing(model.card.imgsz, model.card.tile))
+    for count in (len(validation.records), LARGE):
+        indices = [index % len(validation.records) for index in range(count)]
         repeated = ValidationResult(
-            review.names, *([each[index % len(each)] for index in range(count)] for each in parts)
-        )  # type: ignore[arg-type]
+            validation.names,
+            [validation.records[index] for index in indices],
+            [validation.found[index] for index in indices],
+            [validation.matches[index] for index in indices],
+        )
         with tempfile.TemporaryDirectory() as scratch:
             began = time.monotonic()
             write_val_figures(Path(scratch), repeated)
-            file = write_report(
-                Path(scratch),
-                write_findings(Path(scratch), repeated, context),
-            )
+            file = write_report(Path(scratch), write_findings(Path(scratch), repeated, facts))
             print(f"{count:,} images: {time.monotonic() - began:.1f} s, {file.stat().st_size / 1e6:.1f} MB")
 
 

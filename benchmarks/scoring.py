@@ -1,4 +1,4 @@
-"""One referee for every contestant: pycocotools, on the val split."""
+"""Score any detector's results with pycocotools, so that every benchmark is measured in the same way."""
 
 import contextlib
 import io
@@ -13,19 +13,14 @@ from utils.labels.records import Record
 
 
 def coco_stats(records: Sequence[Record], class_count: int, results: Sequence[Mapping[str, Any]]) -> list[float]:
-    """COCO's 12 figures, mAP50-95 and mAP50 first. In `results`, images and classes both count from 1."""
+    """COCO's 12 metrics, mAP50-95 and mAP50 first. In `results`, images and classes both count from 1."""
     if not results:
         return [0.0] * 12
     annotations: list[dict[str, Any]] = []
     for image_id, record in enumerate(records, 1):
-        labels = zip(
-            record.labels.classes,
-            xyxy_to_xywh(record.labels.boxes_xyxy),
-            record.labels.area,
-            record.labels.crowd,
-            strict=True,
-        )
-        for class_id, box, area, crowd in labels:
+        labels = record.labels
+        rows = zip(labels.classes, xyxy_to_xywh(labels.boxes_xyxy), labels.area, labels.crowd, strict=True)
+        for class_id, box, area, crowd in rows:
             label = {"category_id": int(class_id) + 1, "bbox": box.tolist(), "area": float(area), "iscrowd": int(crowd)}
             annotations.append({"id": len(annotations) + 1, "image_id": image_id, **label})
     with contextlib.redirect_stdout(io.StringIO()):

@@ -2,6 +2,7 @@
 
 import csv
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,8 @@ from helpers import record
 from hypothesis import given
 from hypothesis import strategies as st
 
-import val
 from benchmarks.report import planted_in_top
+from utils.core.images import read_image, write_image
 from utils.core.instances import Instances
 from utils.core.tiling import Framing
 from utils.datasets.load import load_dataset
@@ -20,12 +21,16 @@ from utils.metrics.average_precision import summarize
 from utils.metrics.bootstrap import interval, weighted_map
 from utils.metrics.error_kinds import HIT, KINDS
 from utils.metrics.evaluate import validation_result
+from utils.metrics.scoring import score
 from utils.metrics.thresholds import class_thresholds
 from utils.metrics.validation_result import compare
-from utils.reporting.advice import Context, next_steps
+from utils.reporting.advice import RunFacts, next_steps
 from utils.reporting.error_table import errors_csv
+from utils.reporting.figures import write_val_figures
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import ValSettings
+from utils.settings.values import BEST_F1, Goal
+from utils.tasks.boxes import BoxTask
 
 NAMES = ("cat", "dog")
 
@@ -40,7 +45,7 @@ def detections(*rows):
     return Instances(np.array(boxes, float).reshape(-1, 4), np.array(cls, np.int64), confidence=np.array(conf, float))
 
 
-def random_review(seed, noise=6):
+def random_validation(seed, noise=6):
     rng = np.random.default_rng(seed)
     records, found = [], []
     for number in range(8):
@@ -59,7 +64,7 @@ def random_review(seed, noise=6):
 
 
 @pytest.fixture
-def one_of_each():
+def every_kind():
     """Cats in slots 0 to 3 and a dog in 4. Shifted by 25, a box has IoU 1/3."""
     truth = record([box(slot) for slot in range(5)], [0, 0, 0, 0, 1])
     found = detections(
@@ -74,10 +79,10 @@ def one_of_each():
     return validation_result(NAMES, [truth], [found])
 
 
-def test_each_kind_its_row_and_its_cell(one_of_each):
-    kinds = [KINDS[each] for each in one_of_each.verdicts[0].kind]
+def test_each_kind_its_row_and_its_cell(every_kind):
+    kinds = [KINDS[kind] for kind in every_kind.image_errors[0].kind]
     assert kinds == ["background", "hit", "class", "location", "both", "duplicate", "hit"]
-    rows = list(csv.DictReader(errors_csv(one_of_each).decode().splitlines()))
+    rows = list(csv.DictReader(errors_csv(every_kind).decode().splitlines()))
     assert [(row["kind"], row["predicted"], row["labelled"], row["x1"]) for row in rows] == [
         ("background", "cat", "", "500.0"),
         ("class", "dog", "cat", "100.0"),
@@ -87,11 +92,11 @@ def test_each_kind_its_row_and_its_cell(one_of_each):
         ("missed", "", "cat", "200.0"),
         ("missed", "", "cat", "300.0"),
     ]
-    assert one_of_each.confusion_matrix(10)[1].tolist() == [[1, 0, 3], [1, 1, 1], [2, 0, 0]]
-    assert one_of_each.confusion_matrix(1)[0] == ["cat", "(others)", "(none)"]
+    assert every_kind.confusion_matrix(10)[1].tolist() == [[1, 0, 3], [1, 1, 1], [2, 0, 0]]
+    assert every_kind.confusion_matrix(1)[0] == ["cat", "(others)", "(none)"]
 
 
-def test_what_each_kind_costs(one_of_each):
+def test_what_each_kind_costs(every_kind):
     # Of 101 recall points, 26 lie within a quarter, 34 within a third and 51 within a half.
     cat, dog = 26 / 101 / 2, 1 / 3
     fixed = {
@@ -102,81 +107,79 @@ def test_what_each_kind_costs(one_of_each):
         "background": (26 / 101, dog),
         "missed": (34 / 101 / 2, dog),
     }
-    assert one_of_each.costs == pytest.approx({kind: (sum(pair) - cat - dog) / 2 for kind, pair in fixed.items()})
+    assert every_kind.error_costs == pytest.approx({kind: (sum(pair) - cat - dog) / 2 for kind, pair in fixed.items()})
 
 
 @given(st.integers(0, 10**6))
 def test_hits_are_cocos_and_the_table_agrees_with_the_matrix(seed):
-    review = random_review(seed)
-    for verdicts, matches in zip(review.verdicts, review.matches, strict=True):
+    validation = random_validation(seed)
+    for image, matches in zip(validation.image_errors, validation.matches, strict=True):
         outcome = matches.outcome[:, 0, 0]
-        assert sorted(verdicts.found.confidence[verdicts.kind == HIT]) == sorted(matches.confidence[outcome == 1])
-        assert len(verdicts.found) == (outcome != 0).sum()
-    kinds = Counter(row["kind"] for row in csv.DictReader(errors_csv(review).decode().splitlines()))
-    matrix = review.confusion_matrix(10)[1]
+        assert sorted(image.found.confidence[image.kind == HIT]) == sorted(matches.confidence[outcome == 1])
+        assert len(image.found) == (outcome != 0).sum()
+    kinds = Counter(row["kind"] for row in csv.DictReader(errors_csv(validation).decode().splitlines()))
+    matrix = validation.confusion_matrix(10)[1]
     assert (kinds["class"], kinds["missed"]) == (matrix[0, 1] + matrix[1, 0], matrix[2].sum())
     assert (
         kinds.total()
         == matrix.sum() - matrix.trace()
-        == sum(each.error_count(review.threshold) for each in review.verdicts)
+        == sum(image.error_count(validation.threshold) for image in validation.image_errors)
     )
 
 
 @given(st.integers(0, 10**6))
 def test_a_bootstrap_draw_scores_as_its_images_repeated_would(seed):
-    review = random_review(seed)
+    validation = random_validation(seed)
     counts = np.random.default_rng(seed).multinomial(8, [1 / 8] * 8) + np.eye(8, dtype=int)[0]
-    repeated = [each for each, count in zip(review.matches, counts, strict=True) for _ in range(count)]
-    (found,) = weighted_map(review.matches, counts[None].astype(np.float32))
+    repeated = [image for image, count in zip(validation.matches, counts, strict=True) for _ in range(count)]
+    (found,) = weighted_map(validation.matches, counts[None].astype(np.float32))
     assert found == pytest.approx(summarize(repeated, NAMES)["map50_95"], abs=0.004)
 
 
 def test_a_comparison_is_paired():
-    first = random_review(1)
-    low, high = interval(first.draws)
+    first = random_validation(1)
+    low, high = interval(first.bootstrap_maps)
     assert low < first.metrics["map50_95"] < high
     assert compare(first, first)["verdict"] == "no clear difference"
     # Each image gains a little: far less than either model's own interval, but in every draw.
-    closer = validation_result(NAMES, first.records, random_review(1, noise=4.5).found)
+    closer = validation_result(NAMES, first.records, random_validation(1, noise=4.5).found)
     result = compare(first, closer)
     assert (result["verdict"], compare(closer, first)["verdict"]) == ("better", "worse")
-    assert interval(closer.draws)[0] < high
+    assert interval(closer.bootstrap_maps)[0] < high
 
 
 def test_thresholds_by_goal(capsys):
     cats = [(box(0), 0.9, 0), (box(1), 0.7, 0), (box(8), 0.5, 0), (box(9), 0.45, 0), (box(7), 0.4, 0), (box(2), 0.2, 0)]
     truth = record([box(slot) for slot in range(5)], [0, 0, 0, 0, 1])
     matches = validation_result(NAMES, [truth], [detections(*cats, (box(4), 0.3, 1))]).matches
-    assert class_thresholds(matches, NAMES, "f1") == pytest.approx({"cat": 0.6, "dog": 0.15}, abs=0.002)
-    assert class_thresholds(matches, NAMES, "precision=0.6")["cat"] == pytest.approx(0.45, abs=0.002)
-    assert class_thresholds(matches, NAMES, "recall=0.75") == pytest.approx({"cat": 0.2, "dog": 0.3}, abs=0.002)
+    assert class_thresholds(matches, NAMES, BEST_F1) == pytest.approx({"cat": 0.6, "dog": 0.15}, abs=0.002)
+    assert class_thresholds(matches, NAMES, Goal("", "precision", 0.6))["cat"] == pytest.approx(0.45, abs=0.002)
+    recall = Goal("", "recall", 0.75)
+    assert class_thresholds(matches, NAMES, recall) == pytest.approx({"cat": 0.2, "dog": 0.3}, abs=0.002)
     assert not capsys.readouterr().err
-    class_thresholds(matches, NAMES, "recall=0.9")
+    class_thresholds(matches, NAMES, Goal("", "recall", 0.9))
     assert "no threshold gives a recall of 0.9 for cat (0.75)" in capsys.readouterr().err
 
 
 def test_planted_faults_lead_the_suspects(tmp_path):
     dataset = load_dataset(str(write_shapes(tmp_path, {"val": 300})[-1]))
     settings = resolve_settings(ValSettings, {"conf_thres": 0.05})
-    found, planted = planted_in_top(
-        val.score(load_predictor((), settings), dataset, dataset.records, settings)[0], seed=0
-    )
+    scored = score(load_predictor((), settings), dataset, dataset.records, settings)
+    found, planted = planted_in_top(scored.validation, seed=0)
     assert planted > 50 and found >= 35
 
 
-def steps_for(labels, found, **context):
-    records = [
-        record([each for each, _ in labels], [each for _, each in labels], image_id=number) for number in range(9)
-    ]
-    return next_steps(validation_result(NAMES, records, [detections(*found)] * 9), Context(Framing(640), **context))
+def steps_for(labels, found, **facts):
+    records = [record([xyxy for xyxy, _ in labels], [cls for _, cls in labels], image_id=number) for number in range(9)]
+    return next_steps(validation_result(NAMES, records, [detections(*found)] * 9), RunFacts(Framing(640), **facts))
 
 
 def test_each_next_step_comes_from_its_measurement():
     labels = [(box(0), 0), (box(1), 0), (box(2), 1)]
-    right = [(each, 0.6, cls) for each, cls in labels]
+    right = [(xyxy, 0.6, cls) for xyxy, cls in labels]
 
     def history(*scores):
-        return [{"epoch": time, "time": time, "metrics/mAP_0.5:0.95": each} for time, each in enumerate(scores, 1)]
+        return [{"epoch": time, "time": time, "metrics/mAP_0.5:0.95": value} for time, value in enumerate(scores, 1)]
 
     cases = {
         "val": steps_for(labels, right),
@@ -192,6 +195,41 @@ def test_each_next_step_comes_from_its_measurement():
     assert "--imgsz 1280" in cases["small"][0].text
 
 
-def test_a_model_that_finds_nothing_is_reviewed_too(one_of_each):
-    review = validation_result(NAMES, one_of_each.records, [detections()])
-    assert (interval(review.draws), review.suspects, review.pairs.tolist()) == ((0, 0), [], [[2, 0]] * 4 + [[2, 1]])
+def test_a_model_that_finds_nothing_is_analysed_too(every_kind):
+    validation = validation_result(NAMES, every_kind.records, [detections()])
+    assert (interval(validation.bootstrap_maps), validation.suspects, validation.confusion_pairs.tolist()) == (
+        (0, 0),
+        [],
+        [[2, 0]] * 4 + [[2, 1]],
+    )
+
+
+class TagTask(BoxTask):
+    """A task with a column of its own: two objects overlap fully if their tags are equal, wherever their boxes lie."""
+
+    def similarity(self, found, labels):
+        return (found.tag[:, None] == labels.tag).astype(float)
+
+    def draw(self, image, instances, captions, thickness):
+        return np.full_like(image, instances.tag.sum())
+
+
+def test_overlaps_and_drawing_are_the_tasks(tmp_path):
+    write_image(tmp_path / "a.png", np.zeros((640, 640, 3), np.uint8))
+    truth = record([box(0), box(1), box(2)], crowd=[False, False, True], path=tmp_path / "a.png")
+    truth = replace(truth, labels=truth.labels.with_columns(tag=np.array([10, 20, 70])))
+    # By their boxes: the background twice, and two hits. By their tags: a crowd, two hits, and the background.
+    found = detections((box(4), 0.95, 0), (box(5), 0.9, 0), (box(0), 0.8, 0), (box(1), 0.7, 0))
+    found = found.with_columns(tag=np.array([70, 20, 10, 99]))
+    validation = validation_result(NAMES, [truth], [found], task=TagTask())
+    (image,) = validation.image_errors
+    assert ([KINDS[kind] for kind in image.kind], image.label_index.tolist()) == (
+        ["hit", "hit", "background"],
+        [1, 0, -1],
+    )
+    assert validation.metrics["map50_95"] == 1
+    assert validation_result(NAMES, [truth], [found]).metrics["map50_95"] == 0.5
+
+    write_val_figures(tmp_path, validation)
+    for name in ("val_batch0_labels.jpg", "val_batch0_pred.jpg"):
+        assert np.median(read_image(tmp_path / name, (404, 404))) == pytest.approx(10 + 20, abs=2)

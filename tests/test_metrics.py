@@ -34,8 +34,10 @@ def test_all_twelve_figures_equal_pycocotools(seed, grain, most):
         near = np.repeat(truth, 2, axis=0)
         near[:, 2:] += rng.integers(0, 3, (2 * count, 2)) * grain
         boxes = np.concatenate([near, random_boxes(rng, rng.integers(most), grain)])
-        classes = np.concatenate([np.repeat(records[-1].classes, 2), rng.choice([0, 0, 1, 3], len(boxes) - len(near))])
-        found = Instances(boxes, rng.integers(1, 8, len(boxes)) / 8, classes)[rng.permutation(len(boxes))]
+        classes = np.concatenate(
+            [np.repeat(records[-1].labels.classes, 2), rng.choice([0, 0, 1, 3], len(boxes) - len(near))]
+        )
+        found = Instances(boxes, classes, confidence=rng.integers(1, 8, len(boxes)) / 8)[rng.permutation(len(boxes))]
         found = found[:0] if image_id == 3 else found
         matches.append(match(found, records[-1]))
         results += coco_results(found, image_id, [1, 2, 3, 4])
@@ -47,7 +49,8 @@ def test_all_twelve_figures_equal_pycocotools(seed, grain, most):
 def test_figures_by_hand():
     truth = record([[0, 0, 10, 10], [20, 20, 30, 30], [40, 40, 50, 50]], [0, 0, 1])
     boxes = np.array([[0, 0, 10, 10], [60, 60, 70, 70], [20, 20, 30, 30.0]])
-    metrics = summarize([match(Instances(boxes, np.array([0.9, 0.8, 0.7]), np.zeros(3, int)), truth)], "abc")
+    found = Instances(boxes, np.zeros(3, int), confidence=np.array([0.9, 0.8, 0.7]))
+    metrics = summarize([match(found, truth)], "abc")
     a, b, c = metrics["classes"].values()
     assert (a["map50"], a["precision"], a["recall"]) == pytest.approx(((51 + 50 * 2 / 3) / 101, 2 / 3, 1))
     assert (b["map50"], b["boxes"], c["map50"], c["boxes"]) == (0, 1, None, 0)
@@ -65,6 +68,6 @@ def test_nms_equals_the_plain_greedy_rule(seed, max_det, agnostic, multi):
         wanted = scores[cell, class_id] > 0.3 and class_id != 1 and (multi or class_id == scores[cell].argmax())
         if wanted and not any(iou[cell, other] > 0.4321 for other, its in kept if agnostic or its == class_id):
             kept.append((cell, class_id))
-    found = Nms(0.3, 0.4321, max_det, multi, agnostic, classes=(0, 2))(boxes, scores)
-    assert found.conf.tolist() == [scores[pair] for pair in kept[:max_det]]
-    assert found.xyxy.tolist() == [boxes[cell].tolist() for cell, _ in kept[:max_det]]
+    cells, classes = Nms(0.3, 0.4321, max_det, multi, agnostic, classes=(0, 2)).select(boxes, scores)
+    assert scores[cells, classes].tolist() == [scores[pair] for pair in kept[:max_det]]
+    assert boxes[cells].tolist() == [boxes[cell].tolist() for cell, _ in kept[:max_det]]

@@ -24,7 +24,7 @@ from utils.core.instances import Instances
 from utils.core.tiling import Framing
 from utils.errors import InputError
 from utils.metrics.evaluate import validation_result
-from utils.reporting.advice import Context
+from utils.reporting.advice import RunFacts
 from utils.reporting.report import write_findings, write_report
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
@@ -83,15 +83,15 @@ def odd_run(shapes, tmp_path_factory):
 
 def counts_on(page):
     return {
-        each.get_attribute("data-kind"): int(each.locator("b").inner_text().replace(",", ""))
-        for each in page.locator("#controls button").all()
+        button.get_attribute("data-kind"): int(button.locator("b").inner_text().replace(",", ""))
+        for button in page.locator("#controls button").all()
     }
 
 
 def drawn_on(page):
     if page.locator("#more").is_visible():
         page.click("#more")
-    kinds = page.eval_on_selector_all("#pictures rect", "all => all.map(each => each.dataset.kind)")
+    kinds = page.eval_on_selector_all("#images rect", "all => all.map(rect => rect.dataset.kind)")
     return Counter(kind for kind in kinds if kind not in ("label", "hit"))
 
 
@@ -110,7 +110,7 @@ def test_a_run_leaves_yolov5s_files(odd_run):
         "train_batch2.jpg",
         *FIGURES,
     }
-    assert {each for each in files if "epoch" in each} == {"weights/epoch0.safetensors", "weights/epoch10.safetensors"}
+    assert {file for file in files if "epoch" in file} == {"weights/epoch0.safetensors", "weights/epoch10.safetensors"}
 
 
 def test_the_gallery_the_table_and_the_matrix_agree(odd_run, visit):
@@ -122,7 +122,7 @@ def test_the_gallery_the_table_and_the_matrix_agree(odd_run, visit):
     assert +Counter(counts) == listed == drawn_on(page)
     assert hits and listed["class"] and listed["missed"]
     cells = page.locator("#matrix td + td").all_inner_texts()
-    matrix = np.array([int(each or 0) for each in cells]).reshape(5, 5)
+    matrix = np.array([int(cell or 0) for cell in cells]).reshape(5, 5)
     assert (matrix.trace(), matrix[:4, :4].sum() - hits, matrix[4].sum()) == (hits, listed["class"], listed["missed"])
     assert matrix.sum() == hits + listed.total()
     assert page.evaluate("document.documentElement.scrollWidth") == 390
@@ -205,17 +205,18 @@ def test_the_page_stays_under_10_mb(tmp_path, visit):
         return np.hstack([corners, corners + 100]), rng.integers(len(names), size=count)
 
     records = [record(*boxes(600), size=(900, 900), path=tmp_path / "noise.jpg") for _ in range(50)]
-    found = [Instances(xyxy, rng.random(len(cls)), cls) for xyxy, cls in map(boxes, [600] * 50)]
-    review = validation_result(names, records, found)
-    vars(review)["metrics"] = validation_result(names, records[:1], found[:1]).metrics  # scoring 1,200 classes is slow
-    vars(review)["draws"] = np.zeros(3)
+    found = [Instances(xyxy, cls, confidence=rng.random(len(cls))) for xyxy, cls in map(boxes, [600] * 50)]
+    validation = validation_result(names, records, found)
+    # Scoring 1,200 classes is slow, so these two are filled in.
+    vars(validation)["metrics"] = validation_result(names, records[:1], found[:1]).metrics
+    vars(validation)["bootstrap_maps"] = np.zeros(3)
     rows = [
         {"epoch": epoch, "time": epoch, "train/box_loss": 1 / 3, "metrics/mAP_0.5": 1 / 3} for epoch in range(30_000)
     ]
     facts = {"title": "a", "times": {}, "settings": {}, "thresholds": dict.fromkeys(names, 0.5)}
-    file = write_report(tmp_path, write_findings(tmp_path, review, Context(Framing(640))), rows, **facts)
+    file = write_report(tmp_path, write_findings(tmp_path, validation, RunFacts(Framing(640))), rows, **facts)
     assert 4e6 < file.stat().st_size < 1e7
-    assert visit(file).locator("#pictures figure").count() == 9
+    assert visit(file).locator("#images figure").count() == 9
 
 
 def test_a_browser_plays_detects_video(demo_onnx, browser, tmp_path):
@@ -223,7 +224,7 @@ def test_a_browser_plays_detects_video(demo_onnx, browser, tmp_path):
     page = browser.new_page()
     page.goto(write(tmp_path / "a.html", '<video muted autoplay src="runs/detect/exp/a.mp4">').as_uri())
     page.wait_for_function("document.querySelector('video').ended", timeout=20_000)
-    assert page.eval_on_selector("video", "each => [each.videoWidth, each.duration]") == [
+    assert page.eval_on_selector("video", "video => [video.videoWidth, video.duration]") == [
         320,
         pytest.approx(0.48, abs=0.05),
     ]
@@ -231,8 +232,8 @@ def test_a_browser_plays_detects_video(demo_onnx, browser, tmp_path):
 
 def test_tensorboard_has_each_epoch(odd_run):
     events = EventAccumulator(odd_run.save_dir).Reload()
-    assert [each.step for each in events.Scalars("train/box_loss")] == list(range(14))
-    assert max(each.value for each in events.Scalars("metrics/mAP_0.5_0.95")) == pytest.approx(odd_run["map50_95"])
+    assert [event.step for event in events.Scalars("train/box_loss")] == list(range(14))
+    assert max(event.value for event in events.Scalars("metrics/mAP_0.5_0.95")) == pytest.approx(odd_run["map50_95"])
 
 
 def test_a_loggers_failure_stops_no_run(tiny, monkeypatch, capsys):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import train
 import val
 from utils.core.instances import Instances
 from utils.errors import InputError
+from utils.inference.backends.torch_backend import TorchBackend
 from utils.metrics.evaluate import validation_result
 from utils.metrics.limits import limit_warning
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
@@ -27,7 +29,7 @@ QUICK = {"device": "cpu", "noplots": True}
 
 def found_all(count, max_scored, junk=0):
     boxes = np.array([[20 * index, 0, 20 * index + 10, 10] for index in range(count + junk)], np.float32)
-    found = Instances(boxes, np.float32([0.9] * count + [0.01] * junk), np.zeros(len(boxes), np.int64))
+    found = Instances(boxes, np.zeros(len(boxes), np.int64), confidence=np.float32([0.9] * count + [0.01] * junk))
     return validation_result(["dot"], [record(boxes[:count])], [found], max_scored)
 
 
@@ -70,6 +72,19 @@ def test_an_ensemble_finds_what_each_member_finds_and_says_what_it_is(shapes, ca
     said = "An ensemble of 2 models (a.safetensors, b.safetensors)"
     assert said in capsys.readouterr().err
     assert said in Path("runs/val/exp/report.html").read_text("utf-8")
+
+
+def test_an_ensemble_opens_each_member_once(shapes, monkeypatch):
+    files, opened = [Path(shutil.copy(DEMO_WEIGHTS, f"{name}.safetensors")) for name in "ab"], []
+    open_backend = TorchBackend.open
+
+    def open_and_note(path, device):
+        opened.append(path)
+        return open_backend(path, device)
+
+    monkeypatch.setattr(TorchBackend, "open", open_and_note)
+    val.run(data=shapes, weights=files, **QUICK)
+    assert opened == files
 
 
 @pytest.fixture
@@ -142,7 +157,7 @@ def test_training_on_from_a_run_takes_its_size_and_tiles(tiny, shapes, capsys):
 
     def planned(**flags):
         settings = plan_run({"data": shapes, "weights": first.best} | flags)[0]
-        return settings.imgsz, settings.tile
+        return settings.imgsz, settings.tile and str(settings.tile)
 
     assert planned(imgsz=640, tile=0) == (640, "0")
     assert planned(hyp=write(Path("hyp.yaml"), "imgsz: 96")) == (96, "96")

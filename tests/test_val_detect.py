@@ -65,7 +65,7 @@ def test_label_files_hold_the_objects(tmp_path, size):
 def test_globs_same_names_and_one_bad_file(tmp_path):
     for name in ("x/a.jpg", "y/a.jpg", "y/a.png"):
         scene(tmp_path / "in" / name)
-    write(tmp_path / "in" / "x" / "0.jpg", "not a picture")
+    write(tmp_path / "in" / "x" / "0.jpg", "not an image")
     with pytest.raises(InputError, match="1 of 4 images could not be read"):
         detect.run(source="in/**/*.*g", save_txt=True)
     written = sorted(path.name for path in Path("runs").rglob("*.*"))
@@ -129,7 +129,7 @@ def test_saved_json_scores_the_same_in_pycocotools(tmp_path, shapes):
     evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
     assert [ours["map50_95"], ours["map50"]] == pytest.approx(evaluation.stats[:2], abs=1e-6)
     assert ours["map50"] > 0.8
-    assert (ours["images"], ours["boxes"]) == (24, sum(not each["iscrowd"] for each in annotations))
+    assert (ours["images"], ours["boxes"]) == (24, sum(not annotation["iscrowd"] for annotation in annotations))
     assert ours["classes"]["star"]["map50_95"] == pytest.approx(evaluation.eval["precision"][:, :, 0, 0, 2].mean())
 
 

@@ -1,1 +1,1 @@
-"""Matching detections to labels, and average precision."""
+"""Matching detections to labels, average precision, and the kinds of error."""

@@ -1,57 +1,71 @@
-"""How much mAP would vary with another draw of val images."""
+"""How much mAP would vary with another sample of val images, estimated by drawing them with replacement."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from utils.core.boxes import Floats
-from utils.metrics.matching import IOU_THRESHOLDS, Matches
+from utils.metrics.average_precision import ALL_SIZES
+from utils.metrics.matching import IGNORED, IOU_THRESHOLDS, TRUE_POSITIVE, Matches
 
 DRAWS = 300
-CELLS_AT_ONCE = 2_000_000
+CELLS_AT_ONCE = 2_000_000  # draws times detections; this bounds the memory
 
 
-def resampled_counts(images: int) -> Floats:
-    """(DRAWS, images): how often each image is in each draw. Always the same, so that two models are paired."""
-    return np.random.default_rng(0).multinomial(images, np.full(images, 1 / images), DRAWS).astype(np.float32)
+def resampled_counts(image_count: int) -> Floats:
+    """(DRAWS, images): how often each image is in each draw. The seed is fixed, so two models get the same draws."""
+    chances = np.full(image_count, 1 / image_count)
+    return np.random.default_rng(0).multinomial(image_count, chances, DRAWS).astype(np.float32)
 
 
 def weighted_map(matches: Sequence[Matches], counts: Floats) -> Floats:
-    """The mAP50-95 of each row of `counts`; NaN for one with no label."""
-    image = np.repeat(np.arange(len(matches)), [len(each.confidence) for each in matches])
-    conf, cls = (np.concatenate([getattr(each, name) for each in matches]) for name in ("confidence", "classes"))
-    outcome = np.concatenate([each.outcome[:, 0] for each in matches])  # (D, T)
-    labels = [each.true_cls[each.true_scored[:, 0]] for each in matches]
-    true_image, true_cls = np.repeat(np.arange(len(matches)), list(map(len, labels))), np.concatenate(labels)
-    order = np.lexsort((-conf, cls))
-    sums, classes = np.zeros((2, len(counts)))
-    for class_id in np.unique(true_cls):
-        totals = counts @ np.bincount(true_image[true_cls == class_id], minlength=len(matches))
-        rows = order[slice(*np.searchsorted(cls[order], [class_id, class_id + 1]))]
-        rows = rows[: np.flatnonzero((outcome[rows] == 1).any(axis=1)).max(initial=-1) + 1]  # the rest change nothing
-        step = max(CELLS_AT_ONCE // max(len(rows), 1), 1)
-        for part in (slice(start, start + step) for start in range(0, len(counts), step)):
-            sums[part] += _mean_ap(counts[part][:, image[rows]], outcome[rows], totals[part])
-        classes += totals > 0
-    return np.divide(sums, classes, out=np.full_like(sums, np.nan), where=classes > 0)
+    """The mAP50-95 of each draw, from its row of `counts`. A draw with no label has NaN."""
+    image_ids = np.arange(len(matches))
+    image_of_detection = np.repeat(image_ids, [len(image.confidence) for image in matches])
+    confidence = np.concatenate([image.confidence for image in matches])
+    classes = np.concatenate([image.classes for image in matches])
+    outcome = np.concatenate([image.outcome[:, ALL_SIZES] for image in matches])  # (D, T)
+    labels_by_image = [image.scored_label_classes for image in matches]
+    image_of_label = np.repeat(image_ids, [len(labels) for labels in labels_by_image])
+    label_classes = np.concatenate(labels_by_image)
+
+    order = np.lexsort((-confidence, classes))
+    sorted_classes = classes[order]
+    ap_sums, class_counts = np.zeros((2, len(counts)))
+    for class_id in np.unique(label_classes):
+        label_counts = counts @ np.bincount(image_of_label[label_classes == class_id], minlength=len(matches))
+        first, end = np.searchsorted(sorted_classes, [class_id, class_id + 1])
+        rows = order[first:end]
+        # What comes after the last true positive does not change the AP.
+        last_true_positive = np.flatnonzero((outcome[rows] == TRUE_POSITIVE).any(axis=1)).max(initial=-1)
+        rows = rows[: last_true_positive + 1]
+        draws_at_once = max(CELLS_AT_ONCE // max(len(rows), 1), 1)
+        for start in range(0, len(counts), draws_at_once):
+            draws = slice(start, start + draws_at_once)
+            ap_sums[draws] += _mean_ap(counts[draws][:, image_of_detection[rows]], outcome[rows], label_counts[draws])
+        class_counts[label_counts > 0] += 1
+    return np.divide(ap_sums, class_counts, out=np.full_like(ap_sums, np.nan), where=class_counts > 0)
 
 
-def _mean_ap(weights: Floats, outcome: np.ndarray, totals: Floats) -> Floats:
-    """(R, D) weights and (D, T) outcomes of one class's ranked detections -> (R,)."""
-    claims, result = weights.cumsum(axis=1), np.zeros(len(weights))
-    for outcomes in outcome.T:
-        places, ignored = np.flatnonzero(outcomes == 1), np.flatnonzero(outcomes == 0)
-        hits = weights[:, places].cumsum(axis=1, dtype=np.float64)
-        unscored = np.pad(weights[:, ignored].cumsum(axis=1), ((0, 0), (1, 0)))[:, np.searchsorted(ignored, places)]
-        precision = hits / np.maximum(claims[:, places] - unscored, 1)
+def _mean_ap(weights: Floats, outcome: NDArray[np.int8], label_counts: Floats) -> Floats:
+    """One class's AP50-95 in each draw, from (draws, D) weights and (D, T) outcomes, most confident first."""
+    detections_so_far = weights.cumsum(axis=1)
+    ap_sums = np.zeros(len(weights))
+    for at_threshold in outcome.T:
+        hits, ignored = np.flatnonzero(at_threshold == TRUE_POSITIVE), np.flatnonzero(at_threshold == IGNORED)
+        true_positives = weights[:, hits].cumsum(axis=1, dtype=np.float64)
+        ignored_so_far = np.pad(weights[:, ignored].cumsum(axis=1), ((0, 0), (1, 0)))
+        scored_so_far = detections_so_far[:, hits] - ignored_so_far[:, np.searchsorted(ignored, hits)]
+        precision = true_positives / np.maximum(scored_so_far, 1)
         envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-        # Each hit serves the recall points, of COCO's 101, that it is the first to reach.
-        points = np.floor(100 * hits / np.maximum(totals[:, None], 1) + 1e-9) + 1
-        result += (envelope * np.diff(points, axis=1, prepend=0)).sum(axis=1) / 101
-    return result / len(IOU_THRESHOLDS)
+        # Of COCO's 101 recall points, each true positive counts for those that it is the first to reach.
+        points_reached = np.floor(100 * true_positives / np.maximum(label_counts[:, None], 1) + 1e-9) + 1
+        ap_sums += (envelope * np.diff(points_reached, axis=1, prepend=0)).sum(axis=1) / 101
+    return ap_sums / len(IOU_THRESHOLDS)
 
 
 def interval(draws: Floats) -> tuple[float, float]:
-    """95%."""
+    """The range that holds the middle 95% of the draws."""
     low, high = np.nanpercentile(draws, [2.5, 97.5])
     return float(low), float(high)

@@ -1,6 +1,6 @@
-"""What is wrong with each detection, and what each kind of error costs, after TIDE (arXiv 2008.08115).
+"""What is wrong with each detection, after TIDE (arXiv 2008.08115).
 
-Detections are matched in order of confidence, so a verdict holds at every threshold that keeps its detection.
+Detections are matched in order of confidence, so a detection has the same kind at every threshold that keeps it.
 """
 
 from collections.abc import Sequence
@@ -9,103 +9,97 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats, areas, intersections, overlaps
+from utils.core.boxes import Floats
 from utils.core.instances import Instances
 from utils.labels.records import Record
-from utils.metrics.average_precision import average_precision
+from utils.tasks.task import Task
 
 KINDS = ("hit", "class", "location", "both", "duplicate", "background", "missed")
 HIT, CLASS, LOCATION, BOTH, DUPLICATE, BACKGROUND, MISSED = range(len(KINDS))
-FOUND_IOU, NEAR_IOU = 0.5, 0.1
+MATCH_IOU = 0.5
+BACKGROUND_IOU = 0.1  # a detection that overlaps every label less than this is on the background
+NO_LABEL = -1
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    """One image's D detections, most confident first, and its G labels. Crowds are in neither."""
+class ImageErrors:
+    """One image's D detections, most confident first, and its L labels. Crowds and detections on them are left out."""
 
     record: Record
     found: Instances
-    kind: NDArray[np.int8]  # (D,)
-    label: NDArray[np.int64]  # (D,) the one that it hit, or else overlaps most; -1 for background
+    labels: Instances
+    kind: NDArray[np.int8]  # (D,) an index into KINDS
+    label_index: NDArray[np.int64]  # (D,) the label that it hit, or else overlaps most; NO_LABEL for background
     iou: Floats  # (D,) with that label
-    true_xyxy: Floats  # (G, 4)
-    true_cls: NDArray[np.int64]  # (G,)
-    hit_conf: Floats  # (G,) of the detection that hit it; 0 for none
-    seen_conf: Floats  # (G,) the same, but a box of the wrong class counts too. Up to this, it is not `missed`.
+    hit_confidence: Floats  # (L,) of the detection that hit the label; 0 for none
+    seen_confidence: Floats  # (L,) the same, but a detection of the wrong class counts too
+
+    def false_positives(self, threshold: float) -> NDArray[np.bool_]:
+        """(D,): the detections above this confidence that are errors."""
+        return (self.kind != HIT) & (self.found.confidence > threshold)
+
+    def missed(self, threshold: float) -> NDArray[np.bool_]:
+        """(L,): the labels that no detection of any class above this confidence has found."""
+        return self.seen_confidence <= threshold
 
     def error_count(self, threshold: float) -> int:
-        return int(
-            ((self.kind != HIT) & (self.found.confidence > threshold)).sum() + (self.seen_conf <= threshold).sum()
-        )
+        return int(self.false_positives(threshold).sum() + self.missed(threshold).sum())
 
 
-def judge(found: Instances, record: Record) -> Verdicts:
+def classify_errors(found: Instances, record: Record, task: Task) -> ImageErrors:
     found = found[np.argsort(-found.confidence, kind="stable")]
-    found = found.with_columns(confidence=found.confidence.astype(np.float64))
-    truth, classes = record.labels.boxes_xyxy[~record.labels.crowd], record.labels.classes[~record.labels.crowd]
-    # A last column for the background, which wins where no label comes near.
-    iou = np.hstack([overlaps(found.boxes_xyxy.astype(np.float64), truth), np.full((len(found), 1), NEAR_IOU - 1e-9)])
-    same = found.classes[:, None] == np.append(classes, -1)
-    label, rows = (iou + 1e-10 * same).argmax(axis=1), np.arange(len(found))
-    close, right = iou[rows, label] >= FOUND_IOU, same[rows, label]
-    conditions = [label == len(truth), close & right, close, right]
+    confidence = found.confidence.astype(np.float64)
+    found = found.with_columns(confidence=confidence)
+    is_crowd = record.labels.crowd
+    labels = record.labels[~is_crowd]
+
+    # A last column stands for the background. It is the best match where no label comes near.
+    background_column = np.full((len(found), 1), BACKGROUND_IOU - 1e-9)
+    iou = np.hstack([task.similarity(found, labels), background_column])  # (D, L + 1)
+    same_class = found.classes[:, None] == np.append(labels.classes, -1)
+    label_index = (iou + 1e-10 * same_class).argmax(axis=1)  # of equal overlaps, the right class wins
+    rows = np.arange(len(found))
+    fits, right_class = iou[rows, label_index] >= MATCH_IOU, same_class[rows, label_index]
+    conditions = [label_index == len(labels), fits & right_class, fits, right_class]
     kind = np.select(conditions, [BACKGROUND, DUPLICATE, CLASS, LOCATION], BOTH).astype(np.int8)
 
-    hit_conf, free = np.zeros(len(truth)), np.where(same & (iou >= FOUND_IOU), iou, 0)
-    for row in np.flatnonzero(free.any(axis=1)):
-        if free[row, best := free[row].argmax()]:
-            kind[row], label[row], hit_conf[best], free[:, best] = HIT, best, found.confidence[row], 0
+    # In order of confidence, each detection hits the best label of its class that is still free.
+    hit_confidence = np.zeros(len(labels))
+    free_iou = np.where(same_class & (iou >= MATCH_IOU), iou, 0)
+    for row in np.flatnonzero(free_iou.any(axis=1)):
+        best = free_iou[row].argmax()
+        if free_iou[row, best] > 0:
+            kind[row], label_index[row] = HIT, best
+            hit_confidence[best] = confidence[row]
+            free_iou[:, best] = 0
 
-    in_crowd = (
-        intersections(found.boxes_xyxy, record.labels.boxes_xyxy[record.labels.crowd])
-        >= FOUND_IOU * areas(found.boxes_xyxy)[:, None]
-    )
-    kept = (kind == HIT) | ~(in_crowd & (found.classes[:, None] == record.labels.classes[record.labels.crowd])).any(
-        axis=1
-    )
-    background = kind == BACKGROUND
-    overlap, label = np.where(background, 0, iou[rows, label]), np.where(background, -1, label)
-    seen_conf, confused = hit_conf.copy(), kept & (kind == CLASS)
-    np.maximum.at(seen_conf, label[confused], found.confidence[confused])
-    return Verdicts(record, found[kept], kind[kept], label[kept], overlap[kept], truth, classes, hit_conf, seen_conf)
+    label_iou = iou[rows, label_index]
+    label_iou[kind == BACKGROUND] = 0
+    label_index[kind == BACKGROUND] = NO_LABEL
+    if is_crowd.any():
+        kept = (kind == HIT) | ~_lies_on_a_crowd(found, record.labels[is_crowd], task)
+        found, kind, label_index, label_iou = found[kept], kind[kept], label_index[kept], label_iou[kept]
+
+    seen_confidence = hit_confidence.copy()
+    np.maximum.at(seen_confidence, label_index[kind == CLASS], found.confidence[kind == CLASS])
+    return ImageErrors(record, found, labels, kind, label_index, label_iou, hit_confidence, seen_confidence)
 
 
-def confusions(verdicts: Sequence[Verdicts], class_count: int, threshold: float) -> NDArray[np.int64]:
-    """(N, 2) pairs of a predicted and a true class, one for each detection and each miss. `class_count` is none."""
+def _lies_on_a_crowd(found: Instances, crowds: Instances, task: Task) -> NDArray[np.bool_]:
+    """(D,): whether each detection matches a crowd of its own class."""
+    same_class = found.classes[:, None] == crowds.classes
+    return np.any(same_class & (task.similarity(found, crowds) >= MATCH_IOU), axis=1)
+
+
+def confusion_pairs(images: Sequence[ImageErrors], class_count: int, threshold: float) -> NDArray[np.int64]:
+    """(N, 2): the predicted and the labelled class of each detection and each miss. `class_count` stands for none."""
+    no_class = class_count
     pairs = []
-    for each in verdicts:
-        true = np.append(each.true_cls, class_count)[np.where(each.kind <= CLASS, each.label, -1)]
-        pairs.append(np.c_[each.found.classes, true][each.found.confidence > threshold])
-        pairs.append(np.c_[np.full_like(each.true_cls, class_count), each.true_cls][each.seen_conf <= threshold])
+    for image in images:
+        is_on_label = (image.kind == HIT) | (image.kind == CLASS)
+        labelled = np.full(len(image.found), no_class)
+        labelled[is_on_label] = image.labels.classes[image.label_index[is_on_label]]
+        pairs.append(np.column_stack([image.found.classes, labelled])[image.found.confidence > threshold])
+        missed = image.labels.classes[image.missed(threshold)]
+        pairs.append(np.column_stack([np.full_like(missed, no_class), missed]))
     return np.concatenate(pairs)
-
-
-def error_costs(verdicts: Sequence[Verdicts], class_count: int) -> dict[str, float]:
-    """The mAP50 that would be gained if each kind alone were put right. The gains do not add up."""
-    starts = np.cumsum([0, *(len(each.true_cls) for each in verdicts)])
-    label = np.concatenate([each.label + start for each, start in zip(verdicts, starts, strict=False)])
-    kind, true_cls, hit_conf = (
-        np.concatenate([getattr(each, key) for each in verdicts]) for key in ("kind", "true_cls", "hit_conf")
-    )
-    conf, cls = (np.concatenate([getattr(each.found, key) for each in verdicts]) for key in ("confidence", "classes"))
-    order = np.argsort(-conf, kind="stable")
-    label, kind, cls = label[order], kind[order], cls[order]
-    totals = np.bincount(true_cls, minlength=class_count)
-
-    def score(outcomes: NDArray[np.int8], classes: NDArray[np.int64], counts: NDArray[np.intp]) -> float:
-        by_class = np.argsort(classes, kind="stable")
-        parts = np.split(outcomes[by_class], np.searchsorted(classes[by_class], np.arange(1, class_count)))
-        return float(np.mean([average_precision(parts[each], max(counts[each], 1)) for each in np.flatnonzero(totals)]))
-
-    outcomes = np.where(kind == HIT, 1, -1).astype(np.int8)
-    base, costs, unexplained = score(outcomes, cls, totals), {}, hit_conf == 0
-    for number in (CLASS, LOCATION, BOTH, DUPLICATE, BACKGROUND):
-        fixed, classes = np.where(kind == number, 0, outcomes).astype(np.int8), cls.copy()
-        if number in (CLASS, LOCATION):  # the most confident on each label that nothing hit becomes a hit
-            rows = np.flatnonzero(kind == number)
-            rows = rows[hit_conf[label[rows]] == 0]
-            rows = rows[np.unique(label[rows], return_index=True)[1]]
-            fixed[rows], classes[rows], unexplained[label[rows]] = 1, true_cls[label[rows]], False
-        costs[KINDS[number]] = score(fixed, classes, totals) - base
-    seen = totals - np.bincount(true_cls[unexplained], minlength=class_count)
-    return costs | {"missed": score(outcomes, cls, seen) - base}

@@ -1,4 +1,4 @@
-"""Run a back end over labelled images."""
+"""Run a predictor over labelled images, and match its detections to the labels."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,11 +18,15 @@ from utils.metrics.matching import MAX_PER_CLASS, match
 from utils.metrics.validation_result import ValidationResult
 from utils.settings.schema import DataSettings, Scoring, ValSettings
 from utils.storage.card import ModelCard
+from utils.tasks.boxes import BOXES
+from utils.tasks.task import Task
 
 
 def validation_nms(settings: ValSettings) -> Nms:
-    one = settings.single_cls
-    return Nms(settings.conf_thres, settings.iou_thres, settings.max_det, multi_label=not one, agnostic=one)
+    single_cls = settings.single_cls
+    return Nms(
+        settings.conf_thres, settings.iou_thres, settings.max_det, multi_label=not single_cls, agnostic=single_cls
+    )
 
 
 def training_nms(scoring: Scoring) -> Nms:
@@ -31,15 +35,17 @@ def training_nms(scoring: Scoring) -> Nms:
 
 def card_dataset(card: ModelCard, settings: DataSettings, weights: Path) -> Dataset:
     """The data set that the settings name, or else the one that the model was trained on."""
-    own = {} if settings.data else card.settings
-    if not (settings.data or "data" in own):
+    if settings.data:
+        return load_dataset(settings.data, settings.images or (), settings.strict)
+    if "data" not in card.settings:
         raise InputError(f"{weights}: does not say what it was trained on. Name a data set with --data.")
-    return load_dataset(own.get("data", settings.data), settings.images or own.get("images", ()), settings.strict)
+    return load_dataset(card.settings["data"], settings.images or card.settings.get("images", ()), settings.strict)
 
 
 def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.int64]:
     """For each of the model's classes, the data's class of the same name, or -1. Their orders may differ."""
-    if tuple(model_names) == tuple(map(str, range(len(dataset.names)))) and not set(model_names) & set(dataset.names):
+    names_are_ids = list(model_names) == [str(class_id) for class_id in range(len(dataset.names))]
+    if names_are_ids and set(model_names).isdisjoint(dataset.names):
         warn("the model's classes have no names, so they are taken to be the data's, in the same order.")
         return np.arange(len(model_names))
     unknown = [name for name in dataset.names if name not in model_names]
@@ -61,7 +67,7 @@ def predict_records(
     batch_size: int,
     timings: Timings | None = None,
 ) -> list[Instances]:
-    """In the order of the records."""
+    """Each image's detections, in the order of the records."""
     found: dict[int, Instances] = {}
     batches = predictor.batches([record.size for record in records], options, batch_size)
     for indices in progress_bar(batches, desc="Validating"):
@@ -72,8 +78,11 @@ def predict_records(
 
 
 def validation_result(
-    names: Sequence[str], records: Sequence[Record], found: Sequence[Instances], max_scored: int = MAX_PER_CLASS
+    names: Sequence[str],
+    records: Sequence[Record],
+    found: Sequence[Instances],
+    max_scored: int = MAX_PER_CLASS,
+    task: Task = BOXES,
 ) -> ValidationResult:
-    return ValidationResult(
-        names, records, found, [match(*pair, max_scored) for pair in zip(found, records, strict=True)]
-    )
+    matches = [match(detections, record, max_scored, task) for detections, record in zip(found, records, strict=True)]
+    return ValidationResult(names, records, found, matches, task)

@@ -5,81 +5,96 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats, areas, intersections
+from utils.core.boxes import Floats, areas
 from utils.core.instances import Instances
 from utils.labels.records import Record
+from utils.tasks.boxes import BOXES
+from utils.tasks.task import Task
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, small, medium, large
 MAX_PER_CLASS = 100  # detections that COCO scores per image and class
+TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, -1, 0  # the outcomes of a detection
 
 
 @dataclass(frozen=True)
 class Matches:
-    """Shapes: D detections, G labels, A area ranges, T IoU thresholds."""
+    """Shapes: D detections, L labels, A area ranges, T IoU thresholds."""
 
     image_id: int | str
     confidence: Floats  # (D,)
     classes: NDArray[np.int64]  # (D,)
     rank: NDArray[np.int64]  # (D,) within the image and class; 0 is the most confident
-    outcome: NDArray[np.int8]  # (D, A, T): 1 is a hit, -1 a false alarm, 0 not scored
-    true_cls: NDArray[np.int64]  # (G,)
-    true_scored: NDArray[np.bool_]  # (G, A)
+    outcome: NDArray[np.int8]  # (D, A, T): TRUE_POSITIVE, FALSE_POSITIVE or IGNORED
+    label_classes: NDArray[np.int64]  # (L,)
+    label_is_scored: NDArray[np.bool_]  # (L, A): it is no crowd, and its area is in the range
+
+    @property
+    def scored_label_classes(self) -> NDArray[np.int64]:
+        """The class of each label that is scored, whatever its size."""
+        return self.label_classes[self.label_is_scored[:, 0]]
 
 
-def match(detections: Instances, record: Record, max_scored: int = MAX_PER_CLASS) -> Matches:
+def match(detections: Instances, record: Record, max_scored: int = MAX_PER_CLASS, task: Task = BOXES) -> Matches:
+    """Only the `max_scored` most confident detections of each class are matched."""
     detections = detections[np.lexsort((-detections.confidence, detections.classes))]
     rank = np.arange(len(detections)) - np.searchsorted(detections.classes, detections.classes)
     detections, rank = detections[rank < max_scored], rank[rank < max_scored]
 
-    boxes = detections.boxes_xyxy.astype(np.float64)
-    box_areas = areas(boxes)
-    scored = _in_ranges(record.labels.area) & ~record.labels.crowd[:, None]  # (G, A)
-    outcome = np.repeat(-_in_ranges(box_areas).astype(np.int8)[..., None], len(IOU_THRESHOLDS), axis=2)
-    for class_id in np.unique(record.labels.classes):
-        rows, labels = np.flatnonzero(detections.classes == class_id), np.flatnonzero(record.labels.classes == class_id)
-        truth, crowd = record.labels.boxes_xyxy[labels], record.labels.crowd[labels]
-        shared = intersections(boxes[rows], truth)  # (detections, labels)
-        # Against a crowd, the overlap is the share of the detection that lies inside it.
-        union = np.where(crowd, box_areas[rows, None], box_areas[rows, None] + areas(truth) - shared)
-        iou = shared / np.maximum(union, 1e-300)
-        near = iou.max(axis=1, initial=0) >= IOU_THRESHOLDS[0]
-        if near.any():
-            hit, matched = _match_greedily(iou[near], scored[labels], crowd)
-            outcome[rows[near]] = np.where(matched, hit, outcome[rows[near]])
-    return Matches(
-        record.image_id, detections.confidence, detections.classes, rank, outcome, record.labels.classes, scored
-    )
+    labels = record.labels
+    label_classes, detected_classes = labels.classes, detections.classes
+    is_scored = _in_area_ranges(labels.area) & ~labels.crowd[:, None]  # (L, A)
+    outcome = _unmatched_outcomes(detections)
+    for class_id in np.unique(label_classes):
+        rows = np.flatnonzero(detected_classes == class_id)
+        if not len(rows):
+            continue
+        of_class = np.flatnonzero(label_classes == class_id)
+        class_labels = labels[of_class]
+        iou = task.similarity(detections[rows], class_labels)  # (detections, labels)
+        can_match = iou.max(axis=1) >= IOU_THRESHOLDS[0]
+        if can_match.any():
+            rows = rows[can_match]
+            took_scored, took_any = _match_greedily(iou[can_match], is_scored[of_class], class_labels.crowd)
+            outcome[rows] = np.where(took_scored, TRUE_POSITIVE, np.where(took_any, IGNORED, outcome[rows]))
+    return Matches(record.image_id, detections.confidence, detected_classes, rank, outcome, label_classes, is_scored)
 
 
-def _in_ranges(box_areas: Floats) -> NDArray[np.bool_]:
-    return (box_areas[:, None] >= AREA_RANGES[:, 0]) & (box_areas[:, None] <= AREA_RANGES[:, 1])
+def _unmatched_outcomes(detections: Instances) -> NDArray[np.int8]:
+    """(D, A, T). A detection that matches nothing is a false positive only in the area ranges that it falls in."""
+    object_areas = detections.area if "area" in detections else areas(detections.boxes_xyxy.astype(np.float64))
+    outcome = np.where(_in_area_ranges(object_areas), FALSE_POSITIVE, IGNORED).astype(np.int8)
+    return np.repeat(outcome[..., None], len(IOU_THRESHOLDS), axis=2)
+
+
+def _in_area_ranges(object_areas: Floats) -> NDArray[np.bool_]:
+    return (object_areas[:, None] >= AREA_RANGES[:, 0]) & (object_areas[:, None] <= AREA_RANGES[:, 1])
 
 
 def _match_greedily(
-    iou: Floats, scored: NDArray[np.bool_], crowd: NDArray[np.bool_]
+    iou: Floats, is_scored: NDArray[np.bool_], is_crowd: NDArray[np.bool_]
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """In order of confidence, each detection takes the free label that it overlaps most.
 
-    -> (D, A, T) twice: whether it took a scored label, and whether it took any.
+    Returns two (D, A, T) arrays: whether it took a scored label, and whether it took any label.
     """
-    hit = np.zeros((len(iou), len(AREA_RANGES), len(IOU_THRESHOLDS)), np.bool_)
-    matched = hit.copy()
-    free = np.ones((iou.shape[1], *hit.shape[1:]), np.bool_)  # (G, A, T)
+    took_scored = np.zeros((len(iou), len(AREA_RANGES), len(IOU_THRESHOLDS)), np.bool_)
+    took_any = took_scored.copy()
+    is_free = np.ones((iou.shape[1], *took_scored.shape[1:]), np.bool_)  # (L, A, T)
     for row, overlaps in enumerate(iou):
-        labels = np.flatnonzero(overlaps >= IOU_THRESHOLDS[0])
-        labels = labels[np.argsort(overlaps[labels], kind="stable")[::-1]].tolist()  # of equals, the later wins
-        for wanted in (True, False):  # any scored label comes before any that is not
-            for label in labels:
+        candidates = np.flatnonzero(overlaps >= IOU_THRESHOLDS[0])
+        best_first = candidates[np.argsort(overlaps[candidates], kind="stable")[::-1]].tolist()  # ties: the later wins
+        for wants_scored in (True, False):  # any scored label comes before any that is not scored
+            for label in best_first:
                 takes = (
-                    free[label]
-                    & ~matched[row]
-                    & (scored[label, :, None] == wanted)
+                    is_free[label]
+                    & ~took_any[row]
+                    & (is_scored[label, :, None] == wants_scored)
                     & (overlaps[label] >= IOU_THRESHOLDS)
                 )
-                matched[row] |= takes
-                if not crowd[label]:
-                    free[label] &= ~takes
-            if wanted:
-                hit[row] = matched[row]
-    return hit, matched
+                took_any[row] |= takes
+                if not is_crowd[label]:  # a crowd can match any number of detections
+                    is_free[label] &= ~takes
+            if wants_scored:
+                took_scored[row] = took_any[row]
+    return took_scored, took_any

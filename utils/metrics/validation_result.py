@@ -1,4 +1,4 @@
-"""One model's detections on labelled images, and all that is worked out from them. Each part is made when asked for."""
+"""One model's detections on labelled images, and all that is worked out from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,25 +6,33 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from utils.core.boxes import Floats
 from utils.core.instances import Instances
 from utils.labels.records import Record
-from utils.metrics.average_precision import confidence_curves, f1_scores, summarize
+from utils.metrics.average_precision import CONFIDENCES, confidence_curves, f1_scores, summarize
 from utils.metrics.bootstrap import interval, resampled_counts, weighted_map
-from utils.metrics.error_kinds import Verdicts, confusions, error_costs, judge
+from utils.metrics.error_costs import error_costs
+from utils.metrics.error_kinds import ImageErrors, classify_errors, confusion_pairs
 from utils.metrics.matching import Matches
 from utils.metrics.suspects import Suspect, find_suspects
+from utils.tasks.boxes import BOXES
+from utils.tasks.task import Task
 
-STEPS = 100  # the report's thresholds are multiples of 1 / this
+SLIDER_STEPS = 100  # the report's confidence thresholds are multiples of 1 / SLIDER_STEPS
+FALLBACK_THRESHOLD = 0.25  # for a model that finds nothing
 
 
 @dataclass(frozen=True)
 class ValidationResult:
+    """`records`, `found` and `matches` have one item for each image. Each property is worked out when first used."""
+
     names: Sequence[str]
     records: Sequence[Record]
     found: Sequence[Instances]
     matches: Sequence[Matches]
+    task: Task = BOXES
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
@@ -32,65 +40,89 @@ class ValidationResult:
 
     @cached_property
     def curves(self) -> tuple[Floats, Floats]:
+        """Precision and recall, each (classes, CONFIDENCES)."""
         return confidence_curves(self.matches, len(self.names))
 
     @cached_property
     def threshold(self) -> float:
-        """The one at which errors are counted: that of the best mean F1."""
-        f1 = np.nansum(f1_scores(*self.curves), axis=0)[:: 1000 // STEPS]
-        return (int(f1[1:-1].argmax()) + 1) / STEPS if f1[1:].any() else 0.25
+        """The confidence at which errors are counted: the slider's step with the best mean F1."""
+        stride = (len(CONFIDENCES) - 1) // SLIDER_STEPS
+        f1 = np.nansum(f1_scores(*self.curves), axis=0)[::stride]
+        if not f1[1:].any():
+            return FALLBACK_THRESHOLD
+        best_step = 1 + int(f1[1:-1].argmax())  # the slider stops short of 0 and of 1
+        return best_step / SLIDER_STEPS
 
     @cached_property
-    def draws(self) -> Floats:
+    def bootstrap_maps(self) -> Floats:
+        """The mAP50-95 of each bootstrap draw of the images."""
         return weighted_map(self.matches, resampled_counts(len(self.matches)))
 
     @cached_property
-    def verdicts(self) -> list[Verdicts]:
-        return [judge(*pair) for pair in zip(self.found, self.records, strict=True)]
+    def image_errors(self) -> list[ImageErrors]:
+        pairs = zip(self.found, self.records, strict=True)
+        return [classify_errors(found, record, self.task) for found, record in pairs]
 
     @cached_property
-    def costs(self) -> dict[str, float]:
-        return error_costs(self.verdicts, len(self.names))
+    def error_costs(self) -> dict[str, float]:
+        return error_costs(self.image_errors, len(self.names))
 
     @cached_property
-    def pairs(self) -> np.ndarray:
-        return confusions(self.verdicts, len(self.names), self.threshold)
+    def confusion_pairs(self) -> NDArray[np.int64]:
+        return confusion_pairs(self.image_errors, len(self.names), self.threshold)
 
     @cached_property
     def suspects(self) -> list[Suspect]:
-        return find_suspects(self.verdicts)
+        return find_suspects(self.image_errors)
 
     @cached_property
-    def label_counts(self) -> np.ndarray:
-        return np.array([each["boxes"] for each in self.metrics["classes"].values()])
+    def label_counts(self) -> NDArray[np.int64]:
+        """By class."""
+        return np.array([of_class["boxes"] for of_class in self.metrics["classes"].values()])
 
-    def commonest(self, most: int) -> list[int]:
-        """The ids of that many classes, in their own order."""
-        return sorted(np.argsort(-self.label_counts, kind="stable")[:most].tolist())
+    def commonest_classes(self, count: int) -> list[int]:
+        """The ids of the `count` classes with the most labels, in ascending order."""
+        return sorted(np.argsort(-self.label_counts, kind="stable")[:count].tolist())
 
-    def confusion_matrix(self, most: int) -> tuple[list[str], np.ndarray]:
-        """Predicted classes by true ones. The last of each is the background, and before it come any others."""
-        shown = self.commonest(most)
-        titles = [self.names[each] for each in shown] + ["(others)"] * (len(shown) < len(self.names)) + ["(none)"]
-        places = np.append(np.full(len(self.names), len(shown)), len(titles) - 1)
-        places[shown] = range(len(shown))
+    def listed_classes(self, count: int) -> tuple[list[str], NDArray[np.int64]]:
+        """The names of the commonest classes, then "(others)" for any more, and each class's index in that list."""
+        listed = self.commonest_classes(count)
+        titles = [self.names[class_id] for class_id in listed]
+        if len(listed) < len(self.names):
+            titles.append("(others)")
+        title_index = np.full(len(self.names), len(listed))
+        title_index[listed] = range(len(listed))
+        return titles, title_index
+
+    def confusion_matrix(self, max_classes: int) -> tuple[list[str], NDArray[np.int64]]:
+        """Titles and counts. Rows are predicted classes, columns labelled ones, and the last of each is none."""
+        titles, title_index = self.listed_classes(max_classes)
+        title_index = np.append(title_index, len(titles))
+        titles.append("(none)")
+        predicted, labelled = title_index[self.confusion_pairs].T
         matrix = np.zeros((len(titles), len(titles)), np.int64)
-        np.add.at(matrix, tuple(places[self.pairs].T), 1)
+        np.add.at(matrix, (predicted, labelled), 1)
         return titles, matrix
 
 
 def compare(first: ValidationResult, second: ValidationResult) -> dict[str, Any]:
-    """Both must be of the same images, in the same order. Each draw of the bootstrap is the same for both."""
-    low, high = interval(second.draws - first.draws)
-    counts = [[each.error_count(review.threshold) for each in review.verdicts] for review in (first, second)]
-    images = [
-        {"image": str(record.path), "errors_a": a, "errors_b": b}
-        for record, a, b in zip(first.records, *counts, strict=True)
-        if a != b
-    ]
+    """How much better `second` is. Both must be of the same images in the same order, to share their draws."""
+    low, high = interval(second.bootstrap_maps - first.bootstrap_maps)
+    if low > 0:
+        verdict = "better"
+    elif high < 0:
+        verdict = "worse"
+    else:
+        verdict = "no clear difference"
+
+    images: list[dict[str, Any]] = []
+    for in_first, in_second in zip(first.image_errors, second.image_errors, strict=True):
+        errors_a, errors_b = in_first.error_count(first.threshold), in_second.error_count(second.threshold)
+        if errors_a != errors_b:
+            images.append({"image": str(in_first.record.path), "errors_a": errors_a, "errors_b": errors_b})
     return {
         "difference": second.metrics["map50_95"] - first.metrics["map50_95"],
         "interval": [low, high],
-        "verdict": "better" if low > 0 else "worse" if high < 0 else "no clear difference",
-        "images": sorted(images, key=lambda each: each["errors_b"] - each["errors_a"]),
+        "verdict": verdict,
+        "images": sorted(images, key=lambda image: image["errors_b"] - image["errors_a"]),
     }

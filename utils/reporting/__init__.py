@@ -1,1 +1,1 @@
-"""Tables, plots and pictures for people."""
+"""Tables, plots, annotated images and the report's page."""

@@ -1,4 +1,4 @@
-"""A sheet of a data set's pictures with their labels drawn, to see at a glance that boxes lie on their objects."""
+"""A sheet of a data set's images with their labels drawn, to see at a glance that labels lie on their objects."""
 
 import math
 import os
@@ -8,56 +8,71 @@ from itertools import zip_longest
 import cv2
 import numpy as np
 
-from utils.core.boxes import clip_boxes
 from utils.core.files import FileError
 from utils.core.images import Pixels, read_image
-from utils.datasets.findings import box_counts
+from utils.datasets.findings import box_counts, split_of_records
 from utils.labels.problems import Problem
-from utils.labels.records import SPLITS, Dataset, Record, all_labels
-from utils.tasks.drawing import FONT, SHEET_CELL, SHEET_PICTURES, draw_boxes, grid_of
+from utils.labels.records import Dataset, Record, all_labels
+from utils.tasks.boxes import BOXES
+from utils.tasks.drawing import FONT, SHEET_CELL, SHEET_PICTURES, grid_of
+from utils.tasks.task import Task
 
-TITLE_HEIGHT = 22
+TITLE_HEIGHT = 22  # pixels
 TITLE_LETTERS = 52
 
 
-def contact_sheet(dataset: Dataset, problems: Sequence[Problem]) -> Pixels:
-    return grid_of([_cell(record, title, dataset.names) for record, title in _chosen(dataset, problems).items()])
+def contact_sheet(dataset: Dataset, problems: Sequence[Problem], task: Task = BOXES) -> Pixels:
+    """Up to half are images with a problem. Then comes one for each class, and then images from all over the set."""
+    records, splits = dataset.records, split_of_records(dataset)
+    spacing = math.ceil(len(records) / SHEET_PICTURES / 2)
+    indices = [
+        *_with_problems(records, problems)[: SHEET_PICTURES // 2],
+        *_class_examples(records, len(dataset.names)),
+        *reversed(range(0, len(records), spacing)),
+    ]
+    shown = list(dict.fromkeys(indices))[:SHEET_PICTURES]
+    split_by_record = {records[index]: splits[index] for index in shown}
+    return grid_of([_cell(record, split, dataset.names, task) for record, split in split_by_record.items()])
 
 
-def _chosen(dataset: Dataset, problems: Sequence[Problem]) -> dict[Record, str]:
-    """Up to half are images with a fault, a kind at a time. Then one for each class, rarest first, and then any."""
-    records = dataset.records
-    splits = [split for split in SPLITS for _ in dataset.splits.get(split, [])]
-    faulty: dict[str, list[int]] = {}
-    shown = [problem for problem in problems if problem.image]
-    by_path = {str(record.path): index for index, record in enumerate(records)} if shown else {}
-    for problem in shown:
-        if problem.image in by_path:
-            faulty.setdefault(problem.kind, []).append(by_path[problem.image])
-    in_turn = (index for each in zip_longest(*faulty.values()) for index in each if index is not None)
-    indices = list(dict.fromkeys(in_turn))[: SHEET_PICTURES // 2]
-
-    labels = all_labels(records)
-    owners, counts = labels.image, box_counts(records, len(dataset.names))
-    for class_id in [each for each in np.argsort(counts, kind="stable") if counts[each]][:SHEET_PICTURES]:
-        holders = owners[labels.classes == class_id]
-        indices.append(int(holders[len(holders) // 2]))
-    indices += range(0, len(records), math.ceil(len(records) / SHEET_PICTURES / 2))[::-1]
-    return {records[each]: splits[each] for each in list(dict.fromkeys(indices))[:SHEET_PICTURES]}
+def _with_problems(records: Sequence[Record], problems: Sequence[Problem]) -> list[int]:
+    """Indices into `records`, taken from each kind of problem in turn."""
+    problems = [problem for problem in problems if problem.image]
+    if not problems:
+        return []
+    index_by_path = {str(record.path): index for index, record in enumerate(records)}
+    by_kind: dict[str, list[int]] = {}
+    for problem in problems:
+        if problem.image in index_by_path:
+            by_kind.setdefault(problem.kind, []).append(index_by_path[problem.image])
+    in_turn = (index for turn in zip_longest(*by_kind.values()) for index in turn if index is not None)
+    return list(dict.fromkeys(in_turn))
 
 
-def _cell(record: Record, split: str, names: Sequence[str]) -> Pixels:
+def _class_examples(records: Sequence[Record], class_count: int) -> list[int]:
+    """Indices into `records`: one for each class, rarest first."""
+    labels, counts = all_labels(records), box_counts(records, class_count)
+    rarest_first = [class_id for class_id in np.argsort(counts, kind="stable") if counts[class_id]]
+    examples = []
+    for class_id in rarest_first[:SHEET_PICTURES]:
+        images = labels.image[labels.classes == class_id]
+        examples.append(int(images[len(images) // 2]))
+    return examples
+
+
+def _cell(record: Record, split: str, names: Sequence[str], task: Task) -> Pixels:
     try:
         image = read_image(record.path, record.size, SHEET_CELL)
     except FileError:  # it is among the problems
         image = np.zeros((SHEET_CELL // 2, SHEET_CELL, 3), np.uint8)
-    boxes = clip_boxes(record.labels.boxes_xyxy, record.size) * SHEET_CELL / max(record.size)
+    scale = SHEET_CELL / max(record.size)
+    labels = record.labels.clipped((0, 0, *record.size)).scaled((scale, scale))
     captions = [
-        names[each] + " (crowd)" * crowd
-        for each, crowd in zip(record.labels.classes, record.labels.crowd.tolist(), strict=True)
+        f"{names[class_id]} (crowd)" if is_crowd else names[class_id]
+        for class_id, is_crowd in zip(labels.classes, labels.crowd, strict=True)
     ]
     cell = np.full((TITLE_HEIGHT + len(image), SHEET_CELL, 3), 255, np.uint8)
-    cell[TITLE_HEIGHT:, : image.shape[1]] = draw_boxes(image, boxes, record.labels.classes.tolist(), captions)
+    cell[TITLE_HEIGHT:, : image.shape[1]] = task.draw(image, labels, captions, None)
     title = os.fsencode(f"{split}: {record.path.name}").decode(errors="replace")[:TITLE_LETTERS]
     cv2.putText(cell, title, (2, TITLE_HEIGHT - 6), FONT, 0.45, (0, 0, 0), 1, cv2.LINE_AA)
     return cell

@@ -1,40 +1,44 @@
 """errors.csv and suspects.csv."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 
 from utils.core.csv_files import csv_bytes
-from utils.metrics.error_kinds import HIT, KINDS, Verdicts
+from utils.metrics.error_kinds import KINDS, NO_LABEL, ImageErrors
+from utils.metrics.suspects import LIKELY_SCORE
 from utils.metrics.validation_result import ValidationResult
-from utils.reporting.advice import LIKELY
 
 HEADER = ("image", "kind", "predicted", "labelled", "confidence", "iou", "x1", "y1", "x2", "y2")
-LEAST_SUSPECTS = 200
+TOP_SUSPECTS = 200  # are listed whatever their scores; after them, only the likely ones are
 
 
-def errors_csv(review: ValidationResult) -> bytes:
-    """Each false positive, and each miss, at the review's threshold."""
-    return csv_bytes([HEADER, *_errors(review)])
+def errors_csv(validation: ValidationResult) -> bytes:
+    """Each false positive and each missed label, at the confidence with the best mean F1."""
+    names, threshold = validation.names, validation.threshold
+    rows = []
+    for image in validation.image_errors:
+        for row in np.flatnonzero(image.false_positives(threshold)).tolist():
+            rows.append(_detection_row(image, row, KINDS[image.kind[row]], names))
+        missed = image.labels[image.missed(threshold)]
+        for class_id, box in zip(missed.classes, missed.boxes_xyxy.round(1).tolist(), strict=True):
+            rows.append([str(image.record.path), "missed", "", names[class_id], "", "", *box])
+    return csv_bytes([HEADER, *rows])
 
 
-def _errors(review: ValidationResult) -> Iterator[list[object]]:
-    for each in review.verdicts:
-        for row in np.flatnonzero((each.kind != HIT) & (each.found.confidence > review.threshold)).tolist():
-            yield _detection(review, each, row, KINDS[each.kind[row]])
-        for label in np.flatnonzero(each.seen_conf <= review.threshold):
-            name, box = review.names[each.true_cls[label]], each.true_xyxy[label].round(1).tolist()
-            yield [str(each.record.path), "missed", "", name, "", "", *box]
-
-
-def suspects_csv(review: ValidationResult) -> bytes:
-    chosen = [each for rank, each in enumerate(review.suspects) if rank < LEAST_SUSPECTS or each.score >= LIKELY]
-    rows = ([*_detection(review, each.image, each.row, each.fault), round(float(each.score), 3)] for each in chosen)
+def suspects_csv(validation: ValidationResult) -> bytes:
+    rows = []
+    for rank, suspect in enumerate(validation.suspects):
+        if rank < TOP_SUSPECTS or suspect.score >= LIKELY_SCORE:
+            cells = _detection_row(suspect.image, suspect.row, suspect.fault, validation.names)
+            rows.append([*cells, round(float(suspect.score), 3)])
     return csv_bytes([(*HEADER, "score"), *rows])
 
 
-def _detection(review: ValidationResult, each: Verdicts, row: int, kind: str) -> list[object]:
-    found, label = each.found, each.label[row]
-    names = review.names[found.classes[row]], review.names[each.true_cls[label]] if label >= 0 else ""
-    figures = round(float(found.confidence[row]), 4), round(float(each.iou[row]), 3)
-    return [str(each.record.path), kind, *names, *figures, *found.boxes_xyxy[row].astype(float).round(1).tolist()]
+def _detection_row(image: ImageErrors, row: int, kind: str, names: Sequence[str]) -> list[object]:
+    found, label = image.found, image.label_index[row]
+    predicted = names[found.classes[row]]
+    labelled = "" if label == NO_LABEL else names[image.labels.classes[label]]
+    confidence, iou = round(float(found.confidence[row]), 4), round(float(image.iou[row]), 3)
+    box = found.boxes_xyxy[row].astype(float).round(1).tolist()
+    return [str(image.record.path), kind, predicted, labelled, confidence, iou, *box]

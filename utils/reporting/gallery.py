@@ -1,119 +1,141 @@
-"""The report's pictures and counts, in a bounded number of bytes."""
+"""The report's worst images, suspect labels and error counts, in a bounded number of bytes.
+
+The page's confidence slider moves in steps. A confidence is sent as its level: the highest step that it is above.
+A class is sent as its index in the page's list of names, which `name_index` gives for each class id.
+"""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from utils.core.boxes import Floats
 from utils.core.images import Pixels, read_image, scale_image
-from utils.metrics.error_kinds import HIT, KINDS, MISSED, Verdicts
+from utils.metrics.error_kinds import HIT, KINDS, MISSED, ImageErrors
 from utils.metrics.suspects import Suspect
-from utils.metrics.validation_result import STEPS, ValidationResult
+from utils.metrics.validation_result import SLIDER_STEPS, ValidationResult
 
-IMAGES, SIDE, IMAGE_BYTES = 48, 720, 70_000
-SUSPECTS, CROP_SIDE, CROP_BYTES = 50, 240, 12_000
-BOXES = 500  # of each sort in an image
-
-
-def levels(conf: Floats) -> np.ndarray:
-    """The highest step that each confidence is above; -1 for 0."""
-    return np.searchsorted(np.arange(STEPS) / STEPS, conf) - 1
+MAX_IMAGES, IMAGE_SIDE, IMAGE_BYTES = 48, 720, 70_000
+MAX_SUSPECTS, CROP_SIDE, CROP_BYTES = 50, 240, 12_000
+MIN_CROP_SIDE = 48  # pixels of the original image
+MAX_BOXES = 500  # detections in an image, and as many labels
+NAME_LETTERS = 120
 
 
-def level_counts(review: ValidationResult, places: np.ndarray) -> list[list[int]]:
-    """Rows of class, kind, level and count. For `missed` they count all labels, by the level of `seen_conf`."""
-    rows = [np.c_[places[each.found.classes], each.kind, levels(each.found.confidence)] for each in review.verdicts]
-    rows += [
-        np.c_[places[each.true_cls], each.true_cls * 0 + MISSED, levels(each.seen_conf)] for each in review.verdicts
-    ]
-    shape = len(places) + 1, len(KINDS), STEPS + 1
-    keys, counts = np.unique(np.ravel_multi_index((np.concatenate(rows) + [0, 0, 1]).T, shape), return_counts=True)  # noqa: RUF005
-    return (np.c_[np.transpose(np.unravel_index(keys, shape)), counts] - [0, 0, 1, 0]).tolist()
+def level_counts(validation: ValidationResult, name_index: NDArray[np.int64]) -> list[list[int]]:
+    """Rows of class, kind, level and count. Under `missed`, every label counts at the level of its seen_confidence."""
+    parts = []
+    for image in validation.image_errors:
+        found, labels = image.found, image.labels
+        parts.append(np.column_stack([name_index[found.classes], image.kind, _levels(found.confidence)]))
+        missed = np.full(len(labels), MISSED)
+        parts.append(np.column_stack([name_index[labels.classes], missed, _levels(image.seen_confidence)]))
+    classes, kinds, levels = np.concatenate(parts).T
+
+    # Each row is packed into one number, which is much faster to count. Levels start at -1.
+    shape = len(name_index) + 1, len(KINDS), SLIDER_STEPS + 1
+    keys, counts = np.unique(np.ravel_multi_index((classes, kinds, levels + 1), shape), return_counts=True)
+    classes, kinds, levels = np.unravel_index(keys, shape)
+    return np.column_stack([classes, kinds, levels - 1, counts]).tolist()
 
 
-def gallery(review: ValidationResult, places: np.ndarray) -> list[dict[str, Any]]:
-    return [_entry(each, places) for each in _worst(review)]
+def gallery(validation: ValidationResult, name_index: NDArray[np.int64]) -> list[dict[str, Any]]:
+    worst = _worst_images(validation.image_errors, validation.threshold)
+    return [_gallery_entry(image, name_index) for image in worst]
 
 
-def _worst(review: ValidationResult) -> list[Verdicts]:
+def suspect_crops(validation: ValidationResult) -> list[dict[str, Any]]:
+    return [_suspect_entry(suspect, validation.names) for suspect in validation.suspects[:MAX_SUSPECTS]]
+
+
+def _levels(confidence: Floats) -> NDArray[np.intp]:
+    """A confidence of 0 has the level -1."""
+    return np.searchsorted(np.arange(SLIDER_STEPS) / SLIDER_STEPS, confidence) - 1
+
+
+def _worst_images(images: Sequence[ImageErrors], threshold: float) -> list[ImageErrors]:
     """Half have the most errors. The rest are the worst for each kind and class in turn, so that no filter is empty."""
-    errors = []  # rows of image, class, kind
-    for number, each in enumerate(review.verdicts):
-        wrong, missed = (
-            (each.kind != HIT) & (each.found.confidence > review.threshold),
-            each.seen_conf <= review.threshold,
-        )
-        classes, kinds = (
-            np.r_[each.found.classes[wrong], each.true_cls[missed]],
-            np.r_[each.kind[wrong], [MISSED] * missed.sum()],
-        )
-        errors.append(np.c_[[number] * len(classes), classes, kinds].astype(np.int64))
-    image, cls, kind = np.concatenate(errors).T
+    class_parts, kind_parts, error_counts = [], [], []
+    for image in images:
+        wrong, missed = image.false_positives(threshold), image.missed(threshold)
+        class_parts += [image.found.classes[wrong], image.labels.classes[missed]]
+        kind_parts += [image.kind[wrong], np.full(missed.sum(), MISSED)]
+        error_counts.append(wrong.sum() + missed.sum())
+    classes, kinds = np.concatenate(class_parts), np.concatenate(kind_parts)  # of each error
+    image_of_error = np.repeat(np.arange(len(images)), error_counts)
 
-    def ranked(mask: np.ndarray | slice, with_none: bool = False) -> list[int]:
-        counts = np.bincount(image[mask], minlength=len(errors))
-        return [each for each in np.argsort(-counts, kind="stable")[:IMAGES].tolist() if counts[each] or with_none]
+    def images_with_most(selected_errors: NDArray[np.bool_]) -> list[int]:
+        counts = np.bincount(image_of_error[selected_errors], minlength=len(images))
+        return [index for index in np.argsort(-counts, kind="stable")[:MAX_IMAGES].tolist() if counts[index]]
 
-    overall = ranked(slice(None), with_none=True)
-    rankings = [ranked(kind == each) for each in range(len(KINDS))]
-    rankings += [ranked(cls == each) for each in np.argsort(-np.bincount(cls))[:IMAGES]]
-    in_turn = (each for row in zip_longest(*rankings) for each in row if each is not None)
-    chosen = list(dict.fromkeys([*overall[: IMAGES // 2], *in_turn, *overall]))[:IMAGES]
-    return [review.verdicts[each] for each in chosen]
+    overall = np.argsort(-np.array(error_counts), kind="stable")[:MAX_IMAGES].tolist()
+    rankings = [images_with_most(kinds == kind) for kind in range(len(KINDS))]
+    rankings += [images_with_most(classes == class_id) for class_id in np.argsort(-np.bincount(classes))[:MAX_IMAGES]]
+    in_turn = [index for turn in zip_longest(*rankings) for index in turn if index is not None]
+    chosen = list(dict.fromkeys([*overall[: MAX_IMAGES // 2], *in_turn, *overall]))
+    return [images[index] for index in chosen[:MAX_IMAGES]]
 
 
-def _entry(each: Verdicts, places: np.ndarray) -> dict[str, Any]:
-    record, found = each.record, each.found
-    shown = np.flatnonzero(levels(found.confidence) >= 1)
-    shown = shown[np.argsort(each.kind[shown] == HIT, kind="stable")] if len(shown) > BOXES else shown
-    labels = np.argsort(each.seen_conf, kind="stable")
-    boxes = np.c_[found.boxes_xyxy.round(), places[found.classes], each.kind, levels(found.confidence)].astype(int)
-    truth = np.c_[each.true_xyxy.round(), places[each.true_cls], levels(each.seen_conf)].astype(int)
+def _gallery_entry(image: ImageErrors, name_index: NDArray[np.int64]) -> dict[str, Any]:
+    record, found, labels = image.record, image.found, image.labels
+    found_levels, label_levels = _levels(found.confidence), _levels(image.seen_confidence)
+    found_rows = np.column_stack([found.boxes_xyxy.round(), name_index[found.classes], image.kind, found_levels])
+    label_rows = np.column_stack([labels.boxes_xyxy.round(), name_index[labels.classes], label_levels])
+
+    # Where there are too many, errors are kept before hits, and missed labels before found ones.
+    shown_found = np.flatnonzero(found_levels >= 1)
+    if len(shown_found) > MAX_BOXES:
+        shown_found = shown_found[np.argsort(image.kind[shown_found] == HIT, kind="stable")]
+    shown_labels = np.argsort(image.seen_confidence, kind="stable")
+    pixels = read_image(record.path, record.size, min(IMAGE_SIDE, max(record.size)))
     return {
-        "name": record.path.name[-120:],
+        "name": record.path.name[-NAME_LETTERS:],
         "size": record.size,
-        "picture": _embedded(read_image(record.path, record.size, min(SIDE, max(record.size))), IMAGE_BYTES),
-        "found": boxes[shown[:BOXES]].tolist(),
-        "labels": truth[labels[:BOXES]].tolist(),
-        "partial": max(len(shown), len(labels)) > BOXES,
+        "jpeg": _jpeg_url(pixels, IMAGE_BYTES),
+        "found": found_rows[shown_found[:MAX_BOXES]].astype(int).tolist(),
+        "labels": label_rows[shown_labels[:MAX_BOXES]].astype(int).tolist(),
+        "partial": max(len(shown_found), len(shown_labels)) > MAX_BOXES,
     }
 
 
-def suspect_crops(review: ValidationResult) -> Iterator[dict[str, Any]]:
-    for suspect in review.suspects[:SUSPECTS]:
-        yield _crop(suspect, review)
+def _suspect_entry(suspect: Suspect, names: Sequence[str]) -> dict[str, Any]:
+    """A crop around the detection, and around the label that it disagrees with, if there is one."""
+    image, row = suspect.image, suspect.row
+    record, found, labels = image.record, image.found, image.labels
+    shown_boxes, label_name = [found.boxes_xyxy[row]], None
+    if suspect.fault != "unlabelled":
+        label = image.label_index[row]
+        shown_boxes.append(labels.boxes_xyxy[label])
+        label_name = names[labels.classes[label]]
 
-
-def _crop(suspect: Suspect, review: ValidationResult) -> dict[str, Any]:
-    each, row = suspect.image, suspect.row
-    record, box = each.record, each.found.boxes_xyxy[row]
-    label = None if suspect.fault == "unlabelled" else each.label[row]
-    boxes = np.array([box] if label is None else [box, each.true_xyxy[label]])
-    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-    sides = np.minimum(max(2 * (high - low).max(), 48), record.size)
-    corner = np.clip((low + high - sides) / 2, 0, record.size - sides)
-    scale = min(CROP_SIDE / sides.max(), 1)
-    image = read_image(record.path, record.size, max(round(max(record.size) * scale), 1))
-    left, top, width, height = np.r_[corner * scale, np.maximum(sides * scale, 1)].astype(int)
+    boxes = np.array(shown_boxes)
+    top_left, bottom_right = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    crop_size = np.minimum(max(2 * (bottom_right - top_left).max(), MIN_CROP_SIDE), record.size)
+    crop_corner = np.clip((top_left + bottom_right - crop_size) / 2, 0, record.size - crop_size)
+    scale = min(CROP_SIDE / crop_size.max(), 1)
+    pixels = read_image(record.path, record.size, max(round(max(record.size) * scale), 1))
+    left, top = (crop_corner * scale).astype(int)
+    width, height = np.maximum(crop_size * scale, 1).astype(int)
     return {
         "fault": suspect.fault,
-        "name": record.path.name[-120:],
-        "size": sides.round(1).tolist(),
-        "picture": _embedded(image[top : top + height, left : left + width], CROP_BYTES),
-        "boxes": (boxes - np.tile(corner, 2)).round(1).tolist(),
-        "found": review.names[each.found.classes[row]],
-        "label": None if label is None else review.names[each.true_cls[label]],
-        "conf": round(float(each.found.confidence[row]), 2),
+        "name": record.path.name[-NAME_LETTERS:],
+        "size": crop_size.round(1).tolist(),
+        "jpeg": _jpeg_url(pixels[top : top + height, left : left + width], CROP_BYTES),
+        "boxes": (boxes - np.tile(crop_corner, 2)).round(1).tolist(),
+        "found": names[found.classes[row]],
+        "label": label_name,
+        "conf": round(float(found.confidence[row]), 2),
     }
 
 
-def _embedded(image: Pixels, most_bytes: int) -> str:
-    content = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 72])[1]
-    if len(content) > most_bytes:
-        size = image.shape[1], image.shape[0]
-        return _embedded(scale_image(image, size, int(0.8 * max(size))), most_bytes)
+def _jpeg_url(pixels: Pixels, max_bytes: int) -> str:
+    """A data URL. The image is made smaller until it fits."""
+    _, content = cv2.imencode(".jpg", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 72])
+    if len(content) > max_bytes:
+        size = pixels.shape[1], pixels.shape[0]
+        return _jpeg_url(scale_image(pixels, size, int(0.8 * max(size))), max_bytes)
     return "data:image/jpeg;base64," + b64encode(content.tobytes()).decode()

@@ -1,4 +1,4 @@
-"""Files that are not worth ending a run for: tables, plots, pictures and the report."""
+"""Files that are not worth ending a run for: tables, plots, images and the report."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

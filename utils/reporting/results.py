@@ -31,13 +31,13 @@ def results_csv(rows: Sequence[Row]) -> str:
 
 
 def results_line(row: Row, seconds_left: float) -> str:
-    figures = [f"{row[key]:.3f}" if key in row else "" for key in (*LOSS_COLUMNS, *METRIC_COLUMNS.values())]
+    values = [f"{row[key]:.3f}" if key in row else "" for key in (*LOSS_COLUMNS, *METRIC_COLUMNS.values())]
     times = [tqdm.format_interval(seconds) for seconds in (row["time"], seconds_left)]
-    return "".join(f"{cell:>10}" for cell in (row["epoch"], row["imgsz"], *figures, *times))
+    return "".join(f"{cell:>10}" for cell in (row["epoch"], row["imgsz"], *values, *times))
 
 
 def plot_results(rows: Sequence[Row]) -> bytes:
-    """-> a PNG file's content."""
+    """Returns a PNG file's content."""
     from matplotlib.figure import Figure
 
     panels = {
@@ -50,9 +50,15 @@ def plot_results(rows: Sequence[Row]) -> bytes:
     for position, (title, curves) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(1, len(panels), position, title=title, xlabel="epoch")
         for label, column in curves.items():
-            known = [row for row in rows if column in row]
-            marker = "o" if len(known) < 40 else ""
-            axes.plot([row["epoch"] for row in known], [row[column] for row in known], marker=marker, ms=3, label=label)
+            with_value = [row for row in rows if column in row]
+            marker = "o" if len(with_value) < 40 else ""
+            axes.plot(
+                [row["epoch"] for row in with_value],
+                [row[column] for row in with_value],
+                marker=marker,
+                ms=3,
+                label=label,
+            )
         axes.set(xlim=(-0.5, rows[-1]["epoch"] + 0.5), ylim=(0, None))
         axes.grid(alpha=0.3)
         axes.legend()

@@ -1,21 +1,23 @@
 """Metrics as a table for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 MANY_CLASSES = 50
-FIGURES = {"P": "precision", "R": "recall", "mAP50": "map50", "mAP75": "map75", "mAP50-95": "map50_95"}
+COLUMNS = {"P": "precision", "R": "recall", "mAP50": "map50", "mAP75": "map75", "mAP50-95": "map50_95"}
 
 
 def metrics_table(metrics: Mapping[str, Any], verbose: bool) -> str:
     """All classes together, then each class that has labels, unless they are many."""
-    rows = [("all", metrics), *((name, each) for name, each in metrics["classes"].items() if each["boxes"])]
-    rows = rows if verbose or len(rows) <= MANY_CLASSES else rows[:1]
+    labelled = [(name, of_class) for name, of_class in metrics["classes"].items() if of_class["boxes"]]
+    rows = [("all", metrics)]
+    if verbose or len(labelled) < MANY_CLASSES:
+        rows += labelled
     width = max(5, *(len(name) for name, _ in rows)) + 2
-    lines = ["Class".rjust(width) + "".join(f"{title:>10}" for title in ("Images", "Instances", *FIGURES))]
-    for name, each in rows:
-        figures = "".join(f"{each[key]:10.3f}" for key in FIGURES.values())
-        lines.append(f"{name:>{width}}{each['images']:10}{each['boxes']:10}{figures}")
+    lines = ["Class".rjust(width) + "".join(f"{title:>10}" for title in ("Images", "Instances", *COLUMNS))]
+    for name, row in rows:
+        scores = "".join(f"{row[key]:10.3f}" for key in COLUMNS.values())
+        lines.append(f"{name:>{width}}{row['images']:10}{row['boxes']:10}{scores}")
     return "\n".join(lines)
 
 
@@ -27,8 +29,15 @@ def comparison_text(comparison: Mapping[str, Any]) -> str:
         f"{verdict or 'There is no clear difference'}: mAP50-95 changes by {comparison['difference']:+.3f}, "
         f"and by {low:+.3f} to {high:+.3f} in 95% of draws of the images.",
     ]
-    for word, sign in (("fewer", 1), ("more", -1)):
-        part = [each for each in images[::sign] if sign * (each["errors_a"] - each["errors_b"]) > 0]
-        lines.append(f"B makes {word} errors on {len(part):,} images{', most of all:' if part else '.'}")
-        lines += [f"  {each['errors_a']:4} ->{each['errors_b']:4}  {each['image']}" for each in part[:5]]
+    # The images are sorted from B's largest gain to its largest loss.
+    lines += _image_lines("fewer", [image for image in images if image["errors_b"] < image["errors_a"]])
+    lines += _image_lines("more", [image for image in reversed(images) if image["errors_b"] > image["errors_a"]])
     return "\n".join(lines)
+
+
+def _image_lines(fewer_or_more: str, images: Sequence[Mapping[str, Any]]) -> list[str]:
+    heading = f"B makes {fewer_or_more} errors on {len(images):,} images"
+    if not images:
+        return [f"{heading}."]
+    examples = [f"  {image['errors_a']:4} ->{image['errors_b']:4}  {image['image']}" for image in images[:5]]
+    return [f"{heading}, most of all:", *examples]

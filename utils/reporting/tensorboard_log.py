@@ -13,25 +13,28 @@ from utils.reporting.results import Row
 class TensorBoardLog:
     def __init__(self, folder: Path, first_epoch: int) -> None:
         self._writer: Any = None
-        with self._guarded():
+        with self._stopping_on_error():
             require("it", "tensorboard")
             from torch.utils.tensorboard import SummaryWriter
 
-            self._writer = SummaryWriter(str(folder), purge_step=first_epoch)  # a resumed run repeats some
+            self._writer = SummaryWriter(str(folder), purge_step=first_epoch)  # a resume repeats epochs
 
     def add(self, row: Row) -> None:
         if self._writer:
-            with self._guarded():
+            with self._stopping_on_error():
                 for key in row.keys() - {"epoch"}:
                     self._writer.add_scalar(key.replace(":", "_"), row[key], row["epoch"])
 
     def flush(self, close: bool) -> None:
         if self._writer:
-            with self._guarded():
-                self._writer.close() if close else self._writer.flush()
+            with self._stopping_on_error():
+                if close:
+                    self._writer.close()
+                else:
+                    self._writer.flush()
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _stopping_on_error(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

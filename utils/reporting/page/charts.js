@@ -21,7 +21,7 @@ const grid = (...children) => html("div", { class: "grid" }, ...children);
 // Each series is [name, [[x, y], ...]].
 function lineChart(series, xTitle, yTop) {
   const [width, height, left, bottom] = [380, 230, 36, 34];
-  const points = series.flatMap(([, each]) => each);
+  const points = series.flatMap(([, line]) => line);
   const xStep = niceStep(Math.max(...points.map(point => point[0]), 1));
   const yStep = niceStep(yTop || Math.max(...points.map(point => point[1]), 0.01));
   const ticks = (step, axis, least) => {
@@ -38,9 +38,9 @@ function lineChart(series, xTitle, yTop) {
     ]),
     xs.map(value => svg("text", { x: x(value), y: height - bottom + 15, "text-anchor": "middle" }, value)),
     svg("text", { x: (width + left) / 2, y: height - 3, "text-anchor": "middle" }, xTitle),
-    series.map(([, each], index) => [
-      svg("polyline", { points: each.map(([a, b]) => [x(a), y(b)]).join(" "), fill: "none", stroke: PALETTE[index], "stroke-width": 1.8 }),
-      ...(each.length < 30 ? each.map(([a, b]) => svg("circle", { cx: x(a), cy: y(b), r: 2.8, fill: PALETTE[index] })) : []),
+    series.map(([, line], index) => [
+      svg("polyline", { points: line.map(([a, b]) => [x(a), y(b)]).join(" "), fill: "none", stroke: PALETTE[index], "stroke-width": 1.8 }),
+      ...(line.length < 30 ? line.map(([a, b]) => svg("circle", { cx: x(a), cy: y(b), r: 2.8, fill: PALETTE[index] })) : []),
     ]));
   return [chart, html("div", { class: "legend" }, series.map(([name], index) => html("span", {}, dot(PALETTE[index]), name.slice(0, 30))))];
 }

@@ -1,4 +1,6 @@
 // The worst images and the suspect labels. A box's level is the highest slider step at which it is still kept.
+// A detection's row is [x1, y1, x2, y2, class, kind, level], a label's [x1, y1, x2, y2, class, level],
+// and a count's [class, kind, level, count].
 const KINDS = {
   hit: ["Correct", "#40c057"],
   class: ["Wrong class", "#cc5de8"],
@@ -8,12 +10,12 @@ const KINDS = {
   background: ["Background", "#fa5252"],
   missed: ["Missed", "#fcc419"],
 };
-const PAGE_OF_PICTURES = 9;
+const PAGE_OF_IMAGES = 9;
 const PAGE_OF_SUSPECTS = 12;
 
-function picture(entry, ...shapes) {
+function annotatedImage(entry, ...shapes) {
   const [width, height] = entry.size;
-  const image = svg("image", { href: entry.picture, width, height, preserveAspectRatio: "none" });
+  const image = svg("image", { href: entry.jpeg, width, height, preserveAspectRatio: "none" });
   return svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img" }, image, ...shapes);
 }
 
@@ -29,10 +31,10 @@ function gallerySection(findings) {
   const classes = html("select", { id: "class" }, html("option", { value: -1 }, "all"),
     names.map((name, index) => html("option", { value: index }, name)));
   const buttons = kinds.map(kind => html("button", { "data-kind": kind }, dot(KINDS[kind][1]), `${KINDS[kind][0]} `, html("b")));
-  const pictures = html("div", { id: "pictures", class: "grid" });
+  const images = html("div", { id: "images", class: "grid" });
   const more = html("button", { id: "more" });
   let chosen = null;
-  let limit = PAGE_OF_PICTURES;
+  let limit = PAGE_OF_IMAGES;
 
   const ofClass = index => classes.value === "-1" || index === +classes.value;
   const counted = (kind, level) => (kind === "missed" ? level < +slider.value : level >= +slider.value);
@@ -57,7 +59,7 @@ function gallerySection(findings) {
       x: box.row[0], y: Math.max(box.row[1] - unit / 4, unit), "font-size": unit, "stroke-width": unit / 6, fill: KINDS[box.kind][1],
     }, caption(box)));
     const noun = chosen ? KINDS[chosen][0].toLowerCase() : `error${count === 1 ? "" : "s"}`;
-    const node = html("figure", { class: "card" }, picture(entry, shapes, captions.length <= 8 ? captions : []),
+    const node = html("figure", { class: "card" }, annotatedImage(entry, shapes, captions.length <= 8 ? captions : []),
       html("figcaption", {}, html("b", {}, `${count} ${noun}`), entry.partial && ` (only its first boxes are here)`,
         html("span", { class: "soft", title: entry.name }, entry.name)));
     node.firstChild.onclick = () => node.classList.toggle("wide");
@@ -74,9 +76,9 @@ function gallerySection(findings) {
     const entries = findings.gallery.map(entry => {
       const boxes = boxesOf(entry);
       return [entry, boxes, boxes.filter(box => (chosen ? box.kind === chosen : !["hit", "label"].includes(box.kind))).length];
-    }).filter(each => each[2]).sort((a, b) => b[2] - a[2]);
-    pictures.replaceChildren(...entries.slice(0, limit).map(each => figure(...each)));
-    if (!entries.length) pictures.append(note("No image here has any."));
+    }).filter(([, , count]) => count).sort(([, , a], [, , b]) => b - a);
+    images.replaceChildren(...entries.slice(0, limit).map(([entry, boxes, count]) => figure(entry, boxes, count)));
+    if (!entries.length) images.append(note("No image here has any."));
     more.hidden = entries.length <= limit;
     more.textContent = `Show all ${entries.length}`;
   }
@@ -86,24 +88,24 @@ function gallerySection(findings) {
   more.onclick = () => { limit = Infinity; update(); };
   update();
   return html("section", {}, html("h2", {}, "The worst images"),
-    note(`The counts are over all ${whole(findings.metrics.images)} images, of which ${findings.gallery.length} are pictured. ` +
-      "Press a count to see only that kind, and a picture to enlarge it. Labels are dashed. errors.csv lists every error."),
+    note(`The counts are over all ${whole(findings.metrics.images)} images, of which ${findings.gallery.length} are shown. ` +
+      "Press a count to see only that kind, and an image to enlarge it. Labels are dashed. errors.csv lists every error."),
     html("div", { id: "controls", class: "card" },
       html("div", {}, html("label", {}, "Confidence", slider, value), html("label", {}, "Class ", classes)), html("div", {}, buttons)),
-    pictures, more);
+    images, more);
 }
 
 function suspectsSection({ suspects }) {
-  const figures = suspects.map((each, index) => {
+  const figures = suspects.map((suspect, index) => {
     const text = {
-      unlabelled: ["No label", `The model sees ${each.found}`],
-      class: ["Wrong class?", `Labelled ${each.label}, but it sees ${each.found}`],
-      loose: ["Loose box?", `It draws ${each.found} differently`],
-    }[each.fault];
-    const shapes = each.boxes.map((box, number) => rectangle(box, number ? "#fff" : "#ff922b", number ? { "stroke-dasharray": "4 3" } : {}));
-    return html("figure", { class: "card" }, picture(each, shapes), html("figcaption", {},
-      html("b", {}, `${index + 1}. ${text[0]}`), html("br"), `${text[1]} (${fixed(each.conf, 2)})`,
-      html("span", { class: "soft", title: each.name }, each.name)));
+      unlabelled: ["No label", `The model sees ${suspect.found}`],
+      class: ["Wrong class?", `Labelled ${suspect.label}, but it sees ${suspect.found}`],
+      loose: ["Loose box?", `It draws ${suspect.found} differently`],
+    }[suspect.fault];
+    const shapes = suspect.boxes.map((box, number) => rectangle(box, number ? "#fff" : "#ff922b", number ? { "stroke-dasharray": "4 3" } : {}));
+    return html("figure", { class: "card" }, annotatedImage(suspect, shapes), html("figcaption", {},
+      html("b", {}, `${index + 1}. ${text[0]}`), html("br"), `${text[1]} (${fixed(suspect.conf, 2)})`,
+      html("span", { class: "soft", title: suspect.name }, suspect.name)));
   });
   const list = html("div", { id: "suspects", class: "grid" }, figures.slice(0, PAGE_OF_SUSPECTS));
   const more = html("button", {}, `Show all ${figures.length}`);

@@ -30,7 +30,7 @@ function comparison({ a, b, difference, interval, verdict, images }) {
     note(`A is ${a}, and B is ${b}, which the rest of this page is about.`),
     card(`mAP50-95 changes by ${signed(difference)}: by ${signed(interval[0])} to ${signed(interval[1])} in 95% of draws of the images`,
       table(["Where they differ most", "Errors of A", "Errors of B"],
-        images.map(each => [each.image.split(/[\\/]/).at(-1), each.errors_a, each.errors_b]))));
+        images.map(row => [row.image.split(/[\\/]/).at(-1), row.errors_a, row.errors_b]))));
 }
 
 function errorsSection({ costs, metrics, curves, matrix, classes, names, level }) {
@@ -49,11 +49,11 @@ function errorsSection({ costs, metrics, curves, matrix, classes, names, level }
       card("mAP50-95 by object size", note("Sizes are in the original images."),
         bars(Object.entries(sizes).map(([key, name]) => [name, metrics[`map_${key}`], fixed(metrics[`map_${key}`])]), 1)),
       card("Precision against recall", lineChart(
-        curves.map(each => [each.name, each.precision.map((value, index) => [index / 100, value])]), "recall", 1))),
+        curves.map(curve => [curve.name, curve.precision.map((value, index) => [index / 100, value])]), "recall", 1))),
     html("div", { class: "grid", style: "--column:480px" },
       card("Classes", note(`A class's threshold is what --conf auto uses.${classes.length < names.length ? " Only the commonest classes are listed." : ""}`),
-        table(["Class", "Objects", "Precision", "Recall", "mAP50", "mAP50-95", "Threshold"], classes.map((each, index) => [
-          names[index], whole(each.boxes), fixed(each.precision, 2), fixed(each.recall, 2), fixed(each.map50), fixed(each.map50_95),
+        table(["Class", "Objects", "Precision", "Recall", "mAP50", "mAP50-95", "Threshold"], classes.map((row, index) => [
+          names[index], whole(row.boxes), fixed(row.precision, 2), fixed(row.recall, 2), fixed(row.map50), fixed(row.map50_95),
           fixed(data.thresholds[index], 2),
         ]), { id: "classes" })),
       card("Confusion matrix", note(`Rows are what it predicts above confidence ${fixed(level / 100, 2)}, and columns what is labelled.`),

@@ -1,0 +1,70 @@
+"""Load the models that val.py is given, and score each on a data set's images."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from utils.core.logs import log
+from utils.core.tiling import Framing
+from utils.datasets.cache import ImageCache
+from utils.inference.backends.ensemble import Ensemble
+from utils.inference.backends.exported import ExportedBackend
+from utils.inference.loading import load_predictor
+from utils.inference.options import predict_options
+from utils.inference.predictor import Predictor, Timings
+from utils.labels.records import Dataset, Record
+from utils.metrics.evaluate import class_mapping, predict_records, validation_nms, validation_result
+from utils.metrics.validation_result import ValidationResult
+from utils.settings.schema import RuntimeSettings, ValSettings
+
+
+@dataclass(frozen=True)
+class ScoredModel:
+    predictor: Predictor
+    validation: ValidationResult  # in the data's classes
+    framing: Framing  # how the images were scaled or tiled
+    speed: dict[str, float]  # milliseconds per image: read, network and nms
+
+
+def load_each(weights: Sequence[str], settings: RuntimeSettings) -> list[Predictor]:
+    """A predictor for each weights file. With none, one for the newest run's."""
+    if not weights:
+        return [load_predictor((), settings)]
+    return [load_predictor((file,), settings) for file in weights]
+
+
+def as_one_model(members: Sequence[Predictor]) -> Predictor:
+    """Several become an ensemble."""
+    if len(members) == 1:
+        return members[0]
+    ensemble = Ensemble([member.backend for member in members], [member.path for member in members])
+    log(f"These {len(members)} weights run as one ensemble: their boxes are pooled before NMS.")
+    return replace(members[0], backend=ensemble, card=ensemble.card)
+
+
+def is_checkpoint(predictor: Predictor) -> bool:
+    """False for an export and for an ensemble."""
+    return not isinstance(predictor.backend, ExportedBackend | Ensemble)
+
+
+def score(predictor: Predictor, dataset: Dataset, records: Sequence[Record], settings: ValSettings) -> ScoredModel:
+    """Classes are matched by name. Those of the model that the data lacks are not predicted."""
+    if settings.single_cls:
+        to_data_class = np.zeros(len(predictor.card.names), np.int64)
+    else:
+        to_data_class = class_mapping(predictor.card.names, dataset)
+    shared_classes = tuple(np.flatnonzero(to_data_class >= 0).tolist())
+    options = predict_options(predictor, settings, replace(validation_nms(settings), classes=shared_classes))
+    cache = ImageCache(options.framing, max_bytes=0, threads=max(settings.workers, 1))  # each image is needed once
+
+    began, timings = time.perf_counter(), Timings()
+    found = predict_records(predictor, records, options, cache, settings.batch_size, timings)
+    reading_seconds = time.perf_counter() - began - timings.network - timings.nms
+    seconds = {"read": reading_seconds, "network": timings.network, "nms": timings.nms}
+    speed = {step: 1000 * total / len(records) for step, total in seconds.items()}
+
+    found = [detections.with_columns(classes=to_data_class[detections.classes]) for detections in found]
+    validation = validation_result(dataset.names, records, found, settings.max_scored, predictor.task)
+    return ScoredModel(predictor, validation, options.framing, speed)

@@ -1,0 +1,60 @@
+"""The report of a val.py run, with its plots and tables."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from utils.core.csv_files import csv_bytes
+from utils.core.files import write_atomic
+from utils.core.logs import log
+from utils.datasets.findings import box_counts
+from utils.labels.records import Dataset
+from utils.metrics.scoring import ScoredModel
+from utils.reporting.advice import RunFacts
+from utils.reporting.figures import write_val_figures
+from utils.reporting.report import write_findings, write_report
+
+COMPARED_IMAGES = 5  # the page lists this many where the second model gains most, and as many where it loses most
+
+
+def save_report(
+    folder: Path,
+    model: ScoredModel,
+    dataset: Dataset,
+    result: Mapping[str, Any],
+    status: str,
+    warnings: Sequence[str],
+    shown_settings: Mapping[str, Any],
+) -> None:
+    """`result` is what --json prints, and `status` the line under the page's title."""
+    comparison = result.get("comparison")
+    if comparison:
+        rows = [(image["image"], image["errors_a"], image["errors_b"]) for image in comparison["images"]]
+        write_atomic(folder / "compare.csv", csv_bytes([("image", "errors_a", "errors_b"), *rows]))
+        comparison = comparison | {"images": _both_ends(comparison["images"])}
+
+    write_val_figures(folder, model.validation)
+    train_records = dataset.splits.get("train")
+    train_counts = box_counts(train_records, len(dataset.names)) if train_records else None
+    findings = write_findings(folder, model.validation, RunFacts(model.framing, train_counts))
+    backend = model.predictor.backend
+    file = write_report(
+        folder,
+        findings,
+        title=folder.name,
+        status=status,
+        warnings=warnings,
+        times={"Reading": model.speed["read"], "Network": model.speed["network"], "NMS": model.speed["nms"]},
+        unit="ms per image",
+        device=f"{backend.name} on {backend.device}",
+        settings=shown_settings,
+        thresholds=result["thresholds"],
+        comparison=comparison,
+    )
+    log(f"Open {file} to see where it goes wrong, and what to do next.")
+
+
+def _both_ends(images: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    if len(images) <= 2 * COMPARED_IMAGES:
+        return images
+    return images[:COMPARED_IMAGES] + images[-COMPARED_IMAGES:]
