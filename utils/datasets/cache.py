@@ -25,10 +25,10 @@ DEFAULT_MEMORY, MAX_DISK = 1e9, 5e10  # bytes per machine
 
 
 class Spill:
-    """Pixels in a file with no name. It goes when the process does, however that ends, so it is never stale."""
+    """Decoded images that do not fit in memory, in a nameless file. It goes with the process, so it is never stale."""
 
     def __init__(self, max_bytes: float, resident_bytes: float) -> None:
-        """The system is expected to keep the first `resident_bytes` in its own cache."""
+        """The operating system is expected to keep the first `resident_bytes` of the file in its page cache."""
         self._max_bytes, self._resident_bytes = max_bytes, resident_bytes
         self._file: IO[bytes] | None = None
         self._end = 0
@@ -50,10 +50,10 @@ class Spill:
 
     def put(self, record: Record, image: Pixels) -> None:
         # A JPEG of about the wanted size decodes as fast as a disk gives its pixels.
-        is_cheap = record.path.suffix.lower() in (".jpg", ".jpeg") and max(record.size) < 1.5 * max(image.shape)
-        is_cheap &= not isinstance(record, Cutout)
+        is_jpeg = record.path.suffix.lower() in (".jpg", ".jpeg")
+        decodes_fast = is_jpeg and max(record.size) < 1.5 * max(image.shape) and not isinstance(record, Cutout)
         with self._lock:
-            limit = min(self._max_bytes, self._resident_bytes) if is_cheap else self._max_bytes
+            limit = min(self._max_bytes, self._resident_bytes) if decodes_fast else self._max_bytes
             if self._end + image.nbytes > limit or record in self._entries:
                 return
             try:
@@ -86,41 +86,46 @@ class ImageCache:
     @classmethod
     def for_training(cls, framing: Framing, cache_gb: float | None, processes: int) -> "ImageCache":
         """One process's share of the machine's memory and disk. `cache_gb` is the setting."""
-        memory = min(DEFAULT_MEMORY, total_memory() / 4) if cache_gb is None else cache_gb * 1e9
-        existing = next(folder for folder in (cache_folder(), *cache_folder().absolute().parents) if folder.exists())
-        disk = min(MAX_DISK, shutil.disk_usage(existing).free / 4) if memory else 0
-        return cls(framing, memory / processes, Spill(disk / processes, total_memory() / 4 / processes))
+        memory_bytes = min(DEFAULT_MEMORY, total_memory() / 4) if cache_gb is None else cache_gb * 1e9
+        disk_bytes = min(MAX_DISK, _free_disk_bytes() / 4) if memory_bytes else 0
+        return cls(framing, memory_bytes / processes, Spill(disk_bytes / processes, total_memory() / 4 / processes))
 
     def size(self, record: Record) -> tuple[int, int]:
-        side = self.framing.long_side(record.size)
-        return fitted_size(record.size, min(side, self.framing.imgsz) if isinstance(record, Cutout) else side)
+        """The width and height of the image that `get` returns."""
+        long_side = self.framing.long_side(record.size)
+        if isinstance(record, Cutout):
+            long_side = min(long_side, self.framing.imgsz)
+        return fitted_size(record.size, long_side)
 
     def get(self, record: Record) -> Pixels:
-        image = self._held(record)
-        if image is None and isinstance(record, Cutout):
-            with record.sheet.lock:
-                image = self._held(record)  # another thread may have decoded its sheet meanwhile
-                image = self._decode_sheet(record) if image is None else image
-        if image is None:
-            image = read_unchanged(record.path, record.size, max(self.size(record)))
-            self._keep(record, image)
+        image = self._cached(record)
+        if image is not None:
+            return image
+        if isinstance(record, Cutout):
+            with record.source.lock:
+                image = self._cached(record)  # another thread may have decoded it meanwhile
+                return self._decode_all_cutouts(record) if image is None else image
+        image = read_unchanged(record.path, record.size, max(self.size(record)))
+        self._store(record, image)
         return image
 
-    def _held(self, record: Record) -> Pixels | None:
+    def _cached(self, record: Record) -> Pixels | None:
         image = self._images.get(record)
         return self._spill.get(record) if image is None else image
 
-    def _decode_sheet(self, wanted: Cutout) -> Pixels:
-        cutouts = wanted.sheet.cutouts  # one of them is the whole image
+    def _decode_all_cutouts(self, wanted: Cutout) -> Pixels:
+        """Cache every cutout of the same file, and return the wanted one."""
+        cutouts = wanted.source.cutouts  # one of them is the whole image
         size = max(cutout.window[2] for cutout in cutouts), max(cutout.window[3] for cutout in cutouts)
-        whole, images = read_unchanged(wanted.path, size), {}
+        whole = read_unchanged(wanted.path, size)
+        images = {}
         for cutout in cutouts:
             left, top, right, bottom = cutout.window
             images[cutout] = scale_image(whole[top:bottom, left:right], cutout.size, max(self.size(cutout))).copy()
-            self._keep(cutout, images[cutout])
+            self._store(cutout, images[cutout])
         return images[wanted]
 
-    def _keep(self, record: Record, image: Pixels) -> None:
+    def _store(self, record: Record, image: Pixels) -> None:
         image.flags.writeable = False
         with self._lock:
             if record in self._images:
@@ -144,3 +149,10 @@ class ImageCache:
         if len(records) <= PRELOAD_LIMIT:
             for _ in progress_bar(self.get_many(records), desc="Decoding", total=len(records)):
                 pass
+
+
+def _free_disk_bytes() -> int:
+    """Where the cache folder is, or will be."""
+    folder = cache_folder().absolute()
+    nearest_existing = next(path for path in (folder, *folder.parents) if path.exists())
+    return shutil.disk_usage(nearest_existing).free

@@ -47,7 +47,8 @@ def likely_pairs(names: Sequence[str]) -> list[tuple[str, str]]:
     pairs = {}
     for words, name in by_words.items():
         for one, other in OPPOSITES:
-            swapped = tuple(other if word == one else one if word == other else word for word in words)
+            opposite = {one: other, other: one}
+            swapped = tuple(opposite.get(word, word) for word in words)
             # Alone, L and R are likelier letters than sides.
             if swapped != words and swapped in by_words and words not in (("l",), ("r",)):
                 pairs[frozenset((name, by_words[swapped]))] = by_words[swapped], name
@@ -55,5 +56,6 @@ def likely_pairs(names: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def _words(name: str) -> tuple[str, ...]:
+    """In lower case: 'leftHand2' and 'left_hand_2' both give left, hand and 2."""
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
     return tuple(re.findall(r"[^\W_]+", re.sub(r"(left|right|左|右|\d+)", r" \1 ", spaced)))

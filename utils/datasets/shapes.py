@@ -16,15 +16,15 @@ from utils.errors import LookonceError
 
 NAMES = ("circle", "square", "triangle", "star")
 SPLITS = {"train": 600, "val": 100}
-VERSION = 1  # raise it when the pictures change, so that an old cache is not reused
+VERSION = 1  # raise it when the images change, so that an old cache is not reused
 
 
 def shapes_dataset() -> Path:
     """The set's YAML, in the user's cache folder. It is generated on first use."""
     folder = cache_folder() / f"shapes-{VERSION}"
-    expected = 2 * sum(SPLITS.values())
-    if not (folder / "data.yaml").exists() or sum(1 for _ in folder.glob("*/*/*")) != expected:
-        log(f"Generating {sum(SPLITS.values())} pictures of shapes in {folder}")
+    file_count = 2 * sum(SPLITS.values())  # an image and a label file for each
+    if not (folder / "data.yaml").exists() or len(list(folder.glob("*/*/*"))) != file_count:
+        log(f"Generating {sum(SPLITS.values())} images of shapes in {folder}")
         try:
             folder.mkdir(parents=True, exist_ok=True)
             # Built apart and moved in file by file, so that two runs can do this at once.
@@ -48,39 +48,41 @@ def write_shapes(folder: Path, splits: dict[str, int], size: tuple[int, int] = (
             (folder / kind / split).mkdir(parents=True)
         for index in range(count):
             image, boxes, classes = draw_scene(np.random.default_rng([split_number, index]), size)
-            files += [
-                folder / "images" / split / f"{split}{index}.jpg",
-                folder / "labels" / split / f"{split}{index}.txt",
-            ]
-            files[-2].write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
-            files[-1].write_text(yolo_rows(np.array(classes), boxes, size, style=".5f"))
-    files.append(folder / "data.yaml")
-    files[-1].write_text("".join(f"{split}: images/{split}\n" for split in splits) + f"names: [{', '.join(NAMES)}]\n")
-    return files
+            image_file = folder / "images" / split / f"{split}{index}.jpg"
+            image_file.write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
+            label_file = folder / "labels" / split / f"{split}{index}.txt"
+            label_file.write_text(yolo_rows(np.array(classes), boxes, size, style=".5f"))
+            files += [image_file, label_file]
+    data_yaml = folder / "data.yaml"
+    data_yaml.write_text("".join(f"{split}: images/{split}\n" for split in splits) + f"names: [{', '.join(NAMES)}]\n")
+    return [*files, data_yaml]
 
 
 def draw_scene(rng: np.random.Generator, size: tuple[int, int]) -> tuple[Pixels, Floats, list[int]]:
-    """-> the picture, (n, 4) xyxy boxes and n class ids."""
+    """Returns the image, (n, 4) xyxy boxes and n class ids."""
     width, height = size
-    unit = min(size)
-    wash = rng.integers(40, 216, (3, 4, 3), np.uint8)
-    image = np.asarray(cv2.resize(wash, size, interpolation=cv2.INTER_CUBIC), np.uint8)
+    short_side = min(size)
+    coarse_colors = rng.integers(40, 216, (3, 4, 3), np.uint8)
+    image = np.asarray(cv2.resize(coarse_colors, size, interpolation=cv2.INTER_CUBIC), np.uint8)
     for _ in range(rng.integers(8, 20)):  # clutter: strokes and specks, which are not objects
-        points = (rng.uniform(0, size, (1, 2)) + rng.normal(0, unit * rng.choice([0.01, 0.2]), (3, 2))).astype(np.int32)
-        cv2.polylines(
-            image, [points], False, rng.integers(0, 256, 3).tolist(), int(rng.integers(1, 2 + unit // 96)), cv2.LINE_AA
-        )
+        center = rng.uniform(0, size, (1, 2))
+        spread = short_side * rng.choice([0.01, 0.2])
+        points = (center + rng.normal(0, spread, (3, 2))).astype(np.int32)
+        color = rng.integers(0, 256, 3)
+        thickness = int(rng.integers(1, 2 + short_side // 96))
+        cv2.polylines(image, [points], False, color.tolist(), thickness, cv2.LINE_AA)
 
     boxes, classes = np.zeros((0, 4)), []
     for _ in range(rng.integers(3, 9)):
-        class_id, radius = int(rng.integers(len(NAMES))), unit * rng.uniform(0.07, 0.22)
+        class_id = int(rng.integers(len(NAMES)))
+        radius = short_side * rng.uniform(0.07, 0.22)
         center = rng.uniform(radius, (width - radius, height - radius))
         outline = center + radius * _outline(NAMES[class_id], rng.uniform(0, math.tau))  # (points, 2)
         box = np.concatenate([outline.min(0), outline.max(0)])[None]
         if (intersections(box, boxes) > 0.2 * np.minimum(areas(box), areas(boxes))).any():
-            continue
-        behind = image[int(center[1]), int(center[0])].astype(int)
-        color = (behind + rng.integers(50, 206, 3)) % 256  # any colour that stands out
+            continue  # it would overlap another shape too much
+        background = image[int(center[1]), int(center[0])].astype(int)
+        color = (background + rng.integers(50, 206, 3)) % 256  # any colour that stands out
         cv2.fillPoly(image, [np.round((outline - 0.5) * 16).astype(np.int32)], color.tolist(), cv2.LINE_AA, shift=4)
         boxes = np.concatenate([boxes, box])
         classes.append(class_id)
@@ -88,8 +90,8 @@ def draw_scene(rng: np.random.Generator, size: tuple[int, int]) -> tuple[Pixels,
     return noisy.clip(0, 255).astype(np.uint8), boxes, classes
 
 
-def _outline(name: str, turn: float) -> Floats:
+def _outline(name: str, rotation: float) -> Floats:
     corners = {"circle": 48, "square": 4, "triangle": 3, "star": 10}[name]
-    angles = turn + np.arange(corners) * math.tau / corners
+    angles = rotation + np.arange(corners) * math.tau / corners
     radii = np.where(np.arange(corners) % 2, 0.45, 1.0) if name == "star" else np.ones(corners)
     return np.stack([np.cos(angles), np.sin(angles)], axis=1) * radii[:, None]

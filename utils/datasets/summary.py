@@ -13,52 +13,67 @@ LISTED = 10  # problems of each kind
 
 def brief_summary(dataset: Dataset, problems: Sequence[Problem], with_classes: bool) -> str:
     """One line for each kind of problem."""
-    lines = [_headline(dataset), *(_class_table(dataset, BRIEF_CLASSES) if with_classes else ())]
+    lines = [_headline(dataset)]
+    if with_classes:
+        lines += _class_table(dataset, BRIEF_CLASSES)
     for kind, members in _by_kind(problems).items():
         first = members[0]
-        text = str(first) if len(members) == 1 else f"{len(members):,} x {TITLES[kind]}, such as {first.place}"
-        lines.append(f"{LEVELS[first.level]}: {text}{f': {first.detail}' if first.detail and len(members) > 1 else ''}")
+        if len(members) == 1:
+            text = str(first)
+        else:
+            text = f"{len(members):,} x {TITLES[kind]}, such as {first.place}"
+            if first.detail:
+                text += f": {first.detail}"
+        lines.append(f"{LEVELS[first.level]}: {text}")
     return "\n".join(lines)
 
 
 def full_summary(dataset: Dataset, problems: Sequence[Problem], most: int | None = LISTED) -> str:
+    """Lists up to `most` problems of each kind; None lists all."""
     lines = [_headline(dataset), *_class_table(dataset, len(dataset.names))]
     for kind, members in _by_kind(problems).items():
         lines += ["", f"{LEVELS[members[0].level]}: {len(members):,} x {TITLES[kind]}"]
         lines += [f"  {problem if problem.detail else problem.place}" for problem in members[:most]]
         if most and len(members) > most:
             lines.append(f"  and {len(members) - most:,} more")
-    return "\n".join(lines if problems else [*lines, "", "No problem was found."])
+    if not problems:
+        lines += ["", "No problem was found."]
+    return "\n".join(lines)
 
 
 def _headline(dataset: Dataset) -> str:
     parts = []
     for split in SPLITS:
-        if records := dataset.splits.get(split):
-            crowds = crowd_count(records)
-            boxes = sum(len(record.labels) for record in records) - crowds
-            parts.append(
-                f"{split} {len(records):,} images, {boxes:,} boxes" + (f", {crowds:,} crowds" if crowds else "")
-            )
+        records = dataset.splits.get(split)
+        if not records:
+            continue
+        crowds = crowd_count(records)
+        boxes = sum(len(record.labels) for record in records) - crowds
+        part = f"{split} {len(records):,} images, {boxes:,} boxes"
+        if crowds:
+            part += f", {crowds:,} crowds"
+        parts.append(part)
     counts = "; ".join(parts)
     return f"Data: {dataset.source} ({dataset.format}, {len(dataset.names)} classes): {counts}"
 
 
-def _class_table(dataset: Dataset, most: int) -> list[str]:
+def _class_table(dataset: Dataset, max_classes: int) -> list[str]:
     """Boxes by class and split."""
     names, splits = dataset.names, [split for split in SPLITS if split in dataset.splits]
     if not names:
         return []
     counts = [box_counts(dataset.splits[split], len(names)) for split in splits]
-    width = max(5, *map(len, names[:most])) + 2
+    width = max(5, *map(len, names[:max_classes])) + 2
     lines = ["Class".rjust(width) + "".join(f"{split:>10}" for split in splits)]
-    for index, name in enumerate(names[:most]):
-        lines.append(name.rjust(width) + "".join(f"{each[index]:10,}" for each in counts))
-    return lines + [f"  and {len(names) - most} more classes, which the check command lists"] * (len(names) > most)
+    for index, name in enumerate(names[:max_classes]):
+        lines.append(name.rjust(width) + "".join(f"{of_split[index]:10,}" for of_split in counts))
+    if len(names) > max_classes:
+        lines.append(f"  and {len(names) - max_classes} more classes, which the check command lists")
+    return lines
 
 
 def _by_kind(problems: Sequence[Problem]) -> dict[str, list[Problem]]:
-    """The gravest first."""
+    """The most serious kind first."""
     kinds: dict[str, list[Problem]] = {kind: [] for kind in TITLES}
     for problem in problems:
         kinds[problem.kind].append(problem)

@@ -1,4 +1,4 @@
-"""Decode each image of a data set to a tiny grey picture, and keep those for the files that have not changed."""
+"""A tiny grey thumbnail of each image of a data set. They are cached on disk until their files change."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
 SIDE = 24
 MAX_DECODED = 20_000  # images that are decoded unless the user asks for more
-CHUNK = 64
+CHUNK = 64  # images that a thread decodes at a time
 
 
 class Thumbnails(NamedTuple):
@@ -31,13 +31,14 @@ class Thumbnails(NamedTuple):
 def thumbnails_of(source: Path, records: Sequence[Record]) -> Thumbnails:
     path = stored_path("thumbnails", str(source))
     stored = load_arrays(path)
-    rows = {key: row for row, key in enumerate(stored["keys"].tolist())} if stored else {}
+    row_by_key = {key: row for row, key in enumerate(stored["keys"].tolist())} if stored else {}
     keys = np.array([_key(record) for record in records], np.uint64)
-    known = np.array([rows.get(key, -1) for key in keys.tolist()])
+    stored_rows = np.array([row_by_key.get(key, -1) for key in keys.tolist()])
+    is_stored = stored_rows >= 0
     pixels = np.zeros((len(records), SIDE, SIDE), np.uint8)
-    if rows:
-        pixels[known >= 0] = stored["pixels"][known[known >= 0]]
-    wanted = np.flatnonzero(known < 0).tolist()
+    if row_by_key:
+        pixels[is_stored] = stored["pixels"][stored_rows[is_stored]]
+    to_decode = np.flatnonzero(~is_stored).tolist()
 
     def decode(indices: Sequence[int]) -> list[Problem]:
         problems = []
@@ -49,17 +50,17 @@ def thumbnails_of(source: Path, records: Sequence[Record]) -> Thumbnails:
                 keys[index] = 0
         return problems
 
-    chunks = [wanted[start : start + CHUNK] for start in range(0, len(wanted), CHUNK)]
+    chunks = [to_decode[start : start + CHUNK] for start in range(0, len(to_decode), CHUNK)]
     with ThreadPoolExecutor(usable_cores()) as pool:
-        done = progress_bar(pool.map(decode, chunks), desc="Comparing pictures", total=len(chunks), delay=1)
-        problems = [problem for each in done for problem in each]
-    if keys[wanted].any():
+        done = progress_bar(pool.map(decode, chunks), desc="Comparing images", total=len(chunks), delay=1)
+        problems = [problem for of_chunk in done for problem in of_chunk]
+    if keys[to_decode].any():
         save_arrays("thumbnails", path, {"keys": keys[keys > 0], "pixels": pixels[keys > 0]})
     return Thumbnails(pixels, problems)
 
 
 def _key(record: Record) -> int:
-    """0, which is never stored, for a file so new that it could change and keep its stamp."""
+    """A hash of the file's path and stamp. It is 0, and never stored, if the file is too new to trust its stamp."""
     stamp, is_new = file_stamp(record.path)
     digest = hashlib.sha256(os.fsencode(f"{record.path} {stamp}")).digest()
     return 0 if is_new else int.from_bytes(digest[:8], "little")

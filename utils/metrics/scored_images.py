@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from utils.core.logs import log
 from utils.datasets.seen_images import SeenImages, was_trained_on
-from utils.datasets.splits import has_train_and_val, holdout_pool, recall_images, scoring_split, with_boxes
+from utils.datasets.splits import has_train_and_val, holdout_pool, recall_images, require_boxes, scoring_split
 from utils.inference.predictor import Predictor
 from utils.labels.records import Dataset, Record
 from utils.metrics.scoring import is_checkpoint
@@ -43,7 +43,7 @@ def choose_images(dataset: Dataset, split: str, histories: Sequence[TrainingHist
         for history in reversed(histories):
             records = _split_of_run(dataset, split, history)
             if records:
-                return with_boxes(dataset, split, records)
+                return require_boxes(dataset, split, records)
     return scoring_split(dataset, split, trained_on_it=False)
 
 
