@@ -46,6 +46,16 @@ def test_all_twelve_figures_equal_pycocotools(seed, grain, most):
     assert [-1 if ours[key] is None else ours[key] for key in COCO_ORDER] == pytest.approx(expected, abs=1e-9)
 
 
+def test_a_dense_image_is_matched_by_class_with_the_same_result(monkeypatch):
+    rng = np.random.default_rng(0)
+    truth = record(random_boxes(rng, 200, 16), rng.integers(0, 4, 200), rng.random(200) < 0.05)
+    found = Instances(random_boxes(rng, 300, 16), rng.integers(1, 5, 300), confidence=rng.random(300))
+    by_class = match(found, truth).outcome
+    monkeypatch.setattr("utils.metrics.matching.PAIRS_AT_ONCE", 200 * 300)
+    assert np.array_equal(match(found, truth).outcome, by_class)
+    assert set(by_class.flat) == {-1, 0, 1}
+
+
 def test_figures_by_hand():
     truth = record([[0, 0, 10, 10], [20, 20, 30, 30], [40, 40, 50, 50]], [0, 0, 1])
     boxes = np.array([[0, 0, 10, 10], [60, 60, 70, 70], [20, 20, 30, 30.0]])

@@ -1,5 +1,6 @@
 """Match one image's detections to its labels, by COCO's rules."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,9 @@ IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, small, medium, large
 MAX_PER_CLASS = 100  # detections that COCO scores per image and class
 TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, -1, 0  # the outcomes of a detection
+PAIRS_AT_ONCE = 20_000  # of a detection and a label
+
+Indices = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -42,22 +46,26 @@ def match(detections: Instances, record: Record, max_scored: int = MAX_PER_CLASS
     detections, rank = detections[rank < max_scored], rank[rank < max_scored]
 
     labels = record.labels
-    label_classes, detected_classes = labels.classes, detections.classes
     is_scored = _in_area_ranges(labels.area) & ~labels.crowd[:, None]  # (L, A)
     outcome = _unmatched_outcomes(detections)
+    for rows, columns in _blocks(detections.classes, labels.classes):
+        block_found, block_labels = detections[rows], labels[columns]
+        iou = task.similarity(block_found, block_labels)
+        iou[block_found.classes[:, None] != block_labels.classes] = 0
+        can_match = iou.max(axis=1, initial=0) >= IOU_THRESHOLDS[0]
+        took_scored, took_any = _match_greedily(iou[can_match], is_scored[columns], block_labels.crowd)
+        rows = rows[can_match]
+        outcome[rows] = np.select([took_scored, took_any], [TRUE_POSITIVE, IGNORED], outcome[rows])
+    return Matches(record.image_id, detections.confidence, detections.classes, rank, outcome, labels.classes, is_scored)
+
+
+def _blocks(found_classes: NDArray[np.int64], label_classes: NDArray[np.int64]) -> Iterator[tuple[Indices, Indices]]:
+    """The detections and labels to compare at once: all of them, or in a dense image, where that is slow, a class."""
+    if len(found_classes) * len(label_classes) <= PAIRS_AT_ONCE:
+        yield np.arange(len(found_classes)), np.arange(len(label_classes))
+        return
     for class_id in np.unique(label_classes):
-        rows = np.flatnonzero(detected_classes == class_id)
-        if not len(rows):
-            continue
-        of_class = np.flatnonzero(label_classes == class_id)
-        class_labels = labels[of_class]
-        iou = task.similarity(detections[rows], class_labels)  # (detections, labels)
-        can_match = iou.max(axis=1) >= IOU_THRESHOLDS[0]
-        if can_match.any():
-            rows = rows[can_match]
-            took_scored, took_any = _match_greedily(iou[can_match], is_scored[of_class], class_labels.crowd)
-            outcome[rows] = np.where(took_scored, TRUE_POSITIVE, np.where(took_any, IGNORED, outcome[rows]))
-    return Matches(record.image_id, detections.confidence, detected_classes, rank, outcome, label_classes, is_scored)
+        yield np.flatnonzero(found_classes == class_id), np.flatnonzero(label_classes == class_id)
 
 
 def _unmatched_outcomes(detections: Instances) -> NDArray[np.int8]:
@@ -74,7 +82,7 @@ def _in_area_ranges(object_areas: Floats) -> NDArray[np.bool_]:
 def _match_greedily(
     iou: Floats, is_scored: NDArray[np.bool_], is_crowd: NDArray[np.bool_]
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """In order of confidence, each detection takes the free label that it overlaps most.
+    """Each detection in turn takes the free label that it overlaps most.
 
     Returns two (D, A, T) arrays: whether it took a scored label, and whether it took any label.
     """
