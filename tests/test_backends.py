@@ -6,7 +6,9 @@ import re
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
+from typing import get_args, get_type_hints
 
 import cv2
 import pytest
@@ -21,10 +23,35 @@ from utils.devices.machine import Machine
 from utils.devices.runtimes import intel_gpus, opencv_has_cuda, opencv_heeds_target, probe_runtimes
 from utils.errors import InputError, LookonceError
 from utils.inference.backends.onnx_runtime import CACHED_MODELS, PROVIDERS, engine_folder
+from utils.inference.loading import EXPORT_BACKENDS, choose_backend
+from utils.settings.schema import RuntimeSettings
 from utils.storage.run_folders import DEMO_WEIGHTS
 
 OPENCV_4 = os.environ.get("OPENCV4_PATH")
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+
+
+def test_the_flag_takes_the_back_ends_of_the_table():
+    assert set(get_args(get_type_hints(RuntimeSettings)["backend"])) == {"auto", *(row.name for row in EXPORT_BACKENDS)}
+
+
+@pytest.mark.parametrize(
+    ("file", "device_type", "has_onnxruntime", "expected"),
+    [
+        ("a.ONNX", "cpu", True, "onnxruntime"),
+        ("a.onnx", "cpu", False, "opencv"),
+        ("a.onnx", "opencl", True, "opencv"),
+        ("a.onnx", "tensorrt", False, "onnxruntime"),
+        ("a.xml", "cpu", False, "openvino"),
+        ("a.mindir", "cpu", True, "mindspore"),
+        ("a.torchscript", "cpu", True, "torch"),
+        ("a.pt", "opencl", False, "torch"),
+    ],
+)
+def test_auto_goes_by_the_file_and_the_device(file, device_type, has_onnxruntime, expected, monkeypatch):
+    if not has_onnxruntime:
+        monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert choose_backend(Path(file), "auto", device_type).name == expected
 
 
 @no_gpu

@@ -53,7 +53,9 @@ def family(request, tmp_path_factory):
         weights = save_yolox(folder / "a.pth", random_detector({"base": "yolox_nano"}, "abc"))
     else:
         weights = shutil.copy(DEMO_WEIGHTS, folder / "a.safetensors")
-    formats = ["onnx", "openvino", "torchscript", *["mindir"] * bool(MINDSPORE)]
+    formats = ["onnx", "openvino", "torchscript"]
+    if MINDSPORE:
+        formats.append("mindir")
     paths = export.run(weights=weights, include=formats, imgsz=192, mindspore_python=MINDSPORE)
     return weights, dict(zip(formats, paths, strict=True))
 
@@ -73,9 +75,10 @@ def test_every_back_end_gives_torchs_cells(family, form, backend):
     source = lookonce.load(weights, device="cpu")
     detector = lookonce.load(paths[form], backend=backend, device="cpu", mindspore_python=MINDSPORE)
     assert (detector.backend, detector.names, detector.imgsz) == (backend, source.names, 192)
-    (boxes, scores), (true_boxes, true_scores) = (each._model.backend(images) for each in (detector, source))
-    np.testing.assert_allclose(scores, true_scores, atol=2e-3)
-    np.testing.assert_allclose(boxes, true_boxes, rtol=5e-3, atol=0.5)  # random weights give huge boxes
+    found, expected = detector._predictor.backend(images), source._predictor.backend(images)
+    np.testing.assert_allclose(found["scores"], expected["scores"], atol=2e-3)
+    # Random weights give huge boxes.
+    np.testing.assert_allclose(found["boxes_xyxy"], expected["boxes_xyxy"], rtol=5e-3, atol=0.5)
 
 
 def test_a_torchscript_file_is_not_tied_to_the_cpu(shapes, tmp_path):
@@ -87,7 +90,7 @@ def test_a_torchscript_file_is_not_tied_to_the_cpu(shapes, tmp_path):
 def test_an_export_lies_beside_its_weights_with_its_metadata(family):
     weights, paths = family
     assert paths["onnx"] == str(weights.with_suffix(".onnx"))
-    stored = {each.key: each.value for each in onnx.load(paths["onnx"]).metadata_props}
+    stored = {entry.key: entry.value for entry in onnx.load(paths["onnx"]).metadata_props}
     assert list(ast.literal_eval(stored["names"]).values()) == list(lookonce.load(weights).names)
     card = json.loads(stored["lookonce"])
     assert card["preprocessing"]["anchor"] == ("center" if weights.suffix == ".pt" else "top-left")
@@ -132,7 +135,7 @@ def test_the_layouts_are_those_that_other_programs_parse():
 @pytest.mark.parametrize("form", ["onnx", "openvino"])
 def test_int8_is_smaller_and_as_accurate(shapes, form):
     whole, small = (Path(exported(include=form, data=shapes, int8=int8)) for int8 in (False, True))
-    sizes = [sum(each.stat().st_size for each in (path, *path.glob("*.bin"))) for path in (whole, small)]
+    sizes = [sum(file.stat().st_size for file in (path, *path.glob("*.bin"))) for path in (whole, small)]
     assert sizes[1] < 0.7 * sizes[0]
     scores = [val.run(weights=path, data=shapes, task="train")["map50_95"] for path in (whole, small)]
     assert scores[1] > scores[0] - 0.015 > 0.5
@@ -150,22 +153,22 @@ def test_an_export_that_disagrees_fails_and_leaves_the_earlier_one(monkeypatch):
 def test_other_formats_get_the_onnx_file_and_a_command(tmp_path):
     flags = "--weights", DEMO_WEIGHTS, "--out", "my models", "--include", "engine", "tflite", "--half", "--json"
     result = json.loads(command("export", *flags, cwd=tmp_path).stdout)
-    assert [each["path"] for each in result["exports"]] == [os.path.join("my models", "demo.onnx")]
+    assert [record["path"] for record in result["exports"]] == [os.path.join("my models", "demo.onnx")]
     assert result["exports"][0]["ms"] > 0
     engine = "trtexec --onnx='my models/demo.onnx' --saveEngine='my models/demo.engine' --stronglyTyped"
     assert result["commands"][0] == engine
     assert result["commands"][1].startswith("onnx2tf -i 'my models/demo.onnx'")
 
 
-def test_onnx2tf_is_asked_for_a_saved_model_and_given_pictures_to_calibrate_on(shapes):
+def test_onnx2tf_is_asked_for_a_saved_model_and_given_images_to_calibrate_on(shapes):
     flags = {"weights": DEMO_WEIGHTS, "data": shapes, "imgsz": [64, 96], "out": "."}
     saved_model, edgetpu = export.report(**flags, include=["saved_model", "edgetpu"])["commands"]
     assert saved_model == "onnx2tf -i demo.onnx -o demo_saved_model -fdosm"
     assert "-tb tf_converter -oiqt -cind images demo_calibration.npy 0 255 -onimc" in edgetpu
     (last_node,) = [node for node in onnx.load("demo.onnx").graph.node if "output0" in node.output]
     assert edgetpu.split("-onimc")[1].split("&&")[0].split() == list(last_node.input)
-    pictures = np.load("demo_calibration.npy")
-    assert (pictures.shape, pictures.dtype) == ((24, 64, 96, 3), np.uint8)
+    images = np.load("demo_calibration.npy")
+    assert (images.shape, images.dtype) == ((24, 64, 96, 3), np.uint8)
 
 
 @pytest.mark.parametrize(
@@ -269,7 +272,7 @@ def test_the_standalone_example_gives_the_boxes_of_detect(with_thresholds, cente
 
 
 def test_the_standalone_example_refuses_what_it_cannot_run(demo_onnx, tmp_path):
-    save_checkpoint(tmp_path / "tiled.safetensors", replace(load_checkpoint(DEMO_WEIGHTS), settings={"tile": "auto"}))
+    save_checkpoint(tmp_path / "tiled.safetensors", replace(load_checkpoint(DEMO_WEIGHTS), settings={"tile": "256"}))
     for arguments, message in (
         ((exported(nms=True), SAMPLE), "without --dynamic, --nms"),
         ((*export.run(weights="tiled.safetensors"), SAMPLE), "trained on tiles"),

@@ -29,15 +29,17 @@ def seen_in(window, boxes, jitter=0):
     """What a good model gives for a tile: each part that it sees enough of."""
     cut = np.clip(boxes, np.tile(window[:2], 2), np.tile(window[2:], 2)) - np.tile(window[:2], 2)
     cut = cut[(cut[:, 2:] - cut[:, :2]).min(axis=1) > 6]
-    return Instances((cut + jitter).clip(0, 256).astype(np.float32), np.full(len(cut), 0.8), np.zeros(len(cut), int))
+    return of_one_class((cut + jitter).clip(0, 256).astype(np.float32), confidence=0.8)
+
+
+def of_one_class(boxes, confidence):
+    return Instances(boxes, np.zeros(len(boxes), int), confidence=np.full(len(boxes), confidence))
 
 
 def merged(boxes, in_whole=(), rng=None):
-    in_tiles = [seen_in(each, np.array(boxes, float), rng.uniform(-1, 1, 4) if rng else 0) for each in WINDOWS]
-    whole = Instances(
-        np.reshape(in_whole, (-1, 4)).astype(float), np.full(len(in_whole), 0.9), np.zeros(len(in_whole), int)
-    )
-    return Nms(0.25, 0.45, 100).suppress(merge_tiles(in_tiles, WINDOWS, whole)).xyxy
+    in_tiles = [seen_in(window, np.array(boxes, float), rng.uniform(-1, 1, 4) if rng else 0) for window in WINDOWS]
+    whole = of_one_class(np.reshape(in_whole, (-1, 4)).astype(float), confidence=0.9)
+    return Nms(0.25, 0.45, 100).suppress(merge_tiles(in_tiles, WINDOWS, whole)).boxes_xyxy
 
 
 @given(st.tuples(st.integers(1, 5000), st.integers(1, 5000)), st.integers(64, 2000), st.floats(0.05, 0.5))
@@ -72,10 +74,10 @@ def test_training_tiles_hold_their_objects_pixels_and_the_whole_holds_the_large_
         left, top, right, bottom = tile.window
         assert np.array_equal(cache.get(tile), image[top:bottom, left:right])
     assert cache.get(whole).shape == (48, 64, 3)
-    assert len(whole.labels) == len(source.classes)
+    assert len(whole.labels) == len(source.labels)
 
     sparse = cut_into_tiles([record([[1100, 1100, 1112, 1112]], size=(4096, 4096))], Framing(320, 320))
-    assert [areas(each.labels.boxes_xyxy).tolist() for each in sparse] == [[144], [], []]
+    assert [areas(tile.labels.boxes_xyxy).tolist() for tile in sparse] == [[144], [], []]
 
 
 def test_tiles_find_what_a_whole_image_cannot_and_every_command_remembers_them(tmp_path):

@@ -1,8 +1,10 @@
-"""From a file and settings to a predictor that is ready to run."""
+"""From weights files and the `runtime` settings to a predictor that is ready to run."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import NamedTuple
 
 from utils.core.logs import log
 from utils.devices.description import DeviceInfo
@@ -14,9 +16,32 @@ from utils.settings.runtime import describe_device
 from utils.settings.schema import RuntimeSettings
 from utils.storage.run_folders import choose_weights
 
-# By a file's suffix, the usual one first. Any other file is a checkpoint, for torch.
-BACKENDS = {".onnx": ("onnxruntime", "opencv", "openvino"), ".xml": ("openvino",), ".mindir": ("mindspore",)}
-FORMATS = {"onnxruntime": "onnx", "opencv": "onnx", "openvino": "openvino", "mindspore": "mindir"}
+
+class BackendEntry(NamedTuple):
+    name: str  # as --backend takes it
+    suffixes: tuple[str, ...]  # of the files that it runs
+    export_format: str | None  # the --include that makes such a file
+    opener: str  # "module:callable" in backends/, which takes a path and a device. It is imported only if chosen.
+    needs_own_python: bool = False  # if so, the opener takes that Python's path too
+
+
+# Of the back ends that run a suffix, the first is the default. A file with any other suffix is a checkpoint.
+EXPORT_BACKENDS = (
+    BackendEntry("onnxruntime", (".onnx",), "onnx", "onnx_runtime:OnnxRuntimeBackend"),
+    BackendEntry("opencv", (".onnx",), "onnx", "opencv:OpenCvBackend"),
+    BackendEntry("openvino", (".xml", ".onnx"), "openvino", "open_vino:OpenVinoBackend"),
+    BackendEntry("mindspore", (".mindir",), "mindir", "mindspore:MindSporeBackend", needs_own_python=True),
+    BackendEntry("torch", (".torchscript",), "torchscript", "torch_backend:TorchScriptBackend"),
+)
+CHECKPOINT_BACKEND = BackendEntry("torch", (), None, "torch_backend:TorchBackend.open")
+UNSUPPORTED_SUFFIXES = (".engine", ".tflite", ".pb", ".mlmodel")
+
+# The same table, by suffix.
+BACKENDS = {
+    suffix: [entry for entry in EXPORT_BACKENDS if suffix in entry.suffixes]
+    for backend in EXPORT_BACKENDS
+    for suffix in backend.suffixes
+}
 
 
 def load_predictor(weights: Sequence[str], settings: RuntimeSettings, takes_textures: bool = False) -> Predictor:
@@ -42,38 +67,40 @@ def load_predictor(weights: Sequence[str], settings: RuntimeSettings, takes_text
 
 
 def open_backend(path: Path, name: str, device: DeviceInfo, mindspore_python: str | None) -> Backend:
-    """Each runtime is imported only if it is the one chosen."""
-    suffix = path.suffix.lower()
-    able = BACKENDS.get(suffix, ("torch",))
-    if suffix in (".engine", ".tflite", ".pb", ".mlmodel"):
-        raise InputError(f"{path}: Lookonce does not run {suffix} files. Give the ONNX export that it was made from.")
-    if name == "auto":
-        wants_opencv = device.device_type == "opencl" or not find_spec("onnxruntime")
-        name = "opencv" if "opencv" in able and wants_opencv and device.device_type != "tensorrt" else able[0]
-    if name not in able:
-        fix = f"export.py --include {FORMATS[name]} makes one" if name in FORMATS else "give the checkpoint"
-        raise InputError(f"{path}: is not a file for {name}; {fix}. This one runs with --backend {' or '.join(able)}.")
-
-    backend: Backend
-    if name == "torch":
-        from utils.inference.backends.torch_backend import TorchBackend, TorchScriptBackend
-
-        return TorchScriptBackend(path, device) if suffix == ".torchscript" else TorchBackend.open(path, device)
-    if name == "onnxruntime":
-        from utils.inference.backends.onnx_runtime import OnnxRuntimeBackend
-
-        backend = OnnxRuntimeBackend(path, device)
-    elif name == "opencv":
-        from utils.inference.backends.opencv import OpenCvBackend
-
-        backend = OpenCvBackend(path, device)
-    elif name == "openvino":
-        from utils.inference.backends.open_vino import OpenVinoBackend
-
-        backend = OpenVinoBackend(path, device)
-    else:
-        from utils.inference.backends.mindspore import MindSporeBackend
-
-        backend = MindSporeBackend(path, device, mindspore_python)
-    log(f"Back end: {backend.name} on {backend.device}")
+    """`name` is a back end's, or "auto"."""
+    entry = choose_backend(path, name, device.device_type)
+    # By way of __package__, since the wheel puts our modules under another name.
+    opener = resolve_name(f"{__package__}.backends.{entry.opener}")
+    backend: Backend = opener(path, device, mindspore_python) if entry.needs_own_python else opener(path, device)
+    if backend.name != "torch":  # which has printed its own banner
+        log(f"Back end: {backend.name} on {backend.device}")
     return backend
+
+
+def choose_backend(path: Path, name: str, device_type: str) -> BackendEntry:
+    suffix = path.suffix.lower()
+    if suffix in UNSUPPORTED_SUFFIXES:
+        raise InputError(f"{path}: Lookonce does not run {suffix} files. Give the ONNX export that it was made from.")
+    candidates = {entry.name: entry for entry in BACKENDS.get(suffix, [CHECKPOINT_BACKEND])}
+    if name == "auto":
+        name = "opencv" if "opencv" in candidates and _prefers_opencv(device_type) else next(iter(candidates))
+    if name not in candidates:
+        raise InputError(
+            f"{path}: is not a file for {name}; {_how_to_get_a_file(name)}. "
+            f"This one runs with --backend {' or '.join(candidates)}."
+        )
+    return candidates[name]
+
+
+def _prefers_opencv(device_type: str) -> bool:
+    """Only OpenCV drives OpenCL, and only ONNX Runtime drives TensorRT. Otherwise OpenCV is the fallback."""
+    if device_type in ("opencl", "tensorrt"):
+        return device_type == "opencl"
+    return find_spec("onnxruntime") is None
+
+
+def _how_to_get_a_file(name: str) -> str:
+    if name == CHECKPOINT_BACKEND.name:
+        return "give the checkpoint"
+    export_format = next(entry.export_format for entry in EXPORT_BACKENDS if entry.name == name)
+    return f"export.py --include {export_format} makes one"
