@@ -310,6 +310,10 @@ def test_run_returns_what_yolov5s_does_and_is_still_a_dict(tiny, shapes):
     (precision, _, _, map50_95, *losses), maps, times = result
     assert (precision, map50_95, losses) == (result["precision"], result["map50_95"], [0, 0, 0])
     assert (maps.mean(), len(times)) == (pytest.approx(map50_95), 3) and result[0][0] == precision
+    plain_results, plain_maps, plain_times = result.as_yolov5()
+    assert plain_results == (*(result[key] for key in ("precision", "recall", "map50", "map50_95")), 0, 0, 0)
+    assert plain_maps.tolist() == maps.tolist() == [metrics["map50_95"] for metrics in result["classes"].values()]
+    assert plain_times == times == tuple(result["speed"].values())
     assert list(result) == [key for key in result] == list(json.loads(json.dumps(result)))  # noqa: C416
     assert detect.run(weights=DEMO_WEIGHTS, imgsz=(256, 256), nosave=True)["boxes"] == 12
     with pytest.raises(InputError, match="Lookonce has no hooks"):

@@ -19,20 +19,35 @@ class TrainResult(dict[str, Any]):
 
 
 class ValResult(dict[str, Any]):
-    """`results, maps, times = val.run(...)` and `val.run(...)[0]` give YOLOv5's three items."""
+    def as_yolov5(self) -> tuple[tuple[float, ...], Any, tuple[float, ...]]:
+        """The three items that YOLOv5's `val.run` returns.
+
+        results: precision, recall, mAP50, mAP50-95, and three losses, which are 0 here.
+        maps: an array with each class's mAP50-95. A class with no labels gets the mean.
+        times: the milliseconds per image of each stage.
+        """
+        import numpy as np
+
+        results = self["precision"], self["recall"], self["map50"], self["map50_95"], 0.0, 0.0, 0.0
+        class_maps = [metrics["map50_95"] for metrics in self["classes"].values()]
+        maps = np.array([self["map50_95"] if class_map is None else class_map for class_map in class_maps])
+        return results, maps, tuple(self["speed"].values())
+
+    # ---- Released behaviour, kept for scripts that rely on it. Do not copy this, or build on it. ----
+    # `val.run(...)[0]` and `results, maps, times = val.run(...)` give the items of as_yolov5(), while a loop still gets
+    # the dict's keys. Python calls __iter__ for both a loop and an unpacking, so only the caller's bytecode tells them
+    # apart.
 
     def __missing__(self, key: object) -> Any:
         if not isinstance(key, int):
             raise KeyError(key)
-        import numpy as np
-
-        results = (*(self[name] for name in ("precision", "recall", "map50", "map50_95")), 0.0, 0.0, 0.0)
-        scores = (each["map50_95"] for each in self["classes"].values())
-        maps = np.array([self["map50_95"] if each is None else each for each in scores])
-        return (results, maps, tuple(self["speed"].values()))[key]
+        return self.as_yolov5()[key]
 
     def __iter__(self) -> Iterator[Any]:
-        # A loop must still get the keys, and only the caller's instruction tells a loop from an unpacking.
         caller = sys._getframe(1)
-        unpacks = dis.opname[caller.f_code.co_code[caller.f_lasti]].startswith("UNPACK_")
-        return map(self.__missing__, range(3)) if unpacks else super().__iter__()
+        instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
+        if instruction.startswith("UNPACK_"):
+            return iter(self.as_yolov5())
+        return super().__iter__()
+
+    # ---- End of the released behaviour. ----
