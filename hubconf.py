@@ -11,31 +11,30 @@ from typing import Any
 
 dependencies = ["torch", "cv2", "yaml", "safetensors"]
 _FOLDER = Path(__file__).resolve().parent
+_hidden_modules: dict[str, Any] = {}  # ours, while they are out of sys.modules
 
 
 @contextmanager
 def _own_modules() -> Iterator[None]:
-    """The caller may have a `utils` or a `models` too, or import one later. Ours go by those names only meanwhile."""
-
-    def take() -> dict[str, Any]:
-        names = [name for name in sys.modules if name.partition(".")[0] in ("utils", "models")]
-        return {name: sys.modules.pop(name) for name in names}
-
+    """Inside this, `utils` and `models` are ours. Outside, they are the caller's, who may have such modules too."""
     if getattr(sys.modules.get("utils"), "__file__", None) == str(_FOLDER / "utils" / "__init__.py"):
         yield  # the caller runs in this checkout
         return
-    theirs = take()
-    sys.modules.update(_ours)
+    callers_modules = _pop_modules()
+    sys.modules.update(_hidden_modules)
     sys.path.insert(0, str(_FOLDER))
     try:
         yield
     finally:
         sys.path.remove(str(_FOLDER))
-        _ours.update(take())
-        sys.modules.update(theirs)
+        _hidden_modules.update(_pop_modules())
+        sys.modules.update(callers_modules)
 
 
-_ours: dict[str, Any] = {}
+def _pop_modules() -> dict[str, Any]:
+    """Take `utils`, `models` and all that is under them out of sys.modules."""
+    names = [name for name in sys.modules if name.partition(".")[0] in ("utils", "models")]
+    return {name: sys.modules.pop(name) for name in names}
 
 
 def custom(path: str, autoshape: bool = True, _verbose: bool = True, device: object = None) -> Any:

@@ -9,13 +9,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from os import PathLike
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from utils.api.detector import Detector
 
 __version__ = "0.2.0"
+_COMMANDS = ("train", "val", "detect", "export", "check", "doctor")
 
 
 def load(path: str | PathLike[str], **settings: Any) -> Detector:
@@ -27,22 +30,23 @@ def load(path: str | PathLike[str], **settings: Any) -> Detector:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The `lookonce` command. Returns its exit code."""
-    command, *flags = (sys.argv[1:] if argv is None else argv) or [""]
-    if command == "train":
-        from train import main as run
-    elif command == "val":
-        from val import main as run
-    elif command == "detect":
-        from detect import main as run
-    elif command == "export":
-        from export import main as run
-    elif command == "check":
-        from check import main as run
-    elif command == "doctor":
-        from doctor import main as run
-    else:
+    words = sys.argv[1:] if argv is None else argv
+    command = words[0] if words else ""
+    if command not in _COMMANDS:
         return _without_command(command)
-    return run(flags)
+    return _import_command(command).main(list(words[1:]))
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`from lookonce import train` and `lookonce.train` import that command only when it is asked for."""
+    if name not in _COMMANDS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _import_command(name)
+
+
+def _import_command(name: str) -> ModuleType:
+    """Installed, this file is a package that holds the commands. In a checkout, they lie beside it."""
+    return import_module(f"{__package__}.{name}" if __package__ else name)
 
 
 def _without_command(word: str) -> int:

@@ -18,9 +18,14 @@ from PIL import Image
 
 import detect
 import lookonce
+from utils.api.inputs import input_images
+from utils.api.result import Result
+from utils.api.session import DetectionSession
+from utils.compat.hub_results import HubResults
 from utils.core.images import read_image
 from utils.errors import InputError
 from utils.storage.run_folders import DEMO_WEIGHTS
+from utils.tasks.boxes import BoxTask
 
 PIXELS = read_image(SAMPLE)
 
@@ -30,11 +35,16 @@ def detector():
     return lookonce.load(DEMO_WEIGHTS, device="cpu")
 
 
-@pytest.fixture
-def gl():
+def skip_without_egl():
     if not find_library("EGL"):
         pytest.skip("needs Mesa's EGL: apt install libegl1 libgl1 libegl-mesa0 libgl1-mesa-dri")
+
+
+@pytest.fixture
+def gl():
+    skip_without_egl()
     import moderngl
+    import torchvision  # noqa: F401 - before the context, as docs/deploying.md says: later tests need it
 
     context = moderngl.create_context(standalone=True, backend="egl")
     yield context
@@ -53,7 +63,7 @@ def gl_state():
     for key in (0x84E0, 0x8069, 0x8CAA, 0x8CA6, 0x88ED, 0x0D02, 0x0D05):
         values.append(ctypes.c_int())
         ctypes.CDLL(find_library("GL")).glGetIntegerv(key, ctypes.byref(values[-1]))
-    return [each.value for each in values]
+    return [value.value for value in values]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +107,9 @@ def test_a_result_is_compared_indexed_and_iterated(detector):
     result = detector(PIXELS)
     rows = json.loads(result.to_json())
     assert result == detector(PIXELS.copy())
-    assert result != result[1:] and result != rows and result != replace(result, names=result.names[::-1])
+    renamed = result[:]
+    renamed.names = result.names[::-1]
+    assert result != result[1:] and result != rows and result != renamed
     for selection, expected in [
         (0, rows[:1]),
         (-1, rows[-1:]),
@@ -190,7 +202,7 @@ def test_the_hub_gives_what_yolov5s_users_expect(detector, tmp_path):
     table = results.pandas().xyxy[0]
     assert list(table.columns) == ["xmin", "ymin", "xmax", "ymax", "confidence", "class", "name"]
     np.testing.assert_allclose(table.iloc[:, :4], expected.xyxy, atol=0.01)
-    assert table["name"].tolist() == [model.names[each] for each in expected.cls]
+    assert table["name"].tolist() == [model.names[class_id] for class_id in expected.cls]
     height, width = PIXELS.shape[:2]
     assert results.xywhn[0][0, 2].item() == pytest.approx((table.xmax[0] - table.xmin[0]) / width)
     assert (len(results), results.files, len(results.tolist())) == (2, ["shapes1.jpg", "image1.jpg"], 2)
@@ -204,7 +216,7 @@ def test_the_hub_gives_what_yolov5s_users_expect(detector, tmp_path):
     assert model(torch.zeros(2, 3, 64, 64)).shape == (2, 84, 9)
 
 
-def test_the_hub_lives_beside_a_users_own_utils(tmp_path):
+def test_the_hub_lives_beside_a_users_own_utils(demo_onnx, tmp_path):
     write(tmp_path / "utils.py", "MINE = True")
     write(tmp_path / "models.py", "MINE = True")
     script = """
@@ -212,8 +224,66 @@ import sys, torch, utils
 model = torch.hub.load(sys.argv[1], "custom", path=sys.argv[2], source="local")
 import models
 assert len(model.to("cpu")(sys.argv[3]).pandas().xyxy[0]) and models.MINE and sys.modules["utils"].MINE
+
+# Any of these would fail if it imported a module of ours late.
+model.classes, model.multi_label = [0, 1], True
+with open(sys.argv[3], "rb") as file:
+    results = model.half().float()([sys.argv[3], file], size=100, augment=True)
+results.print(), results.save(), results.render(), results.tolist()
+assert results.crop() and model(torch.zeros(1, 3, 64, 64)).ndim == 3
+exported = torch.hub.load(sys.argv[1], "custom", path=sys.argv[4], source="local")
+assert len(exported.cpu()(sys.argv[3]).xyxy[0])
 """
-    subprocess.run([sys.executable, "-c", script, ROOT, DEMO_WEIGHTS, SAMPLE], check=True)
+    subprocess.run([sys.executable, "-c", script, ROOT, DEMO_WEIGHTS, SAMPLE, demo_onnx], check=True)
+
+
+def test_a_detector_and_a_result_have_only_the_released_names(detector):
+    def public_names(value):
+        return {name for name in dir(value) if not name.startswith("_")}
+
+    assert public_names(detector) == {"names", "imgsz", "backend", "device", "from_texture"}
+    assert public_names(detector(PIXELS)) == {"xyxy", "conf", "cls", "names", "plot", "save", "to_json"}
+
+
+def test_results_are_drawn_by_the_predictors_task():
+    class Inverting(BoxTask):
+        def draw(self, image, instances, captions, thickness):
+            return 255 - image
+
+    session = DetectionSession(DEMO_WEIGHTS, {"device": "cpu"})
+    session.predictor = replace(session.predictor, task=Inverting())
+    predictions = session.detect(input_images(PIXELS), session.options({}))
+    assert np.array_equal(Result(predictions[0], ("a",) * 4)[:1].plot(), 255 - PIXELS)
+    assert np.array_equal(HubResults(predictions, {}, (), ()).render()[0], 255 - PIXELS)
+
+
+def test_the_commands_are_imported_from_lookonce_only_when_asked_for():
+    script = """
+import sys, lookonce
+assert not {"train", "detect", "torch", "numpy"} & set(sys.modules)
+from lookonce import detect, train
+assert detect is sys.modules["detect"] and train.run and lookonce.val.run and "torch" not in sys.modules
+assert not hasattr(lookonce, "utils")
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+def test_choosing_where_nms_runs_does_not_crash_after_opengl_has_loaded():
+    skip_without_egl()
+    script = """
+import moderngl, torch
+from utils.inference.backends.device_nms import nms_runs_on, triton_would_crash
+
+assert not triton_would_crash()
+context = moderngl.create_context(standalone=True, backend="egl")
+print(triton_would_crash(), nms_runs_on(torch.device("cuda")))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    if done.stdout.startswith("False"):
+        pytest.skip("no triton here, or an OpenGL driver without LLVM")
+    assert done.stdout.split() == ["True", "False"]
+    assert "Import torchvision before" in done.stderr
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [(3, "f1"), (4, "f1"), (3, "f4")])

@@ -1,4 +1,4 @@
-"""Paths, files, bytes, arrays, PIL images and tensors, each as one kind of picture."""
+"""Paths, files, bytes, arrays, PIL images and tensors, each as one kind of image."""
 
 from io import TextIOBase
 from os import PathLike, fspath
@@ -21,14 +21,14 @@ from utils.core.images import (
 from utils.errors import InputError
 from utils.streams.urls import fetch_image, is_url, url_stem
 
-KINDS = (
+ACCEPTED_INPUTS = (
     "Give a path, a URL, an image file's bytes, an open file, a PIL image, "
     "or an RGB array or tensor: (H, W, 3), (3, H, W) or (H, W)."
 )
 
 
-class Picture:
-    """A path is decoded when its pixels are needed, so a long list of them takes little memory."""
+class InputImage:
+    """An image that a caller has given. A path is decoded only when needed, so a long list takes little memory."""
 
     def __init__(self, source: Any) -> None:
         self.path: Path | None = None
@@ -58,6 +58,20 @@ class Picture:
         """From all the pixels: a JPEG that is decoded at a fraction of its size gives other boxes than its array."""
         return scale_image(self.pixels(), self.size, long_side)
 
+    def refuse_overwriting(self, target: Path) -> None:
+        if self.path and target.resolve() == self.path.resolve():
+            raise InputError(f"{target}: is the source image, which must not be overwritten. Choose another name.")
+
+
+def input_images(source: Any) -> list[InputImage]:
+    """From one image, a list of them or a 4-D batch."""
+    sources = source if is_batch(source) else [source]
+    return [InputImage(image) for image in sources]
+
+
+def is_batch(source: Any) -> bool:
+    return isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
+
 
 def _path_in(name: object) -> Path | None:
     """An open file's name may also be a descriptor's number, or empty."""
@@ -72,7 +86,7 @@ def _decode_pillow(image: Image.Image, name: Path | str) -> Pixels:
 
 
 def _decode_open_file(file: Any, name: Path | str) -> Pixels:
-    """From its start, as Pillow reads one: a buffer that was just written to stands at its end."""
+    """It is read from its start, as Pillow does, since a buffer that was just written to is positioned at its end."""
     if isinstance(file, TextIOBase):
         raise FileError(name, "is open as text. Open it with the mode 'rb'.")
     try:
@@ -82,26 +96,22 @@ def _decode_open_file(file: Any, name: Path | str) -> Pixels:
     except (OSError, ValueError) as error:
         raise FileError(name, f"cannot be read ({error}). Give a file that is open with the mode 'rb'.") from None
     if not isinstance(content, bytes | bytearray):  # such as a video capture, whose read() gives a frame
-        raise InputError(f"a {type(file).__name__} is not an image. {KINDS}")
+        raise InputError(f"a {type(file).__name__} is not an image. {ACCEPTED_INPUTS}")
     return decode_image(bytes(content), name)
-
-
-def is_batch(source: Any) -> bool:
-    return isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
 
 
 def _rgb(source: Any) -> Pixels:
     """A copy, since a camera's buffer may be overwritten before the result is drawn."""
-    if hasattr(source, "detach"):  # a tensor, told without importing torch
+    if hasattr(source, "detach"):  # a tensor, recognised without importing torch
         source = source.detach().cpu()
         source = (source.float() if source.is_floating_point() else source).numpy()
     if not isinstance(source, np.ndarray):
-        raise InputError(f"a {type(source).__name__} is not an image. {KINDS}")
+        raise InputError(f"a {type(source).__name__} is not an image. {ACCEPTED_INPUTS}")
     array = source[..., None] if source.ndim == 2 else source
     if array.ndim == 3 and array.shape[2] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
-        raise InputError(f"an array of shape {source.shape} is not an image. {KINDS}")
+        raise InputError(f"an array of shape {source.shape} is not an image. {ACCEPTED_INPUTS}")
     if array.dtype.kind == "f" and 0 <= array.min() <= array.max() <= 1.001:
         array = (array * 255).round()
     elif array.dtype.kind == "u" and array.itemsize == 2:

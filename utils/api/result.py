@@ -1,60 +1,59 @@
-"""One image's detections, with its picture and the class names."""
+"""One image's detections, as users get them. The public names are released: docs/interface.md lists them."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.api.inputs import Picture
+from utils.api.session import ImagePrediction
 from utils.core.boxes import Floats
 from utils.core.files import typed_path
 from utils.core.image_formats import WRITTEN_SUFFIXES
 from utils.core.images import Pixels, write_image
-from utils.core.instances import Instances, Selection
+from utils.core.instances import Selection
 from utils.errors import InputError
-from utils.tasks.boxes import BOXES
-from utils.tasks.drawing import draw_detections
 
 
 class Result:
     """Most confident first."""
 
-    def __init__(self, found: Instances, names: tuple[str, ...], picture: Picture) -> None:
+    def __init__(self, prediction: ImagePrediction, names: tuple[str, ...]) -> None:
         self.names = names  # of all the model's classes: a box's is names[cls]
-        self._found = found
-        self._picture = picture
+        self._prediction = prediction
+        self._instances = prediction.instances
 
     @property
     def xyxy(self) -> Floats:
         """(n, 4) pixels."""
-        return self._found.boxes_xyxy
+        return self._instances.boxes_xyxy
 
     @property
     def conf(self) -> Floats:
-        return self._found.confidence
+        return self._instances.confidence
 
     @property
     def cls(self) -> NDArray[np.int64]:
-        return self._found.classes
+        return self._instances.classes
 
     def __len__(self) -> int:
-        return len(self._found)
+        return len(self._instances)
 
     def __getitem__(self, selection: int | np.integer | Selection) -> Result:
         """Select by a mask, a slice or indices. One index gives one box, in arrays of length 1."""
         rows = np.arange(len(self))[selection].reshape(-1)
-        return Result(self._found[rows], self.names, self._picture)
+        return Result(replace(self._prediction, instances=self._instances[rows]), self.names)
 
     def __iter__(self) -> Iterator[Result]:
         return (self[index] for index in range(len(self)))
 
     def __eq__(self, other: object) -> bool:
-        """Whether the boxes and the class names are the same. The pictures are not compared."""
+        """Whether the boxes and the class names are the same. The images are not compared."""
         if not isinstance(other, Result):
             return NotImplemented
         pairs = zip((self.xyxy, self.conf, self.cls), (other.xyxy, other.conf, other.cls), strict=True)
@@ -65,20 +64,16 @@ class Result:
 
     def plot(self) -> Pixels:
         """An RGB copy of the image, with the boxes on it."""
-        return draw_detections(BOXES, self._picture.pixels(), self._found, self.names)
+        return self._prediction.draw(self.names)
 
     def save(self, path: str | PathLike[str]) -> Path:
         file = typed_path(fspath(path))
         if file.suffix.lower() not in WRITTEN_SUFFIXES:
             raise InputError(f"{file}: names no format that is written. End it with: {' '.join(WRITTEN_SUFFIXES)}.")
-        self._check_target(file)
+        self._prediction.image.refuse_overwriting(file)
         write_image(file, self.plot())
         return file
 
     def to_json(self) -> str:
         rows = zip(self.xyxy.tolist(), self.conf.tolist(), self.cls.tolist(), strict=True)
         return json.dumps([{"xyxy": box, "conf": conf, "cls": cls, "name": self.names[cls]} for box, conf, cls in rows])
-
-    def _check_target(self, file: Path) -> None:
-        if self._picture.path and file.resolve() == self._picture.path.resolve():
-            raise InputError(f"{file}: is the source image, which must not be overwritten. Choose another name.")

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
-from utils.api.result import Result
+from utils.api.session import ImagePrediction
 from utils.core.extras import require
 from utils.core.images import Pixels, write_image
+from utils.core.instances import Instances
 from utils.settings.schema import FolderSettings
 from utils.storage.run_folders import create_run_folder
 from utils.streams.writers import crop_box, folder_name, free_name, unique_stems
-from utils.tasks.boxes import BOXES
-from utils.tasks.drawing import draw_detections
 
 CORNERS, CENTERS = ("xmin", "ymin", "xmax", "ymax"), ("xcenter", "ycenter", "width", "height")
 COLUMNS = {"xyxy": CORNERS, "xyxyn": CORNERS, "xywh": CENTERS, "xywhn": CENTERS}
@@ -31,24 +31,26 @@ class HubResults:
     """Each list of boxes has one (n, 6) tensor per image: the box, the confidence and the class."""
 
     def __init__(
-        self, results: Sequence[Result], names: Mapping[int, str], times: tuple[float, ...], shape: tuple[int, ...]
+        self,
+        predictions: Sequence[ImagePrediction],
+        names: Mapping[int, str],
+        ms_per_image: tuple[float, ...],
+        batch_shape: tuple[int, ...],
     ) -> None:
-        self._results = results
-        self.names, self.n, self.t, self.s = names, len(results), times, shape
-        paths = [each._picture.path or Path(f"image{index}") for index, each in enumerate(results)]
-        self.files = [f"{stem}.jpg" for stem in unique_stems([path.stem for path in paths])]
-        self.xyxy = self.pred = [torch.tensor(np.c_[each.xyxy, each.conf, each.cls]).float() for each in results]
-        self.xywh = [
-            torch.cat([(rows[:, :2] + rows[:, 2:4]) / 2, rows[:, 2:4] - rows[:, :2], rows[:, 4:]], 1)
-            for rows in self.xyxy
-        ]
-        units = [torch.tensor([*each._picture.size * 2, 1, 1]) for each in results]
-        self.xyxyn = [rows / unit for rows, unit in zip(self.xyxy, units, strict=True)]
-        self.xywhn = [rows / unit for rows, unit in zip(self.xywh, units, strict=True)]
+        self._predictions = predictions
+        self.names, self.n, self.t, self.s = names, len(predictions), ms_per_image, batch_shape
+        images = [prediction.image for prediction in predictions]
+        stems = [image.path.stem if image.path else f"image{index}" for index, image in enumerate(images)]
+        self.files = [f"{stem}.jpg" for stem in unique_stems(stems)]
+        self.xyxy = self.pred = [_corner_rows(prediction.instances) for prediction in predictions]
+        self.xywh = [_center_rows(rows) for rows in self.xyxy]
+        divisors = [torch.tensor([*image.size, *image.size, 1, 1]) for image in images]
+        self.xyxyn = [rows / divisor for rows, divisor in zip(self.xyxy, divisors, strict=True)]
+        self.xywhn = [rows / divisor for rows, divisor in zip(self.xywh, divisors, strict=True)]
 
     @cached_property
     def ims(self) -> list[Pixels]:
-        return [each._picture.pixels() for each in self._results]
+        return [prediction.image.pixels() for prediction in self._predictions]
 
     @property
     def imgs(self) -> list[Pixels]:
@@ -69,7 +71,7 @@ class HubResults:
         return tables
 
     def tolist(self) -> list[HubResults]:
-        parts = [HubResults([each], self.names, self.t, self.s) for each in self._results]
+        parts = [HubResults([prediction], self.names, self.t, self.s) for prediction in self._predictions]
         for part, file in zip(parts, self.files, strict=True):
             part.files = [file]
         return parts
@@ -84,21 +86,20 @@ class HubResults:
 
     def save(self, labels: bool = True, save_dir: str | Path = SAVE_DIR, exist_ok: bool = False) -> None:
         folder = _new_folder(save_dir, exist_ok)
-        for result, image, file in zip(self._results, self._drawn(labels), self.files, strict=True):
-            result._check_target(folder / file)
+        for prediction, image, file in zip(self._predictions, self._drawn(labels), self.files, strict=True):
+            prediction.image.refuse_overwriting(folder / file)
             write_image(folder / file, image)
 
     def crop(self, save: bool = True, save_dir: str | Path = SAVE_DIR, exist_ok: bool = False) -> list[dict[str, Any]]:
         folder = _new_folder(save_dir, exist_ok) if save else None
         crops = []
-        for result, rows, file in zip(self._results, self.pred, self.files, strict=True):
-            image = result._picture.pixels()
+        for prediction, rows, file in zip(self._predictions, self.pred, self.files, strict=True):
+            image = prediction.image.pixels()
             for row in rows:
                 name, crop = self.names[int(row[5])], crop_box(image, row[:4].numpy())
                 label = f"{name} {row[4]:.2f}"
-                crops.append(
-                    {"box": row[:4], "conf": row[4], "cls": row[5], "label": label, "im": crop[..., ::-1].copy()}
-                )
+                crop_bgr = crop[..., ::-1].copy()
+                crops.append({"box": row[:4], "conf": row[4], "cls": row[5], "label": label, "im": crop_bgr})
                 if folder:
                     write_image(free_name(folder / "crops" / folder_name(name) / file), crop)
         return crops
@@ -111,18 +112,32 @@ class HubResults:
 
     def __repr__(self) -> str:
         lines = []
-        for number, result in enumerate(self._results, 1):
-            counts = sorted(Counter(result.cls.tolist()).items())
-            found = ", ".join(f"{count} {self.names[each]}{'s' * (count > 1)}" for each, count in counts)
-            width, height = result._picture.size
-            lines.append(f"image {number}/{self.n}: {height}x{width} {found or '(no detections)'}")
+        for number, prediction in enumerate(self._predictions, 1):
+            width, height = prediction.image.size
+            lines.append(f"image {number}/{self.n}: {height}x{width} {self._class_counts(prediction.instances)}")
         return "\n".join([*lines, f"Speed: {sum(self.t):.1f}ms per image at shape {self.s}"])
 
+    def _class_counts(self, instances: Instances) -> str:
+        """Such as '2 cats, 1 dog'."""
+        phrases = []
+        for class_id, count in sorted(Counter(instances.classes.tolist()).items()):
+            plural = "s" if count > 1 else ""
+            phrases.append(f"{count} {self.names[class_id]}{plural}")
+        return ", ".join(phrases) or "(no detections)"
+
     def _drawn(self, labels: bool) -> list[Pixels]:
-        return [
-            draw_detections(BOXES, each._picture.pixels(), each._found, self.names if labels else None)
-            for each in self._results
-        ]
+        return [prediction.draw(self.names if labels else None) for prediction in self._predictions]
+
+
+def _corner_rows(instances: Instances) -> Tensor:
+    """(n, 6): x1, y1, x2, y2, confidence, class."""
+    return torch.tensor(np.column_stack([instances.boxes_xyxy, instances.confidence, instances.classes])).float()
+
+
+def _center_rows(corner_rows: Tensor) -> Tensor:
+    """(n, 6): the centre, the width and the height in place of the corners."""
+    top_left, bottom_right, confidence_and_class = corner_rows.split(2, dim=1)
+    return torch.cat([(top_left + bottom_right) / 2, bottom_right - top_left, confidence_and_class], 1)
 
 
 def _new_folder(save_dir: str | Path, exist_ok: bool) -> Path:
