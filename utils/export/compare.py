@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,79 +11,139 @@ import numpy as np
 from utils.core.arrays import on_host, wait_for
 from utils.core.boxes import Floats
 from utils.core.images import Pixels
-from utils.core.instances import Instances
+from utils.core.logs import log, warn
+from utils.errors import LookonceError
+from utils.export.images import CheckImage
 from utils.inference.backends.base import Backend
 from utils.inference.class_settings import exported_thresholds
 from utils.inference.nms import Nms
+from utils.storage.card import ModelCard
 
-TOP_CELLS = 20
-TIMED_SECONDS = 0.2
-# The most by which a score, and a box's edge as a share of its longer side, may differ.
-TOLERANCES = {"fp32": (0.005, 0.005), "fp16": (0.05, 0.05), "int8": (0.1, 0.1)}
+COMPARED_BOXES = 20  # the most confident ones
+LOWEST_OBJECT_SCORE = 0.1  # an image whose best score is under this has no object
+WARMUP_PASSES, FEWEST_TIMED_PASSES, TIMED_SECONDS = 2, 3, 0.2
 
 
 class Difference(NamedTuple):
     score: float
-    box: float
+    box: float  # of an edge, as a share of the box's longer side
 
-    def allowed(self, precision: str) -> bool:
-        return all(found <= most for found, most in zip(self, TOLERANCES[precision], strict=True))
-
-
-def most_objects(source: Backend, batches: Sequence[Pixels]) -> tuple[int, float]:
-    """The number of the picture in which the model finds most, and its best score there."""
-    tops = [np.sort(source(batch)["scores"][0].max(axis=1))[-TOP_CELLS:] for batch in batches]
-    index = int(np.argmax([top.sum() for top in tops]))
-    return index, float(tops[index][-1])
+    def __str__(self) -> str:
+        return f"scores differ by {self.score:.2g} and boxes by {self.box:.2g} of their size"
 
 
-def difference(source: Backend, export: Backend, batch: Pixels) -> Difference:
-    """Over the most confident boxes: the largest difference, or for INT8, where all differ, the mean."""
-    boxes, scores = _boxes_and_scores(source, batch)
-    new_boxes, new_scores = _boxes_and_scores(export, batch)
-    shortfall = 0.0  # the most by which a box that the export's NMS kept lies under its class's threshold
-    if inside := export.card.nms:
-        thresholds = np.broadcast_to(exported_thresholds(export.card), scores.shape[1])
-        shortfall = float(np.max(thresholds - new_scores, where=new_scores > 0, initial=0))
-        nms = Nms(thresholds, inside["iou_thres"], inside["max_det"], agnostic=inside["agnostic"])
-        cells, classes = nms.select(boxes, scores)
-        found = Instances(boxes[cells], classes, confidence=scores[cells, classes])
-        # A score that is near the threshold may fall on its other side.
-        found = found[found.confidence > thresholds[found.classes] + TOLERANCES[export.card.precision][0]][:TOP_CELLS]
-        boxes, classes, confidences = found.boxes_xyxy, found.classes, found.confidence
-        gaps = _box_gaps(boxes[:, None], new_boxes) + np.abs(new_scores[:, classes].T - confidences[:, None])
-        cells = gaps.argmin(axis=1)
-    else:
-        cells = np.argsort(scores.max(axis=1))[-TOP_CELLS:]
-        boxes, classes, confidences = boxes[cells], scores[cells].argmax(axis=1), scores[cells].max(axis=1)
-    if not len(cells):
-        return Difference(shortfall, 0)
-    if export.card.precision == "int8":
-        return Difference(
-            max(np.abs(new_scores[cells, classes] - confidences).mean().item(), shortfall),
-            _box_gaps(boxes, new_boxes[cells]).mean().item(),
+TOLERANCES = {"fp32": Difference(0.005, 0.005), "fp16": Difference(0.05, 0.05), "int8": Difference(0.1, 0.1)}
+
+
+class ExportCheck:
+    """Compares exports with their source, on the image in which the source finds most."""
+
+    def __init__(self, source: Backend, weights: Path, images: Sequence[CheckImage], batch_size: int) -> None:
+        top_scores = [_top_scores(source, image.batch) for image in images]
+        chosen = int(np.argmax([scores.sum() for scores in top_scores]))
+        self._source, self._weights = source, weights
+        self._image_path = images[chosen].path
+        self._batch = images[chosen].batch.repeat(batch_size, axis=0)
+        if top_scores[chosen].max() < LOWEST_OBJECT_SCORE:
+            warn(
+                f"the model finds nothing in {self._image_path}, so the check is weak. "
+                "Name images of its objects with --data."
+            )
+        self._source_ms = _ms_per_image(source, self._batch)
+
+    def verify(self, export: Backend, format_name: str) -> Difference:
+        """Raises LookonceError if the export differs by more than its precision explains."""
+        difference = _difference(_cells(self._source, self._batch), _cells(export, self._batch), export.card)
+        tolerance = TOLERANCES[export.card.precision]
+        if difference.score <= tolerance.score and difference.box <= tolerance.box:
+            return difference
+        fix = "Try another --opset." if export.card.precision == "fp32" else "Export without --half or --int8."
+        raise LookonceError(
+            f"the {format_name} export disagrees with {self._weights} on {self._image_path}: {difference}. {fix}"
         )
-    # Cell by cell, no score at all may differ.
-    score_gaps = np.abs(new_scores[cells, classes] - confidences if inside else new_scores - scores)
-    return Difference(max(score_gaps.max().item(), shortfall), _box_gaps(boxes, new_boxes[cells]).max().item())
+
+    def report(self, export: Backend, path: Path, difference: Difference) -> dict[str, float]:
+        """Time the export, print its figures, and return them as --json names them."""
+        ms = _ms_per_image(export, self._batch)
+        log(
+            f"{path}: {difference} on {self._image_path.name}; "
+            f"{ms:.1f} ms per image, where torch on the CPU takes {self._source_ms:.1f}"
+        )
+        differences = {"score_difference": difference.score, "box_difference": difference.box}
+        return {**differences, "ms": ms, "torch_ms": self._source_ms}
 
 
-def milliseconds(backend: Backend, batch: Pixels) -> float:
-    """Per image: the median of the passes after the first two."""
-    times: list[float] = []
-    while len(times) < 5 or sum(times[2:]) < TIMED_SECONDS:
-        began = time.perf_counter()
-        wait_for(backend(batch)["scores"])
-        times.append(time.perf_counter() - began)
-    return 1000 * statistics.median(times[2:]) / len(batch)
+class Cells(NamedTuple):
+    """A back end's outputs for one image."""
+
+    boxes_xyxy: Floats  # (N, 4)
+    scores: Floats  # (N, classes)
 
 
-def _boxes_and_scores(backend: Backend, batch: Pixels) -> tuple[Floats, Floats]:
-    """Of the batch's first image."""
-    outputs = backend(batch)
-    return on_host(outputs["boxes_xyxy"][0]), on_host(outputs["scores"][0])
+def _difference(source: Cells, export: Cells, card: ModelCard) -> Difference:
+    """Over the most confident boxes: the largest difference, or for INT8, where all differ, the mean."""
+    if card.nms:
+        score_gaps, box_gaps, under_threshold = _gaps_after_nms(source, export, card)
+    else:
+        score_gaps, box_gaps = _gaps_by_cell(source, export, all_scores=card.precision != "int8")
+        under_threshold = 0.0
+    if not len(box_gaps):
+        return Difference(under_threshold, 0)
+    summary = np.mean if card.precision == "int8" else np.max
+    return Difference(max(float(summary(score_gaps)), under_threshold), float(summary(box_gaps)))
+
+
+def _gaps_by_cell(source: Cells, export: Cells, all_scores: bool) -> tuple[Floats, Floats]:
+    """The gaps in the scores and in the boxes of the most confident cells. `all_scores` takes every score instead."""
+    cells = np.argsort(source.scores.max(axis=1))[-COMPARED_BOXES:]
+    score_gaps = np.abs(export.scores - source.scores)
+    if not all_scores:
+        score_gaps = score_gaps[cells, source.scores[cells].argmax(axis=1)]
+    return score_gaps, _box_gaps(source.boxes_xyxy[cells], export.boxes_xyxy[cells])
+
+
+def _gaps_after_nms(source: Cells, export: Cells, card: ModelCard) -> tuple[Floats, Floats, float]:
+    """For an export with NMS inside: the gaps from each of the source's detections to the export's nearest one.
+
+    The third item is the most by which a detection of the export lies under its class's threshold.
+    """
+    assert card.nms
+    thresholds = np.broadcast_to(exported_thresholds(card), source.scores.shape[1])
+    under_threshold = float(np.max(thresholds - export.scores, where=export.scores > 0, initial=0))
+
+    nms = Nms(thresholds, card.nms["iou_thres"], card.nms["max_det"], agnostic=card.nms["agnostic"])
+    cells, classes = nms.select(source.boxes_xyxy, source.scores)
+    # A score that is near the threshold may fall on its other side.
+    is_clear = source.scores[cells, classes] > thresholds[classes] + TOLERANCES[card.precision].score
+    cells, classes = cells[is_clear][:COMPARED_BOXES], classes[is_clear][:COMPARED_BOXES]
+
+    # Both are (the source's detections, the export's rows).
+    score_gaps = np.abs(export.scores[:, classes].T - source.scores[cells, classes][:, None])
+    box_gaps = _box_gaps(source.boxes_xyxy[cells, None], export.boxes_xyxy)
+    nearest = np.arange(len(cells)), (box_gaps + score_gaps).argmin(axis=1)
+    return score_gaps[nearest], box_gaps[nearest], under_threshold
 
 
 def _box_gaps(boxes_xyxy: Floats, others_xyxy: Floats) -> Floats:
-    sides = (boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]).max(axis=-1)
-    return np.abs(boxes_xyxy - others_xyxy).max(axis=-1) / np.maximum(sides, 8)
+    long_sides = (boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]).max(axis=-1)
+    return np.abs(boxes_xyxy - others_xyxy).max(axis=-1) / np.maximum(long_sides, 8)
+
+
+def _cells(backend: Backend, batch: Pixels) -> Cells:
+    """Of the batch's first image."""
+    outputs = backend(batch)
+    return Cells(on_host(outputs["boxes_xyxy"][0]), on_host(outputs["scores"][0]))
+
+
+def _top_scores(backend: Backend, batch: Pixels) -> Floats:
+    return np.sort(_cells(backend, batch).scores.max(axis=1))[-COMPARED_BOXES:]
+
+
+def _ms_per_image(backend: Backend, batch: Pixels) -> float:
+    """The median of the passes after the warm-up."""
+    seconds: list[float] = []
+    while len(seconds) < WARMUP_PASSES + FEWEST_TIMED_PASSES or sum(seconds[WARMUP_PASSES:]) < TIMED_SECONDS:
+        began = time.perf_counter()
+        wait_for(backend(batch)["scores"])
+        seconds.append(time.perf_counter() - began)
+    return 1000 * statistics.median(seconds[WARMUP_PASSES:]) / len(batch)

@@ -4,11 +4,9 @@ from pathlib import Path
 
 from utils.core.extras import import_openvino
 from utils.errors import LookonceError
-from utils.inference.backends.exported import MINDIR_CARD_FIELD
-from utils.inference.backends.mindspore import Worker
+from utils.inference.backends.metadata import mindir_card_field
+from utils.inference.backends.mindspore import MindSporeWorker
 from utils.storage.card import METADATA_KEY, ModelCard
-
-OWN_FORMATS = ("onnx", "torchscript", "openvino", "mindir")
 
 
 def write_openvino(onnx_file: Path, card: ModelCard, target: Path) -> None:
@@ -21,12 +19,7 @@ def write_openvino(onnx_file: Path, card: ModelCard, target: Path) -> None:
 def write_mindir(onnx_file: Path, card: ModelCard, target: Path, python: str | None) -> None:
     converted = onnx_file.with_name("converted.mindir")  # the converter takes only some characters in a name
     try:
-        Worker(python, "convert", onnx_file, converted.with_suffix("")).ask()
+        MindSporeWorker(python, "convert", onnx_file, converted.with_suffix("")).ask()
     except RuntimeError as error:
         raise LookonceError(f"MindSpore Lite could not convert the model ({error}). Try another --opset.") from None
-    text = card.metadata()[METADATA_KEY].encode()
-    target.write_bytes(converted.read_bytes() + _varint(MINDIR_CARD_FIELD << 3 | 2) + _varint(len(text)) + text)
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+    target.write_bytes(converted.read_bytes() + mindir_card_field(card))

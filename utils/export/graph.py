@@ -25,16 +25,16 @@ class Graph(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         cells = self.model.cells(images)
-        if self.card.nms:  # which is appended to the ONNX graph, and takes corners
+        if self.card.nms:  # the NMS that is appended to the ONNX graph takes corners
             return torch.cat([cells.boxes_xyxy, cells.scores()], 2)
-        corner, opposite = cells.boxes_xyxy.split([2, 2], 2)
-        box = [(corner + opposite) * 0.5, opposite - corner]
+        top_left, bottom_right = cells.boxes_xyxy.split([2, 2], 2)
+        box = [(top_left + bottom_right) * 0.5, bottom_right - top_left]
         if self.card.layout == "yolov8":
             return torch.cat([*box, cells.scores()], 2).transpose(1, 2)
         classes = cells.class_logits.sigmoid()
         if cells.object_logits is not None:
             return torch.cat([*box, cells.object_logits.sigmoid(), classes], 2)
-        # Programs filter by objectness first and multiply later, so the best score has to serve as that.
+        # Programs filter by objectness first and multiply later, so the best score serves as objectness.
         best = classes.amax(2, keepdim=True) + 1e-7
         return torch.cat([*box, best, classes / best], 2)
 
@@ -48,7 +48,7 @@ class Graph(nn.Module):
 def tracing() -> Iterator[None]:
     check_torchscript()
     with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # what they warn of, the check of the export finds
+        warnings.simplefilter("ignore")  # if the trace is wrong, the export's check finds it
         yield
 
 

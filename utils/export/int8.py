@@ -16,136 +16,159 @@ from utils.core.logs import log
 from utils.inference.backends.exported import network_floats
 from utils.storage.card import ModelCard
 
-MOST_NOISE = 0.1  # that rounding may add to a layer's output, as a share of that output's spread
-JUDGED_PICTURES = 4
-# With all 8 bits, the sums overflow on a CPU that has no VNNI.
-WEIGHT_STEPS = 63
+MAX_NOISE = 0.1  # that rounding may add to a layer's output, as a share of that output's standard deviation
+NOISE_IMAGES = 4  # on which that is measured
+MAX_WEIGHT = 63  # 7 bits: with all 8, the sums overflow on a CPU that has no VNNI
+
+Activations = dict[str, Tensor]  # one image's (1, C, H, W) feature maps, by their names in the graph
 
 
-class Steps(NamedTuple):
-    """A tensor as uint8: its values are (number - zero) * scale."""
+class Quantization(NamedTuple):
+    """How a tensor is stored as uint8: value = (integer - zero_point) * scale."""
 
     scale: float
-    zero: int
+    zero_point: int
 
     @classmethod
-    def covering(cls, low: float, high: float) -> "Steps":
+    def covering(cls, low: float, high: float) -> "Quantization":
         low, high = min(low, 0), max(high, 1e-6)
-        zero = min(int(np.ceil(-low / (high - low) * 255)), 254)
-        return cls(high / (255 - zero), zero)
+        zero_point = min(int(np.ceil(-low / (high - low) * 255)), 254)
+        return cls(high / (255 - zero_point), zero_point)
 
     def rounded(self, values: Tensor) -> Tensor:
-        return (values / self.scale).round().clamp(-self.zero, 255 - self.zero) * self.scale
+        """The values after quantizing and dequantizing."""
+        return (values / self.scale).round().clamp(-self.zero_point, 255 - self.zero_point) * self.scale
 
 
-def quantize(model: onnx.ModelProto, card: ModelCard, pictures: Sequence[Pixels], outputs: bool) -> None:
-    """Put quantize and dequantize pairs before the convolutions, and with `outputs` after them too."""
+def quantize(model: onnx.ModelProto, card: ModelCard, batches: Sequence[Pixels], quantize_outputs: bool) -> None:
+    """Put a quantize and dequantize pair before each convolution, and with `quantize_outputs` after it too."""
     graph = model.graph
-    constants = {each.name: torch.tensor(numpy_helper.to_array(each)) for each in graph.initializer}
-    activated = {name for node in graph.node if node.op_type not in ("Transpose", "Shape") for name in node.input}
-    # The output layers give boxes, which need more than 256 steps.
-    hidden = [node for node in graph.node if node.op_type == "Conv" and node.output[0] in activated]
+    constants = {tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
+    hidden = _hidden_convolutions(graph)
     names = list(dict.fromkeys(name for node in hidden for name in (node.input[0], node.output[0])))
+    quantizations, samples = _calibrate(_activations(model, card, names, batches), names)
 
-    extremes: list[list[tuple[Tensor, Tensor]]] = []
-    samples: list[dict[str, Tensor]] = []
-    for maps in _activations(model, card, names, pictures):
-        extremes.append([(maps[name].min(), maps[name].max()) for name in names])
-        samples += [maps] * (len(samples) < JUDGED_PICTURES)
-    # One picture with an outlier must not coarsen the steps for all.
-    minima, maxima = np.array(extremes).T  # each (names, pictures)
-    lows, highs = np.percentile(minima, 10, axis=1), np.percentile(maxima, 90, axis=1)
-    steps = dict(zip(names, map(Steps.covering, lows.tolist(), highs.tolist()), strict=True))
+    chosen = [node for node in hidden if _noise(node, constants, quantizations, samples, quantize_outputs) <= MAX_NOISE]
+    log(f"INT8: {len(chosen)} of {len(hidden)} hidden convolutions, calibrated on {len(batches)} images.")
+    _insert_pairs(graph, chosen, constants, quantizations, quantize_outputs)
 
-    chosen = [node for node in hidden if _noise(node, constants, steps, samples, outputs) <= MOST_NOISE]
-    log(f"INT8: {len(chosen)} of {len(hidden)} hidden convolutions, calibrated on {len(pictures)} images.")
-    _insert_pairs(graph, chosen, constants, steps, outputs)
+
+def _hidden_convolutions(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """All but the output layers, whose results are only rearranged. They give boxes, which need more than 8 bits."""
+    computed_on = {name for node in graph.node if node.op_type not in ("Transpose", "Shape") for name in node.input}
+    return [node for node in graph.node if node.op_type == "Conv" and node.output[0] in computed_on]
 
 
 def _activations(
-    model: onnx.ModelProto, card: ModelCard, names: Sequence[str], pictures: Sequence[Pixels]
-) -> Iterator[dict[str, Tensor]]:
-    """For each picture, the (1, C, H, W) maps of these names."""
+    model: onnx.ModelProto, card: ModelCard, names: Sequence[str], batches: Sequence[Pixels]
+) -> Iterator[Activations]:
     probe = onnx.ModelProto()
     probe.CopyFrom(model)
-    inner = [name for name in names if name != "images"]
-    probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in inner)
+    inner_names = [name for name in names if name != "images"]
+    probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in inner_names)
     runner = import_onnxruntime().InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
-    for batch in pictures:
+    for batch in batches:
         images = network_floats(batch).repeat(card.batch_size or 1, axis=0)
-        maps = zip(["images", *inner], [images, *runner.run(inner, {"images": images})], strict=True)
-        yield {name: torch.tensor(each[:1]) for name, each in maps}
+        maps = dict(zip(inner_names, runner.run(inner_names, {"images": images}), strict=True), images=images)
+        yield {name: torch.tensor(values[:1]) for name, values in maps.items()}
 
 
-def _whole_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """-> the filters in whole steps, and each one's step."""
-    scales = weight.abs().amax((1, 2, 3)).clamp(min=1e-8) / WEIGHT_STEPS
+def _calibrate(
+    activations: Iterator[Activations], names: Sequence[str]
+) -> tuple[dict[str, Quantization], list[Activations]]:
+    """Each tensor's quantization, and the first few images' activations."""
+    extremes = []
+    samples: list[Activations] = []
+    for maps in activations:
+        extremes.append([(maps[name].min(), maps[name].max()) for name in names])
+        if len(samples) < NOISE_IMAGES:
+            samples.append(maps)
+    minima, maxima = np.array(extremes).T  # both (names, images)
+    # One image with an outlier must not widen the range for all.
+    lows, highs = np.percentile(minima, 10, axis=1).tolist(), np.percentile(maxima, 90, axis=1).tolist()
+    return dict(zip(names, map(Quantization.covering, lows, highs), strict=True)), samples
+
+
+def _integer_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """A convolution's weights as integers, and each output channel's scale."""
+    scales = weight.abs().amax((1, 2, 3)).clamp(min=1e-8) / MAX_WEIGHT
     return (weight / scales.view(-1, 1, 1, 1)).round(), scales
 
 
 def _noise(
     node: onnx.NodeProto,
     constants: dict[str, Tensor],
-    steps: dict[str, Steps],
-    samples: Sequence[dict[str, Tensor]],
-    outputs: bool,
+    quantizations: dict[str, Quantization],
+    samples: Sequence[Activations],
+    quantize_outputs: bool,
 ) -> float:
-    options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    shape = options["strides"], options["pads"][:2], options["dilations"], options["group"]
-    whole, scales = _whole_weights(constants[node.input[1]])
+    """The error that quantizing this convolution would add, as a share of its output's standard deviation."""
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    geometry = attributes["strides"], attributes["pads"][:2], attributes["dilations"], attributes["group"]
+    integers, scales = _integer_weights(constants[node.input[1]])
+    weight = integers * scales.view(-1, 1, 1, 1)
     bias = constants[node.input[2]] if len(node.input) > 2 else None
-    errors, spreads = [], []
+    source, result = node.input[0], node.output[0]
+
+    errors, variances = [], []
     for maps in samples:
-        exact, rounded = maps[node.output[0]], steps[node.input[0]].rounded(maps[node.input[0]])
-        found = functional.conv2d(rounded, whole * scales.view(-1, 1, 1, 1), bias, *shape)
-        errors.append(((steps[node.output[0]].rounded(found) if outputs else found) - exact).square().mean((0, 2, 3)))
-        spreads.append(exact.var((0, 2, 3), correction=0))
-    error, spread = torch.stack(errors).mean(0), torch.stack(spreads).mean(0)  # (channels,) each
-    # Channel by channel: a faint one may count as much in the next layer as a strong one.
-    return (error / (spread + 0.01 * spread.median() + 1e-12)).mean().sqrt().item()
+        output = functional.conv2d(quantizations[source].rounded(maps[source]), weight, bias, *geometry)
+        if quantize_outputs:
+            output = quantizations[result].rounded(output)
+        errors.append((output - maps[result]).square().mean((0, 2, 3)))
+        variances.append(maps[result].var((0, 2, 3), correction=0))
+    error, variance = torch.stack(errors).mean(0), torch.stack(variances).mean(0)  # both (channels,)
+    # Channel by channel: a weak one may count as much in the next layer as a strong one.
+    return (error / (variance + 0.01 * variance.median() + 1e-12)).mean().sqrt().item()
 
 
 def _insert_pairs(
     graph: onnx.GraphProto,
     chosen: Sequence[onnx.NodeProto],
     constants: dict[str, Tensor],
-    steps: dict[str, Steps],
-    outputs: bool,
+    quantizations: dict[str, Quantization],
+    quantize_outputs: bool,
 ) -> None:
     nodes = []
 
-    def constant(name: str, value: object, dtype: type) -> str:
+    def add_constant(name: str, value: object, dtype: type) -> str:
         graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
-    def pair(source: str, target: str, grid: Steps) -> str:
-        facts = constant(f"{target}/scale", grid.scale, np.float32), constant(f"{target}/zero", grid.zero, np.uint8)
-        nodes.append(helper.make_node("QuantizeLinear", [source, *facts], [f"{target}/whole"]))
-        nodes.append(helper.make_node("DequantizeLinear", [f"{target}/whole", *facts], [target]))
+    def add_pair(source: str, target: str, quantization: Quantization) -> str:
+        scale = add_constant(f"{target}/scale", quantization.scale, np.float32)
+        zero_point = add_constant(f"{target}/zero", quantization.zero_point, np.uint8)
+        nodes.append(helper.make_node("QuantizeLinear", [source, scale, zero_point], [f"{target}/whole"]))
+        nodes.append(helper.make_node("DequantizeLinear", [f"{target}/whole", scale, zero_point], [target]))
         return target
 
-    def stored(name: str, whole: Tensor, scales: Tensor, dtype: type) -> str:
-        parts = ("whole", whole, dtype), ("scale", scales, np.float32), ("zero", torch.zeros(len(scales)), dtype)
-        inputs = [constant(f"{name}/{key}", value.numpy(), kind) for key, value, kind in parts]
+    def add_integers(name: str, integers: Tensor, scales: Tensor, dtype: type) -> str:
+        inputs = [
+            add_constant(f"{name}/whole", integers.numpy(), dtype),
+            add_constant(f"{name}/scale", scales.numpy(), np.float32),
+            add_constant(f"{name}/zero", np.zeros(len(scales)), dtype),
+        ]
         nodes.append(helper.make_node("DequantizeLinear", inputs, [name], axis=0))
         return name
 
-    targets = {node.output[0] for node in chosen}
+    chosen_results = {node.output[0] for node in chosen}
     for node in graph.node:
-        source, result = node.input[0] if node.input else "", node.output[0]
-        if result in targets:
-            whole, scales = _whole_weights(constants[node.input[1]])
-            node.input[0] = pair(source, f"{result}/input", steps[source])
-            node.input[1] = stored(f"{result}/weight", whole, scales, np.int8)
-            if outputs and len(node.input) > 2:
-                units = scales * steps[source].scale
-                numbers = (constants[node.input[2]].double() / units).round().clamp(-(2**30), 2**30)
-                node.input[2] = stored(f"{result}/bias", numbers, units, np.int32)
-            if outputs:
-                node.output[0] = f"{result}/exact"
+        if node.output[0] not in chosen_results:
+            nodes.append(node)
+            continue
+        source, result = node.input[0], node.output[0]
+        integers, scales = _integer_weights(constants[node.input[1]])
+        node.input[0] = add_pair(source, f"{result}/input", quantizations[source])
+        node.input[1] = add_integers(f"{result}/weight", integers, scales, np.int8)
+        if quantize_outputs and len(node.input) > 2:
+            bias_scales = scales * quantizations[source].scale
+            bias = (constants[node.input[2]].double() / bias_scales).round().clamp(-(2**30), 2**30)
+            node.input[2] = add_integers(f"{result}/bias", bias, bias_scales, np.int32)
         nodes.append(node)
-        if result in targets and outputs:
-            pair(node.output[0], result, steps[result])
+        if quantize_outputs:
+            node.output[0] = f"{result}/exact"
+            add_pair(node.output[0], result, quantizations[result])
+
     used = {name for node in nodes for name in node.input}
-    initializers = [each for each in graph.initializer if each.name in used]
+    initializers = [tensor for tensor in graph.initializer if tensor.name in used]
     graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, initializers))

@@ -16,9 +16,10 @@ from utils.storage.card import ModelCard
 
 def to_onnx(graph: Graph, opset: int) -> onnx.ModelProto:
     card, file = graph.card, BytesIO()
+    cell_axis = 2 if card.layout == "yolov8" and not card.nms else 1
     axes = {
         "images": {0: "batch", 2: "height", 3: "width"},
-        "output0": {0: "batch", 2 if card.layout == "yolov8" and not card.nms else 1: "anchors"},
+        "output0": {0: "batch", cell_axis: "anchors"},
     }
     try:
         with tracing():
@@ -36,10 +37,7 @@ def to_onnx(graph: Graph, opset: int) -> onnx.ModelProto:
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"this model has no ONNX form at --opset {opset}: {error}. Try --opset 20.") from None
     model = onnx.load_from_string(file.getvalue())
-    for node in model.graph.node:  # MindSpore Lite refuses this attribute, even at its default
-        for attribute in [each for each in node.attribute if each.name == "dilations" and set(each.ints) == {1}]:
-            if node.op_type == "MaxPool":
-                node.attribute.remove(attribute)
+    _drop_default_pool_dilations(model)
     if card.precision != "fp16":  # for the CPU, the folding would add casts
         model = _fold_constants(model)
     return append_nms(model, card) if card.nms else model
@@ -48,10 +46,19 @@ def to_onnx(graph: Graph, opset: int) -> onnx.ModelProto:
 def onnx_bytes(model: onnx.ModelProto, card: ModelCard) -> bytes:
     onnx.helper.set_model_props(model, card.metadata())
     # ONNX Runtime lists all of its own operator sets, which other readers stumble over.
-    (standard,) = [each.version for each in model.opset_import if not each.domain]
+    (standard,) = [opset.version for opset in model.opset_import if not opset.domain]
     del model.opset_import[:]
     model.opset_import.add(version=standard)
     return model.SerializeToString()
+
+
+def _drop_default_pool_dilations(model: onnx.ModelProto) -> None:
+    """MindSpore Lite refuses this attribute of MaxPool, even at its default."""
+    pools = [node for node in model.graph.node if node.op_type == "MaxPool"]
+    for pool in pools:
+        for attribute in list(pool.attribute):
+            if attribute.name == "dilations" and set(attribute.ints) == {1}:
+                pool.attribute.remove(attribute)
 
 
 def _fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:

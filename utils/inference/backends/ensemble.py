@@ -22,8 +22,8 @@ class Ensemble:
                 )
         self._members = members
         self.name, self.device = first.name, first.device
-        self.card = replace(first.card, stride=max(each.card.stride for each in members), thresholds={})
+        self.card = replace(first.card, stride=max(member.card.stride for member in members), thresholds={})
 
     def __call__(self, images: Pixels) -> Outputs:
         outputs = [member(images) for member in self._members]
-        return {name: concatenated([of_member[name] for of_member in outputs], axis=1) for name in outputs[0]}
+        return {name: concatenated([output[name] for output in outputs], axis=1) for name in outputs[0]}

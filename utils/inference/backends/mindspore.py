@@ -14,7 +14,8 @@ from utils.core.boxes import Floats
 from utils.core.files import typed_path
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
-from utils.inference.backends.exported import ExportedBackend, mindir_card
+from utils.inference.backends.exported import ExportedBackend
+from utils.inference.backends.metadata import mindir_card
 
 WORKER = Path(__file__).with_name("mindspore_worker.py")
 NOT_INSTALLED = 3  # the worker's exit code
@@ -24,8 +25,8 @@ SETUP = (
 )
 
 
-class Worker:
-    """It ends when its input is closed, so also when this process ends."""
+class MindSporeWorker:
+    """The process that runs mindspore_worker.py. It ends when its input is closed, so also when this process ends."""
 
     def __init__(self, python: str | None, *arguments: object) -> None:
         if not python:
@@ -40,12 +41,13 @@ class Worker:
         weakref.finalize(self, _end, self._process, self._log)
 
     def ask(self, request: bytes = b"") -> bytes:
-        """Raises RuntimeError, with the worker's first complaint, if it has ended."""
+        """Raises RuntimeError, with the worker's first error, if it has ended."""
         assert self._process.stdin and self._process.stdout
         with suppress(BrokenPipeError):
             self._process.stdin.write(request)
             self._process.stdin.flush()
-        if (length := self._process.stdout.readline().strip()).isdigit():
+        length = self._process.stdout.readline().strip()
+        if length.isdigit():
             return self._process.stdout.read(int(length))
         if self._process.wait() == NOT_INSTALLED:
             raise InputError(f"--mindspore-python {self._python}: has no mindspore_lite. {SETUP}")
@@ -63,7 +65,7 @@ class MindSporeBackend(ExportedBackend):
         if device.device_type not in ("cpu", "gpu") or (device.device_type == "cpu" and device.enable_fp16):
             raise device.refusal(self.name, "it takes --device cpu, or a GPU id with or without --half.")
         mode = "preferred_fp16" if device.enable_fp16 else "enforce_fp32"  # its Python API's names for ours
-        self._worker = Worker(python, "serve", path.absolute(), device.device_type, device.device_id, mode)
+        self._worker = MindSporeWorker(python, "serve", path.absolute(), device.device_type, device.device_id, mode)
         self._lock = threading.Lock()
         try:
             self._worker.ask()
@@ -79,8 +81,10 @@ class MindSporeBackend(ExportedBackend):
                 output = np.frombuffer(self._worker.ask(batch.tobytes()), np.float32)
         except RuntimeError as error:
             raise LookonceError(f"MindSpore Lite has stopped ({error}). Load the model again.") from None
-        fields = len(self.card.names) + (4 if self.card.layout == "yolov8" else 5)
-        return output.reshape(len(batch), *((fields, -1) if self.card.layout == "yolov8" else (-1, fields)))
+        class_count = len(self.card.names)
+        if self.card.layout == "yolov8":
+            return output.reshape(len(batch), 4 + class_count, -1)
+        return output.reshape(len(batch), -1, 5 + class_count)
 
 
 def _end(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:

@@ -15,7 +15,8 @@ from utils.devices.cpu import usable_cores
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import GPU_ONNXRUNTIME, preload_cuda
 from utils.errors import DeviceError
-from utils.inference.backends.exported import ExportedBackend, onnx_card
+from utils.inference.backends.exported import ExportedBackend
+from utils.inference.backends.metadata import onnx_card
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "gpu": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
 NEEDS = "It needs an NVIDIA GPU with that id, and the CUDA and cuDNN majors that onnxruntime-gpu was built for"

@@ -7,7 +7,8 @@ from utils.core.boxes import Floats
 from utils.core.extras import import_openvino
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import intel_gpus
-from utils.inference.backends.exported import ExportedBackend, onnx_card
+from utils.inference.backends.exported import ExportedBackend
+from utils.inference.backends.metadata import onnx_card
 from utils.storage.card import METADATA_KEY, ModelCard
 
 
@@ -21,7 +22,8 @@ class OpenVinoBackend(ExportedBackend):
             raise device.refusal(self.name, "it takes --device cpu, or the id of an Intel GPU.")
         target = "CPU"
         if device.device_type == "gpu":
-            if device.device_id >= len(gpus := list(intel_gpus(core))):
+            gpus = list(intel_gpus(core))
+            if device.device_id >= len(gpus):
                 raise device.refusal(
                     self.name,
                     f"it drives only Intel GPUs, and finds {len(gpus)}. Install intel-opencl-icd for one, use "
@@ -30,7 +32,7 @@ class OpenVinoBackend(ExportedBackend):
             target = gpus[device.device_id]
         if device.enable_fp16 and "FP16" not in core.get_property(target, "OPTIMIZATION_CAPABILITIES"):
             raise device.refusal(self.name, "that device has no FP16. Leave out --half; for speed, export with --int8.")
-        # Left alone, it would pick bf16 or fp16, whose steps are whole pixels at the size of an image.
+        # Left alone, it would pick bf16 or fp16, which round a box's coordinates to whole pixels or worse.
         options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f16" if device.enable_fp16 else "f32"}
         try:
             model = core.read_model(path)

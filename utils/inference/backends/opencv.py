@@ -12,7 +12,8 @@ from utils.devices.description import DeviceInfo
 from utils.devices.driver import driver_facts
 from utils.devices.runtimes import opencv_cuda_flags, opencv_has_cuda, opencv_heeds_target
 from utils.errors import InputError
-from utils.inference.backends.exported import ExportedBackend, onnx_card
+from utils.inference.backends.exported import ExportedBackend
+from utils.inference.backends.metadata import onnx_card
 
 TARGETS = {"cpu": "CPU", "gpu": "CUDA", "opencl": "OPENCL"}
 
@@ -61,7 +62,8 @@ class OpenCvBackend(ExportedBackend):
         if kind not in TARGETS:
             raise device.refusal(self.name, "it takes --device cpu, a GPU id, or opencl. TensorRT needs onnxruntime.")
         backend = cv2.dnn.DNN_BACKEND_CUDA if kind == "gpu" else cv2.dnn.DNN_BACKEND_OPENCV
-        target = getattr(cv2.dnn, f"DNN_TARGET_{TARGETS[kind]}{'_FP16' if device.enable_fp16 else ''}")
+        precision = "_FP16" if device.enable_fp16 else ""
+        target = getattr(cv2.dnn, f"DNN_TARGET_{TARGETS[kind]}{precision}")
         if kind == "gpu" and not opencv_has_cuda():
             flags = opencv_cuda_flags(driver_facts().get("driver_gpus", ()))
             raise device.refusal(
@@ -74,6 +76,9 @@ class OpenCvBackend(ExportedBackend):
         if kind == "opencl" and device.device_id:
             raise device.refusal(self.name, f"set OPENCV_OPENCL_DEVICE=:GPU:{device.device_id}, and leave the id out.")
         if target not in cv2.dnn.getAvailableTargets(backend):
-            opencl = "it finds no Intel GPU with an OpenCL driver. Install intel-opencl-icd, or use --device cpu."
-            raise device.refusal(self.name, opencl if kind == "opencl" else "it has no FP16 there. Leave out --half.")
+            if kind == "opencl":
+                reason = "it finds no Intel GPU with an OpenCL driver. Install intel-opencl-icd, or use --device cpu."
+            else:
+                reason = "it has no FP16 there. Leave out --half."
+            raise device.refusal(self.name, reason)
         return backend, target

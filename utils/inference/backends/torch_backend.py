@@ -35,7 +35,7 @@ class TorchBackend:
         self.torch_device = _torch_device(device)
         self.model = model.folded()
         self.model.move_to(self.torch_device)
-        self._keeps_outputs = nms_runs_on(self.torch_device)
+        self._nms_on_device = nms_runs_on(self.torch_device)
         if device.enable_fp16:
             self.model.half_weights()
 
@@ -49,8 +49,17 @@ class TorchBackend:
         device = checked_device(device)
         stored = open_checkpoint(path)
         model = restore_model(stored, path)
-        facts = stored.imgsz, stored.centered, stored.origins, stored.fingerprint, stored.settings, stored.thresholds
-        return cls(model, ModelCard(model.names, model.definition.stride, *facts), device)
+        card = ModelCard(
+            model.names,
+            model.definition.stride,
+            stored.imgsz,
+            centered=stored.centered,
+            origins=stored.origins,
+            fingerprint=stored.fingerprint,
+            settings=stored.settings,
+            thresholds=stored.thresholds,
+        )
+        return cls(model, card, device)
 
     @torch.inference_mode()
     def __call__(self, images: Pixels) -> Outputs:
@@ -58,7 +67,9 @@ class TorchBackend:
         with true_fp32(self.torch_device):
             cells = self.model.cells(inputs.half() if self.device.enable_fp16 else inputs)
         outputs = {"boxes_xyxy": cells.boxes_xyxy, "scores": cells.scores()}
-        return outputs if self._keeps_outputs else {name: on_host(values) for name, values in outputs.items()}
+        if self._nms_on_device:
+            return outputs
+        return {name: on_host(values) for name, values in outputs.items()}
 
 
 class TorchScriptBackend(ExportedBackend):
@@ -69,7 +80,7 @@ class TorchScriptBackend(ExportedBackend):
         self.device = checked_device(device)
         self._device = _torch_device(self.device)
         self._path = path
-        self._keeps_outputs = nms_runs_on(self._device)
+        self._nms_on_device = nms_runs_on(self._device)
         files = {CONFIG: ""}
         try:
             with warnings.catch_warnings():
@@ -87,15 +98,15 @@ class TorchScriptBackend(ExportedBackend):
             with true_fp32(self._device):
                 output = self._model(torch.from_numpy(batch).to(self._device))
         except RuntimeError as error:
-            if "same device" in str(error):  # it has the CPU written into it
+            if "same device" in str(error):  # torch's own words, for a file that has the CPU traced into it
                 raise self.unreadable(self._path, "this file runs only on a CPU") from None
             raise self.failed(error) from None
-        return output if self._keeps_outputs else on_host(output)
+        return output if self._nms_on_device else on_host(output)
 
 
 def check_torchscript() -> None:
     if not hasattr(getattr(torch, "jit", None), "trace"):
-        raise InputError(f"torch {torch.__version__} no longer has TorchScript, which this needs. Use an older torch.")
+        raise InputError(f"torch {torch.__version__} has no TorchScript, which this needs. Use an older torch.")
 
 
 def checked_device(device: DeviceInfo) -> DeviceInfo:
@@ -103,14 +114,21 @@ def checked_device(device: DeviceInfo) -> DeviceInfo:
     if device.device_type in ("tensorrt", "opencl"):
         runtime = "--dnn" if device.device_type == "opencl" else "--backend onnxruntime"
         raise device.refusal("torch", f"export the model to ONNX, and run that file with {runtime}.")
-    request = {"gpu": str(device.device_id), "auto": ""}.get(device.device_type, device.device_type)
-    if device.device_type == "auto" and (count := visible_gpu_count()):
-        request = str(device.device_id % count)
-    return _described(select_device(request), device)
+    return _described(select_device(_request(device)), device)
 
 
-def _described(device: torch.device, rest: DeviceInfo) -> DeviceInfo:
-    return replace(rest, device_type="gpu" if device.type == "cuda" else device.type, device_id=device.index or 0)
+def _request(device: DeviceInfo) -> str:
+    """As `select_device` takes it."""
+    if device.device_type == "gpu":
+        return str(device.device_id)
+    if device.device_type == "auto":
+        gpu_count = visible_gpu_count()
+        return str(device.device_id % gpu_count) if gpu_count else ""
+    return device.device_type
+
+
+def _described(device: torch.device, requested: DeviceInfo) -> DeviceInfo:
+    return replace(requested, device_type="gpu" if device.type == "cuda" else device.type, device_id=device.index or 0)
 
 
 def _torch_device(device: DeviceInfo) -> torch.device:

@@ -1,0 +1,73 @@
+"""The images on which an export is calibrated and checked."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from utils.core.files import SAMPLES, visible_files
+from utils.core.images import Pixels, image_size, read_image
+from utils.core.logs import log
+from utils.core.tiling import Framing
+from utils.datasets.cache import ImageCache
+from utils.datasets.cutouts import cut_into_tiles
+from utils.errors import InputError
+from utils.inference.letterbox import network_batch
+from utils.labels.records import Record
+from utils.metrics.evaluate import card_dataset
+from utils.settings.schema import DataSettings
+from utils.storage.card import ModelCard
+
+CALIBRATION_IMAGES, CHECK_IMAGES = 64, 8
+
+
+class CheckImage(NamedTuple):
+    path: Path
+    batch: Pixels  # (1, H, W, 3), as the export will see it
+
+
+def choose_images(
+    data: DataSettings, card: ModelCard, weights: Path, calibration_flag: str | None
+) -> tuple[list[Pixels], list[CheckImage]]:
+    """A (1, H, W, 3) batch for each image to calibrate on, and the images to check on.
+
+    `calibration_flag` is the flag that needs calibration, if any does. With no data, the samples serve for the check.
+    """
+    try:
+        splits = card_dataset(card, data, weights).splits
+    except InputError as error:
+        if data.data:
+            raise
+        if calibration_flag:
+            raise InputError(f"{calibration_flag} is calibrated on your images, so it needs --data. {error}") from None
+        log("The model's own data is not at hand, so the check uses the sample images. --data names others.")
+        return [], _samples(card)
+
+    first_split = next(iter(splits.values()))
+    train = splits.get("train", first_split)
+    labelled_val = [record for record in splits.get("val", first_split) if len(record.labels)]
+    calibration = _read(train, CALIBRATION_IMAGES, card) if calibration_flag else []
+    return [image.batch for image in calibration], _read(labelled_val or train, CHECK_IMAGES, card)
+
+
+def _samples(card: ModelCard) -> list[CheckImage]:
+    return [_letterboxed(path, read_image(path, image_size(path), card.imgsz), card) for path in visible_files(SAMPLES)]
+
+
+def _read(records: Sequence[Record], count: int, card: ModelCard) -> list[CheckImage]:
+    """A model that was trained on tiles gets tiles."""
+    framing = Framing.of(card.imgsz, card.tile, Framing(0).overlap)
+    tiles = cut_into_tiles(_evenly_spaced(records, count), framing)
+    chosen = _evenly_spaced(tiles, count)
+    images = ImageCache(framing, max_bytes=0).get_many(chosen)
+    return [_letterboxed(record.path, image, card) for record, image in zip(chosen, images, strict=True)]
+
+
+def _letterboxed(path: Path, image: Pixels, card: ModelCard) -> CheckImage:
+    _, batch, _ = network_batch([image], card.size, card.stride, card.centered)
+    return CheckImage(path, batch)
+
+
+def _evenly_spaced(records: Sequence[Record], count: int) -> Sequence[Record]:
+    if len(records) <= count:
+        return records
+    return [records[index * len(records) // count] for index in range(count)]

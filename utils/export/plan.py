@@ -1,0 +1,119 @@
+"""From export.py's settings to what its steps take: the formats to write, the export's metadata, and options."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from utils.core.extras import require
+from utils.core.logs import log, warn
+from utils.errors import InputError
+from utils.export.converters import CONVERTERS, ConverterOptions
+from utils.inference.class_settings import ambiguity_notes, conf_thresholds
+from utils.inference.letterbox import fit_imgsz
+from utils.settings.resolve import flag_name, resolve_settings
+from utils.settings.schema import ExportSettings
+from utils.storage.card import ModelCard
+
+# By format.
+UNSUPPORTED_FLAGS = {
+    "torchscript": ("int8", "nms"),
+    "openvino": ("half",),
+    "mindir": ("int8", "nms", "half", "dynamic"),
+    "edgetpu": ("half", "dynamic", "nms"),
+}
+CONVERTER_FLAGS = {"engine": ("workspace", "timing_cache", "verbose"), "coreml": ("mlmodel",)}
+NMS_FLAGS = ("conf_thres", "iou_thres", "max_det", "agnostic_nms")
+
+
+def plan_formats(settings: ExportSettings) -> list[str]:
+    """The formats that we write ourselves, once the flags and the installed packages are known to allow them."""
+    formats = _formats_to_write(settings.include)
+    _check_flags(settings, formats)
+    _warn_of_unused_flags(settings)
+    _require_packages(formats)
+    return formats
+
+
+def export_card(card: ModelCard, settings: ExportSettings) -> ModelCard:
+    """The export's metadata, from its source's."""
+    sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]
+    height, width = sides[0], sides[-1]
+    precision = "fp32"
+    if settings.half:
+        precision = "fp16"
+    elif settings.int8:
+        precision = "int8"
+    return replace(
+        card,
+        imgsz=max(sides),
+        size=None if settings.dynamic else (width, height),
+        batch_size=None if settings.dynamic else settings.batch_size,
+        precision=precision,
+        layout=settings.layout,
+        nms=_nms_metadata(card, settings) if settings.nms else None,
+    )
+
+
+def calibration_flag(settings: ExportSettings) -> str | None:
+    """The flag that asks for quantization, and so for images to calibrate on."""
+    if settings.int8:
+        return "--int8"
+    return "--include edgetpu" if "edgetpu" in settings.include else None
+
+
+def converter_options(settings: ExportSettings) -> ConverterOptions:
+    return ConverterOptions(settings.workspace, settings.timing_cache, settings.verbose, settings.mlmodel)
+
+
+def _formats_to_write(include: Sequence[str]) -> list[str]:
+    """A converter starts from the ONNX file, but Core ML's starts from the TorchScript file."""
+    formats = ["onnx" if name in CONVERTERS else name for name in include]
+    if "coreml" in include:
+        formats.append("torchscript")
+    return list(dict.fromkeys(formats))
+
+
+def _check_flags(settings: ExportSettings, formats: Sequence[str]) -> None:
+    if not formats:
+        raise InputError("--include is empty. Name a format, such as onnx.")
+    if len(settings.imgsz) > 2:
+        raise InputError("--imgsz takes one side, or a height and a width.")
+    if settings.half and settings.int8:
+        raise InputError("--half and --int8 exclude each other. Give one.")
+    if settings.int8 and settings.opset < 13:
+        raise InputError("--int8 needs --opset 13 or more.")
+    for name in settings.include:
+        if settings.int8 and name in CONVERTERS:
+            raise InputError(f"--int8: the converter for {name} quantizes by its own rules. Leave it out here.")
+    for name in [*formats, *settings.include]:
+        for flag in UNSUPPORTED_FLAGS.get(name, ()):
+            if getattr(settings, flag):
+                raise InputError(f"{name} cannot be exported with --{flag}. Leave that out, or use --include onnx.")
+
+
+def _warn_of_unused_flags(settings: ExportSettings) -> None:
+    for name, keys in CONVERTER_FLAGS.items():
+        given = [flag_name(key) for key in keys if getattr(settings, key)]
+        if given and name not in settings.include:
+            warn(f"{' and '.join(given)}: only for --include {name}, so not used.")
+    defaults = resolve_settings(ExportSettings, {})
+    given = [flag_name(key) for key in NMS_FLAGS if getattr(settings, key) != getattr(defaults, key)]
+    if given and not settings.nms:
+        warn(f"{' and '.join(given)}: only with --nms, so not used.")
+
+
+def _require_packages(formats: list[str]) -> None:
+    packages = [] if formats == ["torchscript"] else ["onnx", "onnxruntime"]
+    if "openvino" in formats:
+        packages.append("openvino")
+    require("this export", *packages)
+
+
+def _nms_metadata(card: ModelCard, settings: ExportSettings) -> dict[str, Any]:
+    thresholds = conf_thresholds(settings.conf_thres, card)
+    for note in ambiguity_notes(settings.conf_thres, (), card.names):
+        log(note)
+    nms = {"iou_thres": settings.iou_thres, "max_det": settings.max_det, "agnostic": settings.agnostic_nms}
+    if isinstance(thresholds, float):
+        return {"conf_thres": thresholds, **nms}
+    return {"conf_thres": float(thresholds.min()), **nms, "class_thresholds": thresholds.tolist()}

@@ -1,0 +1,63 @@
+"""Write each format in a scratch folder, and copy it to its place once it has passed its check."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from utils.core.files import write_atomic
+from utils.core.images import Pixels
+from utils.export.formats import write_mindir, write_openvino
+from utils.export.graph import Graph, torchscript_bytes
+
+
+@dataclass(frozen=True)
+class ExportWriter:
+    graph: Graph
+    scratch: Path
+    stem: str  # of the files' names
+    opset: int
+    calibration: Sequence[Pixels]  # a (1, H, W, 3) batch for each image; only INT8 uses them
+    mindspore_python: str | None
+
+    def stage(self, format_name: str) -> Path:
+        """Write one format in the scratch folder. Returns the file that a back end opens."""
+        staged = self.scratch / format_name / self._relative_path(format_name)
+        staged.parent.mkdir(parents=True)
+        card = self.graph.card
+        if format_name == "torchscript":
+            staged.write_bytes(torchscript_bytes(self.graph))
+        elif format_name == "openvino":
+            write_openvino(self._onnx_file(quantize_outputs=False), card, staged)
+        elif format_name == "mindir":
+            write_mindir(self._onnx_file(quantize_outputs=False), card, staged, self.mindspore_python)
+        else:
+            # ONNX Runtime has 8-bit kernels only where a convolution's output is quantized too.
+            staged.write_bytes(self._onnx_file(quantize_outputs=card.precision == "int8").read_bytes())
+        return staged
+
+    def publish(self, format_name: str, folder: Path) -> Path:
+        """Copy a staged format into `folder`. Returns its file there, or its own folder if it has one."""
+        relative = self._relative_path(format_name)
+        for file in (self.scratch / format_name / relative.parent).iterdir():
+            write_atomic(folder / relative.with_name(file.name), file.read_bytes())
+        return folder / relative.parts[0]
+
+    def _relative_path(self, format_name: str) -> Path:
+        if format_name == "openvino":
+            return Path(f"{self.stem}_openvino_model", f"{self.stem}.xml")
+        return Path(f"{self.stem}.{format_name}")
+
+    def _onnx_file(self, quantize_outputs: bool) -> Path:
+        """Several formats start from it, and it is made only once."""
+        # Imported late, since TorchScript needs no onnx package.
+        from utils.export.int8 import quantize
+        from utils.export.onnx_file import onnx_bytes, to_onnx
+
+        path = self.scratch / ("quantized_outputs.onnx" if quantize_outputs else "model.onnx")
+        if not path.exists():
+            card = self.graph.card
+            model = to_onnx(self.graph, self.opset)
+            if card.precision == "int8":
+                quantize(model, card, self.calibration, quantize_outputs)
+            path.write_bytes(onnx_bytes(model, card))
+        return path
