@@ -41,7 +41,7 @@ def scale_to(image: np.ndarray, long_side: int) -> np.ndarray:
 
 
 def letterbox(image: np.ndarray, metadata: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """-> the network's input, and the image's (x, y) shift and scale in it."""
+    """The network's input, and the image's (x, y) shift and scale in it."""
     input_width, input_height = metadata["size"]
     scaled = scale_to(image, metadata["imgsz"])
     height, width = scaled.shape[:2]

@@ -298,7 +298,7 @@ def test_other_optimizers_learn_and_resume_exactly(tiny, interrupt, optimizer):
     assert losses[-1] < 0.85 * losses[0]
     interrupt(lambda state: state.step == 4, **flags)
     resumed = last_tensors(train.run(resume=True)["save_dir"])
-    assert all(torch.equal(resumed[key], each) for key, each in last_tensors(whole).items())
+    assert all(torch.equal(resumed[key], tensor) for key, tensor in last_tensors(whole).items())
 
 
 def test_run_returns_what_yolov5s_does_and_is_still_a_dict(tiny, shapes):

@@ -12,7 +12,7 @@ from utils.settings.parser import ForeignFlags
 
 
 class Refused(NamedTuple):
-    instead: str
+    instead: str  # what to do in its place
 
 
 class Noted(NamedTuple):
@@ -23,6 +23,7 @@ class Noted(NamedTuple):
     is_switch: bool = True  # on or off, with no other value
 
 
+# A function takes the flag's value, and gives the settings that it stands for.
 Meaning = Refused | Noted | Callable[[Any], Mapping[str, object]]
 
 HOSTED = Refused("Lookonce talks to no hosted service. Use the run's report.html, or --tensorboard.")
@@ -35,10 +36,11 @@ def _cache(value: object) -> Mapping[str, object]:
     if str(value).lower() == "val":
         raise InputError("--cache val is not supported. Images are always cached, within --cache-gb.")
     where = "ram" if _as_switch(value) else Node.of(value, "--cache").choice(["ram", "disk"])
-    log(
-        f"--cache {where}: decoded images go to {'memory, up to half of it' if where == 'ram' else 'a temporary file'}."
-    )
-    return {"cache_gb": round(total_memory() / 2e9, 1) if where == "ram" else 1e-6}
+    if where == "disk":
+        log("--cache disk: decoded images go to a temporary file.")
+        return {"cache_gb": 1e-6}
+    log("--cache ram: decoded images go to memory, up to half of it.")
+    return {"cache_gb": round(total_memory() / 2e9, 1)}
 
 
 # By command, then by the flag's name as a keyword, or by 'name=value'.
@@ -49,7 +51,7 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         "noval": Noted("only the last epoch is validated.", {"val_period": 10**9, "patience": 0}),
         "noautoanchor": Noted("anchors are never refitted, with it or without."),
         "image_weights": Noted("images with rare classes are drawn more often.", {"rare_share": 0.5}),
-        "linear_lr": Noted("the rates fall in a line.", {"cos_lr": False}),
+        "linear_lr": Noted("the learning rate falls linearly.", {"cos_lr": False}),
         "adam": Noted("the same as --optimizer Adam.", {"optimizer": "Adam"}),
         "local_rank": Noted("the rank is read from the environment.", is_switch=False),
         "cache": _cache,

@@ -9,7 +9,7 @@ from utils.errors import InputError, suggest
 from utils.settings.values import ID_PREFIX, Threshold
 from utils.storage.card import ModelCard
 
-USUAL_CONF = 0.25  # for the classes that --conf does not name
+DEFAULT_CONF = 0.25  # for the classes that --conf does not name
 
 
 def find_class(word: str, names: Sequence[str], flag: str) -> int:
@@ -23,20 +23,19 @@ def find_class(word: str, names: Sequence[str], flag: str) -> int:
 
 
 def conf_thresholds(given: Sequence[Threshold], card: ModelCard) -> float | Floats:
-    """For --conf: a number or 'auto' for all classes, and then those that are named."""
-    pairs = [(threshold.class_name, threshold.confidence) for threshold in given]
-    for_all = [value for name, value in pairs if name is None]
-    by_class = [(name, value) for name, value in pairs if name is not None]
+    """One threshold, or one for each class. --conf gives a number or 'auto' for all, and numbers for named classes."""
+    for_all = [threshold.confidence for threshold in given if threshold.class_name is None]
+    by_class = [(threshold.class_name, threshold.confidence) for threshold in given if threshold.class_name is not None]
     if len(for_all) > 1:
         typed = " ".join(threshold.text for threshold in given)
         raise InputError(f"--conf-thres {typed}: give one value for all classes, and name the rest: cat=0.3")
-    general = for_all[0] if for_all else USUAL_CONF  # None stands for 'auto'
+    general = for_all[0] if for_all else DEFAULT_CONF  # None stands for 'auto'
     if general is None:
         if not card.thresholds:
             raise InputError(
                 "--conf-thres auto: these weights hold no thresholds. val.py --thresholds f1 writes a copy that does."
             )
-        thresholds = np.array([card.thresholds.get(name, USUAL_CONF) for name in card.names])
+        thresholds = np.array([card.thresholds.get(name, DEFAULT_CONF) for name in card.names])
     elif by_class:
         thresholds = np.full(len(card.names), general)
     else:
@@ -61,7 +60,7 @@ def ambiguity_notes(conf_thres: Sequence[Threshold], classes: Sequence[str], nam
 
 
 def exported_thresholds(card: ModelCard) -> float | Floats:
-    """Those of the NMS inside an export."""
+    """The confidence thresholds of the NMS inside an export."""
     assert card.nms
     if "class_thresholds" in card.nms:
         return np.array(card.nms["class_thresholds"])

@@ -10,7 +10,7 @@ from utils.core.logs import warn
 
 
 def round_up(side: int, stride: int) -> int:
-    return -(-side // stride) * stride
+    return (side + stride - 1) // stride * stride
 
 
 def fit_imgsz(imgsz: int, stride: int) -> int:
@@ -29,12 +29,13 @@ def fitting_side(size: tuple[int, int], canvas: tuple[int, int]) -> int:
 
 
 def letterbox(images: Sequence[Pixels], size: tuple[int, int], centered: bool) -> tuple[Pixels, Floats]:
-    """-> the (B, H, W, 3) batch of that `size`, and the (B, 2) shift of each image's boxes in it.
+    """The (B, H, W, 3) batch of that `size`, and the (B, 2) shift of each image's boxes in it.
 
-    The shift is half the padding even where that is odd, because YOLOv5's boxes are known by that rule.
+    The shift is half the padding even where that is odd, as in YOLOv5, so that its weights give the same boxes.
     """
     batch = np.full((len(images), size[1], size[0], 3), PAD_VALUE, np.uint8)
-    shifts = np.subtract(size, [image.shape[1::-1] for image in images], dtype=np.float32) * (0.5 * centered)
+    padding = np.subtract(size, [size_of(image) for image in images], dtype=np.float32)
+    shifts = padding / 2 if centered else np.zeros_like(padding)
     for canvas, image, (left, top) in zip(batch, images, shifts.astype(int), strict=True):
         canvas[top : top + image.shape[0], left : left + image.shape[1]] = image
     return batch, shifts
@@ -43,11 +44,17 @@ def letterbox(images: Sequence[Pixels], size: tuple[int, int], centered: bool) -
 def network_batch(
     images: Sequence[Pixels], canvas: tuple[int, int] | None, stride: int, centered: bool
 ) -> tuple[list[Pixels], Pixels, Floats]:
-    """-> the images, shrunk where a fixed canvas is too small for them, and what `letterbox` gives for those."""
+    """The images, shrunk where a fixed canvas is too small for them, and then `letterbox`'s batch and shifts."""
     largest = max(image.shape[1] for image in images), max(image.shape[0] for image in images)
     size = canvas or padded_size(largest, stride)
-    fitted = [with_long_side(image, min(fitting_side(size_of(image), size), max(size_of(image)))) for image in images]
-    return fitted, *letterbox(fitted, size, centered)
+    fitted = [_shrunk_to_fit(image, size) for image in images]
+    batch, shifts = letterbox(fitted, size, centered)
+    return fitted, batch, shifts
+
+
+def _shrunk_to_fit(image: Pixels, canvas: tuple[int, int]) -> Pixels:
+    size = size_of(image)
+    return with_long_side(image, min(fitting_side(size, canvas), max(size)))
 
 
 def size_of(image: Pixels) -> tuple[int, int]:

@@ -28,7 +28,7 @@ class Nms:
     def select(self, boxes_xyxy: Array, scores: Array) -> tuple[Array, Array]:
         """(N, 4) boxes and (N, classes) scores -> each detection's cell and class, most confident first.
 
-        It runs on the device that has them.
+        It runs where the arrays lie: on the host, or on a GPU.
         """
         passing = self._passing(boxes_xyxy, scores)
         if isinstance(scores, np.ndarray):
@@ -66,10 +66,10 @@ class Nms:
         groups = np.zeros_like(classes) if self.agnostic else classes
         # A weaker box never removes a stronger one, so the work can stop once max_det have survived.
         kept = order[:0]
-        chunk = 2 * self.max_det
-        for start in range(0, len(order), chunk):
-            rivals = np.concatenate([kept, order[start : start + chunk]])
-            kept = rivals[self._survivors(boxes_xyxy[rivals], groups[rivals])]
+        chunk_size = 2 * self.max_det
+        for start in range(0, len(order), chunk_size):
+            candidates = np.concatenate([kept, order[start : start + chunk_size]])
+            kept = candidates[self._survivors(boxes_xyxy[candidates], groups[candidates])]
             if len(kept) >= self.max_det:
                 break
         return kept[: self.max_det]
@@ -79,6 +79,6 @@ class Nms:
         survivors = []
         for group in np.unique(groups):
             members = np.flatnonzero(groups == group)
-            ranks = list(range(len(members), 0, -1))
+            ranks = list(range(len(members), 0, -1))  # in place of the scores, so that ties keep their order
             survivors += members[cv2.dnn.NMSBoxes(boxes_xywh[members].tolist(), ranks, 0, self.iou_thres)].tolist()
         return sorted(survivors)

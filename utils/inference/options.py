@@ -19,7 +19,7 @@ def predict_options(predictor: Predictor, settings: InferenceSettings, nms: Nms)
     if len(settings.imgsz) > 2:
         raise InputError("--imgsz takes one side, or a height and a width.")
     sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]  # height first
-    if card.size and (max(sides) != max(card.size) or (len(sides) == 2 and sides != [*card.size[::-1]])):
+    if card.size and not _sides_match(sides, card.size):
         raise InputError(
             f"{predictor.path}: takes only {card.size[1]}x{card.size[0]}, not --imgsz {' '.join(map(str, sides))}. "
             "Leave that out, or export again with that --imgsz or with --dynamic."
@@ -41,6 +41,12 @@ def detection_nms(settings: DetectSettings, card: ModelCard) -> Nms:
     return Nms(thresholds, settings.iou_thres, settings.max_det, agnostic=settings.agnostic_nms, classes=classes)
 
 
+def _sides_match(sides: list[int], size: tuple[int, int]) -> bool:
+    """Whether --imgsz agrees with an export's fixed size. One side stands for the longer."""
+    width, height = size
+    return sides in ([max(size)], [height, width])
+
+
 def _warn_of_inner_nms(nms: Nms, card: ModelCard) -> None:
     if not card.nms:
         return
@@ -50,5 +56,5 @@ def _warn_of_inner_nms(nms: Nms, card: ModelCard) -> None:
         confidence = f"{lowest:g}" if lowest == highest else f"{lowest:g} to {highest:g} by class,"
         warn(
             f"this export has NMS inside, at confidence {confidence} and IoU {iou_inside}. "
-            "What that drops, looser thresholds cannot bring back."
+            "Looser thresholds cannot bring back the boxes that it drops."
         )

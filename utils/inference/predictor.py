@@ -58,9 +58,9 @@ class Predictor:
     def predict(
         self, images: Sequence[Pixels], sizes: Sequence[Size], options: PredictOptions, timings: Timings | None = None
     ) -> list[Instances]:
-        """Each image's detections, most confident first. The images must be one of `batches`.
+        """Each image's detections, most confident first. The images must be one of the groups of `batches`.
 
-        `sizes` holds each image's original size, and `images` has it scaled to `options.framing.long_side` of that.
+        `sizes` holds the original sizes. Each image is already scaled to `options.framing.long_side(size)`.
         """
         if not options.framing.tile:
             return self._predict_whole(images, sizes, options, timings)
@@ -74,12 +74,13 @@ class Predictor:
         for index, size in enumerate(sizes):
             scaled = fitted_size(size, options.framing.long_side(size))
             groups.setdefault(options.canvas or padded_size(scaled, self.card.stride), []).append(index)
-        return [
-            group[start : start + batch_size] for group in groups.values() for start in range(0, len(group), batch_size)
-        ]
+        batches = []
+        for group in groups.values():
+            batches += [group[start : start + batch_size] for start in range(0, len(group), batch_size)]
+        return batches
 
     def runtime(self) -> dict[str, Any]:
-        """As --json gives it."""
+        """The back end and the device, as --json gives them."""
         return {"backend": self.backend.name, "device": self.backend.device.to_dict()}
 
     def _predict_whole(
@@ -87,15 +88,17 @@ class Predictor:
     ) -> list[Instances]:
         outputs = self._outputs(images, sizes, options.canvas, timings)
         if options.augment:
-            views = [self._view(images, sizes, options.canvas, timings, *view) for view in AUGMENTED_VIEWS]
-            outputs = {name: concatenated([view[name] for view in [outputs, *views]], axis=1) for name in outputs}
+            views = [outputs]
+            for scale, mirrored in AUGMENTED_VIEWS:
+                views.append(self._view(images, sizes, options.canvas, timings, scale, mirrored))
+            outputs = {name: concatenated([view[name] for view in views], axis=1) for name in outputs}
 
         began = time.perf_counter()
         found = []
         for index in range(len(images)):
-            of_image = {name: values[index] for name, values in outputs.items()}
-            cells, classes = options.nms.select(of_image["boxes_xyxy"], of_image["scores"])
-            found.append(self.task.decode(of_image, cells, classes))
+            image_outputs = {name: values[index] for name, values in outputs.items()}
+            cells, classes = options.nms.select(image_outputs["boxes_xyxy"], image_outputs["scores"])
+            found.append(self.task.decode(image_outputs, cells, classes))
         if timings:
             timings.nms += time.perf_counter() - began
         return found
@@ -135,7 +138,7 @@ class Predictor:
         outputs = self._outputs(smaller, sizes, canvas, timings)
         if not mirrored:
             return outputs
-        boxes = outputs["boxes_xyxy"][..., [2, 1, 0, 3]]
+        boxes = outputs["boxes_xyxy"][..., [2, 1, 0, 3]]  # mirroring swaps the left and the right edge
         widths = np.array([width for width, _ in sizes], np.float32)[:, None, None]
         boxes[..., ::2] = beside(boxes, widths) - boxes[..., ::2]
         return {**outputs, "boxes_xyxy": boxes}
@@ -152,7 +155,8 @@ class Predictor:
             wait_for(boxes)
             timings.network += time.perf_counter() - began
 
-        limits = np.array([size * 2 for size in sizes], np.float32)[:, None]  # (B, 1, 4)
-        scales = limits / np.array([size_of(image) * 2 for image in fitted], np.float32)[:, None]
-        boxes = (boxes - beside(boxes, np.tile(shifts, 2)[:, None])) * beside(boxes, scales)
-        return {**outputs, "boxes_xyxy": boxes.clip(min=0).clip(max=beside(boxes, limits))}
+        sizes_xyxy = np.array([size * 2 for size in sizes], np.float32)[:, None]  # (B, 1, 4)
+        scales = sizes_xyxy / np.array([size_of(image) * 2 for image in fitted], np.float32)[:, None]
+        shifts_xyxy = np.tile(shifts, 2)[:, None]
+        boxes = (boxes - beside(boxes, shifts_xyxy)) * beside(boxes, scales)
+        return {**outputs, "boxes_xyxy": boxes.clip(min=0).clip(max=beside(boxes, sizes_xyxy))}
