@@ -83,7 +83,10 @@ def test_every_back_end_gives_torchs_cells(family, form, backend):
 
 def test_a_torchscript_file_is_not_tied_to_the_cpu(shapes, tmp_path):
     (path,) = export.run(weights=DEMO_WEIGHTS, include="torchscript", data=shapes, out=tmp_path, imgsz=64)
-    elsewhere = torch.jit.load(path).to("meta")
+    elsewhere = torch.jit.load(path)
+    for layer in elsewhere.modules():  # a TorchScript module refuses to("meta")
+        for name, tensor in [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]:
+            setattr(layer, name, tensor.detach().to("meta"))
     assert elsewhere(torch.empty(1, 3, 64, 64, device="meta")).is_meta
 
 

@@ -11,7 +11,15 @@ import venv
 import pytest
 from helpers import ROOT, flags_of, write
 
+from tools.wheel_hook import PACKAGES
+
 PIP_FLAGS = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
+LAZY_COMMANDS = """
+import sys, lookonce
+assert not {"lookonce.train", "torch"} & set(sys.modules)
+from lookonce import detect, train
+assert (detect.__name__, train.__name__, lookonce.val.__name__) == ("lookonce.detect", "lookonce.train", "lookonce.val")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +45,8 @@ def test_installed_commands(repository, tiny, tmp_path, origin, device):
     write(packages / "borrowed.pth", "\n".join(site.getsitepackages()))
     scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
     subprocess.run([scripts / "python", "-m", "pip", "install", *PIP_FLAGS, target], check=True)
+    sources = [path.relative_to(ROOT) for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    assert [path for path in sources if not (packages / "lookonce" / path).is_file()] == []
     assert [path.name for path in packages.iterdir() if not path.suffix or path.suffix == ".py"] == ["lookonce"]
 
     work = tmp_path / "work"
@@ -52,10 +62,16 @@ def test_installed_commands(repository, tiny, tmp_path, origin, device):
     trained = call("lookonce", "train", *flags_of(tiny | {"device": device, "cfg": "n", "weights": "scenes_n"}))
     assert "lookonce detect --weights" in trained.stderr
     assert ("DDP over 2 ranks" in trained.stderr) == (device == "cpu,cpu")
-    assert json.loads(call("lookonce", "check", "--data", str(tiny["data"]), "--json").stdout)["format"] == "yolo"
+    checked = call("lookonce", "check", "--data", str(tiny["data"]), "--convert", "yolo", "--json")
+    assert json.loads(checked.stdout)["format"] == "yolo"
     if origin == "git":
         call("lookonce", "val")
         assert "function lineChart" in (work / "runs" / "val" / "exp" / "report.html").read_text("utf-8")
-        call("python", "-c", "import lookonce.export; assert lookonce.load(lookonce.export.run()[0]).names")
+        script = "import lookonce.export; assert lookonce.load(lookonce.export.run()[0]).names"
+        assert "Next: lookonce detect --weights" in call("python", "-c", script).stderr
+    else:
+        assert "lookonce train --data" in checked.stderr
+        assert call("python", "-m", "lookonce", "--version").stdout.startswith("lookonce ")
+        call("python", "-c", LAZY_COMMANDS)
     script = "import utils, models; from lookonce.detect import run; print(run()['weights'], utils.MINE, models.MINE)"
     assert call("python", "-c", script).stdout.strip().endswith("best.safetensors True True")

@@ -267,7 +267,7 @@ def test_a_flag_that_is_set_to_false_is_off(off, capsys):
 
 
 def test_a_switch_takes_only_true_or_false():
-    parser = Parser(TrainSettings, "")
+    parser = Parser(TrainSettings, "", yolov5_flags("train"))
     parser.add_argument("--resume", nargs="?", const=True)
     flags = parser.parse_flags(["--rect", "true", "--noval", "false", "--resume", "false"])
     assert translate("train", flags) == {"mosaic": 0, "resume": False}
