@@ -25,6 +25,7 @@ from utils.core.extras import import_onnxruntime
 from utils.core.images import read_image, write_image
 from utils.errors import InputError, LookonceError
 from utils.export.graph import Graph
+from utils.inference.backends.metadata import mindir_card, mindir_card_field
 from utils.storage.card import ModelCard
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
@@ -213,6 +214,13 @@ def test_an_export_tells_no_path_and_keeps_any_class_name():
     assert "secret" not in str(card.metadata())
     again = ModelCard.read(card.metadata()["lookonce"], Path())
     assert (again.names, again.holdout) == (card.names, "groups")
+
+
+def test_a_card_is_read_back_from_the_end_of_a_protobuf_file(demo_onnx, tmp_path):
+    card = ModelCard(("猫", "dog"), 32, 64)
+    path = write(tmp_path / "a.mindir", demo_onnx.read_bytes() + mindir_card_field(card))
+    assert mindir_card(path) == card
+    assert onnx.load_from_string(path.read_bytes()).graph.node  # a real protobuf reader passes over the field
 
 
 @pytest.fixture(scope="module")

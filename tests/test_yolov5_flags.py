@@ -108,7 +108,7 @@ CASES = {
         "--worker -1": "--workers: expected 0 or more",
         "--quad": REFUSED,
         "--cos-lr": "differs",
-        "--linear-lr": "fall in a line",
+        "--linear-lr": "learning rate falls linearly",
         "--label-smoothing 0.1": "differs",
         "--patience 1 --epochs 30": "Stopping early",
         "--freeze 0 2": "Frozen: layers 0, 2",
