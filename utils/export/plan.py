@@ -85,10 +85,12 @@ def _check_flags(settings: ExportSettings, formats: Sequence[str]) -> None:
     for name in settings.include:
         if settings.int8 and name in CONVERTERS:
             raise InputError(f"--int8: the converter for {name} quantizes by its own rules. Leave it out here.")
-    for name in [*formats, *settings.include]:
-        for flag in UNSUPPORTED_FLAGS.get(name, ()):
+    for format_name in [*formats, *settings.include]:
+        for flag in UNSUPPORTED_FLAGS.get(format_name, ()):
             if getattr(settings, flag):
-                raise InputError(f"{name} cannot be exported with --{flag}. Leave that out, or use --include onnx.")
+                raise InputError(
+                    f"{format_name} cannot be exported with --{flag}. Leave that out, or use --include onnx."
+                )
 
 
 def _warn_of_unused_flags(settings: ExportSettings) -> None:
