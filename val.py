@@ -37,8 +37,9 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     settings = resolve_settings(ValSettings, translate("val", flags))
     check_settings(settings)
 
+    from utils.inference.loading import as_one_model
     from utils.metrics.scored_images import choose_images, read_histories, training_warnings
-    from utils.metrics.scoring import as_one_model, load_each, score
+    from utils.metrics.scoring import load_each, score
 
     # Load the models. With --compare there are two, and all output but the comparison is of the second.
     loaded = load_each(settings.weights, settings)
@@ -88,7 +89,7 @@ def load_data(model: Predictor, settings: ValSettings) -> Dataset:
 def announce_ensemble(members: Sequence[Predictor]) -> str:
     """Returns the ensemble's name."""
     name = f"An ensemble of {len(members)} models ({', '.join(str(member.path) for member in members)})"
-    log(f"{name} is scored as one. To score two models apart, add --compare.")
+    log(f"{name} is scored as one.")
     return name
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 import av
 import numpy as np
 
-import lookonce
 from benchmarks.scale import measure
+from utils.api.session import DetectionSession
 from utils.core.images import scale_image
 from utils.datasets.shapes import draw_scene
 from utils.devices.cpu import keep_freed_memory
@@ -37,13 +37,13 @@ def write_video(path: Path, frames: int) -> None:
 
 def own_rate(weights: str) -> float:
     keep_freed_memory()  # as the command does
-    detector = lookonce.load(weights, device="cpu")
-    model, frames = detector._predictor, 0
-    image = scale_image(SCENE, SIZE, detector.imgsz)
+    session = DetectionSession(weights, {"device": "cpu"})
+    options = session.options({})
+    image = scale_image(SCENE, SIZE, options.framing.imgsz)
     for seconds in (1, 4):  # the first warms up
         began, frames = time.monotonic(), 0
         while time.monotonic() < began + seconds:
-            frames += len(model.predict([image], [SIZE], detector._options))
+            frames += len(session.predictor.predict([image], [SIZE], options))
     return frames / (time.monotonic() - began)
 
 

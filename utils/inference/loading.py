@@ -1,6 +1,7 @@
 """From weights files and the `runtime` settings to a predictor that is ready to run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -56,14 +57,19 @@ def load_predictor(weights: Sequence[str], settings: RuntimeSettings, takes_text
     paths = [choose_weights(text) for text in weights or [""]]
     name = "opencv" if settings.dnn else settings.backend
     members = [open_backend(path, name, device, settings.mindspore_python) for path in paths]
-    backend = members[0]
-    if len(members) > 1:
-        backend = Ensemble(members, paths)
-        log(
-            f"These {len(members)} weights run as one ensemble: their boxes are pooled before NMS. "
-            "To score two of them against each other, use val.py --compare."
-        )
-    return Predictor(backend, backend.card, paths[0])
+    return as_one_model([Predictor(backend, backend.card, path) for backend, path in zip(members, paths, strict=True)])
+
+
+def as_one_model(members: Sequence[Predictor]) -> Predictor:
+    """Several become an ensemble."""
+    if len(members) == 1:
+        return members[0]
+    ensemble = Ensemble([member.backend for member in members], [member.path for member in members])
+    log(
+        f"These {len(members)} weights run as one ensemble: their boxes are pooled before NMS. "
+        "To score two of them against each other, use val.py --compare."
+    )
+    return replace(members[0], backend=ensemble, card=ensemble.card)
 
 
 def open_backend(path: Path, name: str, device: DeviceInfo, mindspore_python: str | None) -> Backend:

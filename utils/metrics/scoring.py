@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from utils.core.logs import log
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.inference.backends.ensemble import Ensemble
@@ -33,15 +32,6 @@ def load_each(weights: Sequence[str], settings: RuntimeSettings) -> list[Predict
     if not weights:
         return [load_predictor((), settings)]
     return [load_predictor((file,), settings) for file in weights]
-
-
-def as_one_model(members: Sequence[Predictor]) -> Predictor:
-    """Several become an ensemble."""
-    if len(members) == 1:
-        return members[0]
-    ensemble = Ensemble([member.backend for member in members], [member.path for member in members])
-    log(f"These {len(members)} weights run as one ensemble: their boxes are pooled before NMS.")
-    return replace(members[0], backend=ensemble, card=ensemble.card)
 
 
 def is_checkpoint(predictor: Predictor) -> bool:

@@ -14,7 +14,7 @@ from utils.datasets.findings import box_counts, split_of_records
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, Record, all_labels
 from utils.tasks.boxes import BOXES
-from utils.tasks.drawing import FONT, SHEET_CELL, SHEET_PICTURES, grid_of
+from utils.tasks.drawing import FONT, SHEET_CELL, SHEET_IMAGES, grid_of
 from utils.tasks.task import Task
 
 TITLE_HEIGHT = 22  # pixels
@@ -24,13 +24,13 @@ TITLE_LETTERS = 52
 def contact_sheet(dataset: Dataset, problems: Sequence[Problem], task: Task = BOXES) -> Pixels:
     """Up to half are images with a problem. Then comes one for each class, and then images from all over the set."""
     records, splits = dataset.records, split_of_records(dataset)
-    spacing = math.ceil(len(records) / SHEET_PICTURES / 2)
+    spacing = math.ceil(len(records) / SHEET_IMAGES / 2)
     indices = [
-        *_with_problems(records, problems)[: SHEET_PICTURES // 2],
+        *_with_problems(records, problems)[: SHEET_IMAGES // 2],
         *_class_examples(records, len(dataset.names)),
         *reversed(range(0, len(records), spacing)),
     ]
-    shown = list(dict.fromkeys(indices))[:SHEET_PICTURES]
+    shown = list(dict.fromkeys(indices))[:SHEET_IMAGES]
     split_by_record = {records[index]: splits[index] for index in shown}
     return grid_of([_cell(record, split, dataset.names, task) for record, split in split_by_record.items()])
 
@@ -54,7 +54,7 @@ def _class_examples(records: Sequence[Record], class_count: int) -> list[int]:
     labels, counts = all_labels(records), box_counts(records, class_count)
     rarest_first = [class_id for class_id in np.argsort(counts, kind="stable") if counts[class_id]]
     examples = []
-    for class_id in rarest_first[:SHEET_PICTURES]:
+    for class_id in rarest_first[:SHEET_IMAGES]:
         images = labels.image[labels.classes == class_id]
         examples.append(int(images[len(images) // 2]))
     return examples

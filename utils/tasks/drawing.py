@@ -15,7 +15,7 @@ from utils.core.instances import Instances
 from utils.tasks.task import Task
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
-SHEET_PICTURES = 16
+SHEET_IMAGES = 16
 SHEET_CELL = 480  # pixels, the long side of one image
 GRID_MARGIN = 2  # pixels around each image
 
@@ -82,7 +82,7 @@ def draw_batch(images: Pixels, boxes_xyxy: Floats, classes: NDArray[np.int64], n
     """A contact sheet of a training batch, with its labels. Classes of -1 are padding."""
     zoom = SHEET_CELL / max(images.shape[1:3])
     cells = []
-    for image, boxes, class_ids in zip(images[:SHEET_PICTURES], boxes_xyxy, classes, strict=False):
+    for image, boxes, class_ids in zip(images[:SHEET_IMAGES], boxes_xyxy, classes, strict=False):
         is_label = class_ids >= 0
         label_classes = class_ids[is_label].tolist()
         captions = [names[class_id] for class_id in label_classes]

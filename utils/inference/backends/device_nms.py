@@ -32,6 +32,8 @@ def nms_runs_on(device: torch.device) -> bool:
             "that crashes. Import torchvision before you create an OpenGL context."
         )
         return False
+    from utils.devices.probe import torchvision_error
+
     error = torchvision_error(device)
     if error:
         warn(
@@ -51,18 +53,6 @@ def triton_would_crash() -> bool:
     if sys.platform != "linux" or "triton" in sys.modules or not find_spec("triton"):
         return False
     return hasattr(ctypes.CDLL(None), "LLVMContextCreate")
-
-
-def torchvision_error(device: torch.device) -> str | None:
-    import torch
-
-    try:
-        from torchvision.ops import nms
-
-        nms(torch.ones(1, 4, device=device), torch.ones(1, device=device), 0.5)
-    except (ImportError, RuntimeError, AttributeError, OSError) as error:  # a build for another torch raises any
-        return str(error).strip().partition("\n")[0][:120]
-    return None
 
 
 def surviving_boxes(ranked_xyxy: Tensor, groups: Tensor, iou_thres: float, max_det: int) -> Tensor:
