@@ -28,8 +28,8 @@ def separable(kernel: int) -> nn.Module:
 def both_passes(module: nn.Module, x: Tensor, precision: str) -> None:
     with autocast(x.device, precision):
         outputs = module(x)
-    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    torch.autograd.backward(outputs, [output.detach() for output in outputs])
+    tensors = list(outputs.values()) if isinstance(outputs, dict) else [outputs]
+    torch.autograd.backward(tensors, [tensor.detach() for tensor in tensors])
 
 
 def main() -> None:
@@ -47,12 +47,11 @@ def main() -> None:
     for name, (module, x) in cases.items():
         module.to(device).to(memory_format=torch.channels_last)
         x = x.to(device, memory_format=torch.channels_last)
-        figures = ""
+        line = f"{name:14}{sum(parameter.numel() for parameter in module.parameters()):12,} parameters"
         for precision in device_precisions(device):
             seconds = median_seconds(partial(both_passes, module, x, precision), device)
-            figures += f"{seconds * 1000:9.1f} ms in {precision}"
-        parameter_count = sum(parameter.numel() for parameter in module.parameters())
-        print(f"{name:14}{parameter_count:12,} parameters{figures}")
+            line += f"{seconds * 1000:9.1f} ms in {precision}"
+        print(line)
 
 
 if __name__ == "__main__":

@@ -26,10 +26,12 @@ from utils.inference.predictor import PredictOptions, Predictor
 from utils.metrics.evaluate import predict_records, validation_nms, validation_result
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings, ValSettings
-from utils.tasks.box_loss import detection_loss
+from utils.settings.subset import subset_of
+from utils.tasks.boxes import BOXES
+from utils.tasks.task import NORMALIZER
 from utils.torch_utils import network_input, select_device
-from utils.training.loader.augment import Augmenter
-from utils.training.loader.batches import Batches, Phase
+from utils.training.loader.augment import Augmenter, AugmentSettings
+from utils.training.loader.batches import Batches, BatchSettings, Phase
 
 
 class HostBatches(Dataset):
@@ -38,7 +40,7 @@ class HostBatches(Dataset):
 
     def __getitem__(self, step: int) -> tuple[Any, ...]:
         plan = self.batches.plan(step, Phase(1, mixing=True))
-        return self.batches.render(plan), plan.boxes_xyxy, plan.classes
+        return self.batches.render(plan), plan.targets
 
 
 def train(settings: TrainSettings) -> dict[str, Any]:
@@ -47,7 +49,9 @@ def train(settings: TrainSettings) -> dict[str, Any]:
     model = DetectionModel(read_definition(settings.cfg), dataset.names).to(device)
     cache = ImageCache(Framing(settings.imgsz), 8e9)
     cache.preload(dataset.splits["train"])
-    batches = Batches(Augmenter(settings, dataset.splits["train"], cache), settings.batch_size, model.definition.stride)
+    augmenter = Augmenter(subset_of(settings, AugmentSettings), dataset.splits["train"], cache)
+    batches = Batches(subset_of(settings, BatchSettings), augmenter, BOXES, model.definition.stride)
+    criterion = BOXES.criterion(settings)
     steps = range(settings.epochs * batches.steps_per_epoch)
     workers = min(usable_cores() - 1, 8) if sys.platform == "linux" else 0
     loader = DataLoader(
@@ -57,12 +61,13 @@ def train(settings: TrainSettings) -> dict[str, Any]:
     optimizer = torch.optim.AdamW(model.parameters())
     scaler = torch.GradScaler(device.type, enabled=precision == "fp16")
     epoch_ends = []
-    for step, batch in enumerate(loader, 1):
-        images, *labels = (tensor.to(device, non_blocking=True) for tensor in batch)
+    for step, (images, targets) in enumerate(loader, 1):
+        images = images.to(device, non_blocking=True)
+        targets = {name: tensor.to(device, non_blocking=True) for name, tensor in targets.items()}
         with autocast(device, precision):
-            boxes, logits = model(network_input(images))
-        sums = detection_loss(boxes, logits, model.head.grids(*images.shape[1:3]), *labels)
-        loss = (settings.box_gain * sums[0] + sums[1]) / sums[2].clamp(min=1)
+            outputs = model(network_input(images))
+        sums = criterion(outputs, targets, model.head.grids(*images.shape[1:3]))
+        loss = sum(sums[name] * weight for name, weight in criterion.weights.items()) / sums[NORMALIZER].clamp(min=1)
         optimizer.zero_grad()
         scaler.scale(loss).backward()
         scaler.step(optimizer)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -51,30 +51,34 @@ def main() -> None:
 
     import train
     from models.detector import DetectionModel
-    from utils.tasks import box_loss as loss
-    from utils.training import recorder, validation
-    from utils.training.loader import feed
-    from utils.training.optimization import learner
+    from utils.tasks.box_loss import BoxCriterion
+    from utils.training import validation
+    from utils.training.checkpoint_writer import CheckpointWriter
+    from utils.training.loader.feed import Feed
+    from utils.training.optimization.updater import WeightUpdater
 
     for owner, name, part in [
         (train, "train", "other"),
         (DetectionModel, "forward", "network, forward"),
-        (loss, "detection_loss", "assignment and loss"),
-        (learner.Learner, "backward", "assignment and loss"),
-        (learner.Learner, "update", "optimizer and averages"),
-        (feed.Feed, "get", "augmentation"),
+        (BoxCriterion, "__call__", "assignment and loss"),
+        (WeightUpdater, "backward", "assignment and loss"),
+        (WeightUpdater, "update", "optimizer and averages"),
+        (Feed, "prepare", "augmentation"),
         (validation, "validate", "validation"),
-        (recorder.Recorder, "_save", "saving"),
+        (CheckpointWriter, "save_weights", "saving"),
+        (CheckpointWriter, "save_resumable", "saving"),
     ]:
         watch.wrap(owner, name, part)
+    timed_criterion = BoxCriterion.__call__
 
-    def marked(boxes: Tensor, logits: Tensor, *rest: Any) -> Tensor:
+    def marked(criterion: BoxCriterion, outputs: Mapping[str, Tensor], *rest: Any) -> dict[str, Tensor]:
         # Autograd runs the newest operations first, so the loss's are done when it reaches the network's outputs.
-        for output in (boxes, logits) if boxes.requires_grad else ():
-            output.register_hook(lambda _: watch.switch("network, backward"))
-        return timed_loss(boxes, logits, *rest)
+        for output in outputs.values():
+            if output.requires_grad:
+                output.register_hook(lambda _: watch.switch("network, backward"))
+        return timed_criterion(criterion, outputs, *rest)
 
-    timed_loss, loss.detection_loss = loss.detection_loss, marked  # type: ignore[assignment]
+    BoxCriterion.__call__ = marked  # type: ignore[assignment,method-assign]
     with tempfile.TemporaryDirectory() as scratch:
         train.run(**vars(options), device="cpu", workers=0, noplots=True, project=scratch)
     watch.switch("")

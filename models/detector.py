@@ -28,7 +28,7 @@ class DetectionModel(nn.Module):
         self.model = nn.ModuleList(build_layer(definition, layer, len(names)) for layer in definition.layers)
         # A map is dropped after its last use, which bounds the memory of inference.
         self._last_use = {source: index for index, layer in enumerate(definition.layers) for source in layer.sources}
-        self._stand_ins: dict[int, nn.Module] = {}  # a plain dict, so that they are no part of the state
+        self._folded_layers: dict[int, nn.Module] = {}  # a plain dict, so that they are no part of the state
         self.to(memory_format=torch.channels_last)
 
     @property
@@ -42,14 +42,16 @@ class DetectionModel(nn.Module):
         maps = {-1: images}
         for index, (layer, module) in enumerate(zip(self.definition.layers, self.model, strict=True)):
             inputs = [maps[source] for source in layer.sources]
-            maps = {source: each for source, each in maps.items() if self._last_use[source] > index}
-            output = maps[index] = self._stand_ins.get(index, module)(inputs if layer.module in JOINING else inputs[0])
+            maps = {source: features for source, features in maps.items() if self._last_use[source] > index}
+            running = self._folded_layers.get(index, module)
+            output = running(inputs if layer.module in JOINING else inputs[0])
+            maps[index] = output
         return output
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """-> boxes (B, N, 4) as xyxy pixels, and the logits of the scores (B, N, classes)."""
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """The outputs for training: `boxes_xyxy` (B, N, 4) in pixels, and the scores' `logits` (B, N, classes)."""
         cells = self.cells(images)
-        return cells.boxes_xyxy, cells.logits()
+        return {"boxes_xyxy": cells.boxes_xyxy, "logits": cells.logits()}
 
     def move_to(self, device: torch.device) -> None:
         """Also lays the weights out as that device needs them."""
@@ -60,7 +62,7 @@ class DetectionModel(nn.Module):
         return _folded(self)
 
     def half_weights(self) -> None:
-        """To FP16, but for the head's anchors: boxes are decoded in fp32."""
+        """Convert to fp16, except for the head's anchors: boxes are decoded in fp32."""
         anchors = dict(self.head.named_buffers(recurse=False))
         self.half()
         for name, buffer in anchors.items():
@@ -74,9 +76,9 @@ class DetectionModel(nn.Module):
     def fold_frozen(self, layers: Collection[int]) -> None:
         """Run faster copies in place of frozen layers. They stay on this device, so DataParallel cannot use them."""
         layout = memory_format(next(self.parameters()).device)
-        self._stand_ins = {index: _folded(self.model[index]) for index in layers}
-        for stand_in in self._stand_ins.values():
-            stand_in.to(memory_format=layout)
+        self._folded_layers = {index: _folded(self.model[index]) for index in layers}
+        for layer in self._folded_layers.values():
+            layer.to(memory_format=layout)
 
 
 def _folded(module: Module) -> Module:

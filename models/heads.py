@@ -48,10 +48,10 @@ class Cells(NamedTuple):
 
 
 class BaseHead(nn.Module):
-    """The rows of each layer in `class_layers` are `anchor_count` groups of `lead` other rows and then the classes."""
+    """For each anchor, a layer that gives classes has `rows_before_classes` other output rows, and then the classes."""
 
-    class_layers: str
-    lead: int
+    class_layers: str  # the name of the list that holds those layers
+    rows_before_classes: int
     anchor_count = 1
 
     def __init__(self, strides: Sequence[int], class_count: int) -> None:
@@ -60,13 +60,15 @@ class BaseHead(nn.Module):
         self.strides = tuple(strides)
 
     def grids(self, height: int, width: int) -> list[Grid]:
-        return [Grid(height // each, width // each, each) for each in self.strides for _ in range(self.anchor_count)]
+        levels = [Grid(height // stride, width // stride, stride) for stride in self.strides]
+        return [grid for grid in levels for _ in range(self.anchor_count)]
 
 
 class Head(BaseHead):
     """Anchor-free: each cell gives an offset to the object's centre, its log size, and one logit per class."""
 
-    class_layers, lead = "outputs", 4
+    class_layers = "outputs"
+    rows_before_classes = 4
 
     def __init__(self, inputs: Sequence[int], strides: Sequence[int], class_count: int) -> None:
         super().__init__(strides, class_count)
@@ -87,7 +89,8 @@ class Head(BaseHead):
 class Detect(BaseHead):
     """YOLOv5's kind: each cell has several anchors, and each anchor a box near its own size, objectness and classes."""
 
-    class_layers, lead = "m", 5
+    class_layers = "m"
+    rows_before_classes = 5
 
     def __init__(
         self, inputs: Sequence[int], strides: Sequence[int], class_count: int, anchors: int | Sequence[Sequence[float]]
@@ -95,7 +98,7 @@ class Detect(BaseHead):
         super().__init__(strides, class_count)
         if isinstance(anchors, int):  # squares of 2 to 8 cells; an anchor reaches four times its side
             sides = [2 * 4 ** ((index + 0.5) / anchors) for index in range(anchors)]
-            anchors = [[side * stride for side in sides for _ in "wh"] for stride in strides]
+            anchors = [[side * stride for side in sides for _ in ("width", "height")] for stride in strides]
         self.anchor_count = len(anchors[0]) // 2
         self.anchors: Tensor  # (levels, anchors, 2) pixels. The definition stores them.
         self.register_buffer("anchors", torch.tensor(anchors).float().view(len(strides), -1, 2), persistent=False)
@@ -119,7 +122,8 @@ class Detect(BaseHead):
 class YoloxHead(BaseHead):
     """YOLOX's kind (Ge et al., arXiv 2107.08430): one branch for the classes, and one for the box and objectness."""
 
-    class_layers, lead = "cls_preds", 0
+    class_layers = "cls_preds"
+    rows_before_classes = 0
 
     def __init__(
         self,
@@ -139,7 +143,7 @@ class YoloxHead(BaseHead):
         def outputs(biases: list[float]) -> nn.ModuleList:
             return nn.ModuleList(_output_layer(channels, biases) for _ in inputs)
 
-        self.stems = nn.ModuleList(Conv(each, channels, act=act) for each in inputs)
+        self.stems = nn.ModuleList(Conv(in_channels, channels, act=act) for in_channels in inputs)
         self.cls_convs = nn.ModuleList(branch() for _ in inputs)
         self.reg_convs = nn.ModuleList(branch() for _ in inputs)
         self.cls_preds = outputs([_class_given_object(class_count)] * class_count)
@@ -178,7 +182,7 @@ def _per_cell(raw: Tensor) -> Tensor:
 
 def _centers(features: Tensor, stride: int, like: Tensor) -> Tensor:
     centers = Grid(features.shape[2], features.shape[3], stride).centers_xy(features.device)
-    return centers.type_as(like)  # a TorchScript file has the CPU written into it, and would else not run on a GPU
+    return centers.type_as(like)  # a TorchScript file has the CPU written into it, so it could not run on a GPU
 
 
 def _corners(centers: Tensor, half_sides: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Start a new detector from trained weights, keeping all that they know."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -8,71 +8,91 @@ from typing import NamedTuple
 import torch
 
 from models.detector import DetectionModel
+from models.heads import BaseHead
 from models.timm_backbone import Timm
 from utils.core.logs import log
 from utils.errors import InputError
 from utils.storage.checkpoints import Checkpoint
 from utils.storage.pretrained import FAMILIES
 
-Kept = set[str]  # the names of the tensors that came from trained weights
 
+class PretrainedWeights(NamedTuple):
+    """What a new model has taken from trained weights. From scratch, that is nothing."""
 
-class Start(NamedTuple):
-    kept: Kept
-    near: bool = False  # whether they suit the new task: they derive from COCO's, or know half of its classes
+    tensor_names: frozenset[str] = frozenset()
+    is_near: bool = False  # whether they suit the new data: they derive from COCO's, or know half of its classes
     known_classes: tuple[int, ...] = ()  # the new ids of the classes that the model detects before any training
-    checkpoint: Checkpoint | None = None
+    checkpoint: Checkpoint | None = None  # without its weights
     path: Path | None = None
 
 
 @torch.no_grad()
-def transfer_weights(model: DetectionModel, checkpoint: Checkpoint, path: Path) -> Start:
+def transfer_weights(model: DetectionModel, checkpoint: Checkpoint, path: Path) -> PretrainedWeights:
     """Copy every tensor of equal name and shape. Class rows carry over by name."""
-    head, classes = model.head, _shared_classes(model.names, checkpoint.names)
-    fields = {**{row: row for row in range(head.lead)}, **{head.lead + new: head.lead + old for new, old in classes}}
-    new_size, old_size = head.lead + len(model.names), head.lead + len(checkpoint.names)
-    new_rows = [anchor * new_size + row for anchor in range(head.anchor_count) for row in fields]
-    old_rows = [anchor * old_size + row for anchor in range(head.anchor_count) for row in fields.values()]
+    head = model.head
+    shared = _shared_classes(model.names, checkpoint.names)
+    new_rows = _output_rows(head, list(shared), len(model.names))
+    old_rows = _output_rows(head, list(shared.values()), len(checkpoint.names))
+    old_row_count = head.anchor_count * (head.rows_before_classes + len(checkpoint.names))
+    class_layers = f"model.{len(model.model) - 1}.{head.class_layers}."
 
-    tensors = {key: tensor for key, tensor in model.state_dict().items() if tensor.is_floating_point()}
-    kept = set()
-    for key, tensor in tensors.items():
-        old = checkpoint.weights.get(key)
+    tensors = {name: tensor for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
+    copied = set()
+    for name, tensor in tensors.items():
+        old = checkpoint.weights.get(name)
         if old is None:
             continue
-        if key.startswith(f"model.{len(model.model) - 1}.{head.class_layers}."):
-            if old.shape == (head.anchor_count * old_size, *tensor.shape[1:]):
+        if name.startswith(class_layers):
+            if old.shape == (old_row_count, *tensor.shape[1:]):
                 tensor[new_rows] = old[old_rows].to(tensor)
-                kept.add(key)
+                copied.add(name)
         elif old.shape == tensor.shape:
             tensor.copy_(old)
-            kept.add(key)
-    if not kept:
+            copied.add(name)
+    if not copied:
         raise InputError(f"{path}: none of its weights fit this model. Leave out --cfg or --weights.")
     model.origins = list(checkpoint.origins)
-    log(f"Starting from {path}: {len(kept)} of {len(tensors)} tensors, {len(classes)} of {len(model.names)} classes.")
+    log(f"Starting from {path}: {len(copied)} of {len(tensors)} tensors, {len(shared)} of {len(model.names)} classes.")
+
     published = tuple(family.title for family in FAMILIES)
-    general = any(origin["name"].startswith(published) for origin in checkpoint.origins)
-    known = tuple(new for new, _ in classes) if len(kept) == len(tensors) else ()
-    near = general or 2 * len(classes) >= len(model.names)
-    return Start(kept, near, known, replace(checkpoint, weights={}, state_tensors={}), path)
+    is_from_coco = any(origin["name"].startswith(published) for origin in checkpoint.origins)
+    return PretrainedWeights(
+        tensor_names=frozenset(copied),
+        is_near=is_from_coco or 2 * len(shared) >= len(model.names),
+        known_classes=tuple(shared) if len(copied) == len(tensors) else (),
+        checkpoint=replace(checkpoint, weights={}, state_tensors={}),
+        path=path,
+    )
 
 
-def load_backbone(model: DetectionModel, kept: Kept) -> Kept:
-    """Give a timm backbone its ImageNet weights, unless a checkpoint has filled it."""
-    backbone, weights = model.model[0], model.definition.layers[0].arguments.get("weights", "none")
-    keys = [f"model.0.{key}" for key, _ in backbone.named_parameters()]
-    if not isinstance(backbone, Timm) or weights.lower() == "none" or all(key in kept for key in keys):
+def load_backbone(model: DetectionModel, already_copied: Collection[str]) -> set[str]:
+    """Give a timm backbone its ImageNet weights, unless a checkpoint has filled it. Returns the names of those."""
+    backbone = model.model[0]
+    first_layer = model.definition.layers[0]
+    weights = first_layer.arguments.get("weights", "none")
+    if not isinstance(backbone, Timm) or weights.lower() == "none":
+        return set()
+    names = {f"model.0.{name}" for name, _ in backbone.named_parameters()}
+    if names.issubset(already_copied):
         return set()
     model.origins.append(backbone.load_pretrained(weights))
-    return set(keys)
+    return names
 
 
-def _shared_classes(new: Sequence[str], old: Sequence[str]) -> list[tuple[int, int]]:
-    """Pairs of a new and an old id. Where no name is the same, one that differs only in case will do."""
-    ids = {name.casefold(): index for index, name in enumerate(old)}
-    return [
-        (index, old.index(name) if name in old else ids[name.casefold()])
-        for index, name in enumerate(new)
-        if name.casefold() in ids
-    ]
+def _shared_classes(new_names: Sequence[str], old_names: Sequence[str]) -> dict[int, int]:
+    """The old id for each new id that has one. Where no name is the same, one that differs only in case will do."""
+    ids_ignoring_case = {name.casefold(): old_id for old_id, name in enumerate(old_names)}
+    shared = {}
+    for new_id, name in enumerate(new_names):
+        if name in old_names:
+            shared[new_id] = old_names.index(name)
+        elif name.casefold() in ids_ignoring_case:
+            shared[new_id] = ids_ignoring_case[name.casefold()]
+    return shared
+
+
+def _output_rows(head: BaseHead, class_ids: Sequence[int], class_count: int) -> list[int]:
+    """In a class layer for `class_count` classes: the rows of these classes, and the rows that are no class's."""
+    first_class = head.rows_before_classes
+    rows = [*range(first_class), *(first_class + class_id for class_id in class_ids)]
+    return [anchor * (first_class + class_count) + row for anchor in range(head.anchor_count) for row in rows]

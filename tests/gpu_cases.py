@@ -18,7 +18,7 @@ from utils.devices.precision import device_precisions
 from utils.storage.run_folders import DEMO_WEIGHTS
 
 FAMILIES = ["n", "yolox_nano", "yolov5n", "resnet18"]
-# A short model of each family, with every kind of block that the family has. Fake tensors are slow.
+# A short model of device family, with every kind of block that the family has. Fake tensors are slow.
 SHORT_MODELS = {
     "ours": """
 backbone: [[-1, 1, Conv, [16, 6, 4]], [-1, 1, Conv, [16, 3, 2]], [-1, 1, Residual, []], [-1, 1, Conv, [16, 3, 2]]]
@@ -128,7 +128,7 @@ class GpuCases:
         assert relative_error(found, expected) < 0.05
 
     def test_validation_gives_the_scores_of_the_cpu(self, gpus, shapes):
-        on_cpu, on_gpu = (val.run(shapes, weights=DEMO_WEIGHTS, device=each, noplots=True) for each in ("cpu", "0"))
+        on_cpu, on_gpu = (val.run(shapes, weights=DEMO_WEIGHTS, device=name, noplots=True) for name in ("cpu", "0"))
         assert on_cpu["map50_95"] > 0.3
         assert on_gpu["map50_95"] == pytest.approx(on_cpu["map50_95"], abs=1e-3)
 
@@ -144,14 +144,14 @@ class GpuCases:
         ids=str,
     )
     def test_detection_gives_the_boxes_of_the_cpu(self, gpus, options):
-        on_cpu, on_gpu = (lookonce.load(DEMO_WEIGHTS, device=each, **options)(SAMPLE) for each in ("cpu", "0"))
+        on_cpu, on_gpu = (lookonce.load(DEMO_WEIGHTS, device=device, **options)(SAMPLE) for device in ("cpu", "0"))
         assert isinstance(on_gpu.xyxy, np.ndarray)
         assert same_boxes(on_gpu, on_cpu, pixels=0.05)
 
     def test_the_detect_command_runs_an_ensemble(self, gpus):
         from detect import run
 
-        on_cpu, on_gpu = (run(weights=[DEMO_WEIGHTS] * 2, device=each, save_csv=True) for each in ("cpu", "0"))
+        on_cpu, on_gpu = (run(weights=[DEMO_WEIGHTS] * 2, device=device, save_csv=True) for device in ("cpu", "0"))
         assert on_gpu["device"]["device_type"] == "gpu"
         assert on_gpu["classes"] == on_cpu["classes"] != {}
         assert Path(on_gpu["save_dir"], "predictions.csv").is_file()

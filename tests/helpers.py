@@ -121,7 +121,8 @@ def one_step(output, mode, settings, ranks=1):
 
 def batch_of(run):
     """A run's first batch, on its device."""
-    return train.to_device(run, run.feed.prepare(0, run.schedule.phase(run.state, 0)), [0.0] * 4)[0]
+    host_batch = run.feed.prepare(0, run.schedule.phase(run.state, 0))
+    return train.to_device(run, host_batch, [0.0] * 4)[0]
 
 
 def relative_error(found, expected):

@@ -19,7 +19,7 @@ def one_step(run):
     output = {"map": validate(run).metrics}
     run.network.train(sys.argv[2] == "live")
 
-    def keep(self, gradient, *rates):
+    def keep(self, gradient, *_):
         output["gradient"] = gradient.clone()
         return gradient.isfinite().all()
 
@@ -29,7 +29,7 @@ def one_step(run):
 
     Optimizer.step = keep
     if sys.argv[2] == "frozen-and-short" and run.ranks.rank == 1:
-        run.learner.model.register_forward_pre_hook(exhaust)
+        run.model.register_forward_pre_hook(exhaust)
     batch = batch_of(run)
     train.train_step(run, *batch, torch.ones(4, device=run.device))
     output["pieces"] = run.ranks.gather(run.splitter.pieces)

@@ -1,5 +1,7 @@
 from dataclasses import replace
 from itertools import islice
+from random import Random
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -15,29 +17,53 @@ from utils.datasets.load import load_dataset
 from utils.errors import InputError
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
-from utils.training.loader.augment import Augmenter
-from utils.training.loader.batches import Batches, Phase
-from utils.training.loader.feed import Batch, Feed
+from utils.settings.subset import subset_of
+from utils.tasks.boxes import BOXES
+from utils.training.loader.augment import Augmenter, AugmentSettings
+from utils.training.loader.batches import Batches, BatchSettings, Phase
+from utils.training.loader.feed import Feed
+from utils.training.loader.painter import choose_painter
 from utils.training.loader.repeats import focus_weights
 
 DEFAULT = resolve_settings(TrainSettings, {})
 MOVES = ["mosaic", "mixup", "scale", "translate", "degrees", "fliplr", "flipud", "hsv_h", "hsv_s", "hsv_v"]
 OFF = dict.fromkeys([*MOVES, "focus"], 0)
+CPU = torch.device("cpu")
 FULL = Phase(1, mixing=True)
 
 
-def feed(records, batch_size=4, rank=0, ranks=1, workers=0, **settings):
-    augmenter = Augmenter(replace(DEFAULT, **settings), records, ImageCache(Framing(128), 1e9))
-    return Feed(Batches(augmenter, batch_size, 32, rank, ranks), torch.device("cpu"), workers)
+def create_augmenter(records, imgsz=128, names=(), **settings):
+    own_settings = subset_of(replace(DEFAULT, **settings), AugmentSettings)
+    return Augmenter(own_settings, records, ImageCache(Framing(imgsz), 1e9), names)
+
+
+def create_batches(records, batch_size=4, imgsz=128, seed=0, rank=0, ranks=1, **settings):
+    augmenter = create_augmenter(records, imgsz, **settings)
+    return Batches(BatchSettings(batch_size, imgsz, multi_scale=False, seed=seed), augmenter, BOXES, 32, rank, ranks)
+
+
+def feed(records, batch_size=4, workers=0, augment_on="host", **settings):
+    painter = choose_painter(augment_on, records, ImageCache(Framing(128), 1e9), CPU)
+    return Feed(create_batches(records, batch_size, **settings), CPU, workers, painter)
+
+
+def as_arrays(source, host_batch):
+    images = source.images_from(host_batch.image_parts, host_batch.size)
+    targets = {name: tensor.numpy() for name, tensor in host_batch.targets.items()}
+    return SimpleNamespace(images=images.numpy(), **targets)
 
 
 def made(source, step, phase=FULL):
-    return Batch(*(tensor.numpy() for tensor in source.get(step, phase)))
+    return as_arrays(source, source.prepare(step, phase))
+
+
+def scaled_image(record):
+    return ImageCache(Framing(128), 0).get(record)
 
 
 def planned_classes(records, steps=50, **settings):
-    batches = Batches(Augmenter(replace(DEFAULT, **OFF | settings), records, ImageCache(Framing(128), 0)), 20, 32)
-    return np.concatenate([batches.plan(step, FULL).classes for step in range(steps)])
+    batches = create_batches(records, 20, **OFF | settings)
+    return np.concatenate([batches.plan(step, FULL).targets["classes"] for step in range(steps)])
 
 
 @pytest.fixture(scope="module")
@@ -53,10 +79,10 @@ def white_box(tmp_path_factory):
     return record([[60, 40, 160, 100]], size=(256, 192), path=path)
 
 
-def test_with_everything_off_a_picture_is_the_image(white_box):
+def test_with_everything_off_the_image_is_unchanged(white_box):
     source = feed([white_box], 1, **OFF)
     batch = made(source, 0)
-    np.testing.assert_array_equal(batch.images[0], source.batches.augmenter.cache.get(white_box))
+    np.testing.assert_array_equal(batch.images[0], scaled_image(white_box))
     assert batch.boxes_xyxy[batch.classes >= 0].tolist() == [[30, 20, 80, 50]]
 
 
@@ -78,7 +104,7 @@ def test_mosaic_boxes_hold_their_objects(white_box, step):
 
 
 @pytest.mark.parametrize("key", MOVES)
-def test_each_setting_changes_the_pictures(records, key):
+def test_each_setting_changes_the_images(records, key):
     plain, changed = (made(feed(records, 8, **settings), 0) for settings in (OFF, OFF | {key: 0.8}))
     assert np.abs(plain.images.astype(int) - changed.images).mean() > 0.2
 
@@ -89,9 +115,10 @@ def test_mixing_closes(records):
 
 
 def test_a_batch_depends_on_seed_and_step_alone(records):
-    streamed = list(islice(feed(records, workers=3).stream(5, lambda step: FULL), 4))
-    assert all(map(torch.equal, streamed[3], feed(records).get(8, FULL)))
-    assert not torch.equal(streamed[3].images, feed(records, seed=1).get(8, FULL).images)
+    source = feed(records, workers=3)
+    streamed = [as_arrays(source, batch) for batch in islice(source.stream(5, lambda step: FULL), 4)]
+    np.testing.assert_equal(vars(streamed[3]), vars(made(feed(records), 8)))
+    assert not np.array_equal(streamed[3].images, made(feed(records, seed=1), 8).images)
 
 
 @given(step=st.integers(0, 10**6), zoom=st.sampled_from([0.5, 1]))
@@ -112,17 +139,15 @@ def test_ranks_split_the_batch_of_one_process(records):
 def test_an_epoch_shows_every_image(records):
     source = feed(records, 5, **OFF)
     shown = {image.tobytes() for step in range(source.batches.steps_per_epoch) for image in made(source, step).images}
-    assert shown == {source.batches.augmenter.cache.get(each).tobytes() for each in records}
+    assert shown == {scaled_image(image_record).tobytes() for image_record in records}
 
 
-def test_a_mirrored_picture_swaps_paired_classes(white_box):
+def test_a_mirrored_image_swaps_paired_classes(white_box):
     def labels(*pairs):
-        settings = replace(DEFAULT, **OFF | {"fliplr": 0.5, "flipud": 0.5}, flip_pairs=pairs)
-        batches = Batches(
-            Augmenter(settings, [white_box], ImageCache(Framing(128), 0), ("left", "car", "right")), 1, 32
-        )
-        plans = [batches.plan(step, FULL) for step in range(20)]
-        return {(plan.boxes_xyxy[0, 0, 0].item(), plan.classes[0, 0].item()) for plan in plans}
+        flips = {"fliplr": 0.5, "flipud": 0.5, "flip_pairs": pairs}
+        batches = create_batches([white_box], 1, names=("left", "car", "right"), **OFF | flips)
+        planned = [batches.plan(step, FULL).targets for step in range(20)]
+        return {(targets["boxes_xyxy"][0, 0, 0].item(), targets["classes"][0, 0].item()) for targets in planned}
 
     assert labels() == {(30, 0), (48, 0)}
     assert labels("right=left") == {(30, 0), (48, 2)}
@@ -144,17 +169,17 @@ def test_rare_classes_are_drawn_as_often_as_their_repeat_factor_says():
 
 
 @given(x=st.integers(0, 600), y=st.integers(0, 440))
-def test_with_focus_every_tile_holds_its_object_whole(x, y):
-    settings = replace(DEFAULT, **OFF | {"mosaic": 1, "focus": 1, "fliplr": 0.5, "flipud": 0.5})
+def test_with_focus_every_patch_holds_its_object_whole(x, y):
+    settings = OFF | {"mosaic": 1, "focus": 1, "fliplr": 0.5, "flipud": 0.5}
     lone = record([[x, y, x + 40, y + 40]], size=(640, 480))
-    plan = Batches(Augmenter(settings, [lone], ImageCache(Framing(128), 0)), 4, 32).plan(x, FULL)
-    boxes = plan.boxes_xyxy[plan.classes >= 0]
+    targets = create_batches([lone], **settings).plan(x, FULL).targets
+    boxes = targets["boxes_xyxy"][targets["classes"] >= 0]
     np.testing.assert_allclose(boxes[:, 2:] - boxes[:, :2], np.full((16, 2), 8), atol=1e-3)
 
 
 def test_focus_favours_rare_classes_and_copes_with_empty_images():
     records = [record([[9, 9, 19, 19]], [int(index < 4)]) for index in range(68)]
-    # 4 against 64 objects: a rare one's image has twice the weight, in three tiles of four.
+    # 4 against 64 objects: a rare one's image has twice the weight, in three patches of four.
     classes = planned_classes(records, mosaic=1, focus=1)
     assert (classes == 1).sum() / (classes >= 0).sum() == pytest.approx(4 / 68 / 4 + 8 / 72 * 3 / 4, abs=0.015)
     assert (planned_classes([record([])] * 3, steps=1, mosaic=1, focus=1) == -1).all()
@@ -169,5 +194,18 @@ def test_no_image_takes_over_the_focus():
 def test_a_crowded_image_loses_no_label():
     corners = np.random.default_rng(0).uniform(0, 630, (5000, 2))
     records = [record(np.hstack([corners, corners + 9])), record([[9, 9, 99, 99]])]
-    plan = Batches(Augmenter(replace(DEFAULT, **OFF), records, ImageCache(Framing(640), 0)), 2, 32).plan(0, FULL)
-    assert sorted((plan.classes >= 0).sum(axis=1)) == [1, 5000]
+    targets = create_batches(records, 2, imgsz=640, **OFF).plan(0, FULL).targets
+    assert sorted((targets["classes"] >= 0).sum(axis=1)) == [1, 5000]
+
+
+def test_an_unknown_column_stays_with_its_object():
+    records = []
+    for number in range(6):
+        plain = record([[9, 9, 300, 300], [340, 340, 630, 630]], [2 * number, 2 * number + 1])
+        notes = np.array([f"class {class_id}" for class_id in plain.labels.classes], object)
+        records.append(replace(plain, labels=plain.labels.with_columns(note=notes)))
+    augmenter = create_augmenter(records, mosaic=1, mixup=0.5, degrees=20)
+    samples = [augmenter.draw(Random(seed), records[seed], (128, 128), 1, mixing=True) for seed in range(6)]
+    labels = augmenter.labels(samples)
+    assert len(labels) > 12
+    assert labels.note.tolist() == [f"class {class_id}" for class_id in labels.classes]

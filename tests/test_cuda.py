@@ -17,14 +17,15 @@ import train
 import val
 from models.definition import read_definition
 from models.detector import DetectionModel
+from models.transfer import PretrainedWeights
 from utils.devices.precision import device_precisions
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.torch_utils import select_device
-from utils.training.optimization.learner import Learner
-from utils.training.parallel.graphs import Graphed
+from utils.training.parallel.graphs import GraphedStep
 from utils.training.parallel.network import MixedPrecision
+from utils.training.setup import create_updater
 
 pytestmark = pytest.mark.cuda
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
@@ -52,13 +53,13 @@ class TestOnTheRealGpu(GpuCases):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_cudnn_takes_every_class_count(family, class_count, tmp_path):
     model = DetectionModel(
-        read_definition(str(model_file(family, tmp_path))), [str(each) for each in range(class_count)]
+        read_definition(str(model_file(family, tmp_path))), [str(number) for number in range(class_count)]
     )
     model.move_to(torch.device("cuda", 0))
     for precision in device_precisions(torch.device("cuda", 0)):
-        learner = Learner(deepcopy(model), resolve_settings(TrainSettings, {}), precision)
+        updater = create_updater(resolve_settings(TrainSettings, {}), deepcopy(model), PretrainedWeights(), precision)
         images = torch.randint(256, (4, 128, 128, 3), dtype=torch.uint8, device="cuda:0")
-        _, logits = MixedPrecision(learner.model)(images, precision)
+        logits = MixedPrecision(updater.model)(images, precision)["logits"]
         logits.mean().backward()
         assert logits.isfinite().all()  # this waits for the GPU, which then reports a misaligned address
 
@@ -100,17 +101,17 @@ def test_it_learns_and_the_cpu_agrees(settings, capsys):
 def test_a_step_never_waits_and_replays_as_a_graph(tiny, monkeypatch):
     def probe(run):
         batch = batch_of(run)
-        rates = torch.full((4,), 0.1, device=run.device)
-        step = Graphed(partial(train.train_step, run), run.network.zero_grad)
-        step(*batch, rates)
+        hyperparameters = torch.full((4,), 0.1, device=run.device)
+        step = GraphedStep(partial(train.train_step, run), run.network.zero_grad)
+        step(*batch, hyperparameters)
         torch.cuda.set_sync_debug_mode("error")
         try:
-            step(*batch_of(run), rates)
+            step(*batch_of(run), hyperparameters)
         finally:
             torch.cuda.set_sync_debug_mode("default")
         for _ in range(8):
-            step(*batch, rates)
-        assert (len(step.graphs), run.learner.state_tensors()["updates"].item()) == (1, 10)
+            step(*batch, hyperparameters)
+        assert (len(step.graphs), run.updater.state_tensors()["updates"].item()) == (1, 10)
 
     monkeypatch.setattr(train, "train", probe)
     monkeypatch.setattr(train, "conclude", lambda *_: {})

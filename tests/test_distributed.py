@@ -25,7 +25,9 @@ def ranks_in(folder):
         try:
             if (process / "cwd").readlink() == folder:
                 variables = (process / "environ").read_bytes().split(b"\0")
-                found |= {int(each[5:]): int(process.name) for each in variables if each.startswith(b"RANK=")}
+                found |= {
+                    int(variable[5:]): int(process.name) for variable in variables if variable.startswith(b"RANK=")
+                }
         except OSError:
             continue
     return found

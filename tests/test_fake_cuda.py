@@ -18,6 +18,7 @@ from utils.errors import DeviceError, LookonceError
 from utils.inference.backends import device_nms
 from utils.inference.nms import Nms
 from utils.storage.run_folders import DEMO_WEIGHTS
+from utils.tasks.boxes import BOXES
 from utils.torch_utils import time_sync
 
 pytestmark = [
@@ -60,7 +61,7 @@ def test_a_run_uses_only_the_gpu_that_was_named_and_tunes_only_its_steps(gpus, t
     train.run(**tiny | {"device": "1", "epochs": 2, "start_size": 1, "precision": "fp32"})
     assert gpus.contexts == {1}
     convolutions = gpus.convolutions[1:]  # the first is select_device's test of the card
-    assert {(each.training, each.autotuned, each.tf32) for each in convolutions} == {
+    assert {(conv.training, conv.autotuned, conv.tf32) for conv in convolutions} == {
         (True, True, False),
         (False, False, False),
     }
@@ -91,7 +92,7 @@ def test_unlike_cards_share_one_precision(gpus, tiny, capsys):
     settings = tiny | {"device": "", "data_parallel": True, "epochs": 1, "batch_size": 24}
     train.run(**settings)
     assert "all train in fp16" in capsys.readouterr().err
-    assert {each.dtype for each in gpus.convolutions if each.training} == {torch.float16}
+    assert {conv.dtype for conv in gpus.convolutions if conv.training} == {torch.float16}
     with pytest.raises(DeviceError, match=r"bf16 needs compute capability 8\.0, which cuda:1 lacks"):
         train.run(**settings | {"data_parallel": False, "precision": "bf16"})
 
@@ -100,7 +101,7 @@ def test_only_the_final_boxes_come_back_to_the_host(gpus):
     found = lookonce.load(DEMO_WEIGHTS, device="0", augment=True)(SAMPLE)
     assert "nms" in gpus.operations
     assert gpus.largest_read == found.xyxy.size > 0
-    assert not any(each.tf32 for each in gpus.convolutions[1:])
+    assert not any(conv.tf32 for conv in gpus.convolutions[1:])
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -112,9 +113,14 @@ def test_nms_on_the_gpu_equals_nms_on_the_host(gpus, monkeypatch, seed, multi_la
     boxes = np.hstack([corners, corners + rng.uniform(-5, 60, corners.shape)]).astype(np.float32)
     scores = rng.random((len(boxes), 3)).round(1).astype(np.float32)  # with many ties
     nms = Nms(0.15, 0.45, int(rng.integers(1, 100)), multi_label, agnostic)
-    expected, found = nms(boxes, scores), nms(torch.tensor(boxes).to("cuda:0"), torch.tensor(scores).to("cuda:0"))
-    for field in ("xyxy", "conf", "cls"):
-        assert np.array_equal(getattr(found, field), getattr(expected, field))
+
+    def detections(boxes, scores):
+        return BOXES.decode({"boxes_xyxy": boxes, "scores": scores}, *nms.select(boxes, scores))
+
+    expected = detections(boxes, scores)
+    found = detections(torch.tensor(boxes).to("cuda:0"), torch.tensor(scores).to("cuda:0"))
+    for column in ("boxes_xyxy", "confidence", "classes"):
+        assert np.array_equal(getattr(found, column), getattr(expected, column))
 
 
 def test_a_torchvision_that_does_not_fit_costs_only_speed(gpus, monkeypatch, capsys):

@@ -116,11 +116,13 @@ def test_our_weights_for_other_classes_are_free_to_change(tiny, shapes, tmp_path
     assert (far.freeze, far.pretrained_rate, far.fix_statistics) == ((0,), 0.7, False)
     key = "model.12.bn.running_mean"
     old = load_checkpoint(DEMO_WEIGHTS).weights[key].float()
-    assert [torch.equal(last_tensors(each.save_dir)[key], old) for each in (near, far)] == [True, False]
+    assert [torch.equal(last_tensors(result.save_dir)[key], old) for result in (near, far)] == [True, False]
 
 
 def test_the_generated_start_beats_scratch_with_the_same_recipe(tiny):
-    scratch, started = (train.run(**tiny | {"cfg": None, "epochs": 10, "weights": each}) for each in (None, "scenes_n"))
+    scratch, started = (
+        train.run(**tiny | {"cfg": None, "epochs": 10, "weights": weights}) for weights in (None, "scenes_n")
+    )
     assert started["map50_95"] > scratch["map50_95"] + 0.05
     assert (started.mosaic, started.start_size, started.freeze) == (scratch.mosaic, scratch.start_size, (0,))
     assert load_checkpoint(Path(started["weights"])).origins == []
@@ -138,10 +140,10 @@ def test_the_generated_start_can_be_made_again_and_names_no_path(tmp_path):
 
 def test_fixed_statistics_give_the_gradients_of_batch_norm():
     model, images = random_detector(yaml.safe_load(YOLOV5_YAML), "ab"), torch.rand(2, 3, 64, 64)
-    expected = torch.autograd.grad(model(images)[1].sum(), list(model.parameters()))
+    expected = torch.autograd.grad(model(images)["logits"].sum(), list(model.parameters()))
     for module in model.modules():
         module.training = not isinstance(module, torch.nn.BatchNorm2d)
-    found = torch.autograd.grad(model(images)[1].sum(), list(model.parameters()))
+    found = torch.autograd.grad(model(images)["logits"].sum(), list(model.parameters()))
     assert max(map(relative_error, found, expected)) < 1e-2
 
 

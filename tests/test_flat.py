@@ -12,7 +12,7 @@ from models.definition import read_definition
 from models.detector import DetectionModel
 from utils import torch_utils
 from utils.storage.run_folders import DEMO_WEIGHTS
-from utils.training.optimization import learner
+from utils.training.optimization import updater
 from utils.training.optimization.flat import FlatModel, Layout
 
 MODELS = sorted(path.stem for path in (ROOT / "configs" / "models").glob("*.yaml"))
@@ -53,7 +53,7 @@ def test_the_layout_for_apples_gpu_never_gives_batch_norm_channels_last(tiny, in
     interrupt(lambda state: state.step == 1, **settings)
 
     for_apple = torch_utils.memory_format(torch.device("mps"))
-    for module in (torch_utils, detector, learner):
+    for module in (torch_utils, detector, updater):
         monkeypatch.setattr(module, "memory_format", lambda device: for_apple)
     contiguous = []
 

@@ -2,24 +2,26 @@
 
 import math
 from dataclasses import replace
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
+from helpers import record
 from hypothesis import given
 from hypothesis import strategies as st
 
 from models.definition import read_definition
 from models.detector import DetectionModel
 from models.heads import Grid
+from models.transfer import PretrainedWeights
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
+from utils.settings.subset import subset_of
 from utils.tasks.box_assignment import assign
-from utils.tasks.box_loss import detection_loss
-from utils.training.optimization.learner import Learner
+from utils.tasks.box_loss import BoxCriterion
+from utils.tasks.task import NORMALIZER
 from utils.training.optimization.optimizer import orthogonalize
-from utils.training.schedule import Schedule, start_zoom
+from utils.training.schedule import Schedule, ScheduleSettings, start_zoom
+from utils.training.setup import create_updater
 from utils.training.state import RunState
 
 GRIDS = [Grid(8, 12, 8), Grid(4, 6, 16)]
@@ -27,6 +29,12 @@ CENTERS = torch.cat([grid.centers_xy(torch.device("cpu")) for grid in GRIDS])
 GUESSES = torch.cat([CENTERS - 10, CENTERS + 10], 1)[None]
 LOGITS = torch.full((1, len(CENTERS), 2), -4.0)
 SETTINGS = resolve_settings(TrainSettings, {"data": "any"})
+SCHEDULE = subset_of(SETTINGS, ScheduleSettings)
+
+
+def box_sums(boxes, logits, grids, true_boxes, true_classes):
+    outputs = {"boxes_xyxy": boxes, "logits": logits}
+    return BoxCriterion()(outputs, {"boxes_xyxy": true_boxes, "classes": true_classes}, grids)
 
 
 @given(x=st.floats(0, 95), y=st.floats(0, 63), width=st.floats(0.5, 96), height=st.floats(0.5, 64))
@@ -52,16 +60,17 @@ def test_loss_by_hand():
     boxes = torch.tensor([[[0.0, 0, 8, 4]] * 25])
     logits = torch.full((1, 25, 1), -50.0)
     logits[0, 0] = torch.tensor(0.75).logit()
-    sums = detection_loss(boxes, logits, [Grid(5, 5, 8)], torch.tensor([[[0.0, 0, 8, 8]]]), torch.tensor([[0]]))
+    sums = box_sums(boxes, logits, [Grid(5, 5, 8)], torch.tensor([[[0.0, 0, 8, 8]]]), torch.tensor([[0]]))
     entropy = -(0.5 * math.log(0.75) + 0.5 * math.log(0.25))
-    assert sums.tolist() == pytest.approx([0.5 * 0.5, entropy * 0.25**2, 0.5], rel=1e-5)
+    expected = {"box": 0.5 * 0.5, "cls": entropy * 0.25**2, NORMALIZER: 0.5}
+    assert {name: total.item() for name, total in sums.items()} == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_batch_with_no_objects_only_lowers_the_scores():
     boxes, logits = GUESSES.clone().requires_grad_(), LOGITS.clone().requires_grad_()
-    sums = detection_loss(boxes, logits, GRIDS, torch.zeros(1, 8, 4), torch.full((1, 8), -1))
-    sums.sum().backward()
-    assert sums[2] == 0
+    sums = box_sums(boxes, logits, GRIDS, torch.zeros(1, 8, 4), torch.full((1, 8), -1))
+    sum(sums.values()).backward()
+    assert sums[NORMALIZER] == 0
     assert (boxes.grad == 0).all()
     assert (logits.grad > 0).all()
 
@@ -78,33 +87,33 @@ def test_orthogonalize_keeps_directions_and_levels_sizes(shape, scale):
 
 
 def test_a_step_that_is_not_finite_changes_nothing():
-    learner = Learner(DetectionModel(read_definition("n"), "a"), SETTINGS, "fp16")
+    updater = create_updater(SETTINGS, DetectionModel(read_definition("n"), "a"), PretrainedWeights(), "fp16")
 
     def step(images):
-        before = {key: tensor.clone() for key, tensor in learner.state_tensors().items()}
-        sums = learner.model(images)[1].mean().repeat(3)
-        learner.backward(sums)
-        learner.update(sums.detach(), 1, torch.tensor([1, 0.01, 0.5, 0.5]))
-        return {key for key, tensor in learner.state_tensors().items() if not torch.equal(tensor, before[key])}
+        before = {key: tensor.clone() for key, tensor in updater.state_tensors().items()}
+        sums = dict.fromkeys(["box", "cls", NORMALIZER], updater.model(images)["logits"].mean())
+        updater.backward(sums)
+        updater.update(sums, 1, torch.tensor([1, 0.01, 0.5, 0.5]))
+        return {key for key, tensor in updater.state_tensors().items() if not torch.equal(tensor, before[key])}
 
-    assert set(learner.state_tensors()) - step(torch.rand(2, 3, 64, 64)) == {"skipped_in_a_row"}
+    assert set(updater.state_tensors()) - step(torch.rand(2, 3, 64, 64)) == {"skipped_in_a_row"}
     assert step(torch.full((2, 3, 64, 64), torch.nan)) == {"skipped_in_a_row", "loss_scale"}
-    assert learner.ema_state.isfinite().all()
+    assert updater.ema_state.isfinite().all()
     assert "live.model.0.conv.weight" in step(torch.rand(2, 3, 64, 64))
 
 
 def test_the_recipe_scales_with_the_length_of_the_run():
     def at(progress, steps):
-        schedule = Schedule(replace(SETTINGS, epochs=steps // 100), 100, 0.5)
+        schedule = Schedule(replace(SCHEDULE, epochs=steps // 100), 100, 0.5)
         state = RunState(step=int(progress * steps), progress=progress)
-        return schedule.rates(state), schedule.phase(state, state.step)
+        return schedule.hyperparameters(state), schedule.phase(state, state.step)
 
     for progress in (0.01, 0.5, 0.95):
         (short, short_phase), (long, long_phase) = at(progress, 2000), at(progress, 200_000)
         assert short_phase == long_phase
-        assert short.factor == pytest.approx(long.factor, rel=0.05)
+        assert short.lr_multiplier == pytest.approx(long.lr_multiplier, rel=0.05)
         assert short.ema_weight == pytest.approx(100 * long.ema_weight, rel=0.05)
-        assert short.shrink == pytest.approx(100 * long.shrink, rel=0.05)
+        assert short.weight_decay == pytest.approx(100 * long.weight_decay, rel=0.05)
         assert short.batch_norm_momentum > long.batch_norm_momentum
     assert (at(0.01, 2000)[1], at(0.95, 2000)[1]) == ((0.5, True), (1, False))
 
@@ -121,13 +130,12 @@ def test_the_recipe_scales_with_the_length_of_the_run():
     ],
 )
 def test_where_images_start_to_grow(imgsz, start_size, object_side, first_size):
-    record = SimpleNamespace(boxes_xyxy=np.array([[0.0, 0, object_side, object_side]]), size=(1000, 800))
-    settings = replace(SETTINGS, imgsz=imgsz, start_size=start_size)
-    assert start_zoom(settings, [record]) * imgsz == pytest.approx(first_size)
+    records = [record([[0, 0, object_side, object_side]], size=(1000, 800))]
+    assert start_zoom(records, imgsz, start_size) * imgsz == pytest.approx(first_size)
 
 
 def test_the_clock_fits_the_schedule_into_the_time():
-    schedule, state, left = Schedule(SETTINGS, 100, 0.5), RunState(), 60.0
+    schedule, state, left = Schedule(SCHEDULE, 100, 0.5), RunState(), 60.0
     while state.progress < 1:
         seconds = 0.05 + 0.15 * state.progress  # steps slow down
         left -= seconds + (2 if state.step % 100 == 50 else 0)  # and validations interrupt them
@@ -142,18 +150,19 @@ def crowded_batch():
     model = DetectionModel(read_definition("n"), "ab")
     corners = torch.rand(2, 50, 2) * 100
     truth = torch.cat([corners, corners + 25], 2), torch.randint(-1, 2, (2, 50))
-    return *model(torch.rand(2, 3, 128, 128)), model.head.grids(128, 128), *truth
+    outputs = model(torch.rand(2, 3, 128, 128))
+    return outputs["boxes_xyxy"], outputs["logits"], model.head.grids(128, 128), *truth
 
 
 def test_a_gpu_that_computes_the_padding_too_gets_the_same_gradients(monkeypatch):
     arguments = crowded_batch()
 
     def gradients():
-        return torch.autograd.grad(detection_loss(*arguments).sum(), arguments[:2])
+        return torch.autograd.grad(sum(box_sums(*arguments).values()), arguments[:2])
 
     sparse = gradients()
-    for module in ("assign", "loss"):
-        monkeypatch.setattr(f"utils.training.{module}.worth_computing", lambda mask: slice(None))
+    for module in ("box_assignment", "box_loss"):
+        monkeypatch.setattr(f"utils.tasks.{module}.worth_computing", lambda mask: slice(None))
     torch.testing.assert_close(gradients(), sparse)
     assert sparse[0].any()
 

@@ -193,4 +193,4 @@ def test_a_full_disk_is_named(tmp_path):
     (tmp_path / f".file.{os.getpid()}.tmp").symlink_to("/dev/full")
     with pytest.raises(LookonceError, match="No space left on device"):
         write_atomic(path, "new")
-    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("file", "old")]
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("file", "old")]

@@ -11,7 +11,7 @@ from utils.errors import InputError, LookonceError
 from utils.settings.resolve import DEFAULTS
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import BEST, LAST
-from utils.training import recorder
+from utils.training import checkpoint_writer
 from utils.training.plan import plan_run
 
 RUN = Path("runs", "train", "exp")
@@ -78,7 +78,7 @@ def test_weights_wait_for_a_reader_that_holds_them_open(tiny, monkeypatch):
 
 @pytest.mark.parametrize("val_period", [1, 2], ids=["midway", "at-the-end"])
 def test_last_is_saved_when_best_cannot_be(tiny, monkeypatch, val_period):
-    monkeypatch.setattr(recorder, "RETRY_SECONDS", ())
+    monkeypatch.setattr(checkpoint_writer, "RETRY_SECONDS", ())
     (RUN / BEST).mkdir(parents=True)
     with pytest.raises(LookonceError, match=r"best.safetensors: cannot be written.*go on with --resume"):
         train.run(**tiny | {"epochs": 2}, exist_ok=True, val_period=val_period)

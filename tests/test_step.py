@@ -10,28 +10,38 @@ from helpers import relative_error, results
 import train
 from models.definition import read_definition
 from models.detector import DetectionModel
+from models.transfer import PretrainedWeights
 from utils.devices.precision import PrecisionSupport, choose_precision
 from utils.devices.ranks import Ranks
 from utils.errors import LookonceError
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
 from utils.storage.checkpoints import load_checkpoint
-from utils.training.optimization.learner import Learner
-from utils.training.parallel.memory import Splitter, bytes_per_image, fitting_batch_size
+from utils.tasks.boxes import BOXES
+from utils.training.optimization.updater import WeightUpdater
+from utils.training.parallel.memory import BatchSplitter, bytes_per_image, fitting_batch_size
 from utils.training.parallel.network import MixedPrecision
+from utils.training.setup import create_updater
 
 
 def parts(device):
     torch.manual_seed(0)
     model = DetectionModel(read_definition("n"), "ab").to(device)
-    learner = Learner(model, resolve_settings(TrainSettings, {}), "fp32")
+    settings = resolve_settings(TrainSettings, {})
     network = MixedPrecision(model)
-    run = SimpleNamespace(network=network, learner=learner, ranks=Ranks(), splitter=Splitter(network, True))
-    run.settings = learner.settings
+    run = SimpleNamespace(
+        model=model,
+        network=network,
+        criterion=BOXES.criterion(settings),
+        updater=create_updater(settings, model, PretrainedWeights(), "fp32"),
+        ranks=Ranks(),
+        splitter=BatchSplitter(network, may_split=True),
+        sum_over_ranks=lambda sums: sums,
+    )
     corners = torch.rand(6, 8, 2) * 40
     images = torch.randint(256, (6, 64, 96, 3), dtype=torch.uint8)
-    batch = images, torch.cat([corners, corners + 20], 2), torch.randint(-1, 2, (6, 8))
-    return run, [tensor.to(device) for tensor in batch]
+    targets = {"boxes_xyxy": torch.cat([corners, corners + 20], 2), "classes": torch.randint(-1, 2, (6, 8))}
+    return run, (images.to(device), {name: tensor.to(device) for name, tensor in targets.items()})
 
 
 def fail_above(monkeypatch, most):
@@ -51,14 +61,14 @@ def test_a_whole_step_reads_nothing_from_the_device():
     run, batch = parts("meta")
     train.train_step(run, *batch, torch.ones(4, device="meta"))
     with pytest.raises(RuntimeError, match="meta"):
-        run.learner.check_health()
+        run.updater.check_health()
 
 
 def test_network_assignment_and_loss_compile_as_one_graph():
     run, batch = parts("cpu")
-    compiled = torch.compile(train.forward, fullgraph=True, backend="eager")
+    compiled = torch.compile(train.loss_sums, fullgraph=True, backend="eager")
     arguments = run, run.network, "fp32", *batch
-    torch.testing.assert_close(train.forward(*arguments), compiled(*arguments))
+    torch.testing.assert_close(train.loss_sums(*arguments), compiled(*arguments))
 
 
 def test_the_pieces_of_a_batch_add_up_to_its_gradient(monkeypatch):
@@ -67,7 +77,9 @@ def test_the_pieces_of_a_batch_add_up_to_its_gradient(monkeypatch):
         run, batch = parts("cpu")
         run.network.eval()  # batch norm would differ between pieces
         fail_above(monkeypatch, most)
-        monkeypatch.setattr(Learner, "update", lambda self, *_: gradients.append(self.model.model[0].conv.weight.grad))
+        monkeypatch.setattr(
+            WeightUpdater, "update", lambda self, *_: gradients.append(self.model.model[0].conv.weight.grad)
+        )
         train.train_step(run, *batch, torch.ones(4))
         assert run.splitter.pieces == pieces
     assert relative_error(*gradients) < 1e-4
@@ -90,10 +102,10 @@ def test_running_out_of_memory_outside_a_step_is_explained(tiny, monkeypatch):
 
 def test_batch_size_minus_one_follows_the_memory(tiny):
     model = DetectionModel(read_definition("n"), "a")
-    each = bytes_per_image(model, 640)
-    assert each == pytest.approx(4 * bytes_per_image(model, 320))
-    assert each > 16 * 320 * 320 * 4 * 2  # the stem alone keeps two such maps
-    assert [fitting_batch_size(model, 640, images * each, 64) for images in (0, 9, 50, 9000)] == [1, 4, 16, 64]
+    per_image = bytes_per_image(model, 640)
+    assert per_image == pytest.approx(4 * bytes_per_image(model, 320))
+    assert per_image > 16 * 320 * 320 * 4 * 2  # the stem alone keeps two such maps
+    assert [fitting_batch_size(model, 640, images * per_image, 64) for images in (0, 9, 50, 9000)] == [1, 4, 16, 64]
     assert load_checkpoint(Path(train.run(**tiny | {"batch_size": -1})["weights"])).settings["batch_size"] == 8
 
 

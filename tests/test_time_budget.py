@@ -42,8 +42,8 @@ def test_the_whole_schedule_fits_the_time(timed, clock, start):
     assert 57 <= clock.now <= 60
     assert result["time"] == pytest.approx(clock.now)
     rows = results(result["save_dir"])
-    rates = [float(row["x/lr1"]) for row in rows]
-    assert rates[-1] < max(rates) / 10
+    learning_rates = [float(row["x/lr1"]) for row in rows]
+    assert learning_rates[-1] < max(learning_rates) / 10
     assert (rows[-1]["imgsz"], bool(rows[-1]["metrics/mAP_0.5"])) == ("96", True)
 
 

@@ -7,6 +7,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
@@ -25,10 +26,15 @@ from helpers import (
 
 import train
 import val
+from models.detector import DetectionModel
 from utils.datasets.shapes import write_shapes
 from utils.errors import LookonceError
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import BEST, LAST
+from utils.tasks.box_loss import BoxCriterion
+from utils.tasks.boxes import BoxTask
+from utils.tasks.task import NORMALIZER
+from utils.training import setup
 
 
 def weights_of(result):
@@ -76,7 +82,7 @@ def test_a_terminal_shows_a_bar_with_the_time_left(tiny):
 
 def test_the_seed_decides_the_run(tiny):
     first, again, other = (train.run(**tiny, seed=seed) for seed in (1, 1, 2))
-    assert [Path(each["save_dir"]).name for each in (first, again, other)] == ["exp", "exp2", "exp3"]
+    assert [Path(result["save_dir"]).name for result in (first, again, other)] == ["exp", "exp2", "exp3"]
     assert same_tensors(weights_of(first), weights_of(again))
     assert not same_tensors(weights_of(first), weights_of(other))
 
@@ -121,7 +127,9 @@ def test_weights_carry_over_by_class_name(tiny, shapes, tmp_path):
     write(data, data.read_text() + "names: [star, new, circle, square, triangle]")
     frozen = {"muon_lr": 0, "adam_lr": 0, "filter_decay": 0}
     tuned = train.run(**tiny | {"data": data, "cfg": None}, weights=start["weights"], **frozen)
-    old, new = (load_checkpoint(Path(each["weights"])).weights["model.3.outputs.0.weight"] for each in (start, tuned))
+    old, new = (
+        load_checkpoint(Path(result["weights"])).weights["model.3.outputs.0.weight"] for result in (start, tuned)
+    )
     assert torch.equal(new[[0, 1, 2, 3, 4, 6]], old[[0, 1, 2, 3, 7, 4]])
 
 
@@ -130,18 +138,51 @@ def test_divergence_leaves_the_last_good_weights(tiny, monkeypatch, broken_after
     def step(run, *batch):
         real_step(run, *batch)
         if run.state.step + 1 == broken_after:
-            next(run.learner.model.parameters()).data.fill_(float("inf"))
-            run.learner.ema_state.fill_(float("nan"))
+            next(run.model.parameters()).data.fill_(float("inf"))
+            run.updater.ema_state.fill_(float("nan"))
 
     real_step = train.train_step
     monkeypatch.setattr(train, "train_step", step)
-    monkeypatch.setattr("utils.training.recorder.Recorder.save_due", lambda _: True)
+    monkeypatch.setattr("utils.training.run_writer.RunWriter.save_due", lambda _: True)
     with pytest.raises(LookonceError, match="no longer finite"):
         train.run(**tiny, val_period=1)
     best, last = (load_checkpoint(Path("runs/train/exp", file)) for file in (BEST, LAST))
     assert last.state["step"] == broken_after - 1
     tensors = [*best.weights.values(), *last.weights.values(), *last.state_tensors.values()]
     assert all(tensor.isfinite().all() for tensor in tensors)
+
+
+def test_a_further_output_target_and_loss_need_no_change_in_the_loop(tiny, interrupt, monkeypatch, capsys):
+    class Criterion(BoxCriterion):
+        @property
+        def weights(self):
+            return {**super().weights, "width": 0.0}
+
+        def __call__(self, outputs, targets, grids):
+            sums = super().__call__(outputs, targets, grids)
+            assert len(outputs["widths"]) == len(targets["threes"])
+            return sums | {"width": targets["threes"].mean() * sums[NORMALIZER].clamp(min=1)}
+
+    class Task(BoxTask):
+        def targets(self, labels, image_count):
+            return {**super().targets(labels, image_count), "threes": np.full(image_count, 3, np.float32)}
+
+        def criterion(self, settings):
+            return Criterion(settings.box_gain)
+
+    def forward(model, images):
+        outputs = real_forward(model, images)
+        return outputs | {"widths": outputs["boxes_xyxy"][..., 2] - outputs["boxes_xyxy"][..., 0]}
+
+    plain = train.run(**tiny, name="plain")
+    real_forward = DetectionModel.forward
+    monkeypatch.setattr(DetectionModel, "forward", forward)
+    monkeypatch.setattr(setup, "TASK", Task())
+    interrupt(lambda state: state.step == 4, **tiny)
+    folder = train.run(resume=True)["save_dir"]
+    assert [row["train/width_loss"] for row in results(folder)] == ["3"] * 4
+    assert results(folder, without=["time", "train/width_loss"]) == results(plain["save_dir"], without=["time"])
+    assert re.search(r"Cls loss Width loss .*\n +\d+ +\d+ +[\d.]+ +[\d.]+ +3\.000 ", capsys.readouterr().err)
 
 
 def test_too_high_a_rate_stops_with_advice(tiny):
@@ -177,7 +218,7 @@ def test_the_defaults_stay_stable_on_few_images_and_on_any_number_of_classes(tmp
     numbers = itertools.count()
     for file in sorted(data.parent.glob("labels/*/*.txt")):
         write(file, re.sub(r"(?m)^\d+", lambda _: str(next(numbers) % classes), file.read_text()))
-    write(data, f"train: images/train\nval: images/val\nnames: {[f'c{each}' for each in range(classes)]}")
+    write(data, f"train: images/train\nval: images/val\nnames: {[f'c{number}' for number in range(classes)]}")
     result = train.run(data=data, imgsz=96, epochs=30, device="cpu", noplots=True)
     losses = [float(row["train/box_loss"]) for row in results(result.save_dir)]
     assert len(losses) == 30

@@ -19,7 +19,8 @@ from utils.tasks.sparse import worth_computing
 WINDOW = 5  # cells a side; beyond it the centre cost would rule a cell out anyway
 MOST_CELLS = 13  # per object
 OBJECTS_AT_ONCE = 16_384  # about 100 MB
-NEVER = 1e9
+NEVER = 1e9  # the cost of a cell that an object cannot have
+LN_10 = 2.302585
 
 
 class Assignment(NamedTuple):
@@ -29,9 +30,9 @@ class Assignment(NamedTuple):
 
 def overlaps(first_xyxy: Tensor, second_xyxy: Tensor) -> tuple[Tensor, Tensor]:
     """IoU and union area of boxes paired by broadcasting. Coordinates lie on the first axis: (4, ...)."""
-    shared = (torch.minimum(first_xyxy[2:], second_xyxy[2:]) - torch.maximum(first_xyxy[:2], second_xyxy[:2])).clamp(
-        min=0
-    )
+    top_left = torch.maximum(first_xyxy[:2], second_xyxy[:2])
+    bottom_right = torch.minimum(first_xyxy[2:], second_xyxy[2:])
+    shared = (bottom_right - top_left).clamp(min=0)
     first, second = first_xyxy[2:] - first_xyxy[:2], second_xyxy[2:] - second_xyxy[:2]
     intersection = shared[0] * shared[1]
     union = first[0] * first[1] + second[0] * second[1] - intersection + 1e-7
@@ -44,9 +45,10 @@ def assign(
 ) -> Assignment:
     """boxes (B, N, 4) and logits (B, N, classes) against true_boxes (B, G, 4) and true_classes (B, G)."""
     batch_size, slots = true_classes.shape
-    numbers = torch.arange(batch_size * slots, device=logits.device)[worth_computing(true_classes.flatten() >= 0)]
+    is_object = true_classes.flatten() >= 0  # and not padding
+    numbers = torch.arange(batch_size * slots, device=logits.device)[worth_computing(is_object)]
     claimed = [_claims(boxes, logits, grids, true_boxes, true_classes, part) for part in numbers.split(OBJECTS_AT_ONCE)]
-    cells, cost, iou = (torch.cat(each) for each in zip(*claimed, strict=True))  # (M, MOST_CELLS) each
+    cells, cost, iou = (torch.cat(parts) for parts in zip(*claimed, strict=True))  # (M, MOST_CELLS) each
 
     def per_cell(values: Tensor, start: float, reduction: str) -> Tensor:  # -> (B * N,)
         blank = values.new_full((batch_size * logits.shape[1],), start)
@@ -55,7 +57,7 @@ def assign(
     # A contested cell goes to the lowest cost, and a tie to the later object.
     won = (cost == per_cell(cost, NEVER, "amin")[cells]) & (cost < NEVER)
     slot = (numbers % slots).float()[:, None]  # MPS reduces no int64
-    objects = per_cell(slot * won, 0, "amax")
+    objects = per_cell(torch.where(won, slot, 0), 0, "amax")
     # The floor keeps a gradient for a cell whose box still misses its object.
     quality = per_cell(torch.where(won & (objects[cells] == slot), iou.clamp(min=0.05), 0), 0, "amax")
     return Assignment(objects.long().view(batch_size, -1), quality.view(batch_size, -1))
@@ -77,7 +79,7 @@ def _claims(
     cost = (
         functional.binary_cross_entropy_with_logits(logit, iou, reduction="none") * (iou - logit.sigmoid()).square()
         - 3 * (iou + 1e-7).log()
-        + ((distance - 3) * 2.302585).exp()  # 10^(d-3) decides while the predictions are still noise
+        + ((distance - 3) * LN_10).exp()  # 10^(d-3) decides while the predictions are still noise
     )
     cost = torch.where(allowed, cost, NEVER)
 

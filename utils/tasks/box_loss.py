@@ -1,38 +1,60 @@
 """Quality focal loss (arXiv 2006.04388) for classes and GIoU (arXiv 1902.09630) for boxes, in fp32."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from models.heads import Grid
-from utils.tasks.box_assignment import assign, overlaps
+from utils.tasks.box_assignment import Assignment, assign, overlaps
 from utils.tasks.sparse import worth_computing
+from utils.tasks.task import NORMALIZER
 
 
-def detection_loss(
-    boxes: Tensor, logits: Tensor, grids: Sequence[Grid], true_boxes: Tensor, true_classes: Tensor, smoothing: float = 0
-) -> Tensor:
-    """-> (3,) sums: the box loss, the class loss, and the quality that both are to be divided by.
+@dataclass(frozen=True)
+class BoxCriterion:
+    """Shapes are as in `assign`."""
 
-    The caller divides, because the sums of all ranks and pieces of a batch add up first. Shapes are as in `assign`.
-    """
-    objects, quality = assign(boxes, logits, grids, true_boxes, true_classes)  # (B, N) each
+    box_weight: float = 1.0
+    label_smoothing: float = 0.0
 
-    classes = true_classes.gather(1, objects).clamp(min=0)
-    targets = torch.zeros_like(logits).scatter_(2, classes[..., None], quality[..., None])  # (B, N, classes)
+    @property
+    def weights(self) -> Mapping[str, float]:
+        return {"box": self.box_weight, "cls": 1.0}
+
+    def __call__(
+        self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor], grids: Sequence[Grid]
+    ) -> dict[str, Tensor]:
+        boxes, logits = outputs["boxes_xyxy"], outputs["logits"]
+        true_boxes, true_classes = targets["boxes_xyxy"], targets["classes"]
+        assignment = assign(boxes, logits, grids, true_boxes, true_classes)
+        class_loss = _class_loss(logits, true_classes, assignment, self.label_smoothing)
+        box_loss = _box_loss(boxes, true_boxes, assignment)
+        return {"box": box_loss, "cls": class_loss, NORMALIZER: assignment.quality.sum()}
+
+
+def _class_loss(logits: Tensor, true_classes: Tensor, assignment: Assignment, smoothing: float) -> Tensor:
+    classes = true_classes.gather(1, assignment.objects).clamp(min=0)  # (B, N)
+    quality = assignment.quality[..., None]  # (B, N, 1)
+    soft_labels = torch.zeros_like(logits).scatter_(2, classes[..., None], quality)  # (B, N, classes)
     if smoothing:
-        targets = targets * (1 - smoothing) + quality[..., None] * (smoothing / 2)
-    entropy = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
-    class_loss = (entropy * (targets - logits.sigmoid()).square()).sum()
+        soft_labels = soft_labels * (1 - smoothing) + quality * (smoothing / 2)
+    entropy = functional.binary_cross_entropy_with_logits(logits, soft_labels, reduction="none")
+    return (entropy * (soft_labels - logits.sigmoid()).square()).sum()
 
-    cells = worth_computing(quality.flatten() > 0)
-    numbers = objects + torch.arange(len(objects), device=objects.device)[:, None] * true_boxes.shape[1]
+
+def _box_loss(boxes: Tensor, true_boxes: Tensor, assignment: Assignment) -> Tensor:
+    batch_size, slot_count = true_boxes.shape[:2]
+    first_objects = torch.arange(batch_size, device=boxes.device)[:, None] * slot_count
+    objects = (assignment.objects + first_objects).flatten()  # (B * N,), counted through the batch
+    quality = assignment.quality.flatten()
+    cells = worth_computing(quality > 0)
     predicted = boxes.flatten(0, 1)[cells].T.contiguous()  # (4, cells)
-    truth = true_boxes.flatten(0, 1)[numbers.flatten()[cells]].T.contiguous()
+    truth = true_boxes.flatten(0, 1)[objects[cells]].T.contiguous()
+
     iou, union = overlaps(predicted, truth)
     hull_sides = torch.maximum(predicted[2:], truth[2:]) - torch.minimum(predicted[:2], truth[:2])
     giou = iou - 1 + union / (hull_sides[0] * hull_sides[1] + 1e-7)
-    box_loss = ((1 - giou) * quality.flatten()[cells]).sum()
-    return torch.stack([box_loss, class_loss, quality.sum()])
+    return ((1 - giou) * quality[cells]).sum()

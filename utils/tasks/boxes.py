@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,8 +11,13 @@ from utils.core.arrays import Array, on_host
 from utils.core.boxes import Floats, areas, intersections
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.tasks.drawing import draw_boxes
-from utils.tasks.task import Outputs, Task
+from utils.tasks.drawing import draw_batch, draw_boxes
+from utils.tasks.task import Criterion, Outputs, Targets, Task
+
+if TYPE_CHECKING:
+    from utils.settings.schema import TrainSettings
+
+FEWEST_SLOTS = 32  # for the objects of one image
 
 
 class BoxTask:
@@ -33,6 +39,27 @@ class BoxTask:
 
     def draw(self, image: Pixels, instances: Instances, captions: Sequence[str], thickness: int | None) -> Pixels:
         return draw_boxes(image, instances.boxes_xyxy, instances.classes.tolist(), captions, thickness)
+
+    def targets(self, labels: Instances, image_count: int) -> Targets:
+        """`boxes_xyxy` (B, slots, 4), padded with zeros, and `classes` (B, slots), padded with -1."""
+        images = labels.image
+        slots = np.arange(len(images)) - np.searchsorted(images, images)  # each object's place among its image's
+        needed = max(int(slots.max(initial=0)) + 1, FEWEST_SLOTS)
+        slot_count = 2 ** (needed - 1).bit_length()  # the next power of two
+
+        boxes = np.zeros((image_count, slot_count, 4), np.float32)
+        boxes[images, slots] = labels.boxes_xyxy
+        classes = np.full((image_count, slot_count), -1, np.int64)
+        classes[images, slots] = labels.classes
+        return {"boxes_xyxy": boxes, "classes": classes}
+
+    def draw_targets(self, images: Pixels, targets: Targets, names: Sequence[str]) -> Pixels:
+        return draw_batch(images, targets["boxes_xyxy"], targets["classes"], names)
+
+    def criterion(self, settings: TrainSettings) -> Criterion:
+        from utils.tasks.box_loss import BoxCriterion  # it loads torch
+
+        return BoxCriterion(settings.box_gain, settings.label_smoothing)
 
 
 BOXES: Task = BoxTask()

@@ -5,9 +5,11 @@ from torch import Tensor
 
 
 def worth_computing(mask: Tensor) -> Tensor | slice:
-    """An index into a flat tensor that covers `mask`. What it takes beyond the mask must still count for nothing.
+    """An index into a flat tensor that covers `mask`. The caller must give no weight to places outside the mask.
 
     A CPU takes only the marked places. Any other device takes all, since finding them would make the host wait, and a
     graph needs fixed shapes.
     """
-    return mask.nonzero()[:, 0] if mask.is_cpu and not torch.compiler.is_compiling() else slice(None)
+    if mask.is_cpu and not torch.compiler.is_compiling():
+        return mask.nonzero()[:, 0]
+    return slice(None)

@@ -6,19 +6,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from models.definition import read_definition
 from models.detector import DetectionModel
+from models.transfer import PretrainedWeights
+from utils.core.instances import Instances
 from utils.devices.cpu import keep_freed_memory
 from utils.devices.precision import DTYPES, autocast, device_precisions
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
-from utils.tasks.box_loss import detection_loss
 from utils.torch_utils import network_input
-from utils.training.optimization.learner import Learner
+from utils.training.schedule import Hyperparameters
+from utils.training.setup import TASK, create_updater
 
 COPY_BYTES = 64 * 2**20
+OBJECTS_PER_IMAGE = 32
 
 
 def median_seconds(work: Callable[[], object], device: torch.device, repeats: int = 7) -> float:
@@ -39,30 +43,41 @@ def bench_device(device: torch.device) -> dict[str, Any]:
     copies: dict[str, float | None] = {"pageable": None, "pinned": None}
     if device.type != "cpu":
         pageable = torch.ones(COPY_BYTES, dtype=torch.uint8)
-        sources = {"pageable": pageable, **({"pinned": pageable.pin_memory()} if device.type == "cuda" else {})}
+        sources = {"pageable": pageable}
+        if device.type == "cuda":
+            sources["pinned"] = pageable.pin_memory()
         for name, source in sources.items():
             copies[name] = COPY_BYTES / 1e9 / median_seconds(partial(source.to, device, non_blocking=True), device)
     batch_size, imgsz = (8, 320) if device.type == "cpu" else (16, 640)
-    # An emulated precision can take a minute a step.
-    native = device_precisions(device)
-    steps = {name: 1000 * _step_seconds(device, name, batch_size, imgsz) if name in native else None for name in DTYPES}
+    steps: dict[str, float | None] = dict.fromkeys(DTYPES)
+    for precision in device_precisions(device):  # only the native ones: an emulated one can take a minute a step
+        steps[precision] = 1000 * _step_seconds(device, precision, batch_size, imgsz)
     return {"device": str(device), "copy_gb_per_s": copies, "batch_size": batch_size, "imgsz": imgsz, "step_ms": steps}
 
 
 def _step_seconds(device: torch.device, precision: str, batch_size: int, imgsz: int) -> float:
     model = DetectionModel(read_definition("n"), ["object"])
     model.move_to(device)
-    learner = Learner(model, resolve_settings(TrainSettings, {}), precision)
+    settings = resolve_settings(TrainSettings, {})
+    updater = create_updater(settings, model, PretrainedWeights(), precision)
+    criterion = TASK.criterion(settings)
     images = torch.randint(256, (batch_size, imgsz, imgsz, 3), dtype=torch.uint8, device=device)
-    corners = torch.rand(batch_size, 32, 2, device=device) * imgsz * 0.8
-    labels = torch.cat([corners, corners + imgsz * 0.2], 2), torch.zeros_like(corners[..., 0], dtype=torch.int64)
-    rates = torch.tensor([0.1, 0, 0.1, 0.1], device=device)
+    host_targets = TASK.targets(_random_labels(batch_size, imgsz), batch_size)
+    targets = {name: torch.from_numpy(array).to(device) for name, array in host_targets.items()}
+    values = Hyperparameters(lr_multiplier=0.1, weight_decay=0, ema_weight=0.1, batch_norm_momentum=0.1)
+    hyperparameters = torch.tensor(values, device=device)
 
     def step() -> None:
         with autocast(device, precision):
-            boxes, logits = model(network_input(images))
-        sums = detection_loss(boxes, logits, model.head.grids(imgsz, imgsz), *labels)
-        learner.backward(sums)
-        learner.update(sums.detach(), 1, rates)
+            outputs = model(network_input(images))
+        sums = criterion(outputs, targets, model.head.grids(imgsz, imgsz))
+        updater.backward(sums)
+        updater.update(sums, 1, hyperparameters)
 
     return median_seconds(step, device)
+
+
+def _random_labels(batch_size: int, imgsz: int) -> Instances:
+    images = np.repeat(np.arange(batch_size), OBJECTS_PER_IMAGE)
+    corners = np.random.default_rng(0).uniform(0, 0.8 * imgsz, (len(images), 2))
+    return Instances(np.hstack([corners, corners + 0.2 * imgsz]), np.zeros(len(images), np.int64), image=images)

@@ -26,7 +26,7 @@ CHANGEABLE_ON_RESUME = (
 
 
 def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
-    """-> the settings, and the run's folder if it is being resumed."""
+    """The settings, and the run's folder if it is being resumed."""
     flags = dict(flags)
     resume = flags.pop("resume", None)
     if not resume:
@@ -35,15 +35,20 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     folder = _locate_run(resume, flags)
     saved = resolve_settings(TrainSettings, {"hyp": folder / OPTIONS})
     settings = resolve_settings(TrainSettings, {**flags, "hyp": [folder / OPTIONS, *_as_list(flags.get("hyp"))]})
-    # The command that began the run may be typed again with --resume added, so what it left open is no change.
+    _refuse_changes(settings, saved, folder)
+    return replace(saved, **{key: getattr(settings, key) for key in CHANGEABLE_ON_RESUME}), folder
+
+
+def _refuse_changes(settings: TrainSettings, saved: TrainSettings, folder: Path) -> None:
+    """The command that began the run may be typed again with --resume added, so what it left open is no change."""
     given = {
         **vars(settings),
         "cfg": _absolute(settings.cfg) if settings.cfg else None,
         "weights": _absolute(settings.weights) if settings.weights else None,
+        "tile": TileSize.of(tile_side(settings.tile, saved.imgsz)),
     }
     for key, value in given.items():
         old = getattr(saved, key)
-        value = TileSize.of(tile_side(value, saved.imgsz)) if key == "tile" else value
         if key in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok") or value == old:
             continue
         if _was_left_open(key, value, saved, folder):
@@ -57,8 +62,6 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
             f"{flag_name(key)} is {old} in {folder}, and cannot change on --resume. Leave it out, "
             f"or start a new run from --weights {folder / LAST}."
         )
-    settings = replace(saved, **{key: getattr(settings, key) for key in CHANGEABLE_ON_RESUME})
-    return settings, folder
 
 
 def rank_flags(settings: TrainSettings, folder: Path) -> list[str]:
@@ -66,14 +69,22 @@ def rank_flags(settings: TrainSettings, folder: Path) -> list[str]:
     flags = [f"--resume={folder}"]
     for key in CHANGEABLE_ON_RESUME:
         value = getattr(settings, key)
-        if value not in (None, ()):
-            flags += [flag_name(key), *value] if isinstance(value, tuple) else [f"{flag_name(key)}={value}"]
+        if value in (None, ()):
+            continue
+        if isinstance(value, tuple):
+            flags += [flag_name(key), *value]
+        else:
+            flags.append(f"{flag_name(key)}={value}")
     return flags
 
 
 def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> TrainSettings:
     """Make the choices that were left open, so that opt.yaml holds what the run really used."""
     imgsz = fit_imgsz(settings.imgsz, stride)
+    framing = Framing.of(imgsz, tile_side(settings.tile, imgsz), settings.tile_overlap)
+    epochs = settings.epochs
+    if not (epochs or settings.time):
+        epochs = DEFAULT_EPOCHS
     return replace(
         settings,
         data=tuple(map(_absolute, settings.data)),
@@ -81,8 +92,8 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> 
         cfg=_absolute(settings.cfg) if settings.cfg else None,
         weights=_absolute(settings.weights) if settings.weights else None,
         imgsz=imgsz,
-        epochs=settings.epochs or (None if settings.time else DEFAULT_EPOCHS),
-        tile=TileSize.of(Framing.of(imgsz, tile_side(settings.tile, imgsz), settings.tile_overlap).tile),
+        epochs=epochs,
+        tile=TileSize.of(framing.tile),
         name=Path(settings.cfg).stem if settings.name == "cfg" and settings.cfg else settings.name,
         batch_size=batch_size,
     )
@@ -105,11 +116,16 @@ def _inherited_settings(path: Path, chosen: Collection[str]) -> dict[str, object
         earlier = load_checkpoint(path).settings
     except InputError:  # others' weights, or a damaged file, which building the model reports
         return {}
-    keys = ("imgsz", "tile", "tile_overlap") if earlier.get("tile") and "tile" not in chosen else ("imgsz",)
+    keys = ["imgsz"]
+    if earlier.get("tile") and "tile" not in chosen:
+        keys += ["tile", "tile_overlap"]
     inherited = {key: earlier[key] for key in keys if key in earlier and key not in chosen}
     if inherited:
         flags = " ".join(f"{flag_name(key)} {value}" for key, value in inherited.items())
-        log(f"Using {flags}, as {path} was trained.{' --tile 0 turns tiles off.' if 'tile' in inherited else ''}")
+        message = f"Using {flags}, as {path} was trained."
+        if "tile" in inherited:
+            message += " --tile 0 turns tiles off."
+        log(message)
     if earlier.get("single_cls") and "single_cls" not in chosen:
         log(f"{path} was trained with --single-cls. This run learns the data's own classes, unless you add that flag.")
     return inherited
@@ -147,7 +163,10 @@ def _locate_run(resume: object, flags: Mapping[str, Any]) -> Path:
             raise InputError(f"--resume: there is no such run under {parent}. Name one: --resume runs/train/exp")
         return latest.parent
     path = typed_path(str(resume))
-    for folder in (path, path.parent.parent) if path.stem in ("last", "best") else (path,):
+    candidates = [path]
+    if path.stem in ("last", "best"):  # as in YOLOv5, the weights may stand for their run
+        candidates.append(path.parent.parent)
+    for folder in candidates:
         if (folder / OPTIONS).is_file():
             return folder
     raise InputError(f"--resume {resume}: is not a run's folder, since it has no {OPTIONS}. Name one: runs/train/exp")

@@ -1,7 +1,7 @@
 """A run's report: kept current while it trains, at little cost, and finished once `best` is saved."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,57 +14,65 @@ from utils.reporting.advice import Context
 from utils.reporting.figures import write_label_figures, write_val_figures
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.report import write_findings, write_report
-from utils.settings.conversion import plain_values
-from utils.settings.schema import TrainSettings
-from utils.training.start_score import loss_warning
+from utils.settings.schema import Scoring
+from utils.training.start_score import regression_warning
 from utils.training.state import RunState
 
 FIRST_SECONDS = 30  # a run shorter than this has its findings only at the end
-PATIENCE = 50  # times as long as the last findings took: so they cost 2% of a run
+PAUSE_FACTOR = 50  # the next findings wait this many times as long as the last took, so they cost 2% of a run
 
 
-class Reporter:
+class ReportWriter:
     def __init__(
         self,
         folder: Path,
-        settings: TrainSettings,
+        stored_settings: Mapping[str, Any],
+        scoring: Scoring,
         state: RunState,
         records: Sequence[Record],
         framing: Framing,
         device: str,
     ) -> None:
-        """`records` are the training images."""
+        """`stored_settings` is only shown. `records` are the training images."""
         self.best: ValidationResult | None = None
-        self._folder, self._settings, self._state, self._device = folder, settings, state, device
-        self._records, self._framing = records, framing
+        self._folder = folder
+        self._stored_settings = dict(stored_settings)
+        self._scoring = scoring
+        self._state = state
+        self._records = records
+        self._framing = framing
+        self._device = device
         self._findings: dict[str, Any] | None = None
-        self._reviewed: ValidationResult | None = None
+        self._analysed: ValidationResult | None = None
         self._limit_warning: str | None = None
         self._optional = OptionalFiles()
-        self._next_review = time.monotonic() + FIRST_SECONDS
+        self._next_analysis = time.monotonic() + FIRST_SECONDS
 
     def refresh(self) -> None:
         began = time.monotonic()
         with self._optional.writing():
-            if self.best is not self._reviewed and began >= self._next_review:
-                self._review(None)
-                self._next_review = began + PATIENCE * (time.monotonic() - began)
+            if self.best is not self._analysed and began >= self._next_analysis:
+                self._analyse_best(None)
+                self._next_analysis = began + PAUSE_FACTOR * (time.monotonic() - began)
             self._write(f"Training: {self._state.progress:.0%} done. Reload for news.")
 
     def finish(self, train_map: float | None) -> Path:
+        """`train_map` is the mAP50-95 on some training images."""
         assert self.best
-        self._review(train_map)
+        self._analyse_best(train_map)
         with self._optional.writing():
             write_val_figures(self._folder, self.best)
         with self._optional.writing():
             write_label_figures(self._folder, self._records, self.best.names)
         return self._write(f"The best weights, from epoch {self._state.best_epoch} of 0 to {self._state.epoch - 1}")
 
-    def _review(self, train_map: float | None) -> None:
+    def _analyse_best(self, train_map: float | None) -> None:
         assert self.best
-        context = Context(self._framing, box_counts(self._records, len(self.best.names)), self._state.rows, train_map)
-        self._findings, self._reviewed = write_findings(self._folder, self.best, context), self.best
-        scoring = self._settings.val
+        counts = box_counts(self._records, len(self.best.names))
+        context = Context(self._framing, counts, self._state.rows, train_map)
+        self._findings = write_findings(self._folder, self.best, context)
+        self._analysed = self.best
+        scoring = self._scoring
         self._limit_warning = limit_warning(self.best, scoring.max_det, scoring.max_scored, in_training=True)
 
     def _write(self, status: str) -> Path:
@@ -76,13 +84,13 @@ class Reporter:
         }
         times["Start-up and saving"] = max(state.seconds - sum(times.values()), 0)
         facts = {"status": status, "times": times, "unit": "s", "device": self._device, "thresholds": state.thresholds}
-        warnings = [self._limit_warning, loss_warning(state.start) if state.finished else None]
+        warnings = [self._limit_warning, regression_warning(state.start) if state.finished else None]
         return write_report(
             self._folder,
             self._findings,
             state.rows,
             title=self._folder.name,
-            settings=plain_values(self._settings),
+            settings=self._stored_settings,
             warnings=warnings,
             **facts,
         )

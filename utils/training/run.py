@@ -2,84 +2,145 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from models.detector import DetectionModel
+from utils.core.logs import log
+from utils.core.tiling import Framing
+from utils.datasets.cache import ImageCache
+from utils.devices.cudnn import Autotuner
 from utils.devices.ranks import Ranks
 from utils.labels.records import Record
-from utils.reporting.results import HEADER
+from utils.reporting.epoch_table import EpochTable, epoch_row
 from utils.settings.schema import TrainSettings
+from utils.tasks.task import Criterion, Task
 from utils.training.loader.feed import Feed
-from utils.training.optimization.learner import Learner
-from utils.training.parallel.memory import Splitter
-from utils.training.recorder import Recorder
+from utils.training.optimization.updater import WeightUpdater
+from utils.training.parallel.graphs import GraphedStep, Step
+from utils.training.parallel.memory import BatchSplitter
+from utils.training.parallel.network import MixedPrecision
+from utils.training.reporter import ReportWriter
+from utils.training.run_writer import RunWriter
 from utils.training.schedule import Schedule
 from utils.training.state import RunState
 from utils.training.time_budget import SETTLING_STEPS, TimeBudget
+
+LINE_SECONDS = 5  # short epochs do not each get a line in the terminal
 
 
 @dataclass(frozen=True)
 class Run:
     settings: TrainSettings
+    folder: Path
     device: torch.device
     ranks: Ranks
+    task: Task
     feed: Feed
+    cache: ImageCache  # of the training and the val images
     val_records: Sequence[Record]
+    model: DetectionModel
     network: nn.Module  # the model under autocast, inside its DDP or DataParallel wrap if it has one
-    splitter: Splitter
-    learner: Learner
+    criterion: Criterion
+    splitter: BatchSplitter
+    autotuner: Autotuner
+    updater: WeightUpdater
     schedule: Schedule
     state: RunState
-    recorder: Recorder
+    table: EpochTable
+    writer: RunWriter
+    report: ReportWriter | None  # only the first rank has one, and none with --noplots
     began: float  # on the monotonic clock, as if the run had never been interrupted
 
-    def elapsed(self) -> float:
-        return time.monotonic() - self.began
+    @property
+    def batch_size(self) -> int:
+        """Over all ranks."""
+        assert self.settings.batch_size is not None
+        return self.settings.batch_size
+
+    @property
+    def framing(self) -> Framing:
+        return self.cache.framing
 
     @cached_property
-    def val_pictures(self) -> int:
-        """With tiles, several for each image."""
-        framing = self.feed.batches.augmenter.cache.framing
-        return sum(framing.passes(record.size) for record in self.val_records)
+    def val_inputs(self) -> int:
+        """How many inputs the network gets in a validation: one for each image, or several with tiles."""
+        return sum(self.framing.passes(record.size) for record in self.val_records)
 
     @cached_property
     def budget(self) -> TimeBudget | None:
         """None without --time."""
-        if self.settings.time is None:
+        duration = self.settings.time
+        if duration is None:
             return None
-        return TimeBudget(self.settings.time.seconds, self.elapsed(), self.val_pictures / self.feed.batches.batch_size)
+        return TimeBudget(duration.seconds, self.elapsed(), self.val_inputs / self.batch_size)
 
     @property
-    def at_full_size(self) -> bool:
-        return self.schedule.phase(self.state, self.state.step).zoom == 1
+    def zoom(self) -> float:
+        """The present share of the full image size."""
+        return self.schedule.phase(self.state, self.state.step).zoom
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.began
 
     def describe(self) -> str:
-        settings, model = self.settings, self.learner.model
-        length = " or ".join(
-            filter(None, [f"{settings.epochs} epochs" if settings.epochs else "", str(settings.time or "")])
-        )
-        return (
-            f"{'Resuming' if self.state.step else 'Training'} in {self.recorder.folder} for {length}: "
-            f"{sum(each.numel() for each in model.parameters()):,} parameters, {settings.imgsz} px, "
-            f"batch {settings.batch_size}, {self.learner.precision}"
-            f"{f', DDP over {self.ranks.count} ranks' if self.ranks.count > 1 else ''}\n\n{HEADER}"
-        )
+        settings = self.settings
+        limits = []
+        if settings.epochs:
+            limits.append(f"{settings.epochs} epochs")
+        if settings.time:
+            limits.append(str(settings.time))
+        parameter_count = sum(parameter.numel() for parameter in self.model.parameters())
+        facts = [f"{parameter_count:,} parameters", f"{settings.imgsz} px", f"batch {self.batch_size}"]
+        facts.append(self.updater.precision)
+        if self.ranks.count > 1:
+            facts.append(f"DDP over {self.ranks.count} ranks")
+        verb = "Resuming" if self.state.step else "Training"
+        return f"{verb} in {self.folder} for {' or '.join(limits)}: {', '.join(facts)}\n\n{self.table.header()}"
+
+    def as_graph_if_asked(self, step: Step) -> Step:
+        """--cuda-graphs works only on a single GPU."""
+        if self.settings.cuda_graphs and self.device.type == "cuda" and isinstance(self.network, MixedPrecision):
+            return GraphedStep(step, reset=self.network.zero_grad)
+        return step
+
+    def sum_over_ranks(self, sums: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """Add up some named scalars, in one all-reduce."""
+        if self.ranks.count == 1:
+            return sums
+        totals = self.ranks.total(torch.stack(list(sums.values())))
+        return dict(zip(sums, totals.unbind(), strict=True))
+
+    def record_epoch(self, image_size: int, losses: Mapping[str, float], metrics: Mapping[str, Any] | None) -> None:
+        """Add a row to the results, and print it. `metrics` is None if the epoch was not validated."""
+        state = self.state
+        multiplier = self.schedule.hyperparameters(state).lr_multiplier
+        conv_lr, other_lr = (peak * multiplier for peak in self.updater.peak_learning_rates())
+        row = epoch_row(state.epoch, self.elapsed(), image_size, (conv_lr, other_lr), losses, metrics)
+        if metrics or not state.rows or row["time"] // LINE_SECONDS > state.rows[-1]["time"] // LINE_SECONDS:
+            log(self.table.line(row, self.seconds_left()))
+        self.writer.add_row(row)
 
     def count_step(self, progress: float, seconds: float, data_seconds: float) -> None:
         state = self.state
         state.total_data_seconds += data_seconds
         state.total_step_seconds += seconds - data_seconds
-        state.unvalidated_images += self.feed.batches.batch_size * self.schedule.phase(state, state.step).zoom ** 2
+        state.unvalidated_images += self.batch_size * self.zoom**2
         state.step += 1
-        state.step_share, state.progress = progress - state.progress, progress
-        # A new shape's first step can take a hundred times the rest, while kernels are chosen. That is not the pace.
-        pace = state.step_seconds or seconds
-        settled = 0.9 * pace + 0.1 * min(seconds, 2 * pace)
-        state.step_seconds = settled if state.step > SETTLING_STEPS else min(pace, seconds)
+        state.step_share = progress - state.progress
+        state.progress = progress
+        # A new shape's first step can take a hundred times the rest, while kernels are chosen. The mean ignores that.
+        mean = state.step_seconds or seconds
+        if state.step > SETTLING_STEPS:
+            state.step_seconds = 0.9 * mean + 0.1 * min(seconds, 2 * mean)
+        else:
+            state.step_seconds = min(mean, seconds)
 
     def training_seconds_left(self) -> float:
         """What --time leaves for steps, once the final validation and saving are allowed for."""
@@ -87,7 +148,7 @@ class Run:
 
     def validation_due(self) -> bool:
         expected = self.budget.expected_validation(self.state) if self.budget else 0
-        due = self.schedule.validation_due(self.state, self.val_pictures, self.device.type, self.elapsed(), expected)
+        due = self.schedule.validation_due(self.state, self.val_inputs, self.device.type, self.elapsed(), expected)
         # Even with --val-period, one that does not fit before the last would overrun --time.
         due_anywhere, too_late = self.ranks.highest(due, expected > self.training_seconds_left())
         return bool(due_anywhere) and not too_late
@@ -95,7 +156,7 @@ class Run:
     def count_validation(self, seconds: float) -> None:
         self.state.count_validation(seconds)
         if self.budget:
-            self.budget.note_validation(seconds, self.state, self.at_full_size)
+            self.budget.note_validation(seconds, self.state, full_size=self.zoom == 1)
 
     def seconds_left(self) -> float:
         """An estimate, for people."""

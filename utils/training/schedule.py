@@ -9,7 +9,7 @@ import numpy as np
 
 from utils.core.boxes import areas
 from utils.labels.records import Record
-from utils.settings.schema import TrainSettings
+from utils.settings.values import Duration
 from utils.training.loader.batches import Phase
 from utils.training.state import RunState
 
@@ -18,30 +18,53 @@ LONGEST_WARMUP = 0.3  # of a run with SGD, whose warm-up is counted in epochs
 SMALLEST_START = 320  # pixels; below it, cheaper steps gain nothing
 ZOOM_STEPS = 8  # zoom is a multiple of 1/8, so that few batch shapes occur
 SMALL_OBJECT = 6  # pixels; growth starts no lower than keeps three quarters of the objects this large
-# Images trained per image validated, which keeps validation near 3% of a run. NMS and matching run on the CPU,
-# so they weigh more beside a GPU.
+# Images trained on between two validations, for each val image. Matching runs on the CPU, so it weighs more beside
+# a GPU.
 TRAINED_PER_VALIDATED = {"cpu": 40, "mps": 50, "cuda": 100}
-VALIDATION_SHARE = 0.04
+VALIDATION_SHARE = 0.04  # of a --time run so far; a validation that would go over it is left out, except the last
 VALIDATION_OVERHEAD = 10  # a validation's fixed cost, in images
-PATIENCE_SHARE, PATIENCE_EPOCHS = 0.4, 30  # by default a run stops when both have passed with no gain
+PATIENCE_SHARE, PATIENCE_EPOCHS = 0.4, 30  # by default a run stops when both have passed with no better mAP
 
 
-class Rates(NamedTuple):
-    factor: float  # of the peak learning rates
-    shrink: float  # weight decay in this step
+@dataclass(frozen=True)
+class ScheduleSettings:
+    """configs/default.yaml says what each means."""
+
+    epochs: int | None
+    time: Duration | None
+    optimizer: str
+    warmup: float
+    cooldown: float
+    cos_lr: bool
+    warmup_epochs: float
+    lrf: float
+    filter_decay: float
+    ema: float
+    close_mosaic_share: float
+    val_period: int | None
+    patience: int | None
+
+
+class Hyperparameters(NamedTuple):
+    """Those that change from step to step. They go to the device as one tensor."""
+
+    lr_multiplier: float  # of the peak learning rates
+    weight_decay: float  # the share that convolution weights lose in this step
     ema_weight: float  # of the live weights in the average
     batch_norm_momentum: float
 
 
-def start_zoom(settings: TrainSettings, records: Sequence[Record]) -> float:
+def start_zoom(records: Sequence[Record], imgsz: int, start_size: float | None) -> float:
+    """The share of `imgsz` that images grow from. It is raised where many objects would be too small."""
     sides = np.concatenate([np.sqrt(areas(record.labels.boxes_xyxy)) / max(record.size) for record in records])
-    lowest = settings.start_size or max(0.5, SMALLEST_START / settings.imgsz)
-    return float(min(max(SMALL_OBJECT / (np.percentile(sides, 25) * settings.imgsz), lowest), 1))
+    for_small_objects = SMALL_OBJECT / (np.percentile(sides, 25) * imgsz)
+    lowest = start_size or max(0.5, SMALLEST_START / imgsz)
+    return float(min(max(for_small_objects, lowest), 1))
 
 
 @dataclass(frozen=True)
 class Schedule:
-    settings: TrainSettings
+    settings: ScheduleSettings
     steps_per_epoch: int
     first_zoom: float
 
@@ -73,22 +96,22 @@ class Schedule:
         pixels = [self.phase(state, step).zoom ** 2 for step in ahead]
         return (self.total_steps - state.step) * sum(pixels) / len(pixels) / pixels[0]
 
-    def rates(self, state: RunState) -> Rates:
+    def hyperparameters(self, state: RunState) -> Hyperparameters:
         settings = self.settings
         share = max(state.step_share, 1 / self.total_steps)  # of the run, per step
         progress = min(state.progress + share / 2, 1)
-        factor = self._factor(progress, state.step)
+        lr_multiplier = self._lr_multiplier(progress, state.step)
         # The average never remembers more than the last quarter of what has been run.
         memory = min(settings.ema, progress / 4)
-        return Rates(
-            factor=factor,
-            shrink=min(settings.filter_decay * share, 0.01) * factor,
+        return Hyperparameters(
+            lr_multiplier=lr_multiplier,
+            weight_decay=min(settings.filter_decay * share, 0.01) * lr_multiplier,
             ema_weight=share / memory if share < memory else 1.0,
             # At first a plain mean, so that the made-up starting statistics leave no trace.
             batch_norm_momentum=max(1 / (state.step + 1), min(max(200 * share, 0.02), 0.3)),
         )
 
-    def _factor(self, progress: float, step: int) -> float:
+    def _lr_multiplier(self, progress: float, step: int) -> float:
         settings = self.settings
 
         def shaped(left: float) -> float:
@@ -97,8 +120,9 @@ class Schedule:
         if settings.optimizer == "SGD":
             warm = max((step + 1) / (settings.warmup_epochs * self.steps_per_epoch + 1), progress / LONGEST_WARMUP)
             return min(warm, 1) * (settings.lrf + (1 - settings.lrf) * shaped(1 - progress))
+        warm = progress / settings.warmup if settings.warmup else 1
         left = min((1 - progress) / settings.cooldown, 1) if settings.cooldown else 1
-        return min(progress / settings.warmup if settings.warmup else 1, shaped(left))
+        return min(warm, shaped(left))
 
     def validation_due(
         self, state: RunState, val_images: int, device_type: str, elapsed: float, expected_seconds: float
@@ -119,6 +143,7 @@ class Schedule:
     def out_of_patience(self, state: RunState) -> bool:
         """Asked after a validation."""
         waited = state.epoch - state.best_epoch
-        if self.settings.patience is not None:
-            return 0 < self.settings.patience <= waited
+        patience = self.settings.patience
+        if patience is not None:
+            return 0 < patience <= waited
         return waited >= PATIENCE_EPOCHS and state.progress - state.best_progress >= PATIENCE_SHARE

@@ -1,33 +1,53 @@
 """The steps that prepare a run."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import cv2
 import torch
+from torch import nn
 
 from models.definition import read_definition
 from models.detector import DetectionModel
 from models.importers.restore import open_checkpoint, restore_model, stored_definition
-from models.transfer import Start, load_backbone, transfer_weights
-from utils.core.logs import log, warn
+from models.transfer import PretrainedWeights, load_backbone, transfer_weights
+from utils.core.logs import log, quiet
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import check_tiled_boxes, cut_into_tiles
-from utils.datasets.seen_images import was_trained_on
-from utils.devices.cpu import keep_freed_memory, usable_cores
-from utils.devices.precision import PrecisionSupport, choose_precision
-from utils.devices.ranks import Ranks, gpus_are_shared
-from utils.errors import DeviceError, InputError
-from utils.labels.records import Dataset, Record
+from utils.devices.cpu import keep_freed_memory
+from utils.devices.cudnn import Autotuner
+from utils.devices.ranks import Ranks
+from utils.errors import InputError
+from utils.reporting.epoch_table import EpochTable
+from utils.settings.conversion import plain_values
 from utils.settings.schema import TrainSettings
+from utils.settings.subset import subset_of
 from utils.settings.values import tile_side
 from utils.storage.checkpoints import Checkpoint, load_checkpoint
 from utils.storage.run_folders import BEST, LAST, locate_weights
-from utils.training.loader.augment import Augmenter
-from utils.training.loader.batches import Batches
+from utils.tasks.boxes import BOXES
+from utils.torch_utils import describe_device
+from utils.training.checkpoint_writer import CheckpointWriter
+from utils.training.loader.augment import Augmenter, AugmentSettings
+from utils.training.loader.batches import Batches, BatchSettings
 from utils.training.loader.feed import Feed
-from utils.training.parallel.memory import fitting_batch_size, free_memory
+from utils.training.loader.painter import choose_painter
+from utils.training.optimization.fine_tuning import FineTuning, frozen_layers
+from utils.training.optimization.optimizer import OptimizerSettings
+from utils.training.optimization.updater import WeightUpdater
+from utils.training.parallel.memory import BatchSplitter
+from utils.training.parallel.placement import Placement
+from utils.training.plan import complete_settings
+from utils.training.reporter import ReportWriter
+from utils.training.run import Run
+from utils.training.run_data import RunData
+from utils.training.run_writer import RunWriter, WriterSettings
+from utils.training.schedule import Schedule, ScheduleSettings, start_zoom
+from utils.training.state import RunState
+
+TASK = BOXES  # the one place where training chooses its task
 
 
 def load_resumed(folder: Path | None) -> Checkpoint | None:
@@ -44,105 +64,151 @@ def load_resumed(folder: Path | None) -> Checkpoint | None:
     return checkpoint
 
 
-def check_same_data(checkpoint: Checkpoint, dataset: Dataset, folder: Path) -> None:
-    if not was_trained_on(checkpoint.fingerprint, dataset):
-        raise InputError(
-            f"{dataset.source}: its images, labels or classes have changed since {folder} began. Restore them, "
-            f"or start a new run on them: --weights {folder / LAST}"
-        )
-
-
 def create_model(
     settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None
-) -> tuple[DetectionModel, Start]:
-    """-> the model, and which of its weights a new run takes from trained ones."""
+) -> tuple[DetectionModel, PretrainedWeights]:
+    """The model, and what a new run's has taken from pretrained weights."""
     if resumed:
-        return restore_model(resumed, LAST), Start(set())
+        return restore_model(resumed, LAST), PretrainedWeights()
     path = locate_weights(settings.weights) if settings.weights else None
     torch.manual_seed(settings.seed)
     if path:
         stored = open_checkpoint(path)
-        model = DetectionModel(
-            read_definition(settings.cfg) if settings.cfg else stored_definition(stored, path), names
-        )
-        start = transfer_weights(model, stored, path)
+        definition = read_definition(settings.cfg) if settings.cfg else stored_definition(stored, path)
+        model = DetectionModel(definition, names)
+        pretrained = transfer_weights(model, stored, path)
     else:
-        model, start = DetectionModel(read_definition(settings.cfg or "n"), names), Start(set())
-    start.kept.update(load_backbone(model, start.kept))
+        model = DetectionModel(read_definition(settings.cfg or "n"), names)
+        pretrained = PretrainedWeights()
+    of_backbone = load_backbone(model, pretrained.tensor_names)
     for origin in model.origins:
         log(f"The new weights derive from {origin['name']}, whose licence is {origin['licence']}.")
-    return model, start
+    return model, pretrained._replace(tensor_names=pretrained.tensor_names | of_backbone)
 
 
-def check_parallel_settings(settings: TrainSettings, devices: Sequence[torch.device], ranks: Ranks) -> None:
-    device, count = devices[0], ranks.device_count(devices)
-    shared = gpus_are_shared(devices)
-    if settings.data_parallel and (device.type != "cuda" or shared or ranks.count > 1):
-        raise DeviceError("--data-parallel needs different GPUs in one process. For DDP, use --data-parallel false.")
-    if shared:
-        warn(f"--device {settings.device} puts several ranks on one GPU. That tests DDP, but is slower than one rank.")
-    if settings.sync_bn and (count == 1 or settings.data_parallel):
-        warn("--sync-bn does nothing without DDP over several devices.")
-    if settings.cuda_graphs and (count > 1 or device.type != "cuda"):
-        warn("--cuda-graphs does nothing except on a single GPU.")
+def fit_settings(
+    settings: TrainSettings, model: DetectionModel, image_count: int, placement: Placement
+) -> TrainSettings:
+    """Make the last open choices, which depend on the model and the devices."""
+    batch_size = placement.choose_batch_size(settings.batch_size, model, settings.imgsz, image_count)
+    return complete_settings(settings, model.definition.stride, batch_size)
 
 
-def shared_precision(requested: str, devices: Sequence[torch.device], ranks: Ranks) -> str:
-    """One precision for all the devices of all ranks."""
-    own = [ranks.own_device(devices)] if ranks.count > 1 else devices
-    answers = ranks.gather((requested, [PrecisionSupport.of(device) for device in own]))
-    if len({asked for asked, _ in answers}) > 1:
-        raise InputError("--precision differs between the machines. Give each the same, or leave it out on all.")
-    return choose_precision(requested, [support for _, supports in answers for support in supports])
+def settings_for_ranks(
+    settings: TrainSettings, model: DetectionModel, image_count: int, placement: Placement
+) -> TrainSettings:
+    """`fit_settings` for a launcher. It also refuses a precision that the ranks would refuse, before they start."""
+    with quiet(True):  # the ranks say which precision they take
+        placement.shared_precision(settings.precision)
+    return fit_settings(settings, model, image_count, placement)
 
 
-def choose_batch_size(
-    settings: TrainSettings, model: DetectionModel, images: int, devices: Sequence[torch.device], ranks: Ranks
-) -> int:
-    """The batch size over all devices. One that is left open fits in the memory of each."""
-    if settings.batch_size and settings.batch_size > 0:
-        return settings.batch_size
-    count = ranks.device_count(devices)
-    own = [ranks.own_device(devices)] if ranks.count > 1 else devices
-    # Small batches give a run the many steps that it needs, so only a GPU takes more, and only with enough data.
-    most, limit = 8, 128 if settings.batch_size == -1 else 32
-    while own[0].type == "cuda" and most < limit and images >= 64 * most * count:
-        most *= 2
-    free = min(
-        free_memory(each) / max(devices.count(each), ranks.local_count if each.type == "cpu" else 1) for each in own
-    )
-    return min(ranks.gather(fitting_batch_size(model, settings.imgsz, free, most))) * count
+def tune_process(placement: Placement) -> None:
+    keep_freed_memory()
+    torch.set_num_threads(min(torch.get_num_threads(), placement.cores_per_rank))
+    cv2.setNumThreads(1)  # a mosaic's parts are too small to split, and its pool would fight torch's for the cores
 
 
 def create_feed(
+    settings: TrainSettings, data: RunData, model: DetectionModel, device: torch.device, placement: Placement
+) -> tuple[Feed, ImageCache]:
+    """The feed of training batches, and the cache of decoded images, which validation uses too."""
+    ranks = placement.ranks
+    framing = Framing.of(settings.imgsz, tile_side(settings.tile, settings.imgsz), settings.tile_overlap)
+    records = cut_into_tiles(data.train, framing)
+    if framing.tile:
+        log(f"Tiles of {framing.tile} px: {len(records):,} crops from {len(data.train):,} training images.")
+        check_tiled_boxes(data.train, framing)
+    cache = ImageCache.for_training(framing, settings.cache_gb, ranks.local_count)
+    cache.preload([*records, *data.val])
+
+    augmenter = Augmenter(subset_of(settings, AugmentSettings), records, cache, model.names)
+    stride = model.definition.stride
+    batches = Batches(subset_of(settings, BatchSettings), augmenter, TASK, stride, ranks.rank, ranks.count)
+    # On a few cores, a loader thread stalls torch's threads for longer than it saves.
+    cores = placement.cores_per_rank
+    most_workers = cores // 8 if device.type == "cpu" else max(cores - 1, 1)
+    painter = choose_painter(settings.augment_on, records, cache, device)
+    return Feed(batches, device, min(settings.workers, most_workers), painter), cache
+
+
+def create_updater(
+    settings: TrainSettings, model: DetectionModel, pretrained: PretrainedWeights, precision: str
+) -> WeightUpdater:
+    fine_tuning = FineTuning(
+        frozen_layers=frozen_layers(settings.freeze, model),
+        fold_frozen=not settings.data_parallel,
+        pretrained_tensors=pretrained.tensor_names,
+        pretrained_rate=settings.pretrained_rate,
+        fix_statistics=bool(settings.fix_statistics),
+    )
+    loss_weights = TASK.criterion(settings).weights
+    return WeightUpdater(model, subset_of(settings, OptimizerSettings), loss_weights, precision, fine_tuning)
+
+
+def restore_state(resumed: Checkpoint | None, updater: WeightUpdater, folder: Path | None, ranks: Ranks) -> RunState:
+    """Where the run stands. For a resumed run, this also loads the updater's tensors."""
+    state = RunState()
+    if resumed and resumed.state:
+        updater.load(resumed.weights, resumed.state_tensors)
+        state = RunState(**resumed.state)
+    if len(set(ranks.gather(state.step))) > 1:
+        raise InputError(f"{folder}: differs between the machines. Copy the first one's to the others, or share it.")
+    return state
+
+
+def create_run(
     settings: TrainSettings,
-    splits: tuple[list[Record], list[Record]],
-    model: DetectionModel,
+    folder: Path,
+    data: RunData,
+    feed: Feed,
+    cache: ImageCache,
+    updater: WeightUpdater,
+    network: nn.Module,
+    state: RunState,
     device: torch.device,
     ranks: Ranks,
-) -> Feed:
-    assert settings.batch_size is not None
-    framing = Framing.of(settings.imgsz, tile_side(settings.tile, settings.imgsz), settings.tile_overlap)
-    records = cut_into_tiles(splits[0], framing)
-    if framing.tile:
-        log(f"Tiles of {framing.tile} px: {len(records):,} pictures from {len(splits[0]):,} training images.")
-        check_tiled_boxes(splits[0], framing)
-    cache = ImageCache.for_training(framing, settings.cache_gb, ranks.local_count)
-    cache.preload([*records, *splits[1]])
-    augmenter = Augmenter(settings, records, cache, model.names)
-    batches = Batches(augmenter, settings.batch_size, model.definition.stride, ranks.rank, ranks.count)
-    # On a few cores, a loader thread stalls torch's threads for longer than it saves.
-    cores = _cores_per_rank(ranks)
-    return Feed(
-        batches, device, workers=min(settings.workers, cores // 8 if device.type == "cpu" else max(cores - 1, 1))
+    started: float,
+) -> Run:
+    """Add the criterion, the schedule and the writers to the parts that train.py has made."""
+    model, batches = updater.model, feed.batches
+    criterion = TASK.criterion(settings)
+    first_zoom = start_zoom(batches.records, settings.imgsz, settings.start_size)
+
+    checkpoints, report = None, None
+    if ranks.is_first:
+        stored_settings = plain_values(settings)
+        checkpoints = CheckpointWriter(updater, settings.imgsz, stored_settings, data.fingerprint, data.seen)
+        if not settings.noplots:
+            hardware = describe_device(device)
+            if ranks.count > 1:
+                hardware += f", {ranks.count} ranks"
+            report = ReportWriter(folder, stored_settings, settings.val, state, data.train, cache.framing, hardware)
+    table = EpochTable(list(criterion.weights))
+    draw_targets = partial(TASK.draw_targets, names=model.names)
+    writer = RunWriter(folder, subset_of(settings, WriterSettings), state, table, draw_targets, checkpoints, report)
+    writer.prepare_folder(held_out=data.val if data.is_held_out else [])
+
+    return Run(
+        settings=settings,
+        folder=folder,
+        device=device,
+        ranks=ranks,
+        task=TASK,
+        feed=feed,
+        cache=cache,
+        val_records=data.val,
+        model=model,
+        network=network,
+        criterion=criterion,
+        splitter=BatchSplitter(network, may_split=not settings.sync_bn),
+        # cuDNN keeps what it has tuned for each thread, and DataParallel starts new threads at every step.
+        autotuner=Autotuner(enabled=not settings.data_parallel),
+        updater=updater,
+        schedule=Schedule(subset_of(settings, ScheduleSettings), batches.steps_per_epoch, first_zoom),
+        state=state,
+        table=table,
+        writer=writer,
+        report=report,
+        began=started - state.seconds,
     )
-
-
-def tune_process(ranks: Ranks) -> None:
-    keep_freed_memory()
-    torch.set_num_threads(min(torch.get_num_threads(), _cores_per_rank(ranks)))
-    cv2.setNumThreads(1)  # tiles are too small to split, and its pool would fight torch's for the cores
-
-
-def _cores_per_rank(ranks: Ranks) -> int:
-    return max(usable_cores() // ranks.local_count, 1)

@@ -9,7 +9,7 @@ from utils.metrics.average_precision import summarize
 from utils.metrics.matching import Matches
 from utils.metrics.validation_result import ValidationResult
 
-SMALLEST_LOSS = 0.001  # of mAP50-95: the last digit that is printed
+SMALLEST_DROP = 0.001  # of mAP50-95: the last digit that is printed
 
 
 def scoring_order(count: int) -> list[int]:
@@ -26,16 +26,16 @@ def known_map(matches: Sequence[Matches], names: Sequence[str], class_ids: Seque
 
 
 def with_best(start: Mapping[str, Any], best: ValidationResult) -> dict[str, Any]:
-    """`RunState.start`, with the like score of the new best weights."""
+    """`RunState.start`, with the new best weights' score on the same classes and images."""
     if not start:
         return {}
     matches = [best.matches[index] for index in scoring_order(len(best.matches))[: start["images"]]]
     return {**start, "best_map50_95": known_map(matches, best.names, start["classes"])}
 
 
-def loss_warning(start: Mapping[str, Any]) -> str | None:
+def regression_warning(start: Mapping[str, Any]) -> str | None:
     best = start.get("best_map50_95")
-    if best is None or best > start["map50_95"] - SMALLEST_LOSS:
+    if best is None or best > start["map50_95"] - SMALLEST_DROP:
         return None
     return (
         f"the run ended below its starting weights on the classes that they know: mAP50-95 fell from "

@@ -1,11 +1,14 @@
 """Where a run stands. With the weights and the optimizer's state, this is all that a resume needs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 
 @dataclass
 class RunState:
+    """`last` stores these fields under their names."""
+
     step: int = 0  # steps done
     epoch: int = 0  # the one in progress, from 0
     progress: float = 0.0  # share of the schedule done
@@ -24,10 +27,15 @@ class RunState:
     best: dict[str, float] = field(default_factory=dict)  # the metrics of `best`
     thresholds: dict[str, float] = field(default_factory=dict)  # of `best`, by class
     # Of a fine-tune: the `classes` and the count of `images` on which its starting weights were scored,
-    # their `map50_95`, and `best_map50_95`, the like score of `best`.
+    # their `map50_95`, and `best_map50_95`, that of `best` on the same.
     start: dict[str, Any] = field(default_factory=dict)
     finished: bool = False
     rows: list[dict[str, float]] = field(default_factory=list)  # of results.csv
+
+    def is_best(self, metrics: Mapping[str, Any]) -> bool:
+        best_so_far = self.best.get("map50_95", 0)
+        # While nothing is found, the later weights are the better ones.
+        return metrics["map50_95"] > best_so_far or best_so_far == 0
 
     def count_validation(self, seconds: float) -> None:
         self.validation_seconds = seconds

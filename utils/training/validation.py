@@ -7,7 +7,8 @@ from random import Random
 from models.detector import DetectionModel
 from models.importers.restore import open_checkpoint, restore_model
 from utils.core.instances import Instances
-from utils.datasets.cache import ImageCache
+from utils.core.logs import log, warn
+from utils.errors import LookonceError
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.inference.predictor import PredictOptions, Predictor
 from utils.labels.records import Record
@@ -15,25 +16,27 @@ from utils.metrics.evaluate import predict_records, training_nms, validation_res
 from utils.metrics.matching import match
 from utils.metrics.validation_result import ValidationResult
 from utils.storage.run_folders import BEST
-from utils.training.reporter import Reporter
 from utils.training.run import Run
 from utils.training.time_budget import SAMPLE_SHARE
 
-SEEN_PICTURES = 64  # training images that are scored at the end, to measure overfitting
+SCORED_TRAINING_IMAGES = 64  # at the end of a run, to measure overfitting; fewer with tiles
 
 
-def validate(run: Run) -> ValidationResult:
-    """The averaged weights. Each rank takes its share of the images."""
-    run.learner.check_health()
-    run.ranks.copy_from_first(run.learner.ema_state)  # batch-norm statistics differ between ranks
-    records = run.val_records[run.ranks.rank :: run.ranks.count]
-    found = _detect(run, run.learner.ema, records)
-    limit = run.settings.val.max_scored
-    shares = run.ranks.gather([(each, match(each, record, limit)) for each, record in zip(found, records, strict=True)])
-    rows = [shares[index % len(shares)][index // len(shares)] for index in range(len(run.val_records))]
-    return ValidationResult(
-        run.learner.model.names, run.val_records, [row[0] for row in rows], [row[1] for row in rows]
-    )
+def validate(run: Run, records: Sequence[Record] | None = None) -> ValidationResult:
+    """Score the averaged weights on `records`, or on all val images. Each rank takes its share of them."""
+    if records is None:
+        records = run.val_records
+    ranks, scoring = run.ranks, run.settings.val
+    run.updater.check_health()
+    ranks.copy_from_first(run.updater.ema_state)  # batch-norm statistics differ between ranks
+    own_records = records[ranks.rank :: ranks.count]
+    own_found = _detect(run, run.updater.ema, own_records)
+    own_pairs = [
+        (found, match(found, record, scoring.max_scored)) for found, record in zip(own_found, own_records, strict=True)
+    ]
+    pairs_by_rank = ranks.gather(own_pairs)
+    pairs = [pairs_by_rank[index % ranks.count][index // ranks.count] for index in range(len(records))]
+    return ValidationResult(run.model.names, records, [found for found, _ in pairs], [matches for _, matches in pairs])
 
 
 def time_a_sample(run: Run) -> None:
@@ -41,45 +44,61 @@ def time_a_sample(run: Run) -> None:
     assert run.budget
     began = time.monotonic()
     records = run.val_records[run.ranks.rank :: run.ranks.count]
-    predictor, options, cache, batch_size = _detection_parts(run, run.learner.ema)
+    predictor, options = _predictor(run, run.updater.ema)
+    batch_size = run.batch_size // run.ranks.count
     batches = predictor.batches([record.size for record in records], options, batch_size)
     Random(run.state.step).shuffle(batches)
 
-    def pictures(chosen: Sequence[Record]) -> int:
-        return sum(cache.framing.passes(record.size) for record in chosen)
+    def count_inputs(chosen: Sequence[Record]) -> int:
+        return sum(run.framing.passes(record.size) for record in chosen)
 
-    timings: list[tuple[float, int]] = []  # the seconds and the pictures of each batch
+    timings: list[tuple[float, int]] = []  # the seconds and the network inputs of each batch
     for indices in batches:
-        batch, batch_began = [records[index] for index in indices], time.monotonic()
-        validation_result(predictor.card.names, batch, predict_records(predictor, batch, options, cache, batch_size))
-        timings.append((time.monotonic() - batch_began, pictures(batch)))
-        if time.monotonic() - began > SAMPLE_SHARE * run.budget.seconds and (len(timings) > 1 or cache.framing.tile):
+        batch = [records[index] for index in indices]
+        batch_began = time.monotonic()
+        validation_result(run.model.names, batch, predict_records(predictor, batch, options, run.cache, batch_size))
+        timings.append((time.monotonic() - batch_began, count_inputs(batch)))
+        has_enough = len(timings) > 1 or run.framing.tile
+        if has_enough and time.monotonic() - began > SAMPLE_SHARE * run.budget.seconds:
             break
     warm = timings[1:] or timings  # the first batch also sets the kernels up
-    per_picture = sum(seconds for seconds, _ in warm) / max(sum(count for _, count in warm), 1)
-    run.budget.note_validation(per_picture * pictures(records), run.state, run.at_full_size)
+    per_input = sum(seconds for seconds, _ in warm) / max(sum(count for _, count in warm), 1)
+    run.budget.note_validation(per_input * count_inputs(records), run.state, full_size=run.zoom == 1)
     run.state.total_validation_seconds += time.monotonic() - began
 
 
-def finish_report(run: Run, reporter: Reporter, train_records: Sequence[Record]) -> None:
-    names, best = run.learner.model.names, run.recorder.folder / BEST
-    limit = run.settings.val.max_scored
-    if reporter.best is None:  # `best` is from before a resume
-        found = _detect(run, restore_model(open_checkpoint(best), best), run.val_records)
-        reporter.best = validation_result(names, run.val_records, found, limit)
-    count = max(SEEN_PICTURES * len(run.val_records) // run.val_pictures, 2)
-    seen = train_records[:: max(len(train_records) // count, 1)][:count]
-    reporter.finish(validation_result(names, seen, _detect(run, run.learner.ema, seen), limit).metrics["map50_95"])
+def finish_report(run: Run, train_records: Sequence[Record]) -> None:
+    """Once a run has finished. The weights are saved by then, so a failure here is only a warning."""
+    if not (run.report and run.state.finished):
+        return
+    try:
+        if run.report.best is None:  # `best` is from before a resume
+            path = run.folder / BEST
+            run.report.best = _score(run, restore_model(open_checkpoint(path), path), run.val_records)
+        count = max(SCORED_TRAINING_IMAGES * len(run.val_records) // run.val_inputs, 2)
+        spacing = max(len(train_records) // count, 1)
+        on_training_images = _score(run, run.updater.ema, train_records[::spacing][:count])
+        run.report.finish(on_training_images.metrics["map50_95"])
+    except LookonceError as error:
+        warn(f"the weights are saved, but the report is not finished: {error}")
+        return
+    if run.settings.time:
+        log(f"The report took {run.elapsed() - run.state.seconds:.0f} s more, which --time does not count.")
+
+
+def _score(run: Run, model: DetectionModel, records: Sequence[Record]) -> ValidationResult:
+    """On this rank alone."""
+    scoring = run.settings.val
+    return validation_result(model.names, records, _detect(run, model, records), scoring.max_scored)
 
 
 def _detect(run: Run, model: DetectionModel, records: Sequence[Record]) -> list[Instances]:
-    predictor, options, cache, batch_size = _detection_parts(run, model)
-    return predict_records(predictor, records, options, cache, batch_size)
+    predictor, options = _predictor(run, model)
+    return predict_records(predictor, records, options, run.cache, run.batch_size // run.ranks.count)
 
 
-def _detection_parts(run: Run, model: DetectionModel) -> tuple[Predictor, PredictOptions, ImageCache, int]:
-    batches, scoring = run.feed.batches, run.settings.val
-    cache = batches.augmenter.cache
+def _predictor(run: Run, model: DetectionModel) -> tuple[Predictor, PredictOptions]:
+    scoring = run.settings.val
     backend = TorchBackend.of(model, run.settings.imgsz, run.device)
-    options = PredictOptions(cache.framing, training_nms(scoring), augment=scoring.augment)
-    return Predictor(backend, backend.card, run.recorder.folder), options, cache, batches.batch_size // run.ranks.count
+    options = PredictOptions(run.framing, training_nms(scoring), augment=scoring.augment)
+    return Predictor(backend, backend.card, run.folder, run.task), options

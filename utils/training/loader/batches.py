@@ -1,6 +1,7 @@
 """Training batches. A batch is a pure function of the seed, the step, the rank and the schedule's phase."""
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.images import Pixels
+from utils.tasks.task import Targets, Task
 from utils.training.loader.augment import Augmenter, Sample
 from utils.training.loader.repeats import weighted_epoch
 
@@ -16,71 +18,82 @@ SHORT_SIDES = np.array([0.25, 0.5, 0.75, 1.0])  # the canvas's sides, as shares 
 SCALES = (0.5, 0.75, 1, 1.25, 1.5)  # of multi_scale
 
 
+@dataclass(frozen=True)
+class BatchSettings:
+    batch_size: int  # over all ranks
+    imgsz: int
+    multi_scale: bool
+    seed: int
+
+
 class Phase(NamedTuple):
     zoom: float  # share of the full image size
     mixing: bool  # whether mosaic and mixup are on
 
 
-class Plan(NamedTuple):
-    """A batch with its labels in place and its pictures still to be painted."""
+class BatchPlan(NamedTuple):
+    """A batch with its targets in place and its images still to be painted."""
 
     size: tuple[int, int]
     samples: list[Sample]
-    boxes_xyxy: NDArray[np.float32]  # (B, G, 4), padded with zeros
-    classes: NDArray[np.int64]  # (B, G), padded with -1
+    targets: Targets
+    is_full_size: bool  # whether images have stopped growing, and have no random size
 
 
 class Batches:
-    def __init__(self, augmenter: Augmenter, batch_size: int, stride: int, rank: int = 0, rank_count: int = 1) -> None:
-        self.augmenter = augmenter
-        self.batch_size = batch_size  # over all ranks
-        self.stride = stride
-        self.steps_per_epoch = math.ceil(len(augmenter.records) / batch_size)
-        share = batch_size // rank_count
-        self._slots = range(rank * share, (rank + 1) * share)
-        sizes = np.array([record.size for record in augmenter.records])
+    def __init__(
+        self, settings: BatchSettings, augmenter: Augmenter, task: Task, stride: int, rank: int = 0, rank_count: int = 1
+    ) -> None:
+        self._settings = settings
+        self._augmenter = augmenter
+        self._task = task
+        self._stride = stride
+        self.records = augmenter.records
+        self.steps_per_epoch = math.ceil(len(self.records) / settings.batch_size)
+        per_rank = settings.batch_size // rank_count
+        self._own_places = range(rank * per_rank, (rank + 1) * per_rank)  # in the batch of all ranks
+        sizes = np.array([record.size for record in self.records])
         shares = sizes / sizes.max(axis=1, keepdims=True)
         self._shapes = SHORT_SIDES[np.searchsorted(SHORT_SIDES, shares - 0.07)]  # (images, 2); a sliver may be cut
         self._epoch_order = lru_cache(maxsize=2)(self._draw_epoch_order)
 
-    def plan(self, step: int, phase: Phase) -> Plan:
-        augmenter = self.augmenter
+    def plan(self, step: int, phase: Phase) -> BatchPlan:
+        settings = self._settings
         epoch, position = divmod(step, self.steps_per_epoch)
         members = self._epoch_order(epoch)[position]
-        if augmenter.settings.multi_scale:
-            phase = Phase(phase.zoom * Random(f"{augmenter.settings.seed} {step}").choice(SCALES), phase.mixing)
-        sides = self._shapes[members].max(axis=0) * augmenter.cache.framing.imgsz * phase.zoom
+        zoom = phase.zoom
+        if settings.multi_scale:
+            zoom *= Random(f"{settings.seed} {step}").choice(SCALES)
+        sides = self._shapes[members].max(axis=0) * settings.imgsz * zoom
         # Two cells at least, because batch norm needs more than one value per channel.
-        width, height = (max(round(side / self.stride + 0.01), 2) * self.stride for side in sides.tolist())
+        width, height = (max(round(side / self._stride + 0.01), 2) * self._stride for side in sides.tolist())
+
         samples = []
-        for slot in self._slots:
-            # Seeded by its place in the global batch, a picture is the same however many ranks there are.
-            rng = Random(f"{augmenter.settings.seed} {step} {slot}")
-            samples.append(augmenter.draw(rng, augmenter.records[members[slot]], (width, height), *phase))
+        for place in self._own_places:
+            # Seeded by its place in the whole batch, an image is the same however many ranks there are.
+            rng = Random(f"{settings.seed} {step} {place}")
+            record = self.records[members[place]]
+            samples.append(self._augmenter.draw(rng, record, (width, height), zoom, phase.mixing))
+        targets = self._task.targets(self._augmenter.labels(samples), len(samples))
+        return BatchPlan((width, height), samples, targets, is_full_size=zoom == 1 and not settings.multi_scale)
 
-        labels = augmenter.labels(samples)
-        boxes, classes, rows = labels.boxes_xyxy, labels.classes, labels.image
-        slots = np.arange(len(rows)) - np.searchsorted(rows, rows)  # each box's place among its picture's
-        most = int(slots.max(initial=31)) + 1
-        shape = len(samples), 1 << (most - 1).bit_length()  # a power of two, so that few shapes occur
-        plan = Plan((width, height), samples, np.zeros((*shape, 4), np.float32), np.full(shape, -1, np.int64))
-        plan.boxes_xyxy[rows, slots], plan.classes[rows, slots] = boxes, classes
-        return plan
-
-    def render(self, plan: Plan) -> Pixels:
+    def render(self, plan: BatchPlan) -> Pixels:
         """-> (B, H, W, 3)."""
-        images = np.empty((len(plan.samples), plan.size[1], plan.size[0], 3), np.uint8)
+        width, height = plan.size
+        images = np.empty((len(plan.samples), height, width, 3), np.uint8)
         for sample, canvas in zip(plan.samples, images, strict=True):
-            self.augmenter.render(sample, canvas)
+            self._augmenter.render(sample, canvas)
         return images
 
     def _draw_epoch_order(self, epoch: int) -> NDArray[np.int64]:
-        """(steps, batch size) image numbers. Like shapes share a batch, and repeats fill the last one."""
-        rng = np.random.default_rng([self.augmenter.settings.seed, epoch])
-        length, factors = self.steps_per_epoch * self.batch_size, self.augmenter.factors
-        if factors is None:
+        """(steps, batch size) image numbers. Images of similar shape share a batch, and repeats fill the last one."""
+        batch_size = self._settings.batch_size
+        rng = np.random.default_rng([self._settings.seed, epoch])
+        length = self.steps_per_epoch * batch_size
+        repeat_factors = self._augmenter.repeat_factors
+        if repeat_factors is None:
             order = np.resize(rng.permutation(len(self._shapes)), length)
         else:
-            order = weighted_epoch(factors, length, rng)
+            order = weighted_epoch(repeat_factors, length, rng)
         aspect = self._shapes[order, 0] / self._shapes[order, 1]
-        return rng.permutation(order[np.argsort(aspect, kind="stable")].reshape(-1, self.batch_size))
+        return rng.permutation(order[np.argsort(aspect, kind="stable")].reshape(-1, batch_size))

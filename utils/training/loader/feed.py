@@ -4,54 +4,47 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from utils.core.logs import log
 from utils.training.loader.batches import Batches, Phase
-from utils.training.loader.painter import Painter, stored_bytes
+from utils.training.loader.painter import Painter
 from utils.training.loader.transfers import Transfers
-from utils.training.parallel.memory import free_memory
-
-DEVICE_SHARE = 0.25  # of a GPU's free memory, which the images may take
 
 
 class Batch(NamedTuple):
     images: Tensor  # (B, H, W, 3) uint8
-    boxes_xyxy: Tensor  # (B, G, 4), padded with zeros
-    classes: Tensor  # (B, G), padded with -1
+    targets: dict[str, Tensor]  # the task's, each (B, ...)
 
 
 class HostBatch(NamedTuple):
     """A batch before it goes to the device. For a GPU, it lies in pinned memory."""
 
-    tensors: list[Tensor]  # boxes, classes, and the images or else the parameters that paint them on the device
+    image_parts: list[Tensor]  # the images, or else the parameters that paint them on the device
+    targets: dict[str, Tensor]
     size: tuple[int, int]
-    full_size: bool  # whether images have stopped growing, and have no random size
+    is_full_size: bool  # as in BatchPlan
 
 
 class Feed:
-    def __init__(self, batches: Batches, device: torch.device, workers: int) -> None:
+    def __init__(self, batches: Batches, device: torch.device, workers: int, painter: Painter | None = None) -> None:
+        """With a `painter`, the images are augmented on the device."""
         self.batches = batches
-        self._workers = workers
         self.transfers = Transfers(device)
-        augmenter = batches.augmenter
-        needed, where = stored_bytes(augmenter.records, augmenter.cache), augmenter.settings.augment_on
-        self._painter = None
-        if where == "device" or (
-            where == "auto" and device.type == "cuda" and needed < DEVICE_SHARE * free_memory(device)
-        ):
-            log(f"The training images ({needed / 1e6:,.0f} MB) stay on {device} and are augmented there.")
-            self._painter = Painter(augmenter.records, augmenter.cache, device)
+        self._workers = workers
+        self._painter = painter
 
     def prepare(self, step: int, phase: Phase) -> HostBatch:
+        def pinned(array: NDArray[Any]) -> Tensor:
+            return self.transfers.pinned(torch.from_numpy(array))
+
         plan = self.batches.plan(step, phase)
-        pictures = self._painter.encode(plan.samples) if self._painter else [self.batches.render(plan)]
-        arrays = [plan.boxes_xyxy, plan.classes, *pictures]
-        full_size = phase.zoom == 1 and not self.batches.augmenter.settings.multi_scale
-        return HostBatch([self.transfers.pinned(torch.from_numpy(array)) for array in arrays], plan.size, full_size)
+        image_parts = self._painter.encode(plan.samples) if self._painter else [self.batches.render(plan)]
+        targets = {name: pinned(array) for name, array in plan.targets.items()}
+        return HostBatch([pinned(array) for array in image_parts], targets, plan.size, plan.is_full_size)
 
     def stream(self, first_step: int, phase_at: Callable[[int], Phase]) -> Generator[HostBatch, None, None]:
         """The batches from `first_step` on: made ahead by the worker threads, or on demand with none."""
@@ -64,8 +57,9 @@ class Feed:
                 if len(pending) > self._workers:
                     yield pending.popleft().result()
 
-    def finish(self, tensors: Sequence[Tensor], size: tuple[int, int]) -> Batch:
-        """From a HostBatch's tensors, once they are on the device."""
-        boxes, classes, *pictures = tensors
-        images = self._painter.paint(pictures[0], pictures[1], size) if self._painter else pictures[0]
-        return Batch(images, boxes, classes)
+    def images_from(self, image_parts: Sequence[Tensor], size: tuple[int, int]) -> Tensor:
+        """(B, H, W, 3) uint8, from a HostBatch's parts once they are on the device."""
+        if self._painter is None:
+            return image_parts[0]
+        patches, colors = image_parts
+        return self._painter.paint(patches, colors, size)

@@ -18,19 +18,21 @@ def repeat_factors(records: Sequence[Record], rare_share: float) -> Floats | Non
     if not rare_share:
         return None
     labels = all_labels(records)
-    owners, classes = np.unique(np.stack([labels.image, labels.classes])[:, ~labels.crowd], axis=1)
+    pairs = np.stack([labels.image, labels.classes])[:, ~labels.crowd]
+    images, classes = np.unique(pairs, axis=1)  # each class once for each image that has it
+    images_with_class = np.bincount(classes)
     factors = np.ones(len(records))
-    np.maximum.at(factors, owners, np.sqrt(rare_share * len(records) / np.bincount(classes)[classes]))
+    np.maximum.at(factors, images, np.sqrt(rare_share * len(records) / images_with_class[classes]))
     return factors if factors.max() > 1 else None
 
 
 def focus_weights(records: Sequence[Record]) -> tuple[Floats, Floats]:
-    """-> each class's weight, one over the root of its count; and each image's, the root of its objects' sum."""
+    """The weights of the classes, 1 / sqrt(count), and of the images, sqrt(the sum of their objects' weights)."""
     labels = all_labels(records)
-    classes = np.bincount(labels.classes, minlength=1).clip(min=1) ** -0.5
-    # An empty image counts as one common object.
-    images = np.sqrt(np.bincount(labels.image, classes[labels.classes], len(records)).clip(min=classes.min()))
-    return classes, images.clip(max=MOST_FOCUS * images.mean())
+    class_weights = np.bincount(labels.classes, minlength=1).clip(min=1) ** -0.5
+    totals = np.bincount(labels.image, class_weights[labels.classes], len(records))
+    image_weights = np.sqrt(totals.clip(min=class_weights.min()))  # an empty image counts as one common object
+    return class_weights, image_weights.clip(max=MOST_FOCUS * image_weights.mean())
 
 
 def weighted_epoch(factors: Floats, length: int, rng: np.random.Generator) -> np.ndarray:

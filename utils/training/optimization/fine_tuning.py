@@ -1,61 +1,88 @@
-"""What differs when a run starts from trained weights: some layers are frozen, and the rest learn more gently."""
+"""What differs when a run starts from pretrained weights: some layers are frozen, and the rest learn more slowly."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from models.detector import DetectionModel
 from models.heads import Head
-from models.transfer import Kept, Start
+from models.transfer import PretrainedWeights
 from utils.core.logs import log, warn
 from utils.errors import InputError
 from utils.settings.schema import TrainSettings
 from utils.training.optimization.flat import FlatModel
+from utils.training.optimization.optimizer import KERNEL_NORMS, LR_MULTIPLIERS
 
 FROZEN_STRIDE = 8
 SMALL_SET = 5000  # training images
-NEAR_RATE, FAR_RATE = 0.2, 0.7
+NEAR_RATE, FAR_RATE = 0.2, 0.7  # the defaults of `pretrained_rate`
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """The defaults are those of training from scratch."""
+
+    frozen_layers: Sequence[int] = ()
+    fold_frozen: bool = True  # run them with batch norm folded in, which DataParallel cannot do
+    pretrained_tensors: Collection[str] = ()  # their names
+    pretrained_rate: float | None = None  # their learning-rate multiplier
+    fix_statistics: bool = False  # keep their batch-norm statistics
 
 
 def frozen_layers(freeze: Sequence[int], model: DetectionModel) -> list[int]:
     """As in YOLOv5: one number N means layers 0 to N-1, and several are the layers' own numbers."""
+    layers = range(freeze[0]) if len(freeze) == 1 else sorted(set(freeze))
     head = len(model.model) - 1
-    if max(freeze, default=0) - (len(freeze) == 1) >= head:
+    if layers and layers[-1] >= head:
         raise InputError(
-            f"--freeze {' '.join(map(str, freeze))}: layer {head}, this model's head, and the last, must learn. "
+            f"--freeze {' '.join(map(str, freeze))}: layer {head} is this model's head and its last, and must learn. "
             f"Use --freeze {head} or less."
         )
-    return list(range(freeze[0])) if len(freeze) == 1 else sorted(set(freeze))
+    return list(layers)
 
 
 def choose_recipe(
-    settings: TrainSettings, model: DetectionModel, start: Start, images: int, is_new: bool
+    settings: TrainSettings, model: DetectionModel, pretrained: PretrainedWeights, image_count: int, is_new: bool
 ) -> TrainSettings:
     """Check --freeze, and choose what was left open. Weights from a far task must be free to change much."""
-    if is_new and not start.kept:
+    if is_new and not pretrained.tensor_names:
         if frozen_layers(settings.freeze, model):
             warn("--freeze without --weights keeps those layers random. Add --weights, or leave --freeze out.")
-        if settings.data and images < SMALL_SET:
+        if settings.data and image_count < SMALL_SET:
             advice = "On photos, --weights yolox_nano is far more accurate. --weights scenes_n speeds model n up."
-            log(f"Training from scratch on {images:,} images. {advice}")
-    freeze = settings.freeze or (_early_layers(model, start.kept) if start.near and images < SMALL_SET else 0,)
-    if layers := frozen_layers(freeze, model):
+            log(f"Training from scratch on {image_count:,} images. {advice}")
+
+    if not settings.freeze:
+        freezes_early_layers = pretrained.is_near and image_count < SMALL_SET
+        count = _count_early_layers(model, pretrained.tensor_names) if freezes_early_layers else 0
+        settings = replace(settings, freeze=(count,))
+    layers = frozen_layers(settings.freeze, model)
+    if layers:
         log(f"Frozen: layers {', '.join(map(str, layers))}. --freeze 0 trains them all.")
-    chosen: dict[str, Any] = {"pretrained_rate": NEAR_RATE if start.near else FAR_RATE, "fix_statistics": start.near}
-    if settings.optimizer == "SGD":  # lr0 means what it does in YOLOv5: the rate of all weights, under batch norm
-        chosen = {"pretrained_rate": 1.0, "fix_statistics": False}
-    left_open = {key: value for key, value in chosen.items() if start.kept and getattr(settings, key) is None}
-    return replace(settings, freeze=freeze, **left_open)
+    if not pretrained.tensor_names:
+        return settings
+
+    if settings.optimizer == "SGD":  # as in YOLOv5: lr0 is the learning rate of all weights, and batch norm adapts
+        rate, fix_statistics = 1.0, False
+    elif pretrained.is_near:
+        rate, fix_statistics = NEAR_RATE, True
+    else:
+        rate, fix_statistics = FAR_RATE, False
+    if settings.pretrained_rate is None:
+        settings = replace(settings, pretrained_rate=rate)
+    if settings.fix_statistics is None:
+        settings = replace(settings, fix_statistics=fix_statistics)
+    return settings
 
 
-def _early_layers(model: DetectionModel, kept: Kept) -> int:
+def _count_early_layers(model: DetectionModel, pretrained_tensors: Collection[str]) -> int:
     """How many layers to freeze: the first ones, whose large maps cost the most time and need the least change."""
     for index, layer in enumerate(model.definition.layers[:-1]):
         names = [f"model.{index}.{name}" for name, _ in model.model[index].named_parameters()]
-        if layer.stride > FROZEN_STRIDE or layer.module == "Timm" or not all(name in kept for name in names):
+        is_pretrained = all(name in pretrained_tensors for name in names)
+        if layer.stride > FROZEN_STRIDE or layer.module == "Timm" or not is_pretrained:
             return index
     return 0
 
@@ -64,29 +91,44 @@ def batch_norms(model: DetectionModel) -> dict[str, nn.BatchNorm2d]:
     return {name: module for name, module in model.named_modules() if isinstance(module, nn.BatchNorm2d)}
 
 
-def trained_norms(model: DetectionModel, kept: Kept) -> Tensor:
-    """For each of `batch_norms`, whether its statistics still hold: its layer and all before it start out trained."""
-    new = (int(name.split(".")[1]) for name, _ in model.named_parameters() if name not in kept)
-    first_new = min(new, default=len(model.model))
-    return torch.tensor([int(name.split(".")[1]) < first_new for name in batch_norms(model)])
+def pretrained_norms(model: DetectionModel, pretrained_tensors: Collection[str]) -> Tensor:
+    """For each of `batch_norms`, whether its statistics still hold: its layer and all before it are pretrained."""
+    new_layers = [_layer_of(name) for name, _ in model.named_parameters() if name not in pretrained_tensors]
+    first_new = min(new_layers, default=len(model.model))
+    return torch.tensor([_layer_of(name) < first_new for name in batch_norms(model)])
+
+
+def _layer_of(name: str) -> int:
+    """'model.3.conv.weight' -> 3."""
+    return int(name.split(".")[1])
 
 
 @torch.no_grad()
-def learning_scales(model: DetectionModel, flat: FlatModel, kept: Kept, rate: float) -> dict[str, Tensor]:
-    """Two factors for each value that learns, in the order of its gradient: `pace` and `filter_unit`.
+def fine_tuning_factors(
+    model: DetectionModel, flat: FlatModel, pretrained_tensors: Collection[str], pretrained_rate: float
+) -> dict[str, Tensor]:
+    """Two factors for the values that learn, laid out as their gradients are.
 
-    Batch norm makes a filter's length meaningless, so trainers leave it anywhere. Steps are taken in units of it.
-    The output layers of other families keep the gentle pace even for a new class: at the full one they overshoot.
-    Ours take the full one, since with no objectness to lean on, a new class starts from nothing.
+    The learning-rate multipliers are `pretrained_rate` for pretrained values, and 1 for new ones. The output layers of
+    other families keep the low one even for a new class, since at the full rate they overshoot. Ours take the full
+    rate, since with no objectness to lean on, a new class starts from nothing.
+
+    The kernel norms are those of each output channel's pretrained weights. Batch norm cancels that norm, so other
+    trainers leave it at any size. Steps are scaled by it.
     """
-    trained = {parameter for name, parameter in model.named_parameters() if name in kept}
-    trained -= set(model.head.parameters()) if isinstance(model.head, Head) else set()
-    paces = [torch.full_like(each, rate if each in trained else 1) for each in flat.parameters]
-    units = [
-        each.flatten(1).norm(dim=1).view(-1, 1, 1, 1).expand_as(each) if each in trained else torch.ones_like(each)
-        for each in flat.filters
+    pretrained = {parameter for name, parameter in model.named_parameters() if name in pretrained_tensors}
+    if isinstance(model.head, Head):
+        pretrained -= set(model.head.parameters())
+    multipliers = [
+        torch.full_like(parameter, pretrained_rate if parameter in pretrained else 1) for parameter in flat.parameters
     ]
+    norms = []
+    for weight in flat.conv_weights:
+        if weight in pretrained:
+            norms.append(weight.flatten(1).norm(dim=1).view(-1, 1, 1, 1).expand_as(weight))
+        else:
+            norms.append(torch.ones_like(weight))
     return {
-        "pace": flat.parameter_layout.flatten(paces, flat.device),
-        "filter_unit": flat.filter_layout.flatten(units, flat.device),
+        LR_MULTIPLIERS: flat.parameter_layout.flatten(multipliers, flat.device),
+        KERNEL_NORMS: flat.conv_layout.flatten(norms, flat.device),
     }

@@ -1,5 +1,6 @@
 """Many tensors as views of one buffer, so that an update is a few large operations, not hundreds of small ones."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -11,7 +12,7 @@ ALIGNMENT = 16
 
 
 def aligned_length(tensor: Tensor) -> int:
-    return -(-tensor.numel() // ALIGNMENT) * ALIGNMENT
+    return math.ceil(tensor.numel() / ALIGNMENT) * ALIGNMENT
 
 
 class Layout:
@@ -66,20 +67,21 @@ def _from_memory_order(values: Tensor, shape: torch.Size, channels_last: bool) -
 
 
 class FlatModel:
-    """A model's unfrozen state in one buffer: hidden filters, then other parameters, then batch-norm statistics."""
+    """A model's unfrozen state in one buffer: hidden convolution weights, other parameters, batch-norm statistics."""
 
     def __init__(self, model: nn.Module, memory_format: torch.memory_format) -> None:
         convolutions = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
         self.device = convolutions[0].weight.device
         # The stem sees three channels and output layers have a bias: neither is a hidden layer.
-        self.filters = [conv.weight for conv in convolutions[1:] if conv.bias is None and conv.weight.requires_grad]
-        hidden = {id(weight) for weight in self.filters}
+        hidden_weights = [conv.weight for conv in convolutions[1:] if conv.bias is None]
+        self.conv_weights = [weight for weight in hidden_weights if weight.requires_grad]
+        hidden = {id(weight) for weight in self.conv_weights}
         self.others = [tensor for tensor in model.parameters() if tensor.requires_grad and id(tensor) not in hidden]
-        self.parameters = [*self.filters, *self.others]
+        self.parameters = [*self.conv_weights, *self.others]
         norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d) and module.training]
         statistics = [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
 
-        self.filter_layout = Layout(self.filters, memory_format)
+        self.conv_layout = Layout(self.conv_weights, memory_format)
         self.other_layout = Layout(self.others, memory_format)
         self.parameter_layout = Layout(self.parameters, memory_format)
 
@@ -88,8 +90,8 @@ class FlatModel:
         self.state = layout.flatten(tensors, self.device)
         for tensor, view in zip(tensors, layout.views(self.state), strict=True):
             tensor.data = view  # writing to the buffer now changes the tensor
-        ends = [self.filter_layout.length, self.parameter_layout.length]
-        self.filter_values, self.other_values, self.statistics = self.state.tensor_split(ends)
+        ends = [self.conv_layout.length, self.parameter_layout.length]
+        self.conv_values, self.other_values, self.statistics = self.state.tensor_split(ends)
 
     def take_gradient(self) -> Tensor:
         """The parameters' gradients, laid out as the parameters are. The parameters' own are cleared."""

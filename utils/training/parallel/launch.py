@@ -53,9 +53,10 @@ def launch_ranks(command: Sequence[str], count: int, started: float) -> None:
         try:
             for rank in range(count):
                 environment = {**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)}
-                ranks.append(
-                    subprocess.Popen([sys.executable, *command], env=environment, stdin=subprocess.DEVNULL, **_apart())
+                process = subprocess.Popen(
+                    [sys.executable, *command], env=environment, stdin=subprocess.DEVNULL, **_own_process_group()
                 )
+                ranks.append(process)
             _wait(ranks, stop, links)
         finally:
             for process in ranks:
@@ -81,7 +82,7 @@ def _shared_environment(count: int) -> dict[str, str]:
     }
 
 
-def _apart() -> dict[str, Any]:
+def _own_process_group() -> dict[str, Any]:
     """Popen's options with which a rank hears of Ctrl-C once, from the launcher, and not also from the terminal."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
@@ -109,7 +110,8 @@ def _failure(codes: Sequence[int | None]) -> LookonceError:
     if InputError.exit_code in codes:
         return InputError(f"rank {codes.index(InputError.exit_code)} failed, as it says above.")
     failed = {rank: code for rank, code in enumerate(codes) if code}
-    if killed := [f"rank {rank} was killed by signal {-code}" for rank, code in failed.items() if code < 0]:
+    killed = [f"rank {rank} was killed by signal {-code}" for rank, code in failed.items() if code < 0]
+    if killed:
         return LookonceError(f"{', '.join(killed)}.")
     return LookonceError(f"{', '.join(f'rank {rank}' for rank in failed)} failed, as it says above.")
 

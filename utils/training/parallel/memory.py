@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 
@@ -19,6 +19,9 @@ from utils.errors import LookonceError
 MEMORY_SHARE = 0.5  # of what is free; the rest is for the images, workspaces and other programs
 PEAK_OVER_SAVED = 1.5  # a backward pass holds gradients and scratch beside the saved activations
 ADVICE = "Free some memory and --resume, or start again with a smaller --imgsz, --batch-size or --cfg."
+
+NamedTensors = Mapping[str, Tensor]
+Passes = Callable[[Tensor, NamedTensors], NamedTensors]  # forward and backward: images and targets -> the loss sums
 
 
 def free_memory(device: torch.device) -> int:
@@ -57,7 +60,8 @@ def bytes_per_image(model: DetectionModel, imgsz: int) -> float:
         kept: list[Tensor] = []  # alive until the end, so that no address is used twice
         with torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: kept[0]):
             copy(torch.zeros(count, 3, side, side))
-        return sum({each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in kept}.values())
+        storages = [tensor.untyped_storage() for tensor in kept]
+        return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
     return PEAK_OVER_SAVED * (saved_bytes(2) - saved_bytes(1)) * (imgsz / side) ** 2
 
@@ -68,7 +72,7 @@ def fitting_batch_size(model: DetectionModel, imgsz: int, free_bytes: float, mos
     return min(2 ** int(math.log2(max(fitting, 1))), most)
 
 
-class Splitter:
+class BatchSplitter:
     """Runs the forward and backward passes in as many pieces as memory needs. The pieces' gradients add up."""
 
     def __init__(self, network: nn.Module, may_split: bool) -> None:
@@ -77,39 +81,46 @@ class Splitter:
         self._may_split = may_split
         self._rehearsed: set[tuple[torch.Size, ...]] = set()
 
-    def __call__(self, passes: Callable[..., Tensor], batch: Sequence[Tensor]) -> Tensor:
-        """The sum of `passes(*piece)` over the pieces."""
+    def __call__(self, passes: Passes, images: Tensor, targets: NamedTensors) -> NamedTensors:
+        """What `passes` returns, added up over the pieces."""
         if not isinstance(self._network, DistributedDataParallel):
-            return self._try(passes, batch, exchange=False, retry=True)
+            return self._run(passes, images, targets, exchange=False)
         # Once ranks have begun to exchange gradients, one cannot start over. So each new shape is tried alone first.
-        shapes = tuple(tensor.shape for tensor in batch)
+        shapes = tuple(tensor.shape for tensor in (images, *targets.values()))
         if self._may_split and shapes not in self._rehearsed:
-            self._try(passes, batch, exchange=False, retry=True)
+            self._run(passes, images, targets, exchange=False)
             self._network.zero_grad()
             self._rehearsed.add(shapes)
-        return self._try(passes, batch, exchange=True, retry=False)
+        return self._run(passes, images, targets, exchange=True)
 
-    def _try(self, passes: Callable[..., Tensor], batch: Sequence[Tensor], exchange: bool, retry: bool) -> Tensor:
-        alone = getattr(self._network, "no_sync", nullcontext)
+    def _run(self, passes: Passes, images: Tensor, targets: NamedTensors, exchange: bool) -> NamedTensors:
+        """Unless the ranks `exchange` their gradients, running out of memory leads to a try with smaller pieces."""
         while True:
             try:
-                pieces = list(zip(*(tensor.chunk(self.pieces) for tensor in batch), strict=True))
-                results = []
-                for piece in pieces:
-                    with nullcontext() if exchange and piece is pieces[-1] else alone():
-                        results.append(passes(*piece))
-                return torch.stack(results).sum(0)
+                return self._run_pieces(passes, images, targets, exchange)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-            # Outside the handler, so that the traceback no longer holds the activations.
-            size = math.ceil(len(batch[0]) / self.pieces)
-            if size == 1 or not retry:
-                raise LookonceError(f"{batch[0].device} ran out of memory on {size} of a batch's images. {ADVICE}")
+            # Outside the handler, so that the traceback does not hold the activations.
+            size = math.ceil(len(images) / self.pieces)
+            if size == 1 or exchange:
+                raise LookonceError(f"{images.device} ran out of memory on {size} of a batch's images. {ADVICE}")
             self.pieces *= 2
-            warn(
-                f"{batch[0].device} ran out of memory. Each batch now goes through in pieces of {math.ceil(size / 2)}."
-            )
+            warn(f"{images.device} ran out of memory. Each batch now goes through in pieces of {math.ceil(size / 2)}.")
             self._network.zero_grad()
             gc.collect()
             torch.cuda.empty_cache()
+
+    def _run_pieces(self, passes: Passes, images: Tensor, targets: NamedTensors, exchange: bool) -> NamedTensors:
+        without_exchange = getattr(self._network, "no_sync", nullcontext)
+        image_pieces = images.chunk(self.pieces)
+        target_pieces = {name: tensor.chunk(self.pieces) for name, tensor in targets.items()}
+        results = []
+        for index, piece_images in enumerate(image_pieces):
+            piece_targets = {name: pieces[index] for name, pieces in target_pieces.items()}
+            is_last = index == len(image_pieces) - 1
+            with nullcontext() if exchange and is_last else without_exchange():
+                results.append(passes(piece_images, piece_targets))
+        if len(results) == 1:
+            return results[0]
+        return {name: torch.stack([sums[name] for sums in results]).sum() for name in results[0]}

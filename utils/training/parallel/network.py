@@ -19,8 +19,8 @@ class MixedPrecision(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, images: Tensor, precision: str) -> tuple[Tensor, Tensor]:
-        """(B, H, W, 3) uint8 -> boxes (B, N, 4) and class logits (B, N, classes), both in fp32."""
+    def forward(self, images: Tensor, precision: str) -> dict[str, Tensor]:
+        """(B, H, W, 3) uint8 -> the model's named outputs, in fp32."""
         with autocast(images.device, precision):
             return self.model(network_input(images))
 

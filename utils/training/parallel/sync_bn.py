@@ -35,15 +35,17 @@ class PlainSyncBatchNorm(nn.Module):
         mean = _SumOverRanks.apply(wide.sum((0, 2, 3))) / count
         centered = wide - mean[:, None, None]
         variance = _SumOverRanks.apply(centered.square().sum((0, 2, 3))) / count
-        # With a momentum of 1, as Learner sets on every layer.
+        # With a momentum of 1, as WeightUpdater sets on every layer.
         self.running_mean.copy_(mean.detach())
         self.running_var.copy_(variance.detach() * count / (count - 1))
-        gain = self.weight * (variance + self.eps).rsqrt()
-        return (centered * gain[:, None, None] + self.bias[:, None, None]).to(x.dtype)
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return (centered * scale[:, None, None] + self.bias[:, None, None]).to(x.dtype)
 
 
 def synchronize_batch_norm(model: nn.Module, device: torch.device) -> None:
     for block in list(model.modules()):
         if isinstance(block, Conv) and isinstance(block.bn, nn.BatchNorm2d) and block.bn.training:
-            on_gpu = device.type == "cuda"
-            block.bn = nn.SyncBatchNorm.convert_sync_batchnorm(block.bn) if on_gpu else PlainSyncBatchNorm(block.bn)
+            if device.type == "cuda":
+                block.bn = nn.SyncBatchNorm.convert_sync_batchnorm(block.bn)
+            else:
+                block.bn = PlainSyncBatchNorm(block.bn)

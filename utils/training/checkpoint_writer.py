@@ -1,0 +1,66 @@
+"""Save a run's weights, with all that describes them."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from utils.datasets.seen_images import SeenImages
+from utils.errors import LookonceError
+from utils.storage.checkpoints import Checkpoint, save_checkpoint
+from utils.training.optimization.updater import WeightUpdater
+from utils.training.state import RunState
+
+# On Windows, a file cannot be replaced while a reader, such as a virus scanner or val.py, has it open.
+RETRY_SECONDS = (0.05, 0.2, 0.75, 2.0)
+
+
+class CheckpointWriter:
+    def __init__(
+        self, updater: WeightUpdater, imgsz: int, stored_settings: Mapping[str, Any], fingerprint: str, seen: SeenImages
+    ) -> None:
+        """`stored_settings` is only copied into each file. `fingerprint` and `seen` describe the run's data."""
+        self._updater = updater
+        self._imgsz = imgsz
+        self._stored_settings = {**stored_settings, **seen.summary()}
+        self._fingerprint = fingerprint
+        self._seen = seen
+
+    def save_weights(self, path: Path, metrics: dict[str, float], thresholds: dict[str, float]) -> None:
+        """The averaged weights alone."""
+        self._save(path, metrics, thresholds, state=None)
+
+    def save_resumable(self, path: Path, state: RunState) -> None:
+        """With the live weights and the optimizer's state too."""
+        self._save(path, {}, {}, state)
+
+    def _save(
+        self, path: Path, metrics: dict[str, float], thresholds: dict[str, float], state: RunState | None
+    ) -> None:
+        updater = self._updater
+        updater.check_health()
+        model = updater.model
+        checkpoint = Checkpoint(
+            definition=model.definition.to_dict(),
+            names=list(model.names),
+            imgsz=self._imgsz,
+            settings=self._stored_settings,
+            fingerprint=self._fingerprint,
+            metrics=metrics,
+            weights=updater.ema.state_dict(),
+            origins=model.origins,
+            thresholds=thresholds,
+            images={name: torch.from_numpy(array) for name, array in self._seen.to_arrays().items()},
+            state=vars(state) if state else None,
+            state_tensors=updater.state_tensors() if state else {},
+        )
+        for pause in RETRY_SECONDS:
+            try:
+                save_checkpoint(path, checkpoint)
+            except LookonceError:
+                time.sleep(pause)
+            else:
+                return
+        save_checkpoint(path, checkpoint)

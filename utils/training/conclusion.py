@@ -1,0 +1,67 @@
+"""The end of a run: what to warn of, how it went, and what to type next."""
+
+from pathlib import Path
+from typing import Any
+
+from utils.core.logs import log, warn
+from utils.core.shell import shell_quote
+from utils.errors import LookonceError
+from utils.settings.cli import typed_as
+from utils.settings.schema import TrainSettings
+from utils.storage.checkpoints import load_checkpoint
+from utils.storage.run_folders import BEST, LAST
+from utils.training.start_score import regression_warning
+from utils.training.state import RunState
+from utils.training.time_budget import overrun_message
+
+FEW_STEPS = 100
+
+
+def summarize_run(folder: Path, settings: TrainSettings) -> dict[str, Any]:
+    """Returns what --json prints. It reads the run's folder, since a launcher has trained nothing itself."""
+    state = _finished_state(folder)
+    _warn_of_problems(state, settings)
+    best = state.best
+    validation_share = state.total_validation_seconds / state.seconds
+    where = folder if settings.noplots else f"{folder}: start with report.html"
+    log(
+        f"\nDone in {state.seconds:.0f} s, {validation_share:.0%} of it validation. "
+        f"Best: mAP50 {best['map50']:.3f}, mAP50-95 {best['map50_95']:.3f}, at epoch {state.best_epoch}. "
+        f"Results are in {where}\n\nNext:"
+    )
+    for command in _next_commands(folder / BEST, has_own_data=bool(settings.data)):
+        log(f"  {command}")
+    return {
+        "save_dir": str(folder),
+        "weights": str(folder / BEST),
+        "epochs": state.epoch,
+        "time": state.seconds,
+        "validation_time": state.total_validation_seconds,
+        **best,
+    }
+
+
+def _finished_state(folder: Path) -> RunState:
+    stored = load_checkpoint(folder / LAST).state if (folder / LAST).exists() else None
+    if not (stored and stored["finished"]):
+        raise LookonceError(f"the run was stopped. To go on: {typed_as('train')} --resume {shell_quote(folder)}")
+    return RunState(**stored)
+
+
+def _warn_of_problems(state: RunState, settings: TrainSettings) -> None:
+    overrun = overrun_message(state, settings.time.seconds, bool(settings.tile)) if settings.time else None
+    if overrun:
+        warn(overrun)
+    elif state.step < FEW_STEPS and not settings.weights:
+        warn(f"the run took only {state.step} steps, too few to learn from scratch. Raise --time or --epochs.")
+    regression = regression_warning(state.start)
+    if regression:
+        warn(regression)
+
+
+def _next_commands(weights: Path, has_own_data: bool) -> list[str]:
+    detect = f"{typed_as('detect')} --weights {shell_quote(weights)}"
+    val = f"{typed_as('val')} --weights {shell_quote(weights)}"
+    if has_own_data:
+        return [f"{detect} --source path/to/images", val]
+    return [detect, val, f"{typed_as('train')} --data path/to/your/data --weights yolox_nano --imgsz 320 --time 5m"]
