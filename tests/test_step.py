@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from utils.settings.schema import TrainSettings
 from utils.storage.checkpoints import load_checkpoint
 from utils.tasks.boxes import BOXES
 from utils.training.optimization.updater import WeightUpdater
+from utils.training.parallel.graphs import EAGER_STEPS, GraphedStep
 from utils.training.parallel.memory import BatchSplitter, bytes_per_image, fitting_batch_size
 from utils.training.parallel.network import MixedPrecision
 from utils.training.setup import create_updater
@@ -69,6 +71,20 @@ def test_network_assignment_and_loss_compile_as_one_graph():
     compiled = torch.compile(train.loss_sums, fullgraph=True, backend="eager")
     arguments = run, run.network, "fp32", *batch
     torch.testing.assert_close(train.loss_sums(*arguments), compiled(*arguments))
+
+
+def test_a_graph_is_replayed_on_each_steps_own_inputs(monkeypatch):
+    """With a stand-in for CUDA. test_cuda.py captures a real graph."""
+    cuda = MagicMock()
+    monkeypatch.setattr(torch, "cuda", cuda)
+    calls = []
+    step = GraphedStep(lambda *inputs: calls.append(inputs), reset=pytest.fail)
+    for number in range(EAGER_STEPS + 3):
+        value = torch.tensor([number])
+        step(value, {"first": value + 10, "second": value + 20}, value + 30)
+    assert (len(calls), cuda.CUDAGraph().replay.call_count) == (EAGER_STEPS + 1, 3)
+    captured = value, {"first": value + 10, "second": value + 20}, value + 30
+    assert calls[-1] == captured
 
 
 def test_the_pieces_of_a_batch_add_up_to_its_gradient(monkeypatch):
