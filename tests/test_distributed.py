@@ -80,7 +80,8 @@ with stop_requests() as stop:
     launched_at()
     assert sys.stdin.read() == ""
     os.kill({os.getpid()}, signal.SIGINT)
-    assert stop.wait(30)
+    # In short waits, as between steps: a signal that another thread raises does not wake a long one.
+    assert any(stop.wait(0.05) for _ in range(600))
 open("saved", "w").close()
 """
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
