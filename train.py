@@ -263,7 +263,7 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     """Say how the run ended and what to type next."""
     from utils.training.conclusion import summarize_run
 
-    return TrainResult(summarize_run(folder, settings), plain_values(settings))
+    return TrainResult(summarize_run(folder, settings), plain_values(settings) | {"val": settings.val})
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -28,7 +28,7 @@ class DetectionModel(nn.Module):
         self.model = nn.ModuleList(build_layer(definition, layer, len(names)) for layer in definition.layers)
         # A map is dropped after its last use, which bounds the memory of inference.
         self._last_use = {source: index for index, layer in enumerate(definition.layers) for source in layer.sources}
-        self._stand_ins: dict[int, nn.Module] = {}  # a plain dict, so that they are no part of the state
+        self._folded_layers: dict[int, nn.Module] = {}  # a plain dict, so that they are no part of the state
         self.to(memory_format=torch.channels_last)
 
     @property
@@ -43,7 +43,7 @@ class DetectionModel(nn.Module):
         for index, (layer, module) in enumerate(zip(self.definition.layers, self.model, strict=True)):
             inputs = [maps[source] for source in layer.sources]
             maps = {source: features for source, features in maps.items() if self._last_use[source] > index}
-            running = self._stand_ins.get(index, module)
+            running = self._folded_layers.get(index, module)
             output = running(inputs if layer.module in JOINING else inputs[0])
             maps[index] = output
         return output
@@ -76,8 +76,8 @@ class DetectionModel(nn.Module):
     def fold_frozen(self, layers: Collection[int]) -> None:
         """Run faster copies in place of frozen layers. They stay on this device, so DataParallel cannot use them."""
         layout = memory_format(next(self.parameters()).device)
-        self._stand_ins = {index: _folded(self.model[index]) for index in layers}
-        for layer in self._stand_ins.values():
+        self._folded_layers = {index: _folded(self.model[index]) for index in layers}
+        for layer in self._folded_layers.values():
             layer.to(memory_format=layout)
 
 

@@ -13,7 +13,8 @@ from utils.errors import InputError
 @pytest.mark.parametrize("size", [*"nsml", "yolox_nano", "yolov5n", "resnet18"])
 def test_every_size_runs_forward_and_backward(size):
     model = DetectionModel(read_definition(size), "abc")
-    boxes, logits = model(torch.rand(2, 3, 64, 96))
+    outputs = model(torch.rand(2, 3, 64, 96))
+    boxes, logits = outputs["boxes_xyxy"], outputs["logits"]
     cells = sum(grid.rows * grid.columns for grid in model.head.grids(64, 96))
     assert (boxes.shape, logits.shape) == ((2, cells, 4), (2, cells, 3))
     (boxes.sum() + logits.sum()).backward()

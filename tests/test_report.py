@@ -28,7 +28,7 @@ from utils.reporting.advice import RunFacts
 from utils.reporting.report import write_findings, write_report
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
-from utils.training import reporter
+from utils.training import report_writer
 
 ODD_NAMES = ["</script><script>window.ran=1</script>", "=1+1", "../x", "$a_$ 猫"]
 FIGURES = ["confusion_matrix.png", "PR_curve.png", "P_curve.png", "R_curve.png", "F1_curve.png", "val_batch0_pred.jpg"]
@@ -175,7 +175,7 @@ def test_odd_class_names_stay_text(odd_run, visit, tmp_path):
 
 
 def test_the_report_is_current_during_a_run_and_whole_after_a_resume(tiny, interrupt, visit, monkeypatch):
-    monkeypatch.setattr(reporter, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(report_writer, "FIRST_SECONDS", 0)
     interrupt(lambda state: state.step == 0, **tiny | {"noplots": False})
     assert "0% done" in visit("runs/train/exp/report.html").inner_text("#status")
     interrupt(lambda state: state.step == 10, **tiny | {"noplots": False, "val_period": 1})

@@ -33,9 +33,6 @@ class RunFacts(NamedTuple):
     train_map: float | None = None  # the last weights' mAP50-95 on some training images
 
 
-Context = RunFacts  # the name that utils/training imports
-
-
 class Advice(NamedTuple):
     gain: float  # a rough guess, in mAP
     key: str

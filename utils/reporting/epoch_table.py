@@ -7,13 +7,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from utils.reporting.results import METRIC_COLUMNS, Row
+from utils.reporting.results import METRIC_COLUMNS, Row, loss_column
 
 METRIC_TITLES = ("Precision", "Recall", "mAP50", "mAP50-95")
-
-
-def loss_column(name: str) -> str:
-    return f"train/{name}_loss"
 
 
 def epoch_row(

@@ -17,7 +17,7 @@ from utils.reporting.advice import RunFacts, next_steps
 from utils.reporting.error_table import errors_csv, suspects_csv
 from utils.reporting.gallery import gallery, level_counts, suspect_crops
 from utils.reporting.optional_files import OptionalFiles
-from utils.reporting.results import METRIC_COLUMNS, Row
+from utils.reporting.results import METRIC_COLUMNS, Row, loss_columns
 
 PAGE_FOLDER = Path(__file__).with_name("page")
 REPORT_FILE = "report.html"
@@ -69,7 +69,7 @@ def write_report(folder: Path, findings: Mapping[str, Any] | None, rows: Sequenc
     comparison. `rows` are those of results.csv.
     """
     validated = [row for row in rows if METRIC_COLUMNS["map50"] in row]
-    history = {"losses": _thinned(rows), "scores": _thinned(validated)}
+    history = {"losses": _thinned(rows), "loss_columns": loss_columns(rows), "scores": _thinned(validated)}
     # Only the listed classes' thresholds go in, as there may be thousands of others.
     listed_names = findings["names"] if findings else []
     details["thresholds"] = [details.get("thresholds", {}).get(name) for name in listed_names]

@@ -1,39 +1,29 @@
-"""A run's history, one row per epoch: as results.csv, as a plot and as lines in the terminal."""
+"""A run's history, one row per epoch: its columns, and their plot."""
 
-import csv
 import io
+import re
 from collections.abc import Mapping, Sequence
-
-from tqdm import tqdm
 
 Row = Mapping[str, float]
 
 # YOLOv5's column names, where they apply.
-LOSS_COLUMNS = ("train/box_loss", "train/cls_loss")
+LOSS_COLUMN = re.compile(r"train/(.+)_loss")
 METRIC_COLUMNS = {
     "precision": "metrics/precision",
     "recall": "metrics/recall",
     "map50": "metrics/mAP_0.5",
     "map50_95": "metrics/mAP_0.5:0.95",
 }
-COLUMNS = ("epoch", "time", *LOSS_COLUMNS, *METRIC_COLUMNS.values(), "x/lr0", "x/lr1", "imgsz")
-TITLES = ("Epoch", "Size", "Box loss", "Cls loss", "Precision", "Recall", "mAP50", "mAP50-95", "Time", "Left")
-HEADER = "".join(f"{title:>10}" for title in TITLES)
 
 
-def results_csv(rows: Sequence[Row]) -> str:
-    """The metrics' cells are empty for an epoch that was not validated."""
-    text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: f"{value:.6g}" for key, value in row.items()} for row in rows)
-    return text.getvalue()
+def loss_column(name: str) -> str:
+    return f"train/{name}_loss"
 
 
-def results_line(row: Row, seconds_left: float) -> str:
-    values = [f"{row[key]:.3f}" if key in row else "" for key in (*LOSS_COLUMNS, *METRIC_COLUMNS.values())]
-    times = [tqdm.format_interval(seconds) for seconds in (row["time"], seconds_left)]
-    return "".join(f"{cell:>10}" for cell in (row["epoch"], row["imgsz"], *values, *times))
+def loss_columns(rows: Sequence[Row]) -> dict[str, str]:
+    """The column of each loss that these rows hold, by the loss's name."""
+    matches = [LOSS_COLUMN.fullmatch(column) for row in rows for column in row]
+    return {match[1]: match[0] for match in matches if match}
 
 
 def plot_results(rows: Sequence[Row]) -> bytes:
@@ -41,7 +31,7 @@ def plot_results(rows: Sequence[Row]) -> bytes:
     from matplotlib.figure import Figure
 
     panels = {
-        "Training loss": dict(zip(("box", "class"), LOSS_COLUMNS, strict=True)),
+        "Training loss": loss_columns(rows),
         "mAP": {"mAP50": METRIC_COLUMNS["map50"], "mAP50-95": METRIC_COLUMNS["map50_95"]},
         "At the best F1": {name: METRIC_COLUMNS[name] for name in ("precision", "recall")},
     }

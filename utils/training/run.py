@@ -26,7 +26,7 @@ from utils.training.optimization.updater import WeightUpdater
 from utils.training.parallel.graphs import GraphedStep, Step
 from utils.training.parallel.memory import BatchSplitter
 from utils.training.parallel.network import MixedPrecision
-from utils.training.reporter import ReportWriter
+from utils.training.report_writer import ReportWriter
 from utils.training.run_writer import RunWriter
 from utils.training.schedule import Schedule
 from utils.training.state import RunState

@@ -28,7 +28,7 @@ from utils.storage.run_folders import BEST, HELD_OUT, LAST, OPTIONS, create_run_
 from utils.tasks.task import Targets
 from utils.training.checkpoint_writer import CheckpointWriter
 from utils.training.loader.feed import Batch
-from utils.training.reporter import ReportWriter
+from utils.training.report_writer import ReportWriter
 from utils.training.start_score import with_best
 from utils.training.state import RunState
 

@@ -40,7 +40,7 @@ from utils.training.optimization.updater import WeightUpdater
 from utils.training.parallel.memory import BatchSplitter
 from utils.training.parallel.placement import Placement
 from utils.training.plan import complete_settings
-from utils.training.reporter import ReportWriter
+from utils.training.report_writer import ReportWriter
 from utils.training.run import Run
 from utils.training.run_data import RunData
 from utils.training.run_writer import RunWriter, WriterSettings

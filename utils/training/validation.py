@@ -31,12 +31,13 @@ def validate(run: Run, records: Sequence[Record] | None = None) -> ValidationRes
     ranks.copy_from_first(run.updater.ema_state)  # batch-norm statistics differ between ranks
     own_records = records[ranks.rank :: ranks.count]
     own_found = _detect(run, run.updater.ema, own_records)
-    own_pairs = [
-        (found, match(found, record, scoring.max_scored)) for found, record in zip(own_found, own_records, strict=True)
-    ]
+    own_pairs = []
+    for found, record in zip(own_found, own_records, strict=True):
+        own_pairs.append((found, match(found, record, scoring.max_scored, run.task)))
     pairs_by_rank = ranks.gather(own_pairs)
     pairs = [pairs_by_rank[index % ranks.count][index // ranks.count] for index in range(len(records))]
-    return ValidationResult(run.model.names, records, [found for found, _ in pairs], [matches for _, matches in pairs])
+    all_found, all_matches = [found for found, _ in pairs], [matches for _, matches in pairs]
+    return ValidationResult(run.model.names, records, all_found, all_matches, run.task)
 
 
 def time_a_sample(run: Run) -> None:
@@ -56,7 +57,8 @@ def time_a_sample(run: Run) -> None:
     for indices in batches:
         batch = [records[index] for index in indices]
         batch_began = time.monotonic()
-        validation_result(run.model.names, batch, predict_records(predictor, batch, options, run.cache, batch_size))
+        found = predict_records(predictor, batch, options, run.cache, batch_size)
+        validation_result(run.model.names, batch, found, task=run.task)
         timings.append((time.monotonic() - batch_began, count_inputs(batch)))
         has_enough = len(timings) > 1 or run.framing.tile
         if has_enough and time.monotonic() - began > SAMPLE_SHARE * run.budget.seconds:
@@ -89,7 +91,7 @@ def finish_report(run: Run, train_records: Sequence[Record]) -> None:
 def _score(run: Run, model: DetectionModel, records: Sequence[Record]) -> ValidationResult:
     """On this rank alone."""
     scoring = run.settings.val
-    return validation_result(model.names, records, _detect(run, model, records), scoring.max_scored)
+    return validation_result(model.names, records, _detect(run, model, records), scoring.max_scored, run.task)
 
 
 def _detect(run: Run, model: DetectionModel, records: Sequence[Record]) -> list[Instances]:

@@ -74,7 +74,7 @@ function runSection() {
       data.scores.length > 0 && card("Accuracy", lineChart(
         series(data.scores, { "mAP50-95": "metrics/mAP_0.5:0.95", mAP50: "metrics/mAP_0.5" }), "epoch")),
       data.losses.length > 0 && card("Training loss", lineChart(
-        series(data.losses, { box: "train/box_loss", class: "train/cls_loss" }), "epoch")),
+        series(data.losses, data.loss_columns), "epoch")),
       card("Where the time went", note(`${fixed(total, 1)} ${data.unit}, with ${data.device}.`),
         bars(Object.entries(data.times).map(([name, value]) => [name, value, `${fixed(value, 1)} (${percent(value / (total || 1))})`])))),
     html("details", { class: "card" }, html("summary", {}, "Settings"),

@@ -10,7 +10,7 @@ from utils.datasets.findings import box_counts
 from utils.labels.records import Record
 from utils.metrics.limits import limit_warning
 from utils.metrics.validation_result import ValidationResult
-from utils.reporting.advice import Context
+from utils.reporting.advice import RunFacts
 from utils.reporting.figures import write_label_figures, write_val_figures
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.report import write_findings, write_report
@@ -69,8 +69,8 @@ class ReportWriter:
     def _analyse_best(self, train_map: float | None) -> None:
         assert self.best
         counts = box_counts(self._records, len(self.best.names))
-        context = Context(self._framing, counts, self._state.rows, train_map)
-        self._findings = write_findings(self._folder, self.best, context)
+        facts = RunFacts(self._framing, counts, self._state.rows, train_map)
+        self._findings = write_findings(self._folder, self.best, facts)
         self._analysed = self.best
         scoring = self._scoring
         self._limit_warning = limit_warning(self.best, scoring.max_det, scoring.max_scored, in_training=True)
