@@ -24,6 +24,7 @@ from utils.settings.schema import CheckSettings
 from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
+    from utils.datasets.findings import Decode
     from utils.labels.problems import Problem
     from utils.labels.records import Dataset
 
@@ -34,47 +35,72 @@ def run(**flags: Any) -> dict[str, Any]:
     """Check with these flags, named as under `check` in configs/default.yaml. Returns what --json prints."""
     settings = resolve_settings(CheckSettings, translate("check", flags))
 
-    from utils.core.images import write_image
-    from utils.datasets.findings import decodes, find_advice
+    from utils.datasets.findings import find_advice
     from utils.datasets.load import read_dataset, refusal
-    from utils.datasets.summary import full_summary
-    from utils.formats.convert import convert
-    from utils.reporting.contact_sheet import contact_sheet
 
     dataset = read_dataset(settings.data, settings.images)
     problems = [*dataset.problems, *find_advice(dataset, settings.imgsz, (), settings.decode)]
-    log(full_summary(dataset, problems) + "\n")
-    if not decodes(dataset, settings.decode):
-        log("The pictures were not decoded. --decode all also finds near-duplicates and damage inside a file.")
-    if not {"train", "val"} <= set(dataset.splits) and dataset.names:
-        log("The data lacks separate train and val splits. Training will hold out a fifth, near-duplicates together.")
+    log_summary(dataset, problems, settings.decode)
 
-    folder = create_run_folder(settings) if settings.convert or not settings.noplots else None
-    if folder:
-        refuse_to_overwrite(folder, settings)
-        write_atomic(folder / REPORT, (full_summary(dataset, problems, most=None) + "\n").encode(errors="replace"))
-        log(f"Every problem is listed in {folder / REPORT}")
-    if folder and not settings.noplots:
-        write_image(folder / SHEET, contact_sheet(dataset, problems))
-        log(f"See the labels drawn in {folder / SHEET}")
+    folder = None
+    if settings.convert or not settings.noplots:
+        folder = create_run_folder(settings)
+        refuse_to_overwrite(folder, will_copy=bool(settings.convert), exist_ok=settings.exist_ok)
+        write_report(dataset, problems, folder)
+        if not settings.noplots:
+            write_contact_sheet(dataset, problems, folder)
 
     result = as_json(dataset, problems) | {"save_dir": folder and str(folder), "converted": None}
     if error := refusal(problems, settings.strict):
         error.result = result
         raise error
     if folder and settings.convert:
-        convert(dataset, settings.convert, folder / COPY)
+        write_clean_copy(dataset, settings.convert, folder / COPY)
         result["converted"] = str(folder / COPY)
-        log(f"The clean copy is in {folder / COPY}")
-        log(f"\nNext:\n  {typed_as('train')} --data {shell_quote(folder / COPY)}")
     return result
 
 
-def refuse_to_overwrite(folder: Path, settings: CheckSettings) -> None:
+def log_summary(dataset: Dataset, problems: Sequence[Problem], decode: Decode) -> None:
+    from utils.datasets.findings import decodes
+    from utils.datasets.splits import has_train_and_val
+    from utils.datasets.summary import full_summary
+
+    log(full_summary(dataset, problems) + "\n")
+    if not decodes(dataset, decode):
+        log("The images were not decoded. --decode all also finds near-duplicates and damage inside a file.")
+    if dataset.names and not has_train_and_val(dataset):
+        log("The data lacks separate train and val splits. Training will hold out a fifth, near-duplicates together.")
+
+
+def write_report(dataset: Dataset, problems: Sequence[Problem], folder: Path) -> None:
+    from utils.datasets.summary import full_summary
+
+    text = full_summary(dataset, problems, most=None) + "\n"
+    write_atomic(folder / REPORT, text.encode(errors="replace"))
+    log(f"Every problem is listed in {folder / REPORT}")
+
+
+def write_contact_sheet(dataset: Dataset, problems: Sequence[Problem], folder: Path) -> None:
+    from utils.core.images import write_image
+    from utils.reporting.contact_sheet import contact_sheet
+
+    write_image(folder / SHEET, contact_sheet(dataset, problems))
+    log(f"See the labels drawn in {folder / SHEET}")
+
+
+def write_clean_copy(dataset: Dataset, format_name: str, folder: Path) -> None:
+    from utils.formats.convert import convert
+
+    convert(dataset, format_name, folder)
+    log(f"The clean copy is in {folder}")
+    log(f"\nNext:\n  {typed_as('train')} --data {shell_quote(folder)}")
+
+
+def refuse_to_overwrite(folder: Path, will_copy: bool, exist_ok: bool) -> None:
     """With --exist-ok, the output folder may be any."""
-    if settings.convert and (folder / COPY).exists():
+    if will_copy and (folder / COPY).exists():
         raise InputError(f"{folder / COPY}: exists, and a copy is never mixed with other files. Choose another --name.")
-    if settings.exist_ok and (folder / SHEET).exists() and not (folder / REPORT).exists():
+    if exist_ok and (folder / SHEET).exists() and not (folder / REPORT).exists():
         raise InputError(
             f"{folder / SHEET}: is not from an earlier check, and must not be lost. Choose another --name."
         )

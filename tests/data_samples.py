@@ -1,4 +1,4 @@
-"""One dog, in a picture of 200 x 100, in every format."""
+"""One dog, in an image of 200 x 100, in every format."""
 
 import json
 from pathlib import Path
@@ -44,10 +44,10 @@ def coco_json(file_name="a.jpg", categories=((3, "cat"), (17, "dog")), **annotat
 
 
 def assert_one_dog(path, splits=("train",), images=(), box=BOX):
-    dataset = load_dataset(str(path), [str(each) for each in images])
+    dataset = load_dataset(str(path), [str(folder) for folder in images])
     assert sorted(dataset.splits) == list(splits)
     for (record,) in dataset.splits.values():
-        assert [dataset.names[each] for each in record.labels.classes] == ["dog"]
+        assert [dataset.names[class_id] for class_id in record.labels.classes] == ["dog"]
         np.testing.assert_allclose(record.labels.boxes_xyxy, [box], atol=1e-6)
     return dataset
 

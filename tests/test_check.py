@@ -29,7 +29,7 @@ from utils.settings.schema import TrainSettings
 
 def problems(data, *kinds, **flags):
     found = check.run(data=data, noplots=True, **flags)["problems"]
-    return [each for each in found if each["kind"] in kinds]
+    return [problem for problem in found if problem["kind"] in kinds]
 
 
 def smaller_and_brighter(source, target):
@@ -50,7 +50,7 @@ def test_every_fault_is_listed_with_its_file_and_line(tmp_path):
     result = json.loads(done.stdout)
     assert (result["format"], result["names"]) == ("yolo", ["cat", "dog"])
     assert result["splits"]["val"] == {"images": 1, "boxes": 2, "classes": {"cat": 1, "dog": 1}}
-    assert {each["line"]: each["kind"] for each in result["problems"] if each["file"] == str(label)} == {
+    assert {problem["line"]: problem["kind"] for problem in result["problems"] if problem["file"] == str(label)} == {
         2: "unknown_class",
         3: "bad_label",
         5: "box_outside",
@@ -65,7 +65,7 @@ def test_strict_refuses_repairs_but_not_advice(own):
     assert check.run(data=own, strict=True, imgsz=32, noplots=True)["problems"]
     image = own / "images" / "train" / "train3.jpg"
     image.write_bytes(image.read_bytes()[:2000])
-    assert [each["file"] for each in problems(own, "truncated_image")] == [str(image)]
+    assert [problem["file"] for problem in problems(own, "truncated_image")] == [str(image)]
     with pytest.raises(InputError, match=r"train3\.jpg: is cut off.* --strict refuses"):
         check.run(data=own, strict=True, convert="yolo")
     assert not list(Path("runs").rglob("data.yaml"))
@@ -85,9 +85,9 @@ def test_copies_and_look_alikes_within_and_between_splits(own):
     shutil.copy(train / "train1.jpg", val / "val0.jpg"), shutil.copy(train / "train2.jpg", train / "train3.jpg")
     smaller_and_brighter(train / "train4.jpg", val / "val1.jpg")
     smaller_and_brighter(train / "train5.jpg", train / "train6.jpg")
-    found = {each["kind"]: Path(each["file"]).stem for each in problems(own, *kinds)}
+    found = {problem["kind"]: Path(problem["file"]).stem for problem in problems(own, *kinds)}
     assert found == dict(zip(kinds, ["val0", "val1", "train3", "train6"], strict=True))
-    assert {each["kind"] for each in problems(own, *kinds, decode="none")} == {"leak", "duplicate_image"}
+    assert {problem["kind"] for problem in problems(own, *kinds, decode="none")} == {"leak", "duplicate_image"}
 
 
 def test_files_that_differ_only_in_the_middle_are_not_copies(tmp_path):
@@ -111,7 +111,7 @@ def test_look_alikes_are_found_among_more_than_can_be_compared_in_pairs():
 def test_damage_inside_a_file_and_dim_sixteen_bits(tmp_path):
     yolo(tmp_path)
     write(tmp_path / "images" / "val" / "b.png", cv2.imencode(".png", np.full((9, 9), 4000, np.uint16))[1].tobytes())
-    assert [Path(each["file"]).name for each in problems(tmp_path, "dark_image")] == ["b.png"]
+    assert [Path(problem["file"]).name for problem in problems(tmp_path, "dark_image")] == ["b.png"]
     content = bytearray(picture(tmp_path / "images" / "val" / "b.png").read_bytes())
     content[60:70] = b"x" * 10
     write(tmp_path / "images" / "val" / "b.png", bytes(content))
@@ -186,8 +186,10 @@ def test_conversions_keep_every_box_and_name(tmp_path_factory, names, images, fo
         dataset = load_dataset(str(folder / form), strict=True)
         assert (dataset.format, dataset.names, list(dataset.splits)) == (form, tuple(names), ["val"])
         for before, after in zip(first.records, dataset.records, strict=True):
-            np.testing.assert_allclose(after.boxes_xyxy, before.boxes_xyxy.clip(0, [200, 100] * 2), atol=1e-3)
-            assert after.classes.tolist() == before.classes.tolist()
+            np.testing.assert_allclose(
+                after.labels.boxes_xyxy, before.labels.boxes_xyxy.clip(0, [200, 100] * 2), atol=1e-3
+            )
+            assert after.labels.classes.tolist() == before.labels.classes.tolist()
 
 
 def test_a_coco_copy_opens_in_pycocotools_and_others_say_that_crowds_are_lost(tmp_path, capsys):
@@ -217,9 +219,9 @@ def test_a_made_split_keeps_near_duplicates_together(own, capsys):
     assert "10 of its 48 images are held out. The 48 images that have near-duplicates" in capsys.readouterr().err
     assert scoring_split(dataset, "val", trained_on_it=True) == val
     moved = training_splits(load_dataset(str(own.rename(own.with_name("moved")))))[1]
-    assert [each.path.name for each in moved] == [each.path.name for each in val]
+    assert [record.path.name for record in moved] == [record.path.name for record in val]
     # As runs of format 1 chose them.
-    assert [each.path.stem for each in training_splits(dataset, "names")[1]][:4] == [
+    assert [record.path.stem for record in training_splits(dataset, "names")[1]][:4] == [
         "train3",
         "train14",
         "again21",
@@ -230,5 +232,5 @@ def test_a_made_split_keeps_near_duplicates_together(own, capsys):
 def test_images_that_all_look_alike_are_split_with_a_warning(tmp_path, capsys):
     for index in range(10):
         write(picture(tmp_path / f"{index}.jpg").with_suffix(".txt"), ROW)
-    assert [len(each) for each in training_splits(load_dataset(str(tmp_path)))] == [8, 2]
+    assert [len(records) for records in training_splits(load_dataset(str(tmp_path)))] == [8, 2]
     assert "most images look alike" in capsys.readouterr().err

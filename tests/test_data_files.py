@@ -26,7 +26,7 @@ from utils.datasets.load import load_dataset, read_dataset
 from utils.datasets.thumbnails import thumbnails_of
 from utils.errors import InputError, LookonceError
 from utils.labels import disk
-from utils.labels.fetch import parse_sources
+from utils.labels.fetch import parse_downloads
 from utils.storage import disk_cache as store
 
 
@@ -48,8 +48,14 @@ def state_of(folder):
 def content_of(dataset):
     records = {
         split: [
-            (each.path, each.size, each.labels.boxes_xyxy.tolist(), each.labels.classes.tolist(), each.content)
-            for each in members
+            (
+                record.path,
+                record.size,
+                record.labels.boxes_xyxy.tolist(),
+                record.labels.classes.tolist(),
+                record.content,
+            )
+            for record in members
         ]
         for split, members in dataset.splits.items()
     }
@@ -152,9 +158,9 @@ def test_our_yamls_read_archives_that_are_laid_out_as_the_real_ones(tmp_path, mo
             picture(top / "a.jpg"), write(tops[0] / f"instances_{top.name}.json", coco_json())
     archives = iter(packed(top).relative_to(site) for top in tops)
     head = (ROOT / "data" / name).read_text().partition("\ndownload:")[0]
-    assert len(parse_sources(read_yaml(ROOT / "data" / name).mapping()["download"])) == len(tops)
+    assert len(parse_downloads(read_yaml(ROOT / "data" / name).mapping()["download"])) == len(tops)
     with serving(site) as url:
-        text = f"{head}\ndownload: [{', '.join(f'{url}/{each.as_posix()}' for each in archives)}]"
+        text = f"{head}\ndownload: [{', '.join(f'{url}/{archive.as_posix()}' for archive in archives)}]"
         write(tmp_path / "product" / "data" / name, text)
         monkeypatch.setattr(load, "ROOT", tmp_path / "product")
         dataset = load_dataset(name.lower(), strict=True)
@@ -215,7 +221,7 @@ def test_the_cache_hides_no_edit(tmp_path, monkeypatch, cache, edit, clock):
         time.sleep(0.02)  # a tick of the kernel's clock
     first = content_of(read_dataset(str(data)))
     with monkeypatch.context() as patch:
-        patch.setattr(load, "read_source", None)  # so this can only come from the cache
+        patch.setattr(load, "DataReader", None)  # so this can only come from the cache
         assert content_of(read_dataset(str(data))) == first
     change(data)
     second = content_of(read_dataset(str(data)))

@@ -225,7 +225,9 @@ def test_what_a_run_holds_out_is_what_val_scores(tmp_path, shapes):
 )
 def test_public_data_sets_keep_their_counts_and_the_fingerprints_in_old_checkpoints(data, counts, fingerprint):
     dataset = load_dataset(str(SHARED / data))
-    found = {name: (len(each), sum(len(record.labels) for record in each)) for name, each in dataset.splits.items()}
+    found = {
+        name: (len(records), sum(len(record.labels) for record in records)) for name, records in dataset.splits.items()
+    }
     assert (found, dataset.fingerprint()) == (counts, fingerprint)
 
 

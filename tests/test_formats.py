@@ -71,7 +71,7 @@ def test_encodings_line_ends_and_names_from_other_systems(tmp_path, form, encodi
     np.testing.assert_allclose(record.labels.boxes_xyxy, [BOX])
 
 
-@pytest.mark.parametrize(("form", "name"), [each for each in EVERY_FILE if "dog" in FILES[each[0]][each[1]]])
+@pytest.mark.parametrize(("form", "name"), [case for case in EVERY_FILE if "dog" in FILES[case[0]][case[1]]])
 def test_a_legacy_encoding_is_named(tmp_path, form, name):
     sample(tmp_path, form, {name: FILES[form][name].replace("dog", "dög").encode("cp1252")})
     with pytest.raises(InputError, match=rf"{re.escape(name)}.*[Ss]ave it as UTF-8"):
@@ -112,7 +112,7 @@ def test_csv_splits_and_backgrounds(tmp_path):
     picture(tmp_path / "images" / "b.jpg")
     text = "split,filename,class,xmin,ymin,xmax,ymax\nTRAIN,a.jpg,dog,20,10,120,60\nvalidation,b.jpg,,,,,\n"
     splits = load_dataset(str(sample(tmp_path, "csv", {"labels.csv": text}))).splits
-    assert {name: [len(each.labels) for each in records] for name, records in splits.items()} == {
+    assert {name: [len(record.labels) for record in records] for name, records in splits.items()} == {
         "train": [1],
         "val": [0],
     }
@@ -121,7 +121,7 @@ def test_csv_splits_and_backgrounds(tmp_path):
 def test_open_images_names_and_groups(tmp_path):
     table = OPEN_IMAGES.replace("dog", "/m/0bt9lr").replace("0.6,0\n", "0.6,1\n")
     sample(tmp_path, "open-images", {"bbox.csv": table, "class-descriptions-boxable.csv": "/m/0bt9lr,dog\n"})
-    assert assert_one_dog(tmp_path).records[0].crowd.tolist() == [True]
+    assert assert_one_dog(tmp_path).records[0].labels.crowd.tolist() == [True]
 
 
 @pytest.mark.parametrize(
@@ -254,7 +254,7 @@ def test_sets_merge_by_class_name(tmp_path):
     second = sample(tmp_path / "two", "coco", {"labels.json": coco_json(categories=((1, "dog"), (2, "bird")))}, "../p")
     dataset = load_dataset([str(first), str(second)], [str(tmp_path / "p")])
     assert dataset.names == ("cat", "dog", "bird")
-    assert [(each.path.parent.name, each.labels.classes.tolist()) for each in dataset.splits["train"]] == [
+    assert [(record.path.parent.name, record.labels.classes.tolist()) for record in dataset.splits["train"]] == [
         ("train", [1]),
         ("p", [1]),
     ]
@@ -264,7 +264,7 @@ def test_sets_merge_by_class_name(tmp_path):
 def test_coco_files_of_one_split_join_unless_they_share_images(tmp_path):
     sample(tmp_path, "coco", {"more.json": coco_json("b.jpg", bbox=[], segmentation=[[20, 10, 120, 10, 50, 60]])})
     picture(tmp_path / "images" / "b.jpg")
-    assert [each.labels.boxes_xyxy.tolist() for each in load_dataset(str(tmp_path)).records] == [[BOX], [BOX]]
+    assert [record.labels.boxes_xyxy.tolist() for record in load_dataset(str(tmp_path)).records] == [[BOX], [BOX]]
     write(tmp_path / "more.json", coco_json(category_id=3))
     with pytest.raises(InputError, match="they name the same images"):
         load_dataset(str(tmp_path))
@@ -291,7 +291,7 @@ def test_labels_made_without_the_exif_rotation_turn_with_the_image(tmp_path, ori
 
 def test_repairs_leave_the_fingerprint_as_format_1_made_it(tmp_path):
     dataset = read_dataset(str(yolo(tmp_path, f"{ROW}\n{ROW}", YAML.replace("cat", "wild\xa0cat"))))
-    assert (dataset.names, [len(each.labels) for each in dataset.records]) == (("wild cat", "dog"), [1, 1])
+    assert (dataset.names, [len(record.labels) for record in dataset.records]) == (("wild cat", "dog"), [1, 1])
     assert dataset.fingerprint() == "c9a888ef1a7cdabf"
 
 

@@ -130,7 +130,7 @@ def test_a_doubtful_row_is_a_polygon_among_polygons_or_by_the_key(tmp_path):
     row, hull = f"1 {SMALL} 0.91 1", [20, 20, 182, 100]
     assert_one_dog(yolo(tmp_path, row, YAML + "columns: polygon"), BOTH, box=hull)
     dataset = load_dataset(str(yolo(tmp_path, f"{row}\n1 0.1 0.1 0.6 0.1 0.3 0.6")), strict=True)
-    np.testing.assert_allclose(dataset.records[0].boxes_xyxy, [hull, BOX])
+    np.testing.assert_allclose(dataset.records[0].labels.boxes_xyxy, [hull, BOX])
 
 
 @pytest.mark.parametrize("corners", [3, 4, 5, 6, 8, 17])
@@ -140,7 +140,7 @@ def test_random_polygons_raise_no_doubt(tmp_path, corners):
     outlines = np.concatenate([np.cos(angles), np.sin(angles)], axis=2) * rng.uniform(0.05, 0.3, (30, 1, 2))
     outlines = (outlines + rng.uniform(0.2, 0.8, (30, 1, 2))).clip(0, 1)  # (rows, corners, 2)
     rows = ["1 " + " ".join(f"{value:g}" for value in outline.flat) for outline in outlines]
-    boxes = load_dataset(str(yolo(tmp_path, "\n".join(rows)))).records[0].boxes_xyxy
+    boxes = load_dataset(str(yolo(tmp_path, "\n".join(rows)))).records[0].labels.boxes_xyxy
     np.testing.assert_allclose(boxes, np.hstack([outlines.min(1), outlines.max(1)]) * [200, 100, 200, 100], atol=0.01)
 
 
@@ -187,7 +187,7 @@ def test_crowds_are_counted_apart_and_can_be_made_objects(tmp_path, capsys):
     assert re.search(r"0 boxes, 1 crowds.*'crowds: objects'", "".join(capsys.readouterr()), re.DOTALL)
     write(data / "data.yaml", "crowds: objects")
     dataset = assert_one_dog(data)
-    assert (dataset.records[0].crowd.tolist(), dataset.problems) == ([False], [])
+    assert (dataset.records[0].labels.crowd.tolist(), dataset.problems) == ([False], [])
 
 
 @pytest.mark.parametrize("form", ["voc", "coco", "cvat", "labelme", "label-studio", "open-images", "csv"])

@@ -1,4 +1,4 @@
-"""Pictures in rarer formats that lie in a data set."""
+"""Images in rarer formats that lie in a data set."""
 
 import pytest
 from helpers import picture, write

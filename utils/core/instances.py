@@ -27,6 +27,10 @@ class Instances:
     # Of labels.
     crowd: NDArray[np.bool_]  # (n,) regions that are neither trained on nor scored
     area: Floats  # (n,) what COCO's size ranges go by
+    # Of labels that were read from files. `label_place` in utils/labels/records.py puts them together.
+    source_file: NDArray[np.object_]  # (n,) paths, as str
+    source_line: NDArray[np.int32]  # (n,) from 1; 0 where there is none
+    source_item: NDArray[np.bytes_]  # (n,) in JSON, such as b"annotations[7]"
 
     __slots__ = ("_columns", "_rows")
 

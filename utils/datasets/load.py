@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,25 +12,38 @@ from utils.core.files import ROOT, typed_path
 from utils.core.logs import log
 from utils.datasets.duplicates import tell_copies_apart
 from utils.datasets.findings import decodes, find_advice
+from utils.datasets.first_release import FirstReleaseDisk, first_release_formats
 from utils.datasets.merge import merge
+from utils.datasets.seen_images import was_trained_on
 from utils.datasets.shapes import shapes_dataset
 from utils.datasets.snapshot import load_snapshot, save_snapshot, snapshot_path
 from utils.datasets.summary import brief_summary
 from utils.devices.cpu import collector_paused
 from utils.errors import InputError
-from utils.formats.recognise import FORMATS, read_source
+from utils.formats.recognise import DataReader
+from utils.formats.registry import FORMATS, Formats, formats_hint, label_suffixes
 from utils.labels.archives import is_archive, unpacked
-from utils.labels.builder import Builder, ImagesNotFound
+from utils.labels.builder import Builder
 from utils.labels.disk import Disk
-from utils.labels.fetch import Source, fetched, is_url
+from utils.labels.fetch import Download, fetched, is_url
+from utils.labels.image_files import ImagesNotFound
 from utils.labels.locate import ImageFinder
 from utils.labels.problems import Problem
-from utils.labels.records import Dataset
+from utils.labels.records import Dataset, with_class_map
 from utils.settings.schema import TrainSettings
 from utils.settings.values import tile_side
 
-# Kinds of problem that may be found in labels which a stored run was trained on.
+# Doubts about what labels mean. They do not stop a resumed run that was trained on those very labels.
 DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation")
+
+
+class DataArgument(NamedTuple):
+    """One value of --data, and where its images may be."""
+
+    given: str  # the file, folder or archive
+    path: str  # the same, but for an archive the folder that it is unpacked in
+    image_folders: Sequence[str]  # from --images
+    is_alone: bool  # whether it is the only value. If so, --images is searched before the folders nearby.
 
 
 def load_dataset(
@@ -37,12 +51,11 @@ def load_dataset(
 ) -> Dataset:
     """A data set that can be trained on or scored. With no `data`, the generated shapes.
 
-    `resumed_digest` is the fingerprint in a run that is being resumed. If the labels are still the ones that it was
-    trained on, doubts about their meaning do not stop it.
+    `resumed_digest` is the fingerprint stored in a run that is being resumed.
     """
-    dataset = read_dataset(data, images)
+    dataset = _read_for_resuming(data, images, resumed_digest) if resumed_digest else read_dataset(data, images)
     problems = dataset.problems
-    if resumed_digest and resumed_digest in (dataset.digest, dataset.earlier_digest):
+    if was_trained_on(resumed_digest, dataset):
         problems = [problem for problem in problems if problem.kind not in DOUBTS]
     if error := refusal(problems, strict):
         raise error
@@ -51,92 +64,136 @@ def load_dataset(
 
 def read_dataset(data: str | Sequence[str] | None, images: Sequence[str] = ()) -> Dataset:
     """As much as can be read. Every fault of a single label or file is among its problems."""
-    texts = [data] if isinstance(data, str) else data or [str(shapes_dataset())]
-    sources = {_locate(text, "--data"): None for text in texts}
-    apart = [_folder_of(_locate(text, "--images")) for text in images]
-    for folder in apart:
-        if not os.path.isdir(folder):
-            raise InputError(
-                f"--images {folder}: is not a folder or an archive. Name the folder that holds the images."
-            )
+    arguments = _data_arguments(data, images)
     with collector_paused():
-        return merge([_read_one(source, apart, alone=len(sources) == 1) for source in sources])
+        return merge([_read_with_snapshot(argument) for argument in arguments])
 
 
 def refusal(problems: Sequence[Problem], strict: bool) -> InputError | None:
     """The one message for all the problems that stop a run."""
-    errors = [problem for problem in problems if problem.level == "error"]
-    refused = errors or [problem for problem in problems if strict and problem.level == "repaired"]
+    refused = [problem for problem in problems if problem.level == "error"]
+    reason = ""
+    if strict and not refused:
+        refused = [problem for problem in problems if problem.level == "repaired"]
+        reason = " --strict refuses such repairs: correct the data, or leave --strict out."
     if not refused:
         return None
-    reason = "" if errors else " --strict refuses such repairs: correct the data, or leave --strict out."
     more = f" There are {len(refused):,} faults in all, which the check command lists." if len(refused) > 1 else ""
     return InputError(f"{refused[0]}{reason}{more}")
 
 
 def report_dataset(dataset: Dataset, training: TrainSettings | None = None) -> None:
-    """For training, the classes and the advice too."""
-    advice = []
-    if training:
-        advice = find_advice(dataset, training.imgsz, training.flip_pairs if training.fliplr else None, "quick")
-        if tile_side(training.tile, training.imgsz):
-            advice = [each for each in advice if each.kind != "small_objects"]
-    log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=bool(training)))
-    if training and len(dataset.splits) > 1 and not decodes(dataset, "quick"):
+    """Log the counts and the problems. With `training`, do as `report_training_data` does."""
+    if training is None:
+        log(brief_summary(dataset, dataset.problems, with_classes=False))
+        return
+    flip_pairs = training.flip_pairs if training.fliplr else None
+    report_training_data(dataset, training.imgsz, flip_pairs, is_tiled=tile_side(training.tile, training.imgsz) > 0)
+
+
+def report_training_data(dataset: Dataset, imgsz: int, flip_pairs: Sequence[str] | None, is_tiled: bool) -> None:
+    """Log the counts, the classes, the problems and the advice. `flip_pairs` is None if images are never flipped."""
+    advice = find_advice(dataset, imgsz, flip_pairs, "quick")
+    if is_tiled:
+        advice = [problem for problem in advice if problem.kind != "small_objects"]
+    log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=True))
+    if len(dataset.splits) > 1 and not decodes(dataset, "quick"):
         log("In a set this large, only exact copies are sought between splits. The check command finds look-alikes.")
 
 
 def as_one_class(dataset: Dataset) -> Dataset:
     if len(dataset.names) == 1:
         return dataset
-    to_zero = np.zeros(len(dataset.names), np.int64)
-    splits = {
-        split: [record.with_class_map(to_zero) for record in records] for split, records in dataset.splits.items()
-    }
+    new_ids = np.zeros(len(dataset.names), np.int64)
+    splits = {split: with_class_map(records, new_ids) for split, records in dataset.splits.items()}
     return replace(dataset, names=("item",), splits=splits, category_ids=())
 
 
+def _read_for_resuming(data: str | Sequence[str] | None, images: Sequence[str], digest: str) -> Dataset:
+    """The data as it is read today, unless only the first release's reading has this fingerprint."""
+    arguments = _data_arguments(data, images)
+    with collector_paused():
+        try:
+            dataset = merge([_read_with_snapshot(argument) for argument in arguments])
+        except InputError:  # the fault may be in a file that the first release did not see
+            if earlier := _read_as_first_release(arguments, digest):
+                return earlier
+            raise
+        if was_trained_on(digest, dataset):
+            return dataset
+        return _read_as_first_release(arguments, digest) or dataset
+
+
+def _read_as_first_release(arguments: Sequence[DataArgument], digest: str) -> Dataset | None:
+    """None unless that reading has this fingerprint."""
+    formats = first_release_formats()
+    try:
+        dataset = merge([_read(argument, FirstReleaseDisk(label_suffixes()), formats) for argument in arguments])
+    except InputError:
+        return None
+    if not was_trained_on(digest, dataset):
+        return None
+    log("An earlier release began this run, and found other images in this data. The run goes on with those.")
+    return dataset
+
+
+def _data_arguments(data: str | Sequence[str] | None, images: Sequence[str]) -> list[DataArgument]:
+    texts = [data] if isinstance(data, str) else data or [str(shapes_dataset())]
+    paths = list(dict.fromkeys(_locate(text, "--data") for text in texts))
+    image_folders = [_unpacked_if_archive(_locate(text, "--images")) for text in images]
+    for folder in image_folders:
+        if not os.path.isdir(folder):
+            reason = "is not a folder or an archive. Name the folder that holds the images."
+            raise InputError(f"--images {folder}: {reason}")
+    return [DataArgument(path, _unpacked_if_archive(path), image_folders, len(paths) == 1) for path in paths]
+
+
 def _locate(text: str, flag: str) -> str:
+    """The absolute path for a flag's value: a path, a URL, or the name of a YAML that comes with Lookonce."""
     if not text:
-        raise InputError(f"{flag} is empty. {FORMATS}")
+        raise InputError(f"{flag} is empty. {formats_hint()}")
     if is_url(text):
-        return str(fetched([Source(text)], "the data", "not stated"))
+        return str(fetched([Download(text)], "the data", "not stated"))
     # Not resolve(): labels are found by the path as given, and the images are often links.
     path = os.path.abspath(typed_path(text))
     if os.path.exists(path):
         return path
-    for ours in (ROOT / "data").glob("*.yaml"):
-        if text.replace("\\", "/").lower() in (ours.name.lower(), f"data/{ours.name.lower()}"):
-            return str(ours)
-    raise InputError(f"{flag} '{text}': no such file or folder. {FORMATS if flag == '--data' else 'Check the path.'}")
+    for shipped in (ROOT / "data").glob("*.yaml"):
+        if text.replace("\\", "/").lower() in (shipped.name.lower(), f"data/{shipped.name.lower()}"):
+            return str(shipped)
+    fix = formats_hint() if flag == "--data" else "Check the path."
+    raise InputError(f"{flag} '{text}': no such file or folder. {fix}")
 
 
-def _folder_of(path: str) -> str:
+def _unpacked_if_archive(path: str) -> str:
     return str(unpacked(path)) if is_archive(path) else path
 
 
-def _read_one(given: str, apart: Sequence[str], alone: bool) -> Dataset:
-    source = _folder_of(given)
-    snapshot = snapshot_path(source, given, apart, alone)
-    if dataset := load_snapshot(snapshot):
+def _read_with_snapshot(argument: DataArgument) -> Dataset:
+    snapshot = snapshot_path(*argument)
+    if dataset := load_snapshot(snapshot, Disk(label_suffixes())):
         return dataset
-    disk = Disk()
+    disk = Disk(label_suffixes())
+    dataset = _read(argument, disk, FORMATS)
+    save_snapshot(snapshot, dataset, disk)
+    return dataset
+
+
+def _read(argument: DataArgument, disk: Disk, formats: Formats) -> Dataset:
+    given, path, image_folders, is_alone = argument
     try:
-        builder = Builder(disk, ImageFinder(disk, apart, apart_first=alone))
-        described_by = read_source(builder, source)
+        builder = Builder(disk, ImageFinder(disk, image_folders, search_first=is_alone))
+        described_by = DataReader(builder, formats).read(path)
     except ImagesNotFound:
-        if apart:
+        if image_folders:
             raise
         # They are in none of the usual places, but may be at any depth of the data's own folder.
-        builder = Builder(
-            disk, ImageFinder(disk, [source if disk.is_folder(source) else os.path.dirname(source)], False)
-        )
-        described_by = read_source(builder, source)
-    dataset = builder.finish(Path(described_by if source == given else given))
+        own_folder = path if disk.is_folder(path) else os.path.dirname(path)
+        builder = Builder(disk, ImageFinder(disk, [own_folder], search_first=False))
+        described_by = DataReader(builder, formats).read(path)
+    dataset = builder.finish(Path(described_by if path == given else given))
     if not dataset.splits:
-        raise refusal(dataset.problems, strict=False) or InputError(
-            f"{given}: no labelled image was found. {dataset.problems[0] if dataset.problems else FORMATS}"
-        )
+        cause = dataset.problems[0] if dataset.problems else formats_hint()
+        raise refusal(dataset.problems, strict=False) or InputError(f"{given}: no labelled image was found. {cause}")
     tell_copies_apart(dataset)
-    save_snapshot(snapshot, dataset, disk)
     return dataset

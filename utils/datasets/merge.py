@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.labels.records import Dataset, Record
+from utils.labels.records import Dataset, Record, with_class_map
 
 
 def merge(datasets: Sequence[Dataset]) -> Dataset:
-    """Classes keep the order in which they first appear, and images their split."""
+    """Classes keep the order in which they first appear, and images keep their split."""
     if len(datasets) == 1:
         return datasets[0]
     names = tuple(dict.fromkeys(name for dataset in datasets for name in dataset.names))
@@ -18,20 +18,20 @@ def merge(datasets: Sequence[Dataset]) -> Dataset:
     for dataset in datasets:
         new_ids = np.array([ids[name] for name in dataset.names], np.int64)
         for split, records in dataset.splits.items():
-            splits.setdefault(split, []).extend(each.with_class_map(new_ids) for each in records)
+            splits.setdefault(split, []).extend(with_class_map(records, new_ids))
     earlier_digest = ""
     if any(dataset.earlier_digest for dataset in datasets):
-        earlier_digest = _joined([dataset.earlier_digest or dataset.digest for dataset in datasets])
+        earlier_digest = _joined_digest([dataset.earlier_digest or dataset.digest for dataset in datasets])
     return Dataset(
         source=datasets[0].source,
         format="+".join(dict.fromkeys(dataset.format for dataset in datasets)),
         names=names,
         splits=splits,
         problems=[problem for dataset in datasets for problem in dataset.problems],
-        digest=_joined([dataset.digest for dataset in datasets]),
+        digest=_joined_digest([dataset.digest for dataset in datasets]),
         earlier_digest=earlier_digest,
     )
 
 
-def _joined(digests: Sequence[str]) -> str:
+def _joined_digest(digests: Sequence[str]) -> str:
     return hashlib.sha256(" ".join(digests).encode()).hexdigest()[:16]

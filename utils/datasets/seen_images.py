@@ -46,7 +46,7 @@ class SeenImages:
         }
 
     def after(self, earlier: SeenImages) -> SeenImages:
-        """For weights that go on from those that saw `earlier`."""
+        """For a run that starts from weights which have seen `earlier`."""
         return SeenImages(np.union1d(self.trained, earlier.trained), self.held_out, self.complete and earlier.complete)
 
     def trained_among(self, records: Sequence[Record]) -> list[Record]:
@@ -54,20 +54,25 @@ class SeenImages:
         return [record for record, trained in zip(records, is_trained, strict=True) if trained]
 
     def held_out_among(self, records: Sequence[Record], trust_names: bool = False) -> list[Record]:
-        """In the stored order. With `trust_names`, a file that was saved anew is known by its name."""
-        keys: list[Callable[[int, int], Hashable]] = [lambda content, name: (content, name), lambda content, _: content]
+        """In the stored order. With `trust_names`, a file that was saved again is known by its name."""
+        # From the surest match to the least sure. Each takes the hashes of the content and of the name.
+        match_keys: list[Callable[[int, int], Hashable]] = [
+            lambda content, name: (content, name),
+            lambda content, _name: content,
+        ]
         if trust_names:
-            keys.append(lambda _, name: name)
-        hashes = {record: (record.content, _name_hash(record)) for record in records}
-        found: dict[int, Record] = {}
-        for key in keys:
+            match_keys.append(lambda _content, name: name)
+        unmatched = {record: (record.content, _name_hash(record)) for record in records}
+        found: dict[int, Record] = {}  # by position in `held_out`
+        for match_key in match_keys:
             candidates: dict[Hashable, list[Record]] = {}
-            for record, pair in hashes.items():
-                candidates.setdefault(key(*pair), []).append(record)
-            for position, pair in enumerate(self.held_out.tolist()):
-                if position not in found and candidates.get(key(*pair)):
-                    found[position] = candidates[key(*pair)].pop(0)
-                    del hashes[found[position]]
+            for record, hashes in unmatched.items():
+                candidates.setdefault(match_key(*hashes), []).append(record)
+            for position, hashes in enumerate(self.held_out.tolist()):
+                matches = candidates.get(match_key(*hashes))
+                if matches and position not in found:
+                    found[position] = matches.pop(0)
+                    del unmatched[found[position]]
         return [found[position] for position in sorted(found)]
 
     def summary(self) -> dict[str, Any]:

@@ -1,39 +1,44 @@
 """Keep a large data set as it was read, for as long as none of the files and folders that it came from has changed."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
 from utils.core.files import ROOT, Place
 from utils.core.instances import Instances
 from utils.labels.disk import Disk, file_digest
 from utils.labels.problems import Problem
-from utils.labels.records import Dataset, image_sizes, make_records
+from utils.labels.records import Dataset, Record, image_sizes, make_records
 from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
 MIN_IMAGES = 1000  # a smaller set is read afresh in under a second
-READING_PACKAGES = ("core", "labels", "formats", "datasets")  # all whose code decides what is read
+# All the packages whose code decides what is read.
+READING_PACKAGES = ("core", "settings", "storage", "labels", "formats", "datasets")
+
+Arrays = dict[str, NDArray[Any]]
 
 
 def snapshot_path(source: str, *options: object) -> Path:
     return stored_path("labels", source, *options)
 
 
-def load_snapshot(path: Path) -> Dataset | None:
+def load_snapshot(path: Path, disk: Disk) -> Dataset | None:
+    """None if there is none, or if it is out of date. `disk` must be new, so that it remembers no listing."""
     arrays = load_arrays(path)
     if "facts" not in arrays:
         return None
-    facts = json.loads(arrays["facts"].tobytes())
-    if facts["readers"] != _readers() or not Disk().confirms(facts["evidence"]):
+    facts = json.loads(arrays.pop("facts").tobytes())
+    if facts["readers"] != _reader_versions() or not disk.confirms(facts.pop("evidence")):
         return None
     splits = {}
-    for split, (paths, image_ids) in facts["splits"].items():
-        prefix = f"{split}.labels."
-        table = Instances(**{key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)})
-        labels = table.split(arrays[f"{split}.counts"])
-        splits[split] = make_records(paths, arrays[f"{split}.sizes"], labels, image_ids, arrays[f"{split}.contents"])
+    for split, lists in facts["splits"].items():
+        splits[split] = _unpack_records(lists, _under_prefix(arrays, f"{split}."))
     return Dataset(
         source=Path(facts["source"]),
         format=facts["format"],
@@ -47,28 +52,67 @@ def load_snapshot(path: Path) -> Dataset | None:
 
 
 def save_snapshot(path: Path, dataset: Dataset, disk: Disk) -> None:
+    """`disk` is the one that the data was read through."""
     if sum(map(len, dataset.splits.values())) < MIN_IMAGES:
         return
+    arrays: Arrays = {}
+    lists_by_split = {}
+    for split, records in dataset.splits.items():
+        lists_by_split[split], split_arrays = _pack_records(records)
+        arrays |= {f"{split}.{name}": array for name, array in split_arrays.items()}
     facts = vars(dataset) | {
         "source": str(dataset.source),
-        "readers": _readers(),
+        "readers": _reader_versions(),
         "evidence": disk.evidence(),
-        "splits": {
-            split: ([str(record.path) for record in records], [record.image_id for record in records])
-            for split, records in dataset.splits.items()
-        },
+        "splits": lists_by_split,
     }
-    arrays: dict[str, np.ndarray] = {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
-    for split, records in dataset.splits.items():
-        table = Instances.concatenate([record.labels for record in records])
-        arrays |= {f"{split}.labels.{name}": column for name, column in table.columns.items()}
-        arrays[f"{split}.counts"] = np.array([len(record.labels) for record in records])
-        arrays[f"{split}.sizes"] = image_sizes(records)
-        arrays[f"{split}.contents"] = np.array([record.content for record in records], np.uint64)
+    arrays["facts"] = np.frombuffer(json.dumps(facts).encode(), np.uint8)
     save_arrays("labels", path, arrays)
 
 
-def _readers() -> Sequence[str]:
-    """Another release may read the same files better."""
-    packages = [ROOT / "utils" / name for name in READING_PACKAGES]
-    return [file_digest(path)[:8] for package in packages for path in sorted(package.glob("*.py"))]
+def _pack_records(records: list[Record]) -> tuple[dict[str, Any], Arrays]:
+    """Returns what is stored as JSON, and what is stored as arrays."""
+    arrays: Arrays = {
+        "counts": np.array([len(record.labels) for record in records]),
+        "sizes": image_sizes(records),
+        "contents": np.array([record.content for record in records], np.uint64),
+    }
+    run_values = {}
+    table = Instances.concatenate([record.labels for record in records])
+    for name, column in table.columns.items():
+        if column.dtype == object:  # NumPy could store it only as a pickle
+            run_values[name], arrays[f"run_lengths.{name}"] = _runs(column)
+        else:
+            arrays[f"labels.{name}"] = column
+    lists = {
+        "paths": [str(record.path) for record in records],
+        "image_ids": [record.image_id for record in records],
+        "run_values": run_values,
+    }
+    return lists, arrays
+
+
+def _unpack_records(lists: Mapping[str, Any], arrays: Arrays) -> list[Record]:
+    columns = _under_prefix(arrays, "labels.")
+    for name, values in lists["run_values"].items():
+        columns[name] = np.repeat(np.array(values, object), arrays[f"run_lengths.{name}"])
+    labels = Instances(**columns).split(arrays["counts"])
+    return make_records(lists["paths"], arrays["sizes"], labels, lists["image_ids"], arrays["contents"])
+
+
+def _runs(column: NDArray[np.object_]) -> tuple[list[Any], NDArray[np.intp]]:
+    """Run-length encoding: the value and the length of each run of equal rows."""
+    starts_a_run = np.ones(len(column), bool)
+    starts_a_run[1:] = column[1:] != column[:-1]
+    starts = np.flatnonzero(starts_a_run)
+    return column[starts].tolist(), np.diff(starts, append=len(column))
+
+
+def _under_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def _reader_versions() -> list[str]:
+    """Another release, or another version of an image library, may read the same files differently."""
+    files = [path for name in READING_PACKAGES for path in sorted((ROOT / "utils" / name).rglob("*.py"))]
+    return [Image.__version__, cv2.__version__, *(file_digest(path)[:8] for path in files)]

@@ -1,13 +1,18 @@
 """COCO JSON data sets: one file, or several that their names or folders assign to splits."""
 
+import json
+import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from utils.core.files import FileError, Place
+from utils.core.boxes import areas, xyxy_to_xywh
+from utils.core.files import FileError, Place, write_atomic
 from utils.core.logs import progress_bar
-from utils.labels.builder import Builder, Label
-from utils.labels.documents import MAX_BOXES, Document, check_box_count, member, parse_number
+from utils.formats.format import Format, Listing, Match, SplitCopy
+from utils.labels.builder import Builder
+from utils.labels.columns import Label
+from utils.labels.documents import MAX_BOXES, Document, check_box_count, member, parse_number, read_json
 from utils.labels.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_about_center
 from utils.labels.locate import folders_for_file, split_of_file
 
@@ -15,65 +20,96 @@ Id = int | str
 SCALAR = (int, float, str)
 
 
-def is_coco(document: Any) -> bool:
-    return isinstance(document, dict) and "images" in document and "categories" in document
+class CocoFile(NamedTuple):
+    path: str
+    document: Document
+    split: str
+    names: dict[Id, str]  # by category id, in order
 
 
-def read_coco(builder: Builder, source: str, documents: Mapping[str, Document]) -> None:
-    builder.formats.append("coco")
-    # Files may number the same classes differently, so classes are joined by name.
-    names = {path: _categories(path, document) for path, document in documents.items()}
-    splits = {path: split_of_file(path, source) for path in documents}
-    paths = _distinct(builder, documents, names, splits)
-    for path in sorted(paths, key=lambda path: splits[path] != "val"):
-        builder.declare(names[path].values())
-        for category_id, name in names[path].items():
-            if builder.only_split == "val":  # results are scored against that file
-                builder.category_ids[name] = category_id
-            builder.category_ids.setdefault(name, category_id)
-        _note_parent(builder, path, documents[path])
-        if isinstance(info := documents[path].get("info"), dict):
-            builder.note_origin(str(info.get("description")), Place(path, None, "info.description"))
-    for path in paths:
-        class_ids = {category_id: builder.class_ids[name] for category_id, name in names[path].items()}
-        with builder.expecting_images(path):
-            _read_file(builder, splits[path], path, documents[path], class_ids)
+def recognise(listing: Listing) -> Match[dict[str, Document]] | None:
+    # COCO's own download has large files of captions and key points beside the boxes, which need not be parsed.
+    jsons = listing.with_suffix(".json")
+    instances = [path for path in jsons if os.path.basename(path).startswith("instances")]
+    documents = _coco_among({path: read_json(listing.disk.watch(path)) for path in instances})
+    if documents:
+        return Match(list(documents), documents, hides=jsons)
+    documents = _coco_among(listing.json_documents())
+    return Match(list(documents), documents) if documents else None
 
 
-def _distinct(
-    builder: Builder,
-    documents: Mapping[str, Document],
-    names: Mapping[str, Mapping[Id, str]],
-    splits: Mapping[str, str],
-) -> list[str]:
-    """Files of one split join, unless they label the same images."""
+def _coco_among(documents: Mapping[str, Any]) -> dict[str, Document]:
+    return {
+        path: document
+        for path, document in documents.items()
+        if isinstance(document, dict) and "images" in document and "categories" in document
+    }
 
-    def images_in(path: str) -> dict[Id, str]:
-        entries = _entries(path, documents[path], "images")
-        return {_id(image, "id", place): str(image.get("file_name")) for place, image in entries}
 
-    def objects_in(path: str) -> Counter[tuple[str | None, str | None]]:
-        images, entries = images_in(path), _entries(path, documents[path], "annotations")
-        return Counter(
-            (images.get(_id(each, "image_id", place)), names[path].get(_id(each, "category_id", place)))
-            for place, each in entries
-        )
+def read(builder: Builder, source: str, documents: dict[str, Document]) -> None:
+    builder.format_names.append("coco")
+    files = [
+        CocoFile(path, document, split_of_file(path, source), _categories(path, document))
+        for path, document in documents.items()
+    ]
+    files = _without_repeats(builder, files)
+    for file in sorted(files, key=lambda file: file.split != "val"):  # val first
+        _declare_classes(builder, file)
+        info = file.document.get("info")
+        if isinstance(info, dict):
+            builder.problems.note_origin(str(info.get("description")), Place(file.path, None, "info.description"))
+    for file in files:
+        with builder.images.expecting_some(file.path):
+            _read_file(builder, file)
 
-    kept: list[str] = []
-    for path in documents:
-        rivals = (each for each in kept if splits[each] == splits[path])
-        rival = next((each for each in rivals if set(images_in(each).values()) & set(images_in(path).values())), None)
-        if rival is None:
-            kept.append(path)
-        elif objects_in(rival) == objects_in(path):
-            builder.note("other_labels", path, f"labels the same objects as {rival}, and is not read.")
+
+def _declare_classes(builder: Builder, file: CocoFile) -> None:
+    """Files may number the same classes differently, so classes are joined by name."""
+    classes = builder.classes
+    classes.declare(file.names.values())
+    for category_id, name in file.names.items():
+        # Results are scored against the val file, so its ids win.
+        if builder.forced_split == "val" or name not in classes.category_ids:
+            classes.category_ids[name] = category_id
+    for place, name in _parent_categories(file):
+        classes.leave_out_if_unused(name, place, "is the parent of the other categories")
+
+
+def _without_repeats(builder: Builder, files: Sequence[CocoFile]) -> list[CocoFile]:
+    """Files of one split are joined, unless they label the same images."""
+    kept: list[CocoFile] = []
+    for file in files:
+        earlier = next((other for other in kept if other.split == file.split and _share_images(other, file)), None)
+        if earlier is None:
+            kept.append(file)
+        elif _object_counts(earlier) == _object_counts(file):
+            detail = f"labels the same objects as {earlier.path}, and is not read."
+            builder.problems.note("other_labels", file.path, detail)
         else:
             raise FileError(
-                rival,
-                f"both it and {path} would be the '{splits[path]}' split, and they name the same images. "
+                earlier.path,
+                f"both it and {file.path} would be the '{file.split}' split, and they name the same images. "
                 "Give --data the ones to use, or put train, val or test in their names.",
             )
     return kept
+
+
+def _file_names(file: CocoFile) -> dict[Id, str]:
+    images = _entries(file.path, file.document, "images")
+    return {_id(image, "id", place): str(image.get("file_name")) for place, image in images}
+
+
+def _share_images(first: CocoFile, second: CocoFile) -> bool:
+    return not set(_file_names(first).values()).isdisjoint(_file_names(second).values())
+
+
+def _object_counts(file: CocoFile) -> Counter[tuple[str | None, str | None]]:
+    """By the names of the image and of the class."""
+    file_names = _file_names(file)
+    return Counter(
+        (file_names.get(_id(annotation, "image_id", place)), file.names.get(_id(annotation, "category_id", place)))
+        for place, annotation in _entries(file.path, file.document, "annotations")
+    )
 
 
 def _entries(path: str, document: Document, key: str) -> Iterator[tuple[Place, Any]]:
@@ -109,25 +145,37 @@ def _categories(path: str, document: Document) -> dict[Id, str]:
     return dict(sorted(names.items(), key=lambda item: (isinstance(item[0], str), item[0])))
 
 
-def _note_parent(builder: Builder, path: str, document: Document) -> None:
+def _parent_categories(file: CocoFile) -> Iterator[tuple[Place, str]]:
     """Roboflow's category 0 is the project's title, which the real classes have as their supercategory."""
-    categories = list(_entries(path, document, "categories"))
+    categories = list(_entries(file.path, file.document, "categories"))
     for place, parent in categories:
         if _id(parent, "id", place) != 0 or parent.get("supercategory") != "none":
             continue
         children = [category for _, category in categories if category.get("supercategory") == parent["name"]]
         if children and all(child["name"] != parent["name"] for child in children):
-            builder.leave_out_if_unused(str(parent["name"]), place, "is the parent of the other categories")
+            yield place, str(parent["name"])
 
 
-def _read_file(builder: Builder, split: str, path: str, document: Document, class_ids: Mapping[Id, int]) -> None:
-    images = list(_entries(path, document, "images"))
+def _read_file(builder: Builder, file: CocoFile) -> None:
+    images = list(_entries(file.path, file.document, "images"))
+    labels = _labels_by_image(builder, file, images)
+    folders = folders_for_file(builder.disk, file.path, builder.forced_split or file.split)
+    for place, entry in progress_bar(images, desc=f"Reading {file.split}", delay=1):
+        with builder.problems.noting("bad_label"):
+            stated_size = [parse_number(entry.get(side) or 0, place) for side in ("width", "height")]
+            name = str(member(entry, "file_name", SCALAR, place))
+            if image := builder.find_image([name], folders, file.split, place):
+                builder.add(file.split, image, labels.pop(_id(entry, "id", place)), (place, stated_size), entry["id"])
+
+
+def _labels_by_image(builder: Builder, file: CocoFile, images: Sequence[tuple[Place, Any]]) -> dict[Id, list[Label]]:
+    class_ids = {category_id: builder.classes.ids[name] for category_id, name in file.names.items()}
     labels: dict[Id, list[Label]] = {}
     for place, image in images:
         if _id(image, "id", place) in labels:
             raise FileError(place, f"id {image['id']} is used twice. Give each image its own.")
         labels[_id(image, "id", place)] = []
-    for place, annotation in _entries(path, document, "annotations"):
+    for place, annotation in _entries(file.path, file.document, "annotations"):
         try:
             image_id, category_id = _id(annotation, "image_id", place), _id(annotation, "category_id", place)
             if image_id not in labels:
@@ -136,19 +184,12 @@ def _read_file(builder: Builder, split: str, path: str, document: Document, clas
                 labels[image_id].append(_read_annotation(builder, place, annotation, class_ids[category_id]))
             else:
                 detail = f"category_id {category_id} is not among the 'categories'. Add or correct it."
-                builder.note("unknown_class", place, detail)
+                builder.problems.note("unknown_class", place, detail)
             if len(labels[image_id]) > MAX_BOXES:
                 check_box_count(len(labels[image_id]), place)
         except FileError as error:
-            builder.fail("bad_label", error)
-
-    folders = folders_for_file(builder.disk, path, builder.only_split or split)
-    for place, image in progress_bar(images, desc=f"Reading {split}", delay=1):
-        with builder.noting("bad_label"):
-            stated = [parse_number(image.get(side) or 0, place) for side in ("width", "height")]
-            name = str(member(image, "file_name", SCALAR, place))
-            if picture := builder.find([name], folders, split, place):
-                builder.add(split, picture, labels.pop(_id(image, "id", place)), (place, stated), image["id"])
+            builder.problems.note_error("bad_label", error)
+    return labels
 
 
 def _read_annotation(builder: Builder, place: Place, annotation: Document, class_id: int) -> Label:
@@ -158,17 +199,18 @@ def _read_annotation(builder: Builder, place: Place, annotation: Document, class
     box = _box(place, annotation)
     if not annotation.get("segmentation"):  # the box of an outline is already its hull
         attributes = annotation.get("attributes")
-        if isinstance(attributes, dict) and (degrees := cvat_rotation(attributes.get("rotation"))):
+        degrees = cvat_rotation(attributes.get("rotation")) if isinstance(attributes, dict) else 0
+        if degrees:
             return Label(place, class_id, turned_about_center(box, degrees), crowd, area, earlier_box=box)
         if annotation.get("rotation") or annotation.get("angle"):
-            builder.note("ignored_rotation", place, UNKNOWN_ROTATION)
+            builder.problems.note("ignored_rotation", place, UNKNOWN_ROTATION)
     return Label(place, class_id, box, crowd, area)
 
 
 def _box(place: Place, annotation: Document) -> Box:
     if not annotation.get("bbox"):
         outlines = annotation.get("segmentation")
-        if isinstance(outlines, list) and all(isinstance(each, list) and len(each) % 2 == 0 for each in outlines):
+        if isinstance(outlines, list) and all(isinstance(part, list) and len(part) % 2 == 0 for part in outlines):
             values = [parse_number(value, place) for outline in outlines for value in outline]
             if values:
                 return hull(list(zip(values[::2], values[1::2], strict=True)))
@@ -176,3 +218,44 @@ def _box(place: Place, annotation: Document) -> Box:
         raise FileError(place, "'bbox' must be [left, top, width, height]. Correct it.")
     left, top, width, height = [parse_number(value, place) for value in annotation["bbox"]]
     return left, top, left + width, top + height
+
+
+def write(copy: SplitCopy) -> str:
+    names = copy.dataset.names
+    category_ids = _usable_ids(copy.dataset.category_ids, len(names))
+    image_ids = _usable_ids([image.record.image_id for image in copy.images], len(copy.images))
+    images = []
+    annotations: list[Document] = []
+    for image_id, (record, path, boxes) in zip(image_ids, copy.images, strict=True):
+        images.append({"id": image_id, "file_name": path.name, "width": record.size[0], "height": record.size[1]})
+        labels = record.labels
+        boxes_xywh = xyxy_to_xywh(boxes).round(4).tolist()
+        clipped_areas = labels.area.clip(max=areas(boxes)).round(4).tolist()
+        for class_id, box, area, crowd in zip(labels.classes, boxes_xywh, clipped_areas, labels.crowd, strict=True):
+            label = {"category_id": category_ids[class_id], "bbox": box, "area": area, "iscrowd": int(crowd)}
+            annotations.append({"id": len(annotations) + 1, "image_id": image_id, **label})
+    categories = [{"id": number, "name": name} for number, name in zip(category_ids, names, strict=True)]
+    info = {"description": copy.note}
+    document = {"info": info, "images": images, "annotations": annotations, "categories": categories}
+    file = f"annotations/instances_{copy.split}.json"
+    write_atomic(copy.folder / file, json.dumps(document))
+    return file
+
+
+def _usable_ids(ids: Sequence[Id], count: int) -> Sequence[Id]:
+    """COCO's tools need distinct whole numbers. If the data's own ids are not that, they are counted from 1."""
+    if len(set(ids)) == count and all(isinstance(number, int) for number in ids):
+        return ids
+    return range(1, count + 1)
+
+
+COCO = Format(
+    "coco",
+    "COCO",
+    (".json",),
+    recognise,
+    read,
+    companion_prefixes=("captions", "person_keypoints", "image_info", "panoptic", "stuff"),
+    write=write,
+    writes_crowds=True,
+)

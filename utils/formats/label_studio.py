@@ -1,14 +1,15 @@
 """Label Studio's JSON and JSON-MIN exports: a list of tasks, with coordinates in percent of the image."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 from urllib.parse import unquote
 
 from utils.core.files import FileError, Place
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
-from utils.labels.builder import Builder, Label
+from utils.formats.format import Format, Listing, Match
+from utils.labels.builder import Builder
+from utils.labels.columns import Label
 from utils.labels.documents import Document, check_box_count, member, parse_number
 from utils.labels.geometry import Box, ellipse_box, hull, turned_box
 from utils.labels.locate import folders_for_file, split_of_file
@@ -16,33 +17,40 @@ from utils.labels.locate import folders_for_file, split_of_file
 CLASS_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")
 SHAPE_KEYS = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points")
 Region = tuple[Place, Document]  # the values of one drawn shape
+Tasks = list[Document]
 
 
-def is_label_studio(document: Any) -> bool:
-    tasks = document if isinstance(document, list) else [document]
-    return bool(tasks) and all(isinstance(task, dict) for task in tasks) and any(map(_is_task, tasks))
+def recognise(listing: Listing) -> Match[dict[str, Tasks]] | None:
+    tasks_by_file = {}
+    for path, document in listing.json_documents().items():
+        tasks = document if isinstance(document, list) else [document]
+        if all(isinstance(task, dict) for task in tasks) and any(map(_is_task, tasks)):
+            tasks_by_file[path] = tasks
+    return Match(list(tasks_by_file), tasks_by_file) if tasks_by_file else None
 
 
 def _is_task(task: Document) -> bool:
-    in_full = isinstance(task.get("data"), dict) and ("annotations" in task or "completions" in task)
-    return in_full or bool(_short_regions(task))
+    is_full_json = isinstance(task.get("data"), dict) and ("annotations" in task or "completions" in task)
+    return is_full_json or bool(_json_min_shapes(task))
 
 
-def read_label_studio(builder: Builder, source: str, documents: Mapping[str, Any]) -> None:
-    builder.formats.append("label-studio")
-    for path, document in documents.items():
+def read(builder: Builder, source: str, tasks_by_file: dict[str, Tasks]) -> None:
+    builder.format_names.append("label-studio")
+    for path, tasks in tasks_by_file.items():
         split = split_of_file(path, source)
         folders = folders_for_file(builder.disk, path, split)
-        tasks = document if isinstance(document, list) else [document]
-        with builder.expecting_images(path):
+        with builder.images.expecting_some(path):
             for place, task in progress_bar(_distinct_tasks(builder, path, tasks), desc="Reading", delay=1):
-                with builder.noting("bad_label"):
+                with builder.problems.noting("bad_label"):
                     regions = _regions(builder, task, place)
-                    picture = builder.find(_image_names(task, place), folders, split, place)
-                    if picture and regions is None:
-                        builder.note("unlabelled_image", place, "was skipped or not annotated yet, so it is left out.")
-                    elif picture:
-                        builder.add(split, picture, _labels(builder, regions or [], picture.header.size))
+                    image = builder.find_image(_image_names(task, place), folders, split, place)
+                    if image is None:
+                        continue
+                    if regions is None:
+                        detail = "was skipped or not annotated yet, so it is left out."
+                        builder.problems.note("unlabelled_image", place, detail)
+                    else:
+                        builder.add(split, image, _labels(builder, regions, image.size))
 
 
 def _distinct_tasks(builder: Builder, path: str, tasks: Sequence[Document]) -> list[tuple[Place, Document]]:
@@ -50,13 +58,14 @@ def _distinct_tasks(builder: Builder, path: str, tasks: Sequence[Document]) -> l
     repeats: dict[object, list[tuple[Place, Document]]] = {}
     for index, task in enumerate(tasks):
         place = Place(path, None, f"[{index}]")
-        with builder.noting("bad_label"):
+        with builder.problems.noting("bad_label"):
             key = index if "data" in task else (str(task.get("id")), _image_names(task, place)[0])
             repeats.setdefault(key, []).append((place, task))
     distinct = []
     for entries in repeats.values():
         done = [(place, task) for place, task in entries if not task.get("was_cancelled")] or entries
-        distinct.append(done[_choose_annotation(builder, [task for _, task in done], done[0][0])])
+        places, annotations = zip(*done, strict=True)
+        distinct.append(done[_choose_annotation(builder, annotations, places[0])])
     return distinct
 
 
@@ -65,7 +74,9 @@ def _choose_annotation(builder: Builder, annotations: Sequence[Document], place:
     marked = [index for index, annotation in enumerate(annotations) if annotation.get("ground_truth")]
     if len(annotations) > 1:
         which = "the one marked as ground truth" if marked else "the last"
-        builder.note("several_annotations", place, f"has {len(annotations)} annotations, of which {which} is used.")
+        builder.problems.note(
+            "several_annotations", place, f"has {len(annotations)} annotations, of which {which} is used."
+        )
     return marked[0] if marked else len(annotations) - 1
 
 
@@ -79,12 +90,14 @@ def _image_names(task: Document, place: Place) -> list[str]:
                 name = re.sub(r"^\w+://", "", unquote(url))
                 # An upload gets a random prefix, and underscores for its spaces.
                 folder, slash, file = name.rpartition("/")
-                own = re.sub("^[0-9a-f]{8}-", "", file)
-                return list(dict.fromkeys([name, folder + slash + own, folder + slash + own.replace("_", " "), url]))
+                original = re.sub("^[0-9a-f]{8}-", "", file)
+                return list(
+                    dict.fromkeys([name, folder + slash + original, folder + slash + original.replace("_", " "), url])
+                )
     raise FileError(place, "names no image. Export the tasks again as JSON.")
 
 
-def _short_regions(task: Document) -> list[Document]:
+def _json_min_shapes(task: Document) -> list[Document]:
     """JSON-MIN has each tool's values in a list under that tool's name."""
     values = (item for value in task.values() if isinstance(value, list) for item in value)
     regions = [value for value in values if isinstance(value, dict) and "original_width" in value]
@@ -105,15 +118,17 @@ def _short_regions(task: Document) -> list[Document]:
 def _regions(builder: Builder, task: Document, place: Place) -> list[Region] | None:
     """None where nobody has annotated the task. A model's predictions are not labels."""
     if "data" not in task:
-        shapes = _short_regions(task)
+        shapes = _json_min_shapes(task)
         is_annotated = shapes or task.get("annotation_id") or task.get("annotator")
-        return [(place, shape) for shape in shapes] if is_annotated and not task.get("was_cancelled") else None
+        if not is_annotated or task.get("was_cancelled"):
+            return None
+        return [(place, shape) for shape in shapes]
     key = "annotations" if "annotations" in task else "completions"
-    done = [
-        (index, each)
-        for index, each in enumerate(member(task, key, list, place, []))
-        if member(each, "result", list, place, []) is not None and not each.get("was_cancelled")
-    ]
+    done = []
+    for index, annotation in enumerate(member(task, key, list, place, [])):
+        member(annotation, "result", list, place, [])  # raises unless it is well formed
+        if not annotation.get("was_cancelled"):
+            done.append((index, annotation))
     if not done:
         return None
     index, chosen = done[_choose_annotation(builder, [annotation for _, annotation in done], place)]
@@ -123,7 +138,8 @@ def _regions(builder: Builder, task: Document, place: Place) -> list[Region] | N
         where = place._replace(item=f"{place.item}.{key}[{index}].result[{number}]")
         value = member(result, "value", dict, where, {})
         if result.get("type") != "relation":
-            regions.setdefault(str(result.get("id") or where), (where, {}))[1].update(value)
+            _, values = regions.setdefault(str(result.get("id") or where), (where, {}))
+            values.update(value)
     return list(regions.values())
 
 
@@ -131,21 +147,21 @@ def _labels(builder: Builder, regions: Sequence[Region], size: tuple[int, int]) 
     labels = []
     for place, value in regions:
         check_box_count(len(regions), place)
-        with builder.noting("bad_label"):
+        with builder.problems.noting("bad_label"):
             box = _box(value, size, place)
             if box is None:
-                builder.note("not_a_box", place, "is not a rectangle, polygon or ellipse, so it is left out.")
+                builder.problems.note("not_a_box", place, "is not a rectangle, polygon or ellipse, so it is left out.")
                 continue
             names = next((member(value, key, list, place) for key in CLASS_KEYS if value.get(key)), None)
             if names is None:
                 raise FileError(place, "the shape has no class. Give it a label, and export again.")
-            labels += [Label(place, builder.class_id(str(name).strip(), place), box) for name in names]
+            labels += [Label(place, builder.classes.id_of(str(name).strip(), place), box) for name in names]
     return labels
 
 
 def _box(value: Document, size: tuple[int, int], place: Place) -> Box | None:
     def pixels(*percents: object) -> list[float]:  # x and y in turn
-        return [parse_number(each, place) * size[index % 2] / 100 for index, each in enumerate(percents)]
+        return [parse_number(percent, place) * size[index % 2] / 100 for index, percent in enumerate(percents)]
 
     degrees = parse_number(value.get("rotation") or 0, place)
     if "points" in value:
@@ -160,3 +176,6 @@ def _box(value: Document, size: tuple[int, int], place: Place) -> Box | None:
         left, top, width, height = pixels(*map(value.get, ("x", "y", "width", "height")))
         return turned_box((left, top, left + width, top + height), degrees, (left, top))
     return None
+
+
+LABEL_STUDIO = Format("label-studio", "Label Studio", (".json",), recognise, read)

@@ -11,7 +11,9 @@ from typing import Any
 
 from utils.core.files import FileError, Place, write_atomic
 from utils.core.logs import progress_bar
-from utils.labels.builder import Builder, Label
+from utils.formats.format import Format, Listing, Match
+from utils.labels.builder import Builder
+from utils.labels.columns import Label
 from utils.labels.disk import stem
 from utils.labels.documents import Document, check_box_count, member, parse_number, read_json
 from utils.labels.geometry import Box, ellipse_box, hull
@@ -21,32 +23,33 @@ from utils.storage.disk_cache import stored_folder
 BOXLESS_TYPES = ("point", "points", "line", "linestrip")
 
 
-def is_labelme(document: Any) -> bool:
-    return isinstance(document, dict) and "shapes" in document
+def recognise(listing: Listing) -> Match[list[str]] | None:
+    files = listing.per_image_jsons()
+    return Match(files, files) if files else None
 
 
-def read_labelme(builder: Builder, source: str, files: Sequence[str]) -> None:
-    builder.formats.append("labelme")
+def read(builder: Builder, source: str, files: list[str]) -> None:
+    builder.format_names.append("labelme")
     folders_for = cache(lambda parent: nearby_folders(builder.disk, parent, [os.path.basename(parent)]))
-    embedded = cache(lambda: stored_folder("embedded", source))
-    with builder.expecting_images(source):
+    embedded_folder = cache(lambda: stored_folder("embedded", source))
+    with builder.images.expecting_some(source):
         for path in progress_bar(files, desc="Reading", delay=1):
-            with builder.noting("bad_file"):
+            with builder.problems.noting("bad_file"):
                 document, place = read_json(builder.disk.watch(path)), Place(path)
-                if not is_labelme(document):
-                    builder.note("foreign_file", path, "is not a LabelMe file, so it is left out.")
+                if not isinstance(document, dict) or "shapes" not in document:
+                    builder.problems.note("foreign_file", path, "is not a LabelMe file, so it is left out.")
                     continue
                 labels = _read_shapes(builder, path, member(document, "shapes", list, place, []))
-                stated = [parse_number(document.get(side) or 0, place) for side in ("imageWidth", "imageHeight")]
+                stated_size = [parse_number(document.get(side) or 0, place) for side in ("imageWidth", "imageHeight")]
                 names = image_names(path, member(document, "imagePath", str, place, ""))
                 parent = os.path.dirname(path)
                 folders, split = folders_for(parent), split_of_folder(parent, source)
-                if document.get("imageData") and not builder.images.find_any(names, folders, split):
-                    picture = builder.open(_unpack_image(document, place, str(embedded())))
+                if document.get("imageData") and not builder.finder.find_any(names, folders, split):
+                    image = builder.images.open(_unpack_image(document, place, str(embedded_folder())))
                 else:
-                    picture = builder.find(names, folders, split, place)
-                if picture:
-                    builder.add(split, picture, labels, (place, stated))
+                    image = builder.find_image(names, folders, split, place)
+                if image:
+                    builder.add(split, image, labels, (place, stated_size))
 
 
 def _read_shapes(builder: Builder, path: str, shapes: Sequence[Any]) -> list[Label]:
@@ -54,16 +57,16 @@ def _read_shapes(builder: Builder, path: str, shapes: Sequence[Any]) -> list[Lab
     labels: dict[object, Label] = {}
     for index, shape in enumerate(shapes):
         place = Place(path, None, f"shapes[{index}]")
-        with builder.noting("bad_label"):
+        with builder.problems.noting("bad_label"):
             kind = member(shape, "shape_type", str, place, "polygon").lower()
             if kind in BOXLESS_TYPES:
-                builder.note("not_a_box", place, f"a {kind} has no box, so it is left out.")
+                builder.problems.note("not_a_box", place, f"a {kind} has no box, so it is left out.")
                 continue
-            class_id = builder.class_id(str(member(shape, "label", (str, int), place)).strip(), place)
+            class_id = builder.classes.id_of(str(member(shape, "label", (str, int), place)).strip(), place)
             box = _box(kind, member(shape, "points", list, place), place)
-            # Polygons of one class and group are the parts of one object, which something hides in between.
-            in_parts = kind == "polygon" and shape.get("group_id") is not None
-            key = (class_id, str(shape["group_id"])) if in_parts else index
+            # Polygons of one class and group are the visible parts of one partly hidden object.
+            is_part = kind == "polygon" and shape.get("group_id") is not None
+            key = (class_id, str(shape["group_id"])) if is_part else index
             if key in labels:
                 other = labels[key].box_xyxy
                 box = hull([box[:2], box[2:], other[:2], other[2:]])
@@ -91,3 +94,6 @@ def _unpack_image(document: Document, place: Place, folder: str) -> str:
     if not path.exists():
         write_atomic(path, content, sync=False)
     return str(path)
+
+
+LABELME = Format("labelme", "LabelMe", (".json",), recognise, read)

@@ -1,14 +1,19 @@
 """Pascal VOC data sets: one XML file per image, and optional lists in ImageSets/Main."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from xml.etree import ElementTree
 
-from utils.core.files import FileError, Place, read_lines
+from utils.core.files import FileError, OverLimit, Place, read_lines, write_atomic
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
-from utils.labels.builder import Builder, Label
+from utils.errors import InputError
+from utils.formats.format import Format, Listing, Match, SplitCopy
+from utils.labels.builder import Builder
+from utils.labels.columns import Label
 from utils.labels.disk import fold, stem, with_suffix
 from utils.labels.documents import Element, parse_number, read_xml
 from utils.labels.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_about_center
@@ -18,72 +23,112 @@ from utils.labels.records import SPLIT_WORDS, split_named_in
 Assigned = list[tuple[str | None, str]]  # a split, or None for no split, and a file
 
 
-def read_voc(builder: Builder, folder: str, files: Sequence[str]) -> None:
-    _read_files(builder, folder, _assign_splits(builder, folder, files))
+def recognise(listing: Listing) -> Match[list[str]] | None:
+    """The match holds the XML files, or none where the source is one list of ImageSets."""
+    if not listing.is_folder and voc_root(listing.source):
+        return Match([listing.source], [])
+    xmls = listing.with_suffix(".xml")
+    for path in xmls:
+        if _may_be_annotation(listing, path):
+            return Match([path, *xmls], xmls)
+    return None
+
+
+def _may_be_annotation(listing: Listing, path: str) -> bool:
+    if b"<annotations" in listing.head(path):  # CVAT's, which is too large to parse twice
+        return False
+    try:
+        return read_xml(path).tag == "annotation"
+    except OverLimit:
+        raise
+    except FileError:  # the reader reports it, along with the faults of the other files
+        return True
 
 
 def voc_root(list_file: str) -> str | None:
-    """The data set that a list under ImageSets belongs to."""
-    return next((str(each.parent) for each in Path(list_file).parents[:2] if each.name.lower() == "imagesets"), None)
+    """The folder of the data set, if this is a list of images under its ImageSets."""
+    if list_file.lower().endswith(".txt"):
+        for folder in Path(list_file).parents[:2]:
+            if folder.name.lower() == "imagesets":
+                return str(folder.parent)
+    return None
 
 
-def read_voc_list(builder: Builder, list_file: str, root: str) -> None:
+def read(builder: Builder, source: str, xmls: list[str]) -> None:
+    root = None if xmls else voc_root(source)
+    if root:
+        _read_list(builder, source, root)
+        return
+    folder = source if builder.disk.is_folder(source) else os.path.dirname(source)
+    _read_files(builder, folder, _assign_splits(builder, folder, xmls))
+
+
+def _read_list(builder: Builder, list_file: str, root: str) -> None:
     """Only the images of one list."""
     folder = builder.disk.resolve(root, "Annotations") or root
     files = with_suffix(builder.disk.walk(folder), ".xml")
     split = split_named_in([stem(list_file)]) or "train"
     _read_files(builder, list_file, [(split, path) for path in _listed(builder, list_file, files)])
-    builder.expect_no_labels()  # the other images belong to other lists
+    builder.images.expect_no_more_labels()  # the other images belong to other lists
 
 
 def _read_files(builder: Builder, source: str, assigned: Assigned) -> None:
-    builder.formats.append("voc")
+    builder.format_names.append("voc")
     folders_for = cache(lambda parent: nearby_folders(builder.disk, parent, [os.path.basename(parent)]))
-    with builder.expecting_images(source):
+    with builder.images.expecting_some(source):
         for split, path in progress_bar(assigned, desc="Reading", delay=1):
-            with builder.noting("bad_file"):
+            with builder.problems.noting("bad_file"):
                 root = read_xml(builder.disk.watch(path))
                 if root.tag != "annotation":
-                    builder.note("foreign_file", path, "is not a VOC annotation, so it is left out.")
+                    builder.problems.note("foreign_file", path, "is not a VOC annotation, so it is left out.")
                     continue
                 labels = []
                 for element in root.all("object"):
-                    with builder.noting("bad_label"):
+                    with builder.problems.noting("bad_label"):
                         labels.append(_read_object(builder, element))
                 folders = folders_for(path.rpartition(os.sep)[0])
                 if split is None:
-                    builder.note("unlisted_label", path)
-                    builder.set_aside(each for folder in folders for each in _namesakes(builder, folder, path))
-                elif picture := builder.find(image_names(path, root.optional("filename")), folders, split, Place(path)):
-                    builder.add(split, picture, labels, _stated_size(root))
-
-
-def _namesakes(builder: Builder, folder: str, annotation: str) -> list[str]:
-    return builder.images.index(folder).get(fold(stem(annotation)), [])
+                    builder.problems.note("unlisted_label", path)
+                    for folder in folders:
+                        builder.images.set_aside(builder.finder.index(folder).get(fold(stem(path)), []))
+                    continue
+                names = image_names(path, root.optional("filename"))
+                if image := builder.find_image(names, folders, split, Place(path)):
+                    builder.add(split, image, labels, _stated_size(root))
 
 
 def _stated_size(root: Element) -> tuple[Place, list[float]] | None:
-    for size in root.all("size"):
-        return size.place, [parse_number(size.optional(side) or 0, size.place) for side in ("width", "height")]
-    return None
+    sizes = root.all("size")
+    if not sizes:
+        return None
+    size = sizes[0]
+    return size.place, [parse_number(size.optional(side) or 0, size.place) for side in ("width", "height")]
 
 
 def _read_object(builder: Builder, element: Element) -> Label:
-    class_id = builder.class_id(element.required("name").text.strip(), element.place)
+    class_id = builder.classes.id_of(element.required("name").text.strip(), element.place)
     if not element.all("bndbox") and element.all("polygon"):
         outline = element.required("polygon")
         return Label(outline.place, class_id, _polygon_box(outline))
     box = element.required("bndbox")
     corners = [box.required(tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
     written = [parse_number(corner.text, corner.place) for corner in corners]
-    for attributes in element.all("attributes"):
-        for attribute in attributes.children:
-            if attribute.optional("name") == "rotation" and (degrees := cvat_rotation(attribute.optional("value"))):
-                return Label(box.place, class_id, turned_about_center(written, degrees), earlier_box=written)
+    if degrees := _rotation_attribute(element):
+        return Label(box.place, class_id, turned_about_center(written, degrees), earlier_box=written)
     for child in (*element.children, *box.children):
         if child.tag in ("angle", "rotation") and child.text.strip().strip("-0."):
-            builder.note("ignored_rotation", child.place, UNKNOWN_ROTATION)
+            builder.problems.note("ignored_rotation", child.place, UNKNOWN_ROTATION)
     return Label(box.place, class_id, written)
+
+
+def _rotation_attribute(element: Element) -> float:
+    """In degrees, as CVAT exports it. 0 if there is none."""
+    for attributes in element.all("attributes"):
+        for attribute in attributes.children:
+            degrees = cvat_rotation(attribute.optional("value")) if attribute.optional("name") == "rotation" else 0
+            if degrees:
+                return degrees
+    return 0
 
 
 def _polygon_box(outline: Element) -> Box:
@@ -110,30 +155,65 @@ def _assign_splits(builder: Builder, folder: str, files: Sequence[str]) -> Assig
         for word, list_file in lists.items():
             if members := _listed(builder, list_file, paths):
                 listed.setdefault(word if word == "trainval" else SPLIT_WORDS[word], {}).update(members)
-        both = listed.pop("trainval", {})
-        listed.setdefault("train", {path: None for path in both if path not in listed.get("val", {})})
+        trainval = listed.pop("trainval", {})
+        listed.setdefault("train", {path: None for path in trainval if path not in listed.get("val", {})})
         assigned += [(split, path) for split, members in listed.items() for path in members]
         assigned += [(None, path) for path in sorted(set(paths).difference(*listed.values()))]
     return assigned
 
 
 def _listed(builder: Builder, list_file: str, annotations: Sequence[str]) -> dict[str, None]:
+    """The annotation files that a list names, as an ordered set."""
     by_stem = {fold(stem(path)): path for path in annotations}
     members: dict[str, None] = {}
     for number, line in read_lines(builder.disk.watch(list_file)):
         name = fold(line.strip("\"'").replace("\\", "/").rpartition("/")[2])
-        if annotation := by_stem.get(stem(name) if name.endswith((*IMAGE_SUFFIXES, ".xml")) else name):
-            members[annotation] = None
+        if name.endswith((*IMAGE_SUFFIXES, ".xml")):
+            name = stem(name)
+        if name in by_stem:
+            members[by_stem[name]] = None
         else:
-            builder.note(
-                "unlabelled_image", Place(list_file, number), f"'{line}' has no annotation, so it is left out."
-            )
+            detail = f"'{line}' has no annotation, so it is left out."
+            builder.problems.note("unlabelled_image", Place(list_file, number), detail)
     return members
 
 
 def _split_lists(builder: Builder, root: str) -> dict[str, str]:
     for relative in (os.path.join("ImageSets", "Main"), "ImageSets"):
         folder = builder.disk.resolve(root, relative)
-        if folder and (names := builder.disk.files(folder)):
+        if folder and builder.disk.files(folder):
+            names = builder.disk.files(folder)
             return {fold(stem(name)): os.path.join(folder, name) for name in names if fold(stem(name)) in SPLIT_WORDS}
     return {}
+
+
+def write(copy: SplitCopy) -> str:
+    dataset = copy.dataset
+    for name in dataset.names:
+        if re.search(r"[\x00-\x1f\ufffe\uffff]", name):
+            reason = f"XML cannot hold the control character in the class {name!r}. Rename it."
+            raise InputError(f"{dataset.source}: {reason}")
+    for record, path, boxes in copy.images:
+        root = ElementTree.Element("annotation")
+        _add_texts(root, folder="JPEGImages", filename=path.name)
+        _add_texts(ElementTree.SubElement(root, "size"), width=record.size[0], height=record.size[1], depth=3)
+        is_object = ~record.labels.crowd
+        for class_id, box in zip(record.labels.classes[is_object], boxes[is_object].round(4), strict=True):
+            element = ElementTree.SubElement(root, "object")
+            _add_texts(element, name=dataset.names[class_id], pose="Unspecified", truncated=0, difficult=0)
+            xmin, ymin, xmax, ymax = (f"{value:.10g}" for value in box)
+            _add_texts(ElementTree.SubElement(element, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+        ElementTree.indent(root)
+        text = ElementTree.tostring(root, "unicode")
+        write_atomic(copy.folder / "Annotations" / f"{path.stem}.xml", text, sync=False)
+    list_file = f"ImageSets/Main/{copy.split}.txt"
+    write_atomic(copy.folder / list_file, "".join(f"{image.path.stem}\n" for image in copy.images))
+    return list_file
+
+
+def _add_texts(parent: ElementTree.Element, **texts: object) -> None:
+    for tag, text in texts.items():
+        ElementTree.SubElement(parent, tag).text = str(text)
+
+
+VOC = Format("voc", "Pascal VOC", (".xml", ".txt"), recognise, read, write=write, image_folder="JPEGImages")

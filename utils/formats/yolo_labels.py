@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 
 from utils.core.files import FileError, Place, read_text
-from utils.labels.builder import OVERHANG, Builder, Label
+from utils.labels.builder import Builder
+from utils.labels.checks import MAX_OVERHANG
+from utils.labels.columns import Label
 from utils.labels.documents import MAX_BOXES, check_box_count
 from utils.labels.yolo_rows import (
     ANGLE_LAST,
@@ -26,35 +28,40 @@ SURE_POLYGONS = 200  # once plain polygons lead doubtful rows by this many, the 
 
 
 class LabelFileReader:
-    """`source` is the file that lists the `names`. With none, each class is called by its id."""
+    """`named_in` is the file that lists the `names`. With none, each class is called by its id."""
 
-    def __init__(self, builder: Builder, source: str, names: Sequence[str] | None) -> None:
-        self._builder = builder
-        self._source = source
-        self._named = names is not None
-        self._class_ids = builder.declare(names or ())
+    def __init__(self, builder: Builder, named_in: str, names: Sequence[str] | None) -> None:
+        self._disk = builder.disk
+        self._problems = builder.problems
+        self._classes = builder.classes
+        self._named_in = named_in
+        self._has_names = names is not None
+        self._class_ids = builder.classes.declare(names or ())
         self._rules = builder.rules
         self._doubts: list[tuple[Place, Reading]] = []  # rows that were read as polygons, but may be something else
         self._polygon_count = 0  # rows that can be nothing else
-        self._faint_joins: list[tuple[Place, Reading]] = []  # rows that could be joined boxes, but look like outlines
+        self._unlikely_joins: list[
+            tuple[Place, Reading]
+        ] = []  # rows that could be joined boxes, but look like outlines
         self._label_count = 0
 
     def note_doubts(self) -> None:
         """To be called once every file has been read."""
-        if not self._polygon_count and len(self._faint_joins) < RARE_SHARE * self._label_count:
-            self._doubts += self._faint_joins
+        if not self._polygon_count and len(self._unlikely_joins) < RARE_SHARE * self._label_count:
+            self._doubts += self._unlikely_joins
         # Among real polygons, a few look like something else by chance.
         if len(self._doubts) > self._polygon_count:
             for place, reading in self._doubts:
-                self._builder.note("ambiguous_label", place, self._describe_doubt(reading))
+                self._problems.note("ambiguous_label", place, self._describe_doubt(reading))
 
     def read(self, path: str, size: tuple[int, int]) -> list[Label]:
-        builder, labels = self._builder, []
-        first_extra: Place | None = None
+        labels: list[Label] = []
+        first_with_six: Place | None = None
         for number, line in enumerate(self._lines(path), 1):
             place = Place(path, number)
             try:
-                if not (values := parse_row(line, place)):
+                values = parse_row(line, place)
+                if not values:
                     continue
                 if self._rules.columns:
                     labels += self._read_named_columns(values, size, place)
@@ -64,7 +71,7 @@ class LabelFileReader:
                     del values[4:]
                 if len(values) == 5:
                     self._check_sixth_column(values, place)
-                    first_extra = first_extra or place
+                    first_with_six = first_with_six or place
                     values.pop()
                 elif len(values) != 4:
                     self._check_polygon(values, line, place)
@@ -72,13 +79,13 @@ class LabelFileReader:
                 if class_id is not None:
                     labels.append(Label(place, class_id, box))
             except FileError as error:
-                builder.fail("bad_label", error)
-        if first_extra:
+                self._problems.note_error("bad_label", error)
+        if first_with_six:
             detail = (
                 "has six columns, read as 'class cx cy w h conf'. Some tools write 'class conf cx cy w h'. "
                 "To state the order, " + self._rules.how_to_add(CONF_LAST, CONF_SECOND)
             )
-            builder.note("extra_column", first_extra, detail)
+            self._problems.note("extra_column", first_with_six, detail)
         self._label_count += len(labels)
         return labels
 
@@ -93,7 +100,7 @@ class LabelFileReader:
         box = box_from_columns(cells, size, place)
         if class_id is None:
             return []
-        by_position = row[1:5] if len(row) <= 6 else row[1:]  # the values that are read where no columns are named
+        by_position = row[1:5] if len(row) <= 6 else row[1:]  # what the first release read, as it had no `columns`
         earlier_box = None
         if len(by_position) % 2 == 0 and max(by_position) <= 2:
             earlier_box = parse_box(by_position, size, place)
@@ -109,22 +116,21 @@ class LabelFileReader:
         else:
             return
         detail = f"{doubt}. To say which, {self._rules.how_to_add(yaml_line, CONF_LAST)}"
-        self._builder.note("ambiguous_label", place, detail)
+        self._problems.note("ambiguous_label", place, detail)
 
     def _check_polygon(self, values: list[float], line: str, place: Place) -> None:
         """Raises where the row cannot be a polygon, and remembers it where it may be something else."""
         has_pairs = len(values) >= 6 and len(values) % 2 == 0
         if has_pairs and (self._rules.polygons or self._polygon_count > len(self._doubts) + SURE_POLYGONS):
             return
-        class_count = len(self._class_ids) if self._named else MAX_UNNAMED_CLASSES
+        class_count = len(self._class_ids) if self._has_names else MAX_UNNAMED_CLASSES
         reading = other_reading(values, line, class_count) if len(values) >= 6 else None
-        if reading and not (has_pairs and max(values) <= 1 + OVERHANG):
+        if reading and not (has_pairs and max(values) <= 1 + MAX_OVERHANG):
             fix = "Put each on a line of its own."
             if reading.yaml_line:
                 fix = f"If so, {self._rules.how_to_add(reading.yaml_line)}"
-            raise FileError(
-                place, f"has {len(values) + 1} values, and is no polygon but may be {reading.meaning}. {fix}"
-            )
+            reason = f"has {len(values) + 1} values, and is no polygon but may be {reading.meaning}."
+            raise FileError(place, f"{reason} {fix}")
         if not has_pairs:
             raise FileError(
                 place,
@@ -134,11 +140,11 @@ class LabelFileReader:
         if reading is None:
             self._polygon_count += 1
         elif reading.certain:
-            self._builder.note("ambiguous_label", place, self._describe_doubt(reading))
+            self._problems.note("ambiguous_label", place, self._describe_doubt(reading))
         elif reading.likely:
             self._doubts.append((place, reading))
         elif not reading.yaml_line:
-            self._faint_joins.append((place, reading))
+            self._unlikely_joins.append((place, reading))
 
     def _describe_doubt(self, reading: Reading) -> str:
         doubt = f"may be {reading.meaning}, or a polygon."
@@ -147,8 +153,8 @@ class LabelFileReader:
         return f"{doubt} Give each 'class cx cy w h' its own line. For a polygon, {self._rules.how_to_add(POLYGONS)}"
 
     def _lines(self, path: str) -> list[str]:
-        with self._builder.noting("bad_file"):
-            lines = read_text(self._builder.disk.watch(path), MAX_LABEL_BYTES).splitlines()
+        with self._problems.noting("bad_file"):
+            lines = read_text(self._disk.watch(path), MAX_LABEL_BYTES).splitlines()
             if len(lines) > MAX_BOXES:
                 check_box_count(sum(map(bool, lines)), Place(path))
             return lines
@@ -156,13 +162,13 @@ class LabelFileReader:
 
     def _class_id(self, value: float, place: Place) -> int | None:
         ids, number = self._class_ids, int(value)
-        if not self._named and len(ids) <= number < MAX_UNNAMED_CLASSES:
-            ids += self._builder.declare(map(str, range(len(ids), number + 1)))
+        if not self._has_names and len(ids) <= number < MAX_UNNAMED_CLASSES:
+            ids += self._classes.declare(map(str, range(len(ids), number + 1)))
         if number == value and 0 <= number < len(ids):
             return ids[number]
         detail = (
-            f"class {value:g} is not one of 0..{len(ids) - 1}, the classes of {self._source}. "
+            f"class {value:g} is not one of 0..{len(ids) - 1}, the classes of {self._named_in}. "
             "Correct the label (ids start at 0), or add the class to the names."
         )
-        self._builder.note("unknown_class", place, detail)
+        self._problems.note("unknown_class", place, detail)
         return None

@@ -28,7 +28,8 @@ from utils.storage.disk_cache import mark_used, stored_path, trim
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 MAX_BYTES = 500 * 10**9
 MAX_FILES = 2_000_000
-MAX_RATIO, ANY_RATIO_BYTES = 200, 200 * 10**6  # photos shrink by nothing, and labels by 5 to 50 times
+MAX_RATIO = 200  # of unpacked to packed size. Photos do not shrink, and labels shrink 5 to 50 times.
+ANY_RATIO_BYTES = 200 * 10**6  # up to this unpacked size, any ratio is allowed
 HASHED_BYTES = 100 * 10**6  # a larger archive is known by its size and times, not by its content
 COUNT_FILE = ".files"
 UTF8_FLAG = 0x800
@@ -54,12 +55,12 @@ def unpacked(archive: str) -> Path:
 
 
 def unpack_once(folder: Path, archives: Callable[[], Sequence[Path]]) -> bool:
-    """Fill `folder`, unless it is whole already, and say whether it had to be. It appears only once it is whole."""
+    """Fill `folder` unless it is complete, and return whether that was needed. It appears only once it is complete."""
     try:
-        if not _is_whole(folder):
+        if not _is_complete(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_name(f".{folder.name}.lock")):
-                if not _is_whole(folder):
+                if not _is_complete(folder):
                     _fill(folder, archives())
                     return True
     except OSError as error:
@@ -88,8 +89,8 @@ def _count(folder: Path) -> int:
     return sum(name != COUNT_FILE for _, _, names in os.walk(folder) for name in names)
 
 
-def _is_whole(folder: Path) -> bool:
-    """Cleaners of caches delete file by file."""
+def _is_complete(folder: Path) -> bool:
+    """Programs that clean caches may have deleted some of its files."""
     return (folder / COUNT_FILE).exists() and (folder / COUNT_FILE).read_text() == str(_count(folder))
 
 
@@ -173,6 +174,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 def _inside(archive: Path, target: Path, name: str) -> Path:
     parts = parts_of(name)
-    if not parts or ".." in parts or re.match(r"/|\w:", parts[0]) or not target.joinpath(*parts).is_relative_to(target):
+    is_relative = bool(parts) and not re.match(r"/|\w:", parts[0])
+    if not is_relative or ".." in parts or not target.joinpath(*parts).is_relative_to(target):
         raise FileError(archive, f"'{name}' would lie outside the folder that it is unpacked into. Pack it again.")
     return target.joinpath(*parts)

@@ -1,7 +1,7 @@
 """A reader's only view of the file system.
 
-It keeps each question that it was asked and the answer. What was read from the files still holds for as long as a new
-Disk gives the same answers, and that is how a cache knows that it hides no edit.
+It records each question that it is asked about a path, and the answer. What was read still holds for as long as a new
+Disk gives the same answers. That is how the cache of labels knows that no file has changed.
 
 Paths are text here: 200,000 Path objects cost more than the system calls do.
 """
@@ -12,28 +12,17 @@ import sys
 import time
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from utils.core.files import LITTER
+from utils.core.image_formats import FIRST_RELEASE_IMAGE_SUFFIXES
 from utils.core.images import HEAD_BYTES, IMAGE_SUFFIXES, TAIL_BYTES
 from utils.errors import InputError
-from utils.labels.strays import without_originals
 
-DATA_SUFFIXES = (
-    *IMAGE_SUFFIXES,
-    ".txt",
-    ".xml",
-    ".json",
-    ".csv",
-    ".tsv",
-    ".yaml",
-    ".yml",
-    ".data",
-    ".names",
-    ".labels",
-)
+YAML_SUFFIXES = (".yaml", ".yml")
+RARE_IMAGE_SUFFIXES = frozenset(IMAGE_SUFFIXES) - frozenset(FIRST_RELEASE_IMAGE_SUFFIXES)
 RUN_KINDS = {"train", "val", "detect", "check", "export"}
 READ_AHEAD = 32  # files
 SETTLED_SECONDS = 3  # file times tick as slowly as every 2 s, so a file newer than this can change and keep its times
@@ -59,7 +48,7 @@ def in_order(paths: Iterable[str]) -> list[str]:
 
 
 def file_stamp(path: Path | str) -> tuple[str, bool]:
-    """-> text that any write to the file changes, and whether the file is too new for that to be sure."""
+    """Returns text that any write to the file changes, and whether the file is too new for that to be sure."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -81,7 +70,11 @@ def file_digest(path: Path | str) -> str:
 
 
 class Disk:
-    def __init__(self) -> None:
+    """Of a folder's files it lists only images, YAMLs, and those with one of `label_suffixes`."""
+
+    def __init__(self, label_suffixes: Sequence[str] = ()) -> None:
+        self.label_suffixes = tuple(label_suffixes)
+        self._listed_suffixes = (*IMAGE_SUFFIXES, *YAML_SUFFIXES, *label_suffixes)
         self._answers: dict[str, dict[str, str]] = defaultdict(dict)  # by question, then by path
         self._listings: dict[str, tuple[list[str], list[str]]] = {}
         self._upcoming: dict[str, Iterator[str]] = {}  # by folder
@@ -89,7 +82,7 @@ class Disk:
             "files": lambda folder: "/".join(self._list(folder)[0]),
             "folders": lambda folder: "/".join(self._list(folder)[1]),
             "spelling": self._spell,
-            "kind": lambda path: "folder" if os.path.isdir(path) else "file" if os.path.isfile(path) else "",
+            "kind": _kind_of,
             "cwd": lambda _: os.getcwd(),
             "stamp": lambda path: file_stamp(path)[0],
             "digest": file_digest,
@@ -112,7 +105,7 @@ class Disk:
         return self._ask("kind", path) == "folder"
 
     def files(self, folder: str) -> list[str]:
-        """The names of a folder's images and label files, sorted. None if it does not exist."""
+        """The names of a folder's images and label files, sorted. Empty if it does not exist."""
         self._ask("files", folder)
         return self._list(folder)[0]
 
@@ -131,7 +124,8 @@ class Disk:
             prefix = os.path.join(folder, "")
             found.extend(prefix + name for name in self.files(folder))
             below = [prefix + name for name in self.folders(folder)]
-            for path in [each for each in below if os.path.realpath(each) not in visited]:  # a link may lead back up
+            unvisited = [path for path in below if os.path.realpath(path) not in visited]  # a link may lead back up
+            for path in unvisited:
                 visit(path, visited)
 
         visit(top, set())
@@ -144,7 +138,9 @@ class Disk:
             return os.path.abspath(path)
         parent, name = os.path.split(os.path.normpath(relative))
         folder = self.resolve(base, parent) if parent and name else base
-        return (folder and name and self._ask("spelling", os.path.join(folder, name))) or None
+        if not folder or not name:
+            return None
+        return self._ask("spelling", os.path.join(folder, name)) or None
 
     def evidence(self) -> dict[str, tuple[list[str], str]]:
         """For each question, the paths that it was asked of and a hash of the answers."""
@@ -157,16 +153,10 @@ class Disk:
         """A large folder is mostly read in order. Have the system fetch the ends of a later file meanwhile."""
         if folder not in self._upcoming:
             names = self._listings.get(folder, ([], []))[0]
-            self._upcoming[folder] = iter(names[READ_AHEAD:] if len(names) > 1000 and sys.platform == "linux" else ())
+            is_worth_it = len(names) > 1000 and sys.platform == "linux"
+            self._upcoming[folder] = iter(names[READ_AHEAD:] if is_worth_it else ())
         if name := next(self._upcoming[folder], None):
-            with suppress(OSError):
-                file = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_NONBLOCK)
-                try:
-                    os.posix_fadvise(file, 0, HEAD_BYTES, os.POSIX_FADV_WILLNEED)
-                    if (length := os.fstat(file).st_size) > HEAD_BYTES:
-                        os.posix_fadvise(file, length - TAIL_BYTES, TAIL_BYTES, os.POSIX_FADV_WILLNEED)
-                finally:
-                    os.close(file)
+            _prefetch_ends(f"{folder}/{name}")
 
     def _ask(self, question: str, path: str) -> str:
         answers = self._answers[question]
@@ -175,9 +165,13 @@ class Disk:
         return answers[path]
 
     def _spell(self, path: str) -> str:
+        """The path with its last part spelled as it is on disk. Empty if nothing has that name."""
         folder, name = os.path.split(path)
-        matches = (each for names in self._list(folder) for each in names if fold(each) == fold(name))
-        return next((os.path.abspath(os.path.join(folder, each)) for each in matches), "")
+        files, folders = self._list(folder)
+        for candidate in (*files, *folders):
+            if fold(candidate) == fold(name):
+                return os.path.abspath(os.path.join(folder, candidate))
+        return ""
 
     def _list(self, folder: str) -> tuple[list[str], list[str]]:
         if folder not in self._listings:
@@ -188,17 +182,47 @@ class Disk:
                         if entry.name.startswith(LITTER):
                             continue
                         if entry.is_dir():
-                            folders += [] if _holds_runs(entry) else [entry.name]
-                        elif entry.name.lower().endswith(DATA_SUFFIXES):
+                            if not _holds_runs(entry):
+                                folders.append(entry.name)
+                        elif entry.name.lower().endswith(self._listed_suffixes):
                             files.append(entry.name)
             except (OSError, ValueError):  # this may be only a look at where a file could be
                 pass
-            self._listings[folder] = without_originals(sorted(files)), sorted(folders)
+            self._listings[folder] = _without_originals(sorted(files)), sorted(folders)
         return self._listings[folder]
 
 
+def _kind_of(path: str) -> str:
+    if os.path.isdir(path):
+        return "folder"
+    return "file" if os.path.isfile(path) else ""
+
+
+def _prefetch_ends(path: str) -> None:
+    with suppress(OSError):
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.posix_fadvise(file, 0, HEAD_BYTES, os.POSIX_FADV_WILLNEED)
+            length = os.fstat(file).st_size
+            if length > HEAD_BYTES:
+                os.posix_fadvise(file, length - TAIL_BYTES, TAIL_BYTES, os.POSIX_FADV_WILLNEED)
+        finally:
+            os.close(file)
+
+
+def _without_originals(names: Sequence[str]) -> list[str]:
+    """Leaves out a.heic where a.jpg is there too: the labels are for the converted copy."""
+    parts = [os.path.splitext(name.lower()) for name in names]
+    common_stems = {base for base, suffix in parts if suffix in FIRST_RELEASE_IMAGE_SUFFIXES}
+    return [
+        name
+        for name, (base, suffix) in zip(names, parts, strict=True)
+        if suffix not in RARE_IMAGE_SUFFIXES or base not in common_stems
+    ]
+
+
 def _holds_runs(folder: os.DirEntry[str]) -> bool:
-    """Commands that were started inside a data set leave pictures and labels there that are no part of it."""
+    """Commands that were started inside a data set leave images and labels there that are no part of it."""
     return folder.name == "runs" and not RUN_KINDS.isdisjoint(os.listdir(folder))
 
 

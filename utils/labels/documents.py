@@ -1,13 +1,21 @@
-"""JSON, XML and numbers, with the place of whatever is wrong in them."""
+"""JSON, XML, text files and numbers, with the place of whatever is wrong in them."""
 
 import json
 import math
+import os
+import re
+from collections.abc import Sequence
 from typing import Any
 from xml.parsers import expat
 
-from utils.core.files import FileError, OverLimit, Place, read_bytes
+from utils.core.files import FileError, OverLimit, Place, read_bytes, read_text
+from utils.labels.disk import Disk, fold, stem
+from utils.labels.records import SPLIT_WORDS
 
 MAX_BOXES = 20_000  # per image
+CLASS_LIST_NAMES = ("classes.txt", "labels.txt", "label_list.txt", "class_names.txt", "predefined_classes.txt")
+NOTE_NAMES = ("readme", "license", "licence")
+
 Document = dict[str, Any]
 
 
@@ -24,6 +32,40 @@ def parse_number(value: object, place: Place) -> float:
     if not math.isfinite(number):
         raise FileError(place, f"expected a number, but found {str(value)[:40]!r}. Correct it.")
     return number
+
+
+def read_head(path: str, length: int = 512) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(length)
+    except OSError:
+        return read_bytes(path)  # which raises, with the reason
+
+
+def starts_with_numbers(path: str) -> bool:
+    """Whether the first row of a text file, after any comments, is five or more numbers."""
+    try:
+        lines = [line.strip() for line in read_text(path)[:2000].splitlines()]
+    except FileError:
+        return False
+    first_row = next((line for line in lines if line and not line.startswith("#")), "")
+    return bool(re.match(r"\d[\d.]*([\s,;]+[\d.e-]+){4}", first_row))
+
+
+def is_label_text(disk: Disk, path: str) -> bool:
+    """Whether this is a .txt file of labels. If its name suggests a list or a note, its content decides."""
+    name = fold(os.path.basename(path))
+    if not name.endswith(".txt") or name in CLASS_LIST_NAMES:
+        return False
+    if stem(name) in SPLIT_WORDS or stem(name) in NOTE_NAMES:
+        return starts_with_numbers(disk.watch(path))
+    if name.startswith(NOTE_NAMES):  # such as license_plate_7.txt, which is empty for a background image
+        return starts_with_numbers(disk.watch(path)) or (os.path.isfile(path) and os.path.getsize(path) == 0)
+    return True
+
+
+def label_texts(disk: Disk, paths: Sequence[str]) -> list[str]:
+    return [path for path in paths if is_label_text(disk, path)]
 
 
 def read_json(path: str) -> Any:
@@ -86,22 +128,25 @@ def read_xml(path: str) -> Element:
     parser.buffer_text = True
     stack = [Element("", {}, path, 0)]
 
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        element, parent = Element(tag.lower(), attributes, path, parser.CurrentLineNumber), stack[-1]
+    def start_element(tag: str, attributes: dict[str, str]) -> None:
+        element = Element(tag.lower(), attributes, path, parser.CurrentLineNumber)
+        parent = stack[-1]
         parent.children.append(element)
         stack.append(element)
         if len(parent.children) > MAX_BOXES and parent.tag in ("annotation", "image"):
             check_box_count(len(parent.children) - 100, parent.place)  # a few children are not boxes
 
-    def text(data: str) -> None:
+    def add_text(data: str) -> None:
         if not stack[-1].children:
             stack[-1].text += data
 
-    def entity(*_declaration: object) -> None:
+    def refuse_entity(*_declaration: object) -> None:
         raise OverLimit(Place(path, parser.CurrentLineNumber), "XML entities are not supported. Write the text out.")
 
-    parser.StartElementHandler, parser.EndElementHandler = start, lambda _tag: stack.pop()
-    parser.CharacterDataHandler, parser.EntityDeclHandler = text, entity
+    parser.StartElementHandler = start_element
+    parser.EndElementHandler = lambda _tag: stack.pop()
+    parser.CharacterDataHandler = add_text
+    parser.EntityDeclHandler = refuse_entity
     try:
         parser.Parse(read_bytes(path), True)
     except (expat.ExpatError, ValueError, LookupError) as error:

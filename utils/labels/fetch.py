@@ -11,7 +11,7 @@ from utils.labels.archives import unpack_once
 from utils.storage.disk_cache import stored_path
 
 
-class Source(NamedTuple):
+class Download(NamedTuple):
     url: str
     sha256: str | None = None
 
@@ -20,9 +20,9 @@ def is_url(text: str) -> bool:
     return bool(re.fullmatch(r"(?i)https?://\S+", text.strip()))
 
 
-def parse_sources(node: Node) -> list[Source]:
+def parse_downloads(node: Node) -> list[Download]:
     """A URL, a mapping of `url` and `sha256`, or a list of either."""
-    sources = []
+    downloads = []
     for item in node.one_or_many():
         keys = item.mapping(["url", "sha256"]) if isinstance(item.value, dict) else {"url": item}
         if "url" not in keys or not is_url(keys["url"].text()):
@@ -33,21 +33,21 @@ def parse_sources(node: Node) -> list[Source]:
         checksum = keys["sha256"].text() if "sha256" in keys and not keys["sha256"].is_null else None
         if checksum and not re.fullmatch("[0-9a-fA-F]{64}", checksum):
             raise keys["sha256"].expected("a SHA-256 of 64 hexadecimal digits")
-        sources.append(Source(keys["url"].text().strip(), checksum))
-    return sources
+        downloads.append(Download(keys["url"].text().strip(), checksum))
+    return downloads
 
 
-def fetched(sources: Sequence[Source], what: str, licence: str) -> Path:
+def fetched(downloads: Sequence[Download], what: str, licence: str) -> Path:
     """The one folder that all the archives are unpacked into. They are deleted after that."""
     from utils.core.downloads import download  # late: it imports the HTTP and TLS libraries
 
-    folder = stored_path("downloads", *map(tuple, sources))
+    folder = stored_path("downloads", *map(tuple, downloads))
     archives = [
-        folder.with_name(f"{folder.name}-{number}-{_file_name(url)}") for number, (url, _) in enumerate(sources)
+        folder.with_name(f"{folder.name}-{number}-{_file_name(url)}") for number, (url, _) in enumerate(downloads)
     ]
 
     def fetch() -> list[Path]:
-        for (url, checksum), archive in zip(sources, archives, strict=True):
+        for (url, checksum), archive in zip(downloads, archives, strict=True):
             download(url, archive, what, licence, checksum)
         return archives
 

@@ -8,7 +8,7 @@ from utils.core.images import Header
 Box = Sequence[float]  # xyxy
 Point = Sequence[float]
 # For the EXIF orientations that swap x and y: whether x, and y, is then mirrored.
-TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+SIDEWAYS_ORIENTATIONS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
 UNKNOWN_ROTATION = (
     "has an angle, whose unit and pivot this format does not state, so the box is taken as written. "
     "If the angle turns the box, export the labels as polygons."
@@ -31,7 +31,7 @@ def turned_box(box: Box, degrees: float, pivot: Point) -> Box:
 
 def turned_about_center(box: Box, degrees: float) -> Box:
     if box[2] < box[0] or box[3] < box[1]:
-        return box  # an error follows, which its hull would hide
+        return box  # a negative size is an error, which its hull would hide
     return turned_box(box, degrees, ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2))
 
 
@@ -54,21 +54,21 @@ def ellipse_box(x: float, y: float, radius_x: float, radius_y: float, degrees: f
 
 
 def refit(boxes: Sequence[Box], stated: Sequence[float], header: Header) -> tuple[Sequence[Box], str]:
-    """For pixel labels that state another size than their image has: the boxes in the real one, and the reason."""
+    """For labels in pixels whose `stated` size is not the image's. Returns the boxes in the real image, and why."""
     width, height = header.size
 
-    def fit(size: Sequence[float]) -> bool:
+    def boxes_fit(size: Sequence[float]) -> bool:
         return all(box[2] <= size[0] * 1.02 + 1 and box[3] <= size[1] * 1.02 + 1 for box in boxes)
 
     swapped = abs(stated[0] - height) <= 1 and abs(stated[1] - width) <= 1
-    if fit(stated) and swapped and header.orientation in TURNS:
-        mirror_x, mirror_y = TURNS[header.orientation]
+    if boxes_fit(stated) and swapped and header.orientation in SIDEWAYS_ORIENTATIONS:
+        mirror_x, mirror_y = SIDEWAYS_ORIENTATIONS[header.orientation]
         corners = [[(box[1], box[0]), (box[3], box[2])] for box in boxes]
         moved = [[(width - x if mirror_x else x, height - y if mirror_y else y) for x, y in pair] for pair in corners]
         return list(map(hull, moved)), "It was labelled without its EXIF rotation, so the boxes are turned with it"
     scales = width / stated[0], height / stated[1]
     in_proportion = abs(scales[0] / scales[1] - 1) < 0.02
-    if fit(stated) and not swapped and (in_proportion or not fit(header.size)):
+    if boxes_fit(stated) and not swapped and (in_proportion or not boxes_fit(header.size)):
         scaled = [[value * scale for value, scale in zip(box, scales * 2, strict=True)] for box in boxes]
         return scaled, "It seems to have been resized after labelling, so the boxes are scaled with it"
     return boxes, "The stated size seems to be what is wrong, so the boxes are taken as written"

@@ -36,9 +36,13 @@ def nearby_folders(disk: Disk, annotations: str, subfolders: Sequence[str] = ())
 
 
 def image_names(annotation: str, named: str) -> list[str]:
-    """For a file that labels one image. Its own name counts for more: `named` is stale where the pair was renamed."""
+    """The names to try for the one image that the file `annotation` labels, and calls `named`.
+
+    The file's own name counts for more, since `named` is stale if both were renamed.
+    """
     own = stem(annotation)
-    return [named, own] if stem(named.replace("\\", "/").rpartition("/")[2]) == own else [own, named]
+    named_file = named.replace("\\", "/").rpartition("/")[2]
+    return [named, own] if stem(named_file) == own else [own, named]
 
 
 @lru_cache(maxsize=64)
@@ -56,7 +60,9 @@ def split_of_file(path: str, source: str) -> str:
 
 def folders_for_file(disk: Disk, path: str, split: str) -> Folders:
     """Where the images of such a file usually are: instances_val2017.json has them in val2017/."""
-    spellings = [stem(path).rpartition("_")[2], stem(path), split, *(["valid", "validation"] if split == "val" else [])]
+    spellings = [stem(path).rpartition("_")[2], stem(path), split]
+    if split == "val":
+        spellings += ["valid", "validation"]
     return nearby_folders(disk, os.path.dirname(path), spellings)
 
 
@@ -64,8 +70,14 @@ def locate_tail(disk: Disk, text: str, bases: Sequence[str]) -> str | None:
     """For a path from another machine: its longest tail that exists under a base, and still names its split."""
     parts = parts_of(text)
     split = split_named_in(reversed(parts[-2:]))
-    tails = (parts[start:] for start in range(len(parts)) if split in (None, split_named_in(parts[start:][::-1])))
-    return next(filter(None, (disk.resolve(base, os.path.join(*tail)) for tail in tails for base in bases)), None)
+    for start in range(len(parts)):
+        tail = parts[start:]
+        if split is not None and split_named_in(reversed(tail)) != split:
+            continue
+        for base in bases:
+            if found := disk.resolve(base, os.path.join(*tail)):
+                return found
+    return None
 
 
 class FileFinder:
@@ -75,13 +87,13 @@ class FileFinder:
         self._disk = disk
         self._suffixes = suffixes
         self._indexes: dict[str, Index] = {}
-        self._routes: dict[tuple[str, Folders], list[str]] = {}
+        self._search_orders: dict[tuple[str, Folders], list[str]] = {}
 
     def find(self, name: str, folders: Folders) -> str | None:
         """Try the whole name under each folder, then ever shorter tails of it. A name may lack its suffix."""
         parent, slash, name = name.replace("\\", "/").rpartition("/")
         key = fold(name)
-        for folder in self._route(parent + slash, folders):
+        for folder in self._search_order(parent + slash, folders):
             if matches := self.index(folder).get(key):
                 return _only(matches, name)
         return None
@@ -95,42 +107,49 @@ class FileFinder:
         prefix = os.path.join(folder, "")
         return [prefix + name for name in with_suffix(self._disk.files(folder), *self._suffixes)]
 
-    def _route(self, parent: str, folders: Folders) -> list[str]:
-        if (parent, folders) not in self._routes:
+    def _search_order(self, parent: str, folders: Folders) -> list[str]:
+        if (parent, folders) not in self._search_orders:
             parts = parts_of(parent)
             tails = [os.path.join("", *parts[start:]) for start in range(len(parts) + 1)]
             found = (self._disk.resolve(folder, tail) for tail in tails for folder in folders)
-            self._routes[parent, folders] = list(dict.fromkeys(filter(None, found)))
-        return self._routes[parent, folders]
+            self._search_orders[parent, folders] = list(dict.fromkeys(filter(None, found)))
+        return self._search_orders[parent, folders]
 
 
 class ImageFinder(FileFinder):
-    """Also looks at any depth of the folders that --images names: first, or else only for what is not nearby."""
+    """Also looks at any depth of `extra_folders`, as --images names them.
 
-    def __init__(self, disk: Disk, apart: Sequence[str], apart_first: bool) -> None:
+    With `search_first` they come before the nearby folders. Otherwise they are only for what is not found nearby.
+    """
+
+    def __init__(self, disk: Disk, extra_folders: Sequence[str], search_first: bool) -> None:
         super().__init__(disk, IMAGE_SUFFIXES)
-        self._apart = _indexed([path for folder in apart for path in with_suffix(disk.walk(folder), *IMAGE_SUFFIXES)])
-        self._apart_first = apart_first
+        paths = [path for folder in extra_folders for path in with_suffix(disk.walk(folder), *IMAGE_SUFFIXES)]
+        self._extra_index = _indexed(paths)
+        self._search_first = search_first
 
     def find_any(self, names: Sequence[str], folders: Folders, split: str) -> str | None:
         """The image that the first of `names` leads to."""
-        for apart in (self._apart_first, not self._apart_first):
+        for in_extra_folders in (self._search_first, not self._search_first):
             for name in names:
-                if found := (self._find_apart(name, split) if apart else self.find(name, folders)):
+                found = self._find_in_extra_folders(name, split) if in_extra_folders else self.find(name, folders)
+                if found:
                     return found
         return None
 
-    def _find_apart(self, text: str, split: str) -> str | None:
-        if not self._apart or not (parts := parts_of(text)):
+    def _find_in_extra_folders(self, text: str, split: str) -> str | None:
+        parts = parts_of(text) if self._extra_index else ()
+        if not parts:
             return None
         name = parts[-1]
-        matches = self._apart.get(fold(name))
+        matches = self._extra_index.get(fold(name))
         if not matches and with_suffix([name], *IMAGE_SUFFIXES):  # converted to another format since
-            matches = self._apart.get(fold(stem(name)))
+            matches = self._extra_index.get(fold(stem(name)))
         if not matches:
             return None
 
         def likeness(path: str) -> tuple[int, bool]:
+            """How many of its innermost folders `text` names too, and whether they name the split."""
             folders = fold(path).split(os.sep)[-2::-1]
             same = (folder == fold(part) for folder, part in zip(folders, parts[-2::-1], strict=False))
             return sum(takewhile(bool, same)), split_named_in(folders[:2]) == split
@@ -151,6 +170,7 @@ def _indexed(paths: Sequence[str]) -> Index:
 
 
 def _only(matches: list[str], name: str) -> str:
+    """Of several matches, the one that is spelled exactly as `name`."""
     if len(matches) > 1:
         matches = [path for path in matches if name in (os.path.basename(path), stem(path))] or matches
     if len(matches) > 1:

@@ -1,8 +1,11 @@
 """Every kind of thing that can be wrong with a data set, and how much it matters."""
 
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from utils.core.files import Place
+from utils.core.files import FileError, OverLimit, Place
 
 Level = Literal["error", "repaired", "advice"]
 
@@ -69,7 +72,9 @@ class Problem(NamedTuple):
 
     @property
     def level(self) -> Level:
-        return "error" if self.kind in ERRORS else "repaired" if self.kind in REPAIRS else "advice"
+        if self.kind in ERRORS:
+            return "error"
+        return "repaired" if self.kind in REPAIRS else "advice"
 
     @property
     def message(self) -> str:
@@ -77,3 +82,46 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}"
+
+
+class ProblemLog:
+    """Readers note a problem and go on, so that one check lists them all."""
+
+    def __init__(self) -> None:
+        self.found: list[Problem] = []
+        self._has_model_labels = False
+
+    def add(self, problems: Iterable[Problem]) -> None:
+        self.found.extend(problems)
+
+    def note(self, kind: str, place: Place | str, detail: str = "", image: str = "") -> None:
+        self.found.append(Problem(kind, Place(place) if isinstance(place, str) else place, detail, image))
+
+    def note_error(self, kind: str, error: FileError) -> None:
+        """An input beyond a limit is raised again, since the next file may cost as much."""
+        if isinstance(error, OverLimit):
+            raise error
+        self.note(kind, error.place, error.reason)
+
+    @contextmanager
+    def noting(self, kind: str) -> Iterator[None]:
+        """A FileError ends the block, and is noted as a problem of this kind."""
+        try:
+            yield
+        except FileError as error:
+            self.note_error(kind, error)
+
+    def note_origin(self, statement: str, place: Place) -> None:
+        """`statement` is what a file says about where its labels come from."""
+        if re.search("model[- ]labell?ed", statement, re.IGNORECASE):
+            self.note_model_labels(place)
+
+    def note_model_labels(self, place: Place) -> None:
+        """Only the first mark is reported."""
+        if not self._has_model_labels:
+            detail = (
+                "marks labels as model-labelled. Training copies that model's mistakes, and scores measure agreement "
+                "with it. Correct the labels, and then remove this mark."
+            )
+            self.note("model_labelled", place, detail)
+        self._has_model_labels = True

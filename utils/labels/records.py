@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.files import Place
 from utils.core.instances import Instances
 from utils.labels.problems import Problem
 
@@ -42,8 +43,25 @@ class Record:
         return replace(self, labels=self.labels.with_columns(classes=new_ids[self.labels.classes]))
 
 
+def with_class_map(records: Sequence[Record], new_ids: NDArray[np.int64]) -> list[Record]:
+    """As `Record.with_class_map`, but the new records share one table, which saves time and memory."""
+    if not records:
+        return []
+    table = Instances.concatenate([record.labels for record in records])
+    parts = table.with_columns(classes=new_ids[table.classes]).split([len(record.labels) for record in records])
+    return [replace(record, labels=labels) for record, labels in zip(records, parts, strict=True)]
+
+
+def label_place(labels: Instances, row: int) -> Place | None:
+    """Where a label is written. None for one that was not read from a file."""
+    if "source_file" not in labels or not labels.source_file[row]:
+        return None
+    item = labels.source_item[row].decode() if "source_item" in labels else ""
+    return Place(labels.source_file[row], int(labels.source_line[row]) or None, item)
+
+
 def all_labels(records: Sequence[Record]) -> Instances:
-    """The labels of these records end to end, with a column `image`: the place of each one's record."""
+    """The labels of these records end to end, with a column `image`: the index of each one's record."""
     labels = Instances.concatenate([record.labels for record in records])
     counts = [len(record.labels) for record in records]
     return labels.with_columns(image=np.repeat(np.arange(len(records)), counts))
@@ -63,8 +81,8 @@ def make_records(
 ) -> list[Record]:
     rows = zip(paths, sizes.tolist(), labels, image_ids, contents.tolist(), strict=True)
     return [
-        Record(Path(path), (width, height), own, image_id, content)
-        for path, (width, height), own, image_id, content in rows
+        Record(Path(path), (width, height), image_labels, image_id, content)
+        for path, (width, height), image_labels, image_id, content in rows
     ]
 
 
@@ -75,9 +93,9 @@ class Dataset:
     names: tuple[str, ...]
     splits: dict[str, list[Record]]
     problems: list[Problem]
-    digest: str
+    digest: str  # the fingerprint
     category_ids: tuple[int | str, ...] = ()  # COCO's own id of each class; empty for other formats
-    # The fingerprint in checkpoints from releases that misread these same files. Empty where they read them alike.
+    # The fingerprint that the first release gave these same files, if it misread their classes or boxes. Else empty.
     earlier_digest: str = ""
 
     @property
@@ -97,7 +115,9 @@ class Dataset:
 
 def plain_name(name: str) -> str:
     """A class name without the differences that cannot be seen: no-break spaces, and how accents are stored."""
-    return re.sub(r"\s", " ", re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", name))).strip()
+    name = unicodedata.normalize("NFC", name)
+    name = re.sub("[\u200b\ufeff]", "", name)  # characters of zero width
+    return re.sub(r"\s", " ", name).strip()
 
 
 def split_named_in(parts: Iterable[str]) -> str | None:

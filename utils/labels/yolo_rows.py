@@ -96,7 +96,7 @@ def _is_parallelogram(values: Sequence[float]) -> bool:
 
 
 def _runs_like_an_outline(values: Sequence[float]) -> bool:
-    """An outline goes round its object. Taken as corners, boxes zigzag between their centres and their sizes."""
+    """A polygon goes round its object. Boxes that are misread as its corners zigzag between centres and sizes."""
     corners = list(zip(values[::2], values[1::2], strict=True))
     triples = [(corners[index - 2], corners[index - 1], corners[index]) for index in range(len(corners))]
     if len(corners) == 4:  # too few to zigzag, but seldom convex by chance

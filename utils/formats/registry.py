@@ -1,0 +1,38 @@
+"""The label formats that Lookonce knows. A new format is one file, and one line in this list."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from utils.formats.coco import COCO
+from utils.formats.cvat import CVAT
+from utils.formats.darknet import DARKNET
+from utils.formats.format import Format
+from utils.formats.label_studio import LABEL_STUDIO
+from utils.formats.labelme import LABELME
+from utils.formats.tables import TABLES
+from utils.formats.voc import VOC
+from utils.formats.yolo import YOLO
+
+Formats = Sequence[Format[Any]]
+
+# In order of preference: of several formats in one folder, the first is read.
+FORMATS: list[Format[Any]] = [
+    COCO,
+    VOC,
+    CVAT,
+    DARKNET,
+    YOLO,
+    LABELME,
+    LABEL_STUDIO,
+    TABLES,
+]
+
+
+def label_suffixes() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(suffix for label_format in FORMATS for suffix in label_format.suffixes))
+
+
+def formats_hint() -> str:
+    """The end of a message about data that cannot be read."""
+    titles = ", ".join(label_format.title for label_format in FORMATS)
+    return f"Give a YAML, a folder, an annotation file or an archive, in one of these formats: {titles}."
