@@ -171,7 +171,7 @@ def _unpacked_if_archive(path: str) -> str:
 
 def _read_with_snapshot(argument: DataArgument) -> Dataset:
     snapshot = snapshot_path(*argument)
-    if dataset := load_snapshot(snapshot, Disk(label_suffixes())):
+    if dataset := load_snapshot(snapshot):
         return dataset
     disk = Disk(label_suffixes())
     dataset = _read(argument, disk, FORMATS)

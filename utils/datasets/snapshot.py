@@ -12,14 +12,15 @@ from PIL import Image
 
 from utils.core.files import ROOT, Place
 from utils.core.instances import Instances
+from utils.formats.registry import label_suffixes
 from utils.labels.disk import Disk, file_digest
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, Record, image_sizes, make_records
 from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
 MIN_IMAGES = 1000  # a smaller set is read afresh in under a second
-# All the packages whose code decides what is read.
-READING_PACKAGES = ("core", "settings", "storage", "labels", "formats", "datasets")
+# All the packages that the readers import, since their code decides what is read.
+READING_PACKAGES = ("core", "devices", "settings", "storage", "labels", "formats", "datasets")
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -28,13 +29,13 @@ def snapshot_path(source: str, *options: object) -> Path:
     return stored_path("labels", source, *options)
 
 
-def load_snapshot(path: Path, disk: Disk) -> Dataset | None:
-    """None if there is none, or if it is out of date. `disk` must be new, so that it remembers no listing."""
+def load_snapshot(path: Path) -> Dataset | None:
+    """None if there is none, or if it is out of date."""
     arrays = load_arrays(path)
     if "facts" not in arrays:
         return None
     facts = json.loads(arrays.pop("facts").tobytes())
-    if facts["readers"] != _reader_versions() or not disk.confirms(facts.pop("evidence")):
+    if facts["readers"] != _reader_versions() or not Disk(label_suffixes()).confirms(facts.pop("evidence")):
         return None
     splits = {}
     for split, lists in facts["splits"].items():
