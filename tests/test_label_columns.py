@@ -79,6 +79,20 @@ def test_places_stay_with_their_labels(tmp_path, open_data):
     assert places_of(made_by_code) == [None]
 
 
+@pytest.mark.parametrize(
+    "order", [[0, 1, 2, 3], [1, 2], [2, 3], [0, 3], [2, 0], [2, 2], [1], [2, 3, 4], [0, 5, 1, 2], [5, 5]]
+)
+def test_parts_of_tables_join_in_any_order(order):
+    rows = [[0, 1], [], [2], [3, 4]]
+    parts = Instances(np.zeros((5, 4)), np.arange(5)).split(list(map(len, rows)))
+    parts.append(Instances(np.zeros((6, 4)), np.arange(10, 16)).split([5, 1])[1])  # it starts where part 3 ends
+    parts.append(Instances(np.zeros((1, 4)), np.array([20])))
+    rows += [[15], [20]]
+    joined = Instances.concatenate([parts[index] for index in order])
+    expected = [row for index in order for row in rows[index]]
+    assert (joined.classes.tolist(), len(joined)) == (expected, len(expected))
+
+
 def test_a_split_with_no_labels_is_cached(tmp_path, open_data):
     data = yolo(tmp_path)
     write(tmp_path / "labels" / "val" / "a.txt", "")

@@ -81,6 +81,9 @@ class Instances:
     @staticmethod
     def concatenate(parts: Sequence[Instances]) -> Instances:
         """One or more tables, end to end. Where some lack a column, their rows get zeros in it."""
+        parts = _with_neighbours_joined(parts)
+        if len(parts) == 1:  # such as a whole split: nothing is copied
+            return parts[0]
         shared = parts[0]._columns
         if all(part._columns is shared and part._rows for part in parts):
             starts = np.array([part._rows.start for part in parts if part._rows])
@@ -124,6 +127,25 @@ def _table(columns: dict[str, NDArray[Any]], rows: slice | None = None) -> Insta
     instances = object.__new__(Instances)
     instances._columns, instances._rows = columns, rows
     return instances
+
+
+def _with_neighbours_joined(parts: Sequence[Instances]) -> list[Instances]:
+    """Parts that follow one another in the same table become one part."""
+    firsts: list[Instances] = []  # the first part of each run of neighbours
+    ends: list[int] = []  # the row at which each run ends
+    columns, end = None, 0
+    for part in parts:
+        rows = part._rows
+        if rows and part._columns is columns and rows.start == end:
+            end = ends[-1] = rows.stop
+        else:
+            columns, end = (part._columns, rows.stop) if rows else (None, 0)
+            firsts.append(part)
+            ends.append(end)
+    return [
+        _table(first._columns, slice(first._rows.start, end)) if first._rows else first
+        for first, end in zip(firsts, ends, strict=True)
+    ]
 
 
 def _rows_of_ranges(starts: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:

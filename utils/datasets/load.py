@@ -133,7 +133,7 @@ def _read_as_first_release(arguments: Sequence[DataArgument], digest: str) -> Da
         return None
     if not was_trained_on(digest, dataset):
         return None
-    log("An earlier release began this run, and found other images in this data. The run goes on with those.")
+    log("The run began in an earlier release, which read a different set of images here. It goes on with that set.")
     return dataset
 
 

@@ -67,14 +67,15 @@ class Builder:
             name = stem(image.path)
             image_id = int(name) if name.isdecimal() else name
 
-        columns = self._splits[self.forced_split or split]
-        columns.add_image(image, image_id, self._add_usable_labels(columns, labels, image))
+        usable, repeats = self._check_boxes(labels, image)
+        self._splits[self.forced_split or split].add(image, image_id, usable, repeats)
         self.images.added_count += 1
 
-    def _add_usable_labels(self, columns: SplitColumns, labels: Sequence[Label], image: ImageFile) -> int:
-        """Returns how many were added."""
+    def _check_boxes(self, labels: Sequence[Label], image: ImageFile) -> tuple[list[Label], list[int]]:
+        """Returns the labels that can be used, and the indices of those among them that repeat an earlier one."""
         width, height = image.size
-        count = 0
+        usable: list[Label] = []
+        repeats = []
         seen = set()
         for label in labels:
             left, top, right, bottom = label.box_xyxy
@@ -82,13 +83,12 @@ class Builder:
             if not is_inside and not check_box(label, image, self.problems):
                 continue
             key = left, top, right, bottom, label.class_id, label.crowd
-            is_repeat = key in seen
-            if is_repeat:
+            if key in seen:
                 self.problems.note("duplicate_box", label.place)
+                repeats.append(len(usable))
             seen.add(key)
-            columns.add_label(label, is_repeat)
-            count += 1
-        return count
+            usable.append(label)
+        return usable, repeats
 
     def _note_classes_not_in_yaml(self, labels: Sequence[Label], yaml_class_count: int) -> None:
         """The YAML's names were declared first, so they have the lowest ids."""

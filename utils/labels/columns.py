@@ -57,32 +57,29 @@ class SplitColumns:
         self._extra: dict[str, dict[int, ArrayLike]] = defaultdict(dict)
         self.earlier_boxes: dict[int, Box] = {}
 
-    def add_label(self, label: Label, is_repeat: bool) -> None:
-        """A repeat counts in the fingerprint, but is left out of the records."""
-        (file, line, item), class_id, box, crowd, area, earlier_box, extra = label
-        row = len(self._classes)
-        self._boxes.extend(box)
-        self._classes.append(class_id)
-        self._crowd.append(crowd)
-        self._areas.append((box[2] - box[0]) * (box[3] - box[1]) if area is None else area)
-        self._files.append(file)
-        self._lines.append(line or 0)
-        self._items.append(item)
-        if is_repeat:
-            self._repeated_rows.append(row)
-        if earlier_box:
-            self.earlier_boxes[row] = earlier_box
-        if extra:
-            for name, value in extra.items():
-                self._extra[name][row] = value
-
-    def add_image(self, image: ImageFile, image_id: int | str, label_count: int) -> None:
-        """Its labels are the last `label_count` that were added."""
+    def add(self, image: ImageFile, image_id: int | str, labels: Sequence[Label], repeats: Sequence[int]) -> None:
+        """`repeats` are indices into `labels`. They count in the fingerprint, but are left out of the records."""
         self._paths.append(image.path)
         self._image_ids.append(image_id)
         self._sizes.extend(image.size)
         self._contents.append(image.header.sample)
-        self._label_counts.append(label_count)
+        self._label_counts.append(len(labels))
+        first_row = len(self._classes)
+        for index in repeats:
+            self._repeated_rows.append(first_row + index)
+        for row, ((file, line, item), class_id, box, crowd, area, earlier_box, extra) in enumerate(labels, first_row):
+            self._boxes.extend(box)
+            self._classes.append(class_id)
+            self._crowd.append(crowd)
+            self._areas.append((box[2] - box[0]) * (box[3] - box[1]) if area is None else area)
+            self._files.append(file)
+            self._lines.append(line or 0)
+            self._items.append(item)
+            if earlier_box:
+                self.earlier_boxes[row] = earlier_box
+            if extra:
+                for name, value in extra.items():
+                    self._extra[name][row] = value
 
     def shortest_side(self) -> int:
         return min(self._sizes)

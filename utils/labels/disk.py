@@ -210,8 +210,10 @@ def _prefetch_ends(path: str) -> None:
             os.close(file)
 
 
-def _without_originals(names: Sequence[str]) -> list[str]:
+def _without_originals(names: list[str]) -> list[str]:
     """Leaves out a.heic where a.jpg is there too: the labels are for the converted copy."""
+    if not with_suffix(names, *RARE_IMAGE_SUFFIXES):
+        return names
     parts = [os.path.splitext(name.lower()) for name in names]
     common_stems = {base for base, suffix in parts if suffix in FIRST_RELEASE_IMAGE_SUFFIXES}
     return [

@@ -25,6 +25,8 @@ def check_box_count(count: int, place: Place) -> None:
 
 
 def parse_number(value: object, place: Place) -> float:
+    if type(value) is float and math.isfinite(value):  # most of a large JSON file
+        return value
     try:
         number = float(value if type(value) in (int, float) else str(value).replace(",", "."))  # type: ignore[arg-type]
     except (ValueError, OverflowError):

@@ -31,7 +31,7 @@ class ImagesNotFound(FileError):
 
 def stray_suffixes(labelled_images: Iterable[str]) -> tuple[str, ...]:
     """The rare image formats that no labelled image has. A demo.gif among JPEGs is not a background image."""
-    used = {os.path.splitext(path)[1].lower() for path in labelled_images}
+    used = {"." + path.rpartition(".")[2].lower() for path in labelled_images}
     return tuple(RARE_IMAGE_SUFFIXES - used) if used else ()
 
 
