@@ -18,13 +18,11 @@ from pycocotools.coco import COCO
 import check
 from utils.core.images import read_image
 from utils.datasets.duplicates import Groups, join_alike
-from utils.datasets.load import load_dataset, report_dataset
+from utils.datasets.load import load_dataset, report_training_data
 from utils.datasets.mirror import likely_pairs
 from utils.datasets.splits import scoring_split, training_splits
 from utils.errors import InputError
 from utils.formats.convert import convert
-from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
 
 
 def problems(data, *kinds, **flags):
@@ -130,7 +128,7 @@ def test_training_prints_the_counts_and_the_advice(tmp_path, capsys):
     names = "left_hand, right_hand, Left-Hand"
     rows = "\n".join(f"1 0.{index + 3}5 0.5 0.{width} 0.5" for index in range(4) for width in (1, 2, 3))
     dataset = load_dataset(str(yolo(tmp_path, rows, YAML.replace("cat, dog", names))))
-    report_dataset(dataset, resolve_settings(TrainSettings, {}))
+    report_training_data(dataset, 640, [], is_tiled=False)
     said = capsys.readouterr().err
     assert ["right_hand", "12", "12"] in [line.split() for line in said.splitlines()]
     for words in (
@@ -140,7 +138,7 @@ def test_training_prints_the_counts_and_the_advice(tmp_path, capsys):
         "in val, and is a copy",
     ):
         assert words in said
-    report_dataset(dataset, resolve_settings(TrainSettings, {"flip_pairs": ["left_hand=right_hand"]}))
+    report_training_data(dataset, 640, ["left_hand=right_hand"], is_tiled=False)
     assert "--flip-pairs" not in capsys.readouterr().err
 
 

@@ -18,8 +18,6 @@ import train
 from utils.errors import InputError, likely_meant
 from utils.settings.cli import run_command
 from utils.settings.parser import Parser
-from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
 from utils.storage.run_folders import DEMO_WEIGHTS
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="it needs a POSIX shell and C library")
@@ -130,7 +128,7 @@ def test_only_a_flag_that_is_close_and_accepted_is_suggested(command, flag, advi
 
 def test_keys_and_values_are_suggested_by_the_same_rule():
     with pytest.raises(InputError, match=r"Use one of: ram, disk\.$"):
-        resolve_settings(TrainSettings, {"cache": "vall"})
+        train.run(cache="vall")
     with pytest.raises(InputError, match="Use one of") as refusal:
         lookonce.load(DEMO_WEIGHTS, rank_idd=1)
     assert "group_size" not in str(refusal.value)

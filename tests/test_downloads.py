@@ -4,8 +4,8 @@ import re
 import pytest
 from helpers import serving, write
 
-from utils.core.downloads import download
 from utils.errors import InputError, LookonceError
+from utils.storage.downloads import download
 
 CONTENT = bytes(range(256)) * 1000
 SHA256 = hashlib.sha256(CONTENT).hexdigest()

@@ -159,7 +159,7 @@ def test_a_data_set_in_a_rarer_format_is_read_and_a_cut_file_is_noticed(tmp_path
     path = write(tmp_path / "images" / f"a{suffix}", content)
     write(tmp_path / "labels" / "a.txt", "0 0.125 0.25 0.25 0.5")
     (found,) = load_dataset(str(tmp_path)).records
-    assert found.boxes_xyxy.tolist() == [[0, 0, 32, 32]]
+    assert found.labels.boxes_xyxy.tolist() == [[0, 0, 32, 32]]
     assert np.abs(read_image(found.path) - CORNER.astype(int)).mean() < 3
     if not content.startswith(b"\xff\xd8"):
         with pytest.raises(InputError, match="damaged"):

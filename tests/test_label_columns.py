@@ -2,11 +2,13 @@
 
 import json
 import pickle
+from random import Random
 
 import numpy as np
 import pytest
 from data_samples import FILES, ROW, coco_json, sample, yolo
 from helpers import picture, record, write
+from test_batches import create_augmenter
 from test_layout import IMPORTS
 
 from utils.core.files import Place, read_lines
@@ -161,6 +163,18 @@ def test_a_new_formats_own_columns_arrive_with_each_label(tmp_path, open_data, p
     assert labels.breed.tolist() == ["", "pug", "", "leafcutter"]
     np.testing.assert_array_equal(labels.nose, [[0, 0], [2, 3], [0, 0], [4.5, 5]])
     assert label_place(labels, 2) == Place(str(pets / "all.pets"), 1, "bêtes[3]")
+
+
+def test_a_readers_own_columns_stay_with_their_labels_through_augmentation(pets):
+    dataset = load_dataset(str(pets))
+    augmenter = create_augmenter(dataset.records, imgsz=64, mosaic=1, mixup=0.5, degrees=20)
+    samples = [augmenter.draw(Random(seed), dataset.records[seed % 3], (64, 64), 1, mixing=True) for seed in range(20)]
+    labels = augmenter.labels(samples)
+    rows = zip(labels.classes, labels.weight, labels.breed, labels.nose.tolist(), strict=True)
+    found = {(dataset.names[class_id], weight, breed, tuple(nose)) for class_id, weight, breed, nose in rows}
+    assert found == {("dog", 0.5, "pug", (2, 3)), ("cat", 0, "", (0, 0)), ("ant", 2, "leafcutter", (4.5, 5))}
+    lines = {(dataset.names[labels.classes[row]], label_place(labels, row).line) for row in range(len(labels))}
+    assert lines == {("dog", 1), ("cat", 1), ("ant", 3)}
 
 
 def test_a_new_format_is_written_named_in_messages_and_found_through_a_yaml(tmp_path, pets):

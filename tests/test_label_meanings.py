@@ -30,12 +30,10 @@ from helpers import picture, write
 import check
 from utils.core.yaml_files import read_yaml
 from utils.datasets import findings, snapshot
-from utils.datasets.load import load_dataset, read_dataset, report_dataset
+from utils.datasets.load import load_dataset, read_dataset, report_training_data
 from utils.errors import InputError
 from utils.formats.convert import convert
 from utils.settings.data_dict import data_yaml_from_dict
-from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
 
 SMALL, SMALL_BOX = "0.6 0.25 0.1 0.2", [110, 15, 130, 35]
 BOTH = ["train", "val"]
@@ -333,7 +331,7 @@ def test_model_labels_are_pointed_out_once_also_in_a_copy(tmp_path, capsys, form
     convert(load_dataset(str(yolo(tmp_path / "set"))), form, tmp_path / "made", "Model-labelled by Lookonce.")
     convert(load_dataset(str(tmp_path / "made")), form, tmp_path / "copy")
     for folder in ("made", "copy"):
-        report_dataset(load_dataset(str(tmp_path / folder), strict=True), resolve_settings(TrainSettings, {}))
+        report_training_data(load_dataset(str(tmp_path / folder), strict=True), 640, [], is_tiled=False)
         assert "".join(capsys.readouterr()).count("model-labelled") == 1
 
 

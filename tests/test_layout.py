@@ -41,7 +41,7 @@ RANKS = [
     *COMMANDS,
     "lookonce",
 ]
-MOST_FILES = 16
+MOST_FILES = 15
 
 FILES = [ROOT / f"{name}.py" for name in ("lookonce", *COMMANDS)]
 FILES += [path for package in PACKAGES for path in (ROOT / package).rglob("*.py") if path.name != "__init__.py"]

@@ -48,13 +48,12 @@ def find_advice(dataset: Dataset, imgsz: int, flip_pairs: Sequence[str] | None, 
 
 def box_counts(records: Sequence[Record], class_count: int) -> NDArray[np.intp]:
     """The number of labels of each class, without crowds."""
-    classes = np.concatenate([record.labels.classes for record in records])
-    crowd = np.concatenate([record.labels.crowd for record in records])
-    return np.bincount(classes[~crowd], minlength=class_count)
+    labels = Instances.concatenate([record.labels for record in records])
+    return np.bincount(labels.classes[~labels.crowd], minlength=class_count)
 
 
 def crowd_count(records: Sequence[Record]) -> int:
-    return int(np.concatenate([record.labels.crowd for record in records]).sum())
+    return int(Instances.concatenate([record.labels for record in records]).crowd.sum())
 
 
 def split_of_records(dataset: Dataset) -> list[str]:

@@ -30,8 +30,6 @@ from utils.labels.image_files import ImagesNotFound
 from utils.labels.locate import ImageFinder
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, with_class_map
-from utils.settings.schema import TrainSettings
-from utils.settings.values import tile_side
 
 # Doubts about what labels mean. They do not stop a resumed run that was trained on those very labels.
 DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation")
@@ -82,13 +80,9 @@ def refusal(problems: Sequence[Problem], strict: bool) -> InputError | None:
     return InputError(f"{refused[0]}{reason}{more}")
 
 
-def report_dataset(dataset: Dataset, training: TrainSettings | None = None) -> None:
-    """Log the counts and the problems. With `training`, do as `report_training_data` does."""
-    if training is None:
-        log(brief_summary(dataset, dataset.problems, with_classes=False))
-        return
-    flip_pairs = training.flip_pairs if training.fliplr else None
-    report_training_data(dataset, training.imgsz, flip_pairs, is_tiled=tile_side(training.tile, training.imgsz) > 0)
+def report_dataset(dataset: Dataset) -> None:
+    """Log the counts and the problems."""
+    log(brief_summary(dataset, dataset.problems, with_classes=False))
 
 
 def report_training_data(dataset: Dataset, imgsz: int, flip_pairs: Sequence[str] | None, is_tiled: bool) -> None:

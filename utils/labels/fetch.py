@@ -39,7 +39,7 @@ def parse_downloads(node: Node) -> list[Download]:
 
 def fetched(downloads: Sequence[Download], what: str, licence: str) -> Path:
     """The one folder that all the archives are unpacked into. They are deleted after that."""
-    from utils.core.downloads import download  # late: it imports the HTTP and TLS libraries
+    from utils.storage.downloads import download  # late: it imports the HTTP and TLS libraries
 
     folder = stored_path("downloads", *map(tuple, downloads))
     archives = [

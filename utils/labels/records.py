@@ -38,13 +38,9 @@ class Record:
     image_id: int | str  # names the image in COCO's results format
     content: int = 0  # a hash that only copies of the file share
 
-    def with_class_map(self, new_ids: NDArray[np.int64]) -> Record:
-        """`new_ids` has the new id of each class."""
-        return replace(self, labels=self.labels.with_columns(classes=new_ids[self.labels.classes]))
-
 
 def with_class_map(records: Sequence[Record], new_ids: NDArray[np.int64]) -> list[Record]:
-    """As `Record.with_class_map`, but the new records share one table, which saves time and memory."""
+    """`new_ids` has the new id of each class. The new records share one table, which saves time and memory."""
     if not records:
         return []
     table = Instances.concatenate([record.labels for record in records])

@@ -57,7 +57,7 @@ def published_weights(name: str) -> Path | None:
             file = Path(stem + family.suffix)
             path = file if file.is_file() else cache_folder() / "weights" / file
             if not path.is_file():
-                from utils.core.downloads import download
+                from utils.storage.downloads import download
 
                 download(f"{family.url}/{file}", path, f"{family.title}'s COCO weights", family.licence)
             return path

@@ -9,12 +9,13 @@ import numpy as np
 
 from models.transfer import PretrainedWeights
 from utils.core.logs import warn
-from utils.datasets.load import as_one_class, load_dataset, report_dataset
+from utils.datasets.load import as_one_class, load_dataset, report_training_data
 from utils.datasets.seen_images import SeenImages, was_trained_on
 from utils.datasets.splits import has_train_and_val, recall_images, stored_splits, training_splits
 from utils.errors import InputError
-from utils.labels.records import Dataset, Record, plain_name
+from utils.labels.records import Dataset, Record, plain_name, with_class_map
 from utils.settings.schema import TrainSettings
+from utils.settings.values import tile_side
 from utils.storage.checkpoints import Checkpoint
 from utils.storage.run_folders import LAST, is_shipped
 
@@ -32,7 +33,8 @@ def load_data(settings: TrainSettings, resumed: Checkpoint | None, folder: Path 
     dataset = load_dataset(settings.data, settings.images, settings.strict, resumed.fingerprint if resumed else "")
     if settings.single_cls:
         dataset = as_one_class(dataset)
-    report_dataset(dataset, settings)
+    flip_pairs = settings.flip_pairs if settings.fliplr else None
+    report_training_data(dataset, settings.imgsz, flip_pairs, is_tiled=tile_side(settings.tile, settings.imgsz) > 0)
     if resumed is None or folder is None:
         return dataset
     if not was_trained_on(resumed.fingerprint, dataset):
@@ -56,9 +58,7 @@ def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
             f"{dataset.source}: has classes that the run lacks: {', '.join(missing)}. Start a new run with --weights."
         )
     new_ids = np.array([ids[name] for name in dataset.names], np.int64)
-    splits = {
-        split: [record.with_class_map(new_ids) for record in records] for split, records in dataset.splits.items()
-    }
+    splits = {split: with_class_map(records, new_ids) for split, records in dataset.splits.items()}
     return replace(dataset, names=tuple(names), splits=splits, category_ids=())
 
 
