@@ -19,7 +19,7 @@ thresholds: f1  # what each class's stored confidence threshold aims at: f1, pre
 epochs: null  # passes over the data; null is 100, or as many as fit in `time`
 time: null  # wall time from launch until the best weights are saved: 90s, 5m, 2h
 patience: null  # stop after this many epochs without a better mAP; 0 never stops early; null is 40% of the run, and at least 30 epochs
-val_period: null  # epochs between validations; null keeps validation under a twentieth of the run
+val_period: null  # epochs between validations; null spaces them so that training takes most of the run
 save_every: 15s  # wall time between saves of `last`, in the middle of an epoch too
 save_period: -1  # also keep the weights of every Nth epoch; off below 1
 

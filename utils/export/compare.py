@@ -73,14 +73,14 @@ class ExportCheck:
         return {**differences, "ms": ms, "torch_ms": self._source_ms}
 
 
-class Cells(NamedTuple):
+class CellOutputs(NamedTuple):
     """A back end's outputs for one image."""
 
     boxes_xyxy: Floats  # (N, 4)
     scores: Floats  # (N, classes)
 
 
-def _difference(source: Cells, export: Cells, card: ModelCard) -> Difference:
+def _difference(source: CellOutputs, export: CellOutputs, card: ModelCard) -> Difference:
     """Over the most confident boxes: the largest difference, or for INT8, where all differ, the mean."""
     if card.nms:
         score_gaps, box_gaps, under_threshold = _gaps_after_nms(source, export, card)
@@ -93,7 +93,7 @@ def _difference(source: Cells, export: Cells, card: ModelCard) -> Difference:
     return Difference(max(float(summary(score_gaps)), under_threshold), float(summary(box_gaps)))
 
 
-def _gaps_by_cell(source: Cells, export: Cells, all_scores: bool) -> tuple[Floats, Floats]:
+def _gaps_by_cell(source: CellOutputs, export: CellOutputs, all_scores: bool) -> tuple[Floats, Floats]:
     """The gaps in the scores and in the boxes of the most confident cells. `all_scores` takes every score instead."""
     cells = np.argsort(source.scores.max(axis=1))[-COMPARED_BOXES:]
     score_gaps = np.abs(export.scores - source.scores)
@@ -102,7 +102,7 @@ def _gaps_by_cell(source: Cells, export: Cells, all_scores: bool) -> tuple[Float
     return score_gaps, _box_gaps(source.boxes_xyxy[cells], export.boxes_xyxy[cells])
 
 
-def _gaps_after_nms(source: Cells, export: Cells, card: ModelCard) -> tuple[Floats, Floats, float]:
+def _gaps_after_nms(source: CellOutputs, export: CellOutputs, card: ModelCard) -> tuple[Floats, Floats, float]:
     """For an export with NMS inside: the gaps from each of the source's detections to the export's nearest one.
 
     The third item is the most by which a detection of the export lies under its class's threshold.
@@ -129,10 +129,10 @@ def _box_gaps(boxes_xyxy: Floats, others_xyxy: Floats) -> Floats:
     return np.abs(boxes_xyxy - others_xyxy).max(axis=-1) / np.maximum(long_sides, 8)
 
 
-def _cells(backend: Backend, batch: Pixels) -> Cells:
+def _cells(backend: Backend, batch: Pixels) -> CellOutputs:
     """Of the batch's first image."""
     outputs = backend(batch)
-    return Cells(on_host(outputs["boxes_xyxy"][0]), on_host(outputs["scores"][0]))
+    return CellOutputs(on_host(outputs["boxes_xyxy"][0]), on_host(outputs["scores"][0]))
 
 
 def _top_scores(backend: Backend, batch: Pixels) -> Floats:
