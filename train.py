@@ -1,7 +1,7 @@
 """Train a detector.
 
 python train.py      a minute on generated shapes
-python train.py --data path/to/data --weights yolox_nano --time 5m
+python train.py --data path/to/data --weights auto --imgsz auto --time 10m
 python train.py --data data.yaml --device 0,1 --batch-size 32
 python train.py --resume
 """
@@ -23,6 +23,7 @@ from utils.settings.cli import run_command
 from utils.settings.conversion import plain_values
 from utils.settings.parser import Parser
 from utils.settings.schema import TrainSettings
+from utils.settings.values import AUTO_START
 from utils.training.parallel.launch import exit_if_rank, launch_ranks, launched_at
 
 if TYPE_CHECKING:  # what loads torch is imported inside the functions, so that --help and a bad flag answer at once
@@ -32,6 +33,7 @@ if TYPE_CHECKING:  # what loads torch is imported inside the functions, so that 
     from torch import Tensor, nn
 
     from models.detector import DetectionModel
+    from utils.labels.records import Dataset
     from utils.training.loader.feed import Batch, HostBatch
     from utils.training.parallel.placement import Placement
     from utils.training.run import Run
@@ -48,7 +50,6 @@ def run(**flags: Any) -> dict[str, Any]:
     settings, folder = read_settings(flags)  # only a resumed run has a folder yet
 
     from utils.training import baseline, run_data, run_writer, setup, validation
-    from utils.training.optimization import fine_tuning
 
     with ExitStack() as locks:  # they keep other runs out of this run's folder
         if folder and not has_launcher:
@@ -57,29 +58,32 @@ def run(**flags: Any) -> dict[str, Any]:
             device, placement = choose_devices(settings)
             resumed = setup.load_resumed(folder)
             dataset = run_data.load_data(settings, resumed, folder)
+            settings = choose_start(settings, flags, dataset, device)
             model, pretrained = setup.create_model(settings, dataset.names, resumed)
             data = run_data.split_for_run(dataset, settings.holdout, resumed, pretrained)
-            settings = fine_tuning.choose_recipe(settings, model, pretrained, len(data.train), is_new=not resumed)
+            data = run_data.add_taught(data, dataset, settings, device, folder)
+            settings = setup.choose_recipe(settings, model, pretrained, data, device, is_new=not resumed)
 
         if placement.is_launcher:
-            settings = setup.settings_for_ranks(settings, model, len(data.train), placement)
-            folder = folder or run_writer.create_folder(settings, placement.ranks, locks)
+            settings = setup.settings_for_ranks(settings, model, len(data.epoch), placement)
+            folder = folder or run_writer.create_folder(settings, data.taught, model.names, placement.ranks, locks)
             launch(settings, folder, placement.device_count, started)
             return conclude(folder, settings)
 
         with placement.training_on(device):
             precision = placement.shared_precision(settings.precision)
-            settings = setup.fit_settings(settings, model, len(data.train), placement)
+            settings = setup.fit_settings(settings, model, len(data.epoch), placement)
             setup.tune_process(placement)
-            feed, cache = setup.create_feed(settings, data, model, device, placement)
             model.move_to(device)
+            feed, cache = setup.create_feed(settings, data, model, precision, device, placement)
             updater = setup.create_updater(settings, model, pretrained, precision)
             state = setup.restore_state(resumed, updater, folder, placement.ranks)
             network = wrap_model(model, device, placement, settings.sync_bn)
-            folder = folder or run_writer.create_folder(settings, placement.ranks, locks)
+            folder = folder or run_writer.create_folder(settings, data.taught, model.names, placement.ranks, locks)
             training = setup.create_run(
                 settings, folder, data, feed, cache, updater, network, state, device, placement.ranks, started
             )
+            setup.fill_feature_cache(training)
             baseline.score_start(training, pretrained.known_classes)
             train(training)
         validation.finish_report(training, data.train)
@@ -106,6 +110,20 @@ def choose_devices(settings: TrainSettings) -> tuple[torch.device, Placement]:
     assert_batch_size(settings.batch_size, placement.device_count)
     placement.check_options(settings.device, settings.sync_bn, settings.cuda_graphs)
     return device, placement
+
+
+def choose_start(
+    settings: TrainSettings, flags: Mapping[str, Any], dataset: Dataset, device: torch.device
+) -> TrainSettings:
+    """With --weights auto, the settings as if the chosen start had been typed, since it brings its own defaults."""
+    from utils.training.recipe.costs import Costs
+    from utils.training.recipe.start import best_start
+
+    if settings.weights != AUTO_START:
+        return settings
+    start = best_start(dataset.records, settings.imgsz, Costs.of(settings.time, device))
+    with quiet(True):
+        return read_settings({**flags, "weights": start})[0]
 
 
 def launch(settings: TrainSettings, folder: Path, rank_count: int, started: float) -> None:
@@ -211,7 +229,9 @@ def loss_sums(
     run: Run, network: nn.Module, precision: str, images: Tensor, targets: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
     """Only the network runs in mixed precision. Its outputs and the losses are fp32."""
-    outputs = network(images, precision)
+    from utils.training.loader.feed import FEATURES
+
+    outputs = network(images, precision, targets.get(FEATURES))
     head = run.model.head
     return run.criterion(outputs, targets, head.grids(*images.shape[1:3]))
 

@@ -7,9 +7,11 @@ images: []  # folders of the images, where they lie apart from the labels
 strict: false  # refuse the small faults in the data that are otherwise repaired in memory
 holdout: groups  # how to hold images out if there is no val split: groups keeps near-duplicates together; names does not
 cfg: null  # model: n, s, m, l or a YAML file; null takes the model in `weights`, or else n
-weights: null  # pretrained weights: a checkpoint (ours, YOLOX's or YOLOv5's), yolox_nano or scenes_n; null trains from scratch
+weights: null  # where to start: auto, dino_n, yolox_nano, scenes_n, or a checkpoint (ours, YOLOX's or YOLOv5's); '' is from scratch; null is scenes_n, or scratch with `cfg`
 freeze: []  # N freezes layers 0 to N-1, and several numbers freeze those layers; empty freezes the early layers when fine-tuning on a small set
-imgsz: 640  # long side of the images, in pixels; with `weights` from a run of yours, the default is that run's
+teacher: null  # an accurate model that labels the `unlabelled` images, to be trained on too
+unlabelled: []  # images, videos or folders of them, for the `teacher`
+imgsz: 640  # long side of the images, in pixels; auto chooses by the objects, the device and `time`; with `weights` from a run of yours, the default is that run's
 tile: null  # cut large images into tiles of this side, each scaled to imgsz; auto, or the flag alone, is imgsz
 tile_overlap: 0.2  # share of a tile that its neighbour also covers
 single_cls: false  # treat all classes as one
@@ -33,6 +35,7 @@ cuda_graphs: false  # on one GPU, replay each step as a CUDA graph
 augment_on: auto  # where to augment: host or device; auto takes the GPU if the images fit in a quarter of its memory
 workers: 8  # most threads per GPU that prepare batches
 cache_gb: null  # GB of memory per machine for decoded images, with the rest in a temporary file; null is 1; 0 caches none
+feature_cache: null  # for dino_n and dino_s: compute DINOv2's features once for each image, not in every step; null does on a CPU, if they fit the disk and the time
 seed: 0  # decides the initial weights and every batch
 project: runs/train  # parent of the run's folder
 name: exp  # the run's folder; a number is added if it exists
@@ -66,7 +69,8 @@ warmup_epochs: 3.0  # epochs over which the learning rate rises
 # Augmentation
 rare_share: 0.0  # sample a class more often if it is in under this share of the images; 0 is off
 focus: 1.0  # probability that images are chosen and cropped so as to hold objects, above all those of rare classes
-mosaic: 1.0  # probability that a training image is a mosaic of four
+crop: null  # train on crops of at most this side, in pixels at `imgsz`; 0 is whole images; null chooses by the objects, on a CPU with `time`
+mosaic: null  # probability that a training image is a mosaic of four; null is 1, or 0.5 in fine-tuning, and less for large objects
 mixup: 0.0  # probability that a training image is blended with a second one
 close_mosaic_share: 0.05  # share of the run, at its end, without mosaic and mixup
 scale: 0.2  # random zoom, by a factor of 1 +- this

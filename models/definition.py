@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from models.arguments import HEADS, count, parse_activation, positive
+from models.dino_section import DinoSection, parse_dino
 from models.layers import Layer, Scaling, layers_at, parse_layer
 from utils.core.files import ROOT, typed_path
 from utils.core.yaml_files import Node, read_yaml
 from utils.errors import InputError
 
 MODELS = ROOT / "configs" / "models"
-FORMAT = 2
+FORMAT = 3
+FORMAT_WITHOUT_DINO = 2
 KEYS = (
     *("format", "base", "activation", "separable", "depth_multiple", "width_multiple", "channel_multiple"),
-    *("backbone", "head", "anchors", "nc", "ch", "inplace"),
+    *("backbone", "head", "dino", "anchors", "nc", "ch", "inplace"),
 )
 
 
@@ -24,6 +26,7 @@ class Definition:
     layers: tuple[Layer, ...]
     activation: str
     separable: bool  # whether 3x3 convolutions are split into a depthwise and a pointwise one
+    dino: DinoSection | None = None
 
     @property
     def stride(self) -> int:
@@ -39,7 +42,8 @@ class Definition:
             [list(layer.sources), layer.repeats, layer.module, list(layer.arguments.values())] for layer in self.layers
         ]
         style = {"activation": self.activation, "separable": self.separable, "channel_multiple": 1}
-        return {"format": FORMAT, **style, "backbone": rows[:-1], "head": rows[-1:]}
+        plain = {"format": FORMAT_WITHOUT_DINO, **style, "backbone": rows[:-1], "head": rows[-1:]}
+        return plain | {"format": FORMAT, "dino": self.dino.to_dict()} if self.dino else plain
 
 
 def read_definition(cfg: str) -> Definition:
@@ -68,7 +72,8 @@ def parse_definition(root: Node) -> Definition:
     layers = _parse_layers(rows, _parse_scaling(keys), keys.get("anchors"))
     activation = parse_activation(keys["activation"]) if "activation" in keys else "SiLU"
     separable = keys["separable"].boolean() if "separable" in keys else False
-    return Definition(tuple(layers), activation, separable)
+    dino = parse_dino(keys["dino"], layers) if "dino" in keys and not keys["dino"].is_null else None
+    return Definition(tuple(layers), activation, separable, dino)
 
 
 def _shipped_names() -> list[str]:
@@ -76,11 +81,13 @@ def _shipped_names() -> list[str]:
 
 
 def _with_base(keys: dict[str, Node]) -> dict[str, Node]:
-    """The keys that a file lacks come from the shipped model that its `base` names."""
+    """The keys that a file lacks come from the shipped model that its `base` names, those under `dino` too."""
     if "base" not in keys:
         return keys
     base = read_yaml(MODELS / f"{keys['base'].choice(_shipped_names())}.yaml").mapping()
     own = {key: node for key, node in keys.items() if key != "base"}
+    if "dino" in base and "dino" in own and not own["dino"].is_null:
+        own["dino"] = Node(base["dino"].mapping() | own["dino"].mapping(), own["dino"].place)
     return _with_base(base | own)
 
 

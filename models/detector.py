@@ -13,6 +13,8 @@ from models.arguments import JOINING
 from models.blocks import Conv, Focus
 from models.builder import build_layer
 from models.definition import Definition
+from models.dino import Dino
+from models.fusion import Fusion, on_feature_grid
 from models.heads import BaseHead, Cells
 from utils.torch_utils import memory_format
 
@@ -26,6 +28,8 @@ class DetectionModel(nn.Module):
         self.names = tuple(names)
         self.origins: list[dict[str, str]] = []  # as in a checkpoint
         self.model = nn.ModuleList(build_layer(definition, layer, len(names)) for layer in definition.layers)
+        self.fusion = Fusion(definition.dino, definition.layers, len(names)) if definition.dino else None
+        self.dino = Dino(definition.dino) if definition.dino else None
         # A map is dropped after its last use, which bounds the memory of inference.
         self._last_use = {source: index for index, layer in enumerate(definition.layers) for source in layer.sources}
         self._folded_layers: dict[int, nn.Module] = {}  # a plain dict, so that they are no part of the state
@@ -37,20 +41,29 @@ class DetectionModel(nn.Module):
         assert isinstance(head, BaseHead)
         return head
 
-    def cells(self, images: Tensor) -> Cells:
-        """`images` is (B, 3, H, W) RGB in 0..1."""
+    def cells(self, images: Tensor, features: Tensor | None = None) -> Cells:
+        """`images` is (B, 3, H, W) RGB in 0..1. A model with DINOv2 does not run it if it is given its `features`."""
+        fusion = self.fusion
+        if fusion and self.dino:
+            shared = fusion(on_feature_grid(self.dino(images), images) if features is None else features)
+
         maps = {-1: images}
         for index, (layer, module) in enumerate(zip(self.definition.layers, self.model, strict=True)):
             inputs = [maps[source] for source in layer.sources]
-            maps = {source: features for source, features in maps.items() if self._last_use[source] > index}
+            maps = {source: kept for source, kept in maps.items() if self._last_use[source] > index}
             running = self._folded_layers.get(index, module)
             output = running(inputs if layer.module in JOINING else inputs[0])
+            if fusion and str(index) in fusion.to_layers:
+                output = output + fusion.layer_addition(shared, index, layer.stride)
             maps[index] = output
+        if fusion:
+            addition = fusion.class_addition(shared, self.head.grid_strides)
+            return output._replace(class_logits=output.class_logits + addition)
         return output
 
-    def forward(self, images: Tensor) -> dict[str, Tensor]:
+    def forward(self, images: Tensor, features: Tensor | None = None) -> dict[str, Tensor]:
         """The outputs for training: `boxes_xyxy` (B, N, 4) in pixels, and the scores' `logits` (B, N, classes)."""
-        cells = self.cells(images)
+        cells = self.cells(images, features)
         return {"boxes_xyxy": cells.boxes_xyxy, "logits": cells.logits()}
 
     def move_to(self, device: torch.device) -> None:

@@ -59,9 +59,12 @@ class BaseHead(nn.Module):
         self.class_count = class_count
         self.strides = tuple(strides)
 
+    @property
+    def grid_strides(self) -> list[int]:
+        return [stride for stride in self.strides for _ in range(self.anchor_count)]
+
     def grids(self, height: int, width: int) -> list[Grid]:
-        levels = [Grid(height // stride, width // stride, stride) for stride in self.strides]
-        return [grid for grid in levels for _ in range(self.anchor_count)]
+        return [Grid(height // stride, width // stride, stride) for stride in self.grid_strides]
 
 
 class Head(BaseHead):

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from utils.core.extras import require
 from utils.core.files import typed_path
-from utils.core.logs import log
-from utils.errors import InputError, LookonceError, suggest
+from utils.errors import InputError, suggest
+from utils.storage.hub import WEIGHTS_FILE, hub_weights
 
 PROBE_SIZE = 128, 192  # height and width of the input that a backbone is tried on
-WEIGHTS_FILE = "model.safetensors"
 
 
 @cache
@@ -89,16 +88,5 @@ class Timm(nn.Module):
         return str(file)
 
     def _from_hub(self, repository: str, licence: str) -> str:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        cached = try_to_load_from_cache(repository, WEIGHTS_FILE)
-        if isinstance(cached, str):
-            return cached
-        log(f"Downloading ImageNet weights (licence: {licence}) from https://huggingface.co/{repository}")
-        try:
-            return hf_hub_download(repository, WEIGHTS_FILE)
-        except Exception as error:  # the hub's client raises many kinds
-            raise LookonceError(
-                f"{repository} could not be downloaded ({type(error).__name__}). Fetch {WEIGHTS_FILE} from "
-                f"https://huggingface.co/{repository} and name its folder: [{self.name}, path/to/folder]"
-            ) from None
+        fix = f"name its folder: [{self.name}, path/to/folder]"
+        return str(hub_weights(repository, "ImageNet weights", licence, fix))

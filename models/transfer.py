@@ -8,11 +8,12 @@ from typing import NamedTuple
 import torch
 
 from models.detector import DetectionModel
+from models.dino_weights import load_published
 from models.heads import BaseHead
 from models.timm_backbone import Timm
 from utils.core.logs import log
 from utils.errors import InputError
-from utils.storage.checkpoints import Checkpoint
+from utils.storage.checkpoints import FROZEN_PREFIX, Checkpoint, without_frozen
 from utils.storage.pretrained import FAMILIES
 
 
@@ -46,13 +47,18 @@ def transfer_weights(model: DetectionModel, checkpoint: Checkpoint, path: Path) 
             if old.shape == (old_row_count, *tensor.shape[1:]):
                 tensor[new_rows] = old[old_rows].to(tensor)
                 copied.add(name)
+        elif name.startswith("fusion.to_classes.") and old.shape[1:] == tensor.shape[1:]:
+            tensor[list(shared)] = old[list(shared.values())].to(tensor)
+            copied.add(name)
         elif old.shape == tensor.shape:
             tensor.copy_(old)
             copied.add(name)
     if not copied:
         raise InputError(f"{path}: none of its weights fit this model. Leave out --cfg or --weights.")
     model.origins = list(checkpoint.origins)
-    log(f"Starting from {path}: {len(copied)} of {len(tensors)} tensors, {len(shared)} of {len(model.names)} classes.")
+    learnt = set(without_frozen(tensors))
+    counts = f"{len(copied & learnt)} of {len(learnt)} tensors, {len(shared)} of {len(model.names)} classes"
+    log(f"Starting from {path}: {counts}.")
 
     published = tuple(family.title for family in FAMILIES)
     is_from_coco = any(origin["name"].startswith(published) for origin in checkpoint.origins)
@@ -77,6 +83,14 @@ def load_backbone(model: DetectionModel, already_copied: Collection[str]) -> set
         return set()
     model.origins.append(backbone.load_pretrained(weights))
     return names
+
+
+def load_dino(model: DetectionModel, already_copied: Collection[str]) -> None:
+    """Give a model's DINOv2 its published weights, unless a checkpoint has filled it."""
+    if model.dino and any(FROZEN_PREFIX + name not in already_copied for name in model.dino.state_dict()):
+        origin = load_published(model.dino)
+        if origin not in model.origins:
+            model.origins.append(origin)
 
 
 def _shared_classes(new_names: Sequence[str], old_names: Sequence[str]) -> dict[int, int]:

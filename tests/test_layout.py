@@ -34,6 +34,8 @@ RANKS = [
     "utils.training.parallel",
     "utils.training.loader",
     "utils.training.optimization",
+    "utils.training.recipe",
+    "utils.training.teacher",
     "utils.training",
     "utils.export",
     "utils.api",

@@ -1,7 +1,6 @@
 """Decode each image once: into bounded memory, and then into a bounded file."""
 
 import os
-import shutil
 import tempfile
 import threading
 import weakref
@@ -18,6 +17,7 @@ from utils.core.tiling import Framing
 from utils.datasets.cutouts import Cutout
 from utils.devices.cpu import total_memory, usable_cores
 from utils.labels.records import Record
+from utils.storage.disk_cache import free_bytes
 
 READ_AHEAD = 64  # images
 PRELOAD_LIMIT = 2000  # images; a larger set starts at once and fills the cache as it goes
@@ -87,7 +87,7 @@ class ImageCache:
     def for_training(cls, framing: Framing, cache_gb: float | None, processes: int) -> "ImageCache":
         """One process's share of the machine's memory and disk. `cache_gb` is the setting."""
         memory_bytes = min(DEFAULT_MEMORY, total_memory() / 4) if cache_gb is None else cache_gb * 1e9
-        disk_bytes = min(MAX_DISK, _free_disk_bytes() / 4) if memory_bytes else 0
+        disk_bytes = min(MAX_DISK, free_bytes() / 4) if memory_bytes else 0
         return cls(framing, memory_bytes / processes, Spill(disk_bytes / processes, total_memory() / 4 / processes))
 
     def size(self, record: Record) -> tuple[int, int]:
@@ -149,10 +149,3 @@ class ImageCache:
         if len(records) <= PRELOAD_LIMIT:
             for _ in progress_bar(self.get_many(records), desc="Decoding", total=len(records)):
                 pass
-
-
-def _free_disk_bytes() -> int:
-    """Where the cache folder is, or will be."""
-    folder = cache_folder().absolute()
-    nearest_existing = next(path for path in (folder, *folder.parents) if path.exists())
-    return shutil.disk_usage(nearest_existing).free

@@ -76,6 +76,13 @@ def join_alike(groups: Groups, thumbnails: Pixels) -> None:
                 groups.join(leaf[component].tolist())
 
 
+def look_like_any(thumbnails: Pixels, others: Pixels) -> NDArray[np.bool_]:
+    """For each of one or more thumbnails, whether it shows the scene of any of the others. No pair is skipped."""
+    vectors, other_vectors = _edge_vectors(thumbnails), _edge_vectors(others)
+    parts = np.array_split(vectors, len(vectors) // LEAF_SIZE + 1)
+    return np.concatenate([(part @ other_vectors.T >= ALIKE * NORM**2).any(axis=1) for part in parts])
+
+
 def _edge_vectors(thumbnails: Pixels) -> NDArray[np.float32]:
     """The lowest terms of each thumbnail's cosine transform, scaled to the length NORM.
 

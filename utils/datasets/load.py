@@ -85,10 +85,13 @@ def report_dataset(dataset: Dataset) -> None:
     log(brief_summary(dataset, dataset.problems, with_classes=False))
 
 
-def report_training_data(dataset: Dataset, imgsz: int, flip_pairs: Sequence[str] | None, is_tiled: bool) -> None:
-    """Log the counts, the classes, the problems and the advice. `flip_pairs` is None if images are never flipped."""
-    advice = find_advice(dataset, imgsz, flip_pairs, "quick")
-    if is_tiled:
+def report_training_data(dataset: Dataset, imgsz: int | None, flip_pairs: Sequence[str] | None) -> None:
+    """Log the counts, the classes, the problems and the advice.
+
+    `imgsz` is None with tiles, or while it is still to be chosen. `flip_pairs` is None if images are never flipped.
+    """
+    advice = find_advice(dataset, imgsz or 1, flip_pairs, "quick")
+    if imgsz is None:
         advice = [problem for problem in advice if problem.kind != "small_objects"]
     log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=True))
     if len(dataset.splits) > 1 and not decodes(dataset, "quick"):

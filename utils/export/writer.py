@@ -51,6 +51,7 @@ class ExportWriter:
         """Several formats start from it, and it is made only once."""
         # Imported late, since TorchScript needs no onnx package.
         from utils.export.int8 import quantize
+        from utils.export.int8_transformer import quantize_linear_layers
         from utils.export.onnx_file import onnx_bytes, to_onnx
 
         path = self.scratch / ("quantized_outputs.onnx" if quantize_outputs else "model.onnx")
@@ -59,5 +60,7 @@ class ExportWriter:
             model = to_onnx(self.graph, self.opset)
             if card.precision == "int8":
                 quantize(model, card, self.calibration, quantize_outputs)
+                if self.graph.model.dino:
+                    model = quantize_linear_layers(model)
             path.write_bytes(onnx_bytes(model, card))
         return path

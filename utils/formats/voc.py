@@ -1,5 +1,6 @@
 """Pascal VOC data sets: one XML file per image, and optional lists in ImageSets/Main."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -110,6 +111,9 @@ def _read_object(builder: Builder, element: Element) -> Label:
     if not element.all("bndbox") and element.all("polygon"):
         outline = element.required("polygon")
         return Label(outline.place, class_id, _polygon_box(outline))
+    if not element.all("bndbox") and element.all("robndbox"):
+        turned = element.required("robndbox")
+        return Label(turned.place, class_id, _turned_box(turned))
     box = element.required("bndbox")
     corners = [box.required(tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
     written = [parse_number(corner.text, corner.place) for corner in corners]
@@ -129,6 +133,13 @@ def _rotation_attribute(element: Element) -> float:
             if degrees:
                 return degrees
     return 0
+
+
+def _turned_box(turned: Element) -> Box:
+    """The hull of roLabelImg's box, whose angle is in radians."""
+    values = [turned.required(tag) for tag in ("cx", "cy", "w", "h", "angle")]
+    x, y, width, height, angle = (parse_number(value.text, value.place) for value in values)
+    return turned_about_center((x - width / 2, y - height / 2, x + width / 2, y + height / 2), math.degrees(angle))
 
 
 def _polygon_box(outline: Element) -> Box:

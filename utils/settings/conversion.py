@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from utils.core.yaml_files import Node
 from utils.devices.grammar import DeviceRequest, parse_device
 from utils.settings.schema import Settings, setting_names
-from utils.settings.values import ParsedValue, Range
+from utils.settings.values import AUTO_SIZE, ParsedValue, Range, RangeOrAuto
 
 
 def convert_all(nodes: Mapping[str, Node], kind: type[Settings]) -> dict[str, Any]:
@@ -21,6 +21,8 @@ def convert(node: Node, kind: Any) -> Any:
     if type(None) in arguments:
         return None if node.is_null else convert(node, arguments[0])
     if origin is Annotated:
+        if isinstance(arguments[1], RangeOrAuto) and node.text().lower() == "auto":
+            return AUTO_SIZE
         value, rule = convert(node, arguments[0]), arguments[1]
         if isinstance(rule, Range):
             rule.check(value, node)

@@ -18,6 +18,7 @@ from utils.settings.values import ID_PREFIX
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
 FINE_TUNING = ROOT / "configs" / "finetune.yaml"
+DEFAULT_START = "scenes_n"
 SGD_KEYS = ("lr0", "lrf", "momentum", "weight_decay", "warmup_epochs")
 
 Kind = TypeVar("Kind", bound=Settings)
@@ -79,12 +80,17 @@ def _with_training_defaults(
 ) -> dict[str, Node]:
     """Add the defaults for fine-tuning and for the demo, and what the starting weights hand on."""
     nodes = dict(nodes)
+    if nodes["weights"].is_null:
+        has_cfg = bool(nodes["cfg"].value) and not nodes["cfg"].is_null
+        nodes["weights"] = Node("" if has_cfg else DEFAULT_START, "--weights")
     weights = nodes["weights"]
     of_weights = WeightsDefaults(fine_tuning=False)
-    if weights.value and not weights.is_null:
-        of_weights = defaults_of_weights(weights.text(), chosen) if defaults_of_weights else WeightsDefaults()
+    if weights.value:
+        of_weights = WeightsDefaults(fine_tuning=weights.value != DEFAULT_START)
+        if defaults_of_weights:
+            of_weights = defaults_of_weights(weights.text(), chosen)
     if of_weights.fine_tuning:
-        nodes |= read_settings(FINE_TUNING, TrainSettings) | dict(chosen)
+        nodes |= {key: node for key, node in read_settings(FINE_TUNING, TrainSettings).items() if key not in chosen}
 
     if nodes["data"].is_null or nodes["data"].value == []:
         demo = read_settings(DEMO, TrainSettings)

@@ -12,6 +12,7 @@ from utils.settings.values import (
     Goal,
     Handle,
     ImageSize,
+    ImageSizeOrAuto,
     Overlap,
     Range,
     Share,
@@ -68,12 +69,14 @@ class Scoring(Settings):
 
 @dataclass(frozen=True)
 class TrainSettings(FolderSettings, DataSettings):
-    weights: str | None
+    weights: str  # empty trains from scratch
     device: DeviceRequest
     holdout: Literal["groups", "names"]
     cfg: str | None
     freeze: tuple[CountOrZero, ...]
-    imgsz: ImageSize
+    teacher: str | None
+    unlabelled: tuple[str, ...]
+    imgsz: ImageSizeOrAuto
     tile: TileSize | None
     tile_overlap: Overlap
     single_cls: bool
@@ -92,6 +95,7 @@ class TrainSettings(FolderSettings, DataSettings):
     augment_on: Literal["auto", "host", "device"]
     workers: CountOrZero
     cache_gb: Amount | None
+    feature_cache: bool | None
     seed: Annotated[int, Range(0, 2**63 - 1)]
     noplots: bool
     tensorboard: bool
@@ -116,7 +120,8 @@ class TrainSettings(FolderSettings, DataSettings):
     start_size: Annotated[float, Range(0.1, 1)] | None
     rare_share: Share
     focus: Share
-    mosaic: Share
+    crop: CountOrZero | None
+    mosaic: Share | None
     mixup: Share
     close_mosaic_share: Share
     scale: Annotated[float, Range(0, 0.95)]

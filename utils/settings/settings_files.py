@@ -10,7 +10,7 @@ from utils.core.yaml_files import Node, read_yaml
 from utils.settings.conversion import plain_values
 from utils.settings.schema import SECTIONS, RuntimeSettings, Settings, TrainSettings, setting_names
 
-FORMAT = 4  # of opt.yaml
+FORMAT = 5  # of opt.yaml
 IMPLIED_BY_FORMAT = {1: {"holdout": "names", "focus": 0}, 2: {"focus": 0}}  # what such runs did, unlike today's default
 UNUSED_BY_SGD_BEFORE_FORMAT_4 = ("pretrained_rate", "fix_statistics")
 READ_ONLY = {"rank_id": "RANK", "group_size": "WORLD_SIZE"}  # of a device's description
@@ -61,4 +61,8 @@ def _in_present_format(nodes: dict[str, Node], path: Path) -> dict[str, Node]:
         raise version.error(f"format {version.text()} comes from a newer Lookonce. Upgrade to read it.")
     if version.integer() < 4 and "optimizer" in nodes and nodes["optimizer"].text() == "SGD":
         nodes = {key: node for key, node in nodes.items() if key not in UNUSED_BY_SGD_BEFORE_FORMAT_4}
+    if version.integer() < 5:
+        nodes.setdefault("crop", Node.of(0, str(path)))
+        if "weights" in nodes and nodes["weights"].is_null:  # which meant from scratch
+            nodes["weights"] = Node("", nodes["weights"].place)
     return Node.of(IMPLIED_BY_FORMAT.get(version.integer(), {}), str(path)).mapping() | nodes

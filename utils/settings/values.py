@@ -10,6 +10,8 @@ from typing import Annotated, Literal
 from utils.core.yaml_files import Node
 
 SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+AUTO_SIZE = 0  # stands for `auto` until a run has chosen its size
+AUTO_START = "auto"
 ID_PREFIX = "id:"  # before a number that is a class's id, even if another class has that number as its name
 
 
@@ -21,6 +23,11 @@ class Range:
     def check(self, number: float, node: Node) -> None:
         if not self.low <= number <= self.high:
             raise node.expected(f"{self.low} or more" if self.high == math.inf else f"{self.low} to {self.high}")
+
+
+@dataclass(frozen=True)
+class RangeOrAuto(Range):
+    """The word `auto` is taken too, and becomes AUTO_SIZE."""
 
 
 @dataclass(frozen=True)
@@ -140,4 +147,5 @@ Amount = Annotated[float, Range(0)]
 Count = Annotated[int, Range(1)]
 CountOrZero = Annotated[int, Range(0)]
 ImageSize = Annotated[int, Range(32, 8192)]
+ImageSizeOrAuto = Annotated[int, RangeOrAuto(32, 8192)]
 Overlap = Annotated[float, Range(0.05, 0.5)]

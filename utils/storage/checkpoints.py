@@ -1,7 +1,9 @@
 """A checkpoint is one safetensors file: data, never code. docs/formats.md describes it."""
 
+import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,12 @@ from utils.core.files import write_atomic
 from utils.errors import InputError
 from utils.storage.preprocessing import is_centered, preprocessing
 
-FORMAT = 3
+FORMAT = 4
+FORMAT_WITHOUT_FROZEN = 3
 METADATA_KEY = "lookonce"
 TENSOR_GROUPS = ("weights", "images", "state_tensors")
+FROZEN_PREFIX = "dino."  # of the weights that no run changes. They are stored in fp16.
+FROZEN_FILE = "frozen.safetensors"  # holds them for the checkpoints beside it that do not
 
 
 @dataclass(frozen=True)
@@ -38,15 +43,46 @@ class Checkpoint:
     state_tensors: Mapping[str, Tensor] = field(default_factory=dict)
 
 
-def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def save_checkpoint(path: Path, checkpoint: Checkpoint, frozen_digest: str | None = None) -> None:
+    """With the digest that `save_frozen` gave, the frozen weights are left out, so that the file stays small."""
     header = dict(vars(checkpoint))
+    frozen = frozen_weights(checkpoint.weights)
+    header["weights"] = without_frozen(checkpoint.weights)
+    if frozen_digest:
+        header["frozen_digest"] = frozen_digest
+    else:
+        header["weights"] |= {name: tensor.half() for name, tensor in frozen.items()}
     tensors = {
         f"{group}/{name}": tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for group in TENSOR_GROUPS
         for name, tensor in header.pop(group).items()
     }
-    metadata = json.dumps({"format": FORMAT, "preprocessing": preprocessing(header.pop("centered")), **header})
+    version = FORMAT if frozen else FORMAT_WITHOUT_FROZEN
+    metadata = json.dumps({"format": version, "preprocessing": preprocessing(header.pop("centered")), **header})
     write_atomic(path, safetensors.torch.save(tensors, {METADATA_KEY: metadata}))
+
+
+def frozen_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in weights.items() if name.startswith(FROZEN_PREFIX)}
+
+
+def without_frozen(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in weights.items() if not name.startswith(FROZEN_PREFIX)}
+
+
+def save_frozen(folder: Path, frozen: Mapping[str, Tensor]) -> str:
+    """Returns their digest."""
+    tensors = {name: tensor.cpu().half().contiguous() for name, tensor in frozen.items()}
+    write_atomic(folder / FROZEN_FILE, safetensors.torch.save(tensors))
+    return tensors_digest(tensors)
+
+
+def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
+    """Of their values in fp16."""
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].cpu().half().contiguous().numpy().data)
+    return digest.hexdigest()[:24]
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -62,9 +98,23 @@ def load_checkpoint(path: Path) -> Checkpoint:
             for key in file.keys():  # noqa: SIM118 - not a dict
                 group, _, name = key.partition("/")
                 groups[group][name] = file.get_tensor(key).clone()  # the file may be replaced while it is in use
+        if "frozen_digest" in header:
+            groups["weights"] |= _load_frozen(path, header.pop("frozen_digest"))
         header["centered"] = is_centered(header.pop("preprocessing"))
         return Checkpoint(**header, **groups)  # type: ignore[arg-type]
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error}). Check the path and its permissions.") from None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
         raise InputError(f"{path}: is cut off, damaged or not a checkpoint. {advice}") from None
+
+
+def _load_frozen(checkpoint_path: Path, digest: str) -> dict[str, Tensor]:
+    path = checkpoint_path.with_name(FROZEN_FILE)
+    with suppress(OSError, safetensors.SafetensorError):
+        frozen = safetensors.torch.load(path.read_bytes())
+        if tensors_digest(frozen) == digest:
+            return frozen
+    raise InputError(
+        f"{checkpoint_path}: was saved in the middle of a run, and needs that run's {FROZEN_FILE} beside it, "
+        "which is missing or damaged. Copy it there too, or use best.safetensors, which needs no other file."
+    )

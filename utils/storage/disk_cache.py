@@ -16,7 +16,7 @@ from utils.core.files import cache_folder, write_atomic
 from utils.errors import LookonceError
 
 VERSION = 1  # of every format here. It is part of each folder's name, so another version's files are never opened.
-MAX_BYTES = {"labels": 1e9, "thumbnails": 5e8, "archives": 5e10, "embedded": 1e10}
+MAX_BYTES = {"labels": 1e9, "thumbnails": 5e8, "archives": 5e10, "embedded": 1e10, "features": 2e10, "frames": 5e10}
 IN_USE_SECONDS = 7 * 86_400  # a run may still be reading images from a folder that it opened this long ago
 
 
@@ -49,12 +49,27 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def save_arrays(kind: str, path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """Whole or not at all, so runs may race. Where the cache cannot be written, the next run only takes longer."""
+    """Where the cache cannot be written, the next run only takes longer."""
+    if try_to_store(path, arrays):
+        trim(kind)
+
+
+def try_to_store(path: Path, arrays: Mapping[str, np.ndarray]) -> bool:
+    """Whole or not at all, so runs may race."""
     content = io.BytesIO()
     np.savez(content, **arrays)  # type: ignore[arg-type]
-    with suppress(LookonceError):
+    try:
         write_atomic(path, content.getvalue(), sync=False)
-        trim(kind)
+    except LookonceError:
+        return False
+    return True
+
+
+def free_bytes() -> int:
+    """On the disk where the cache folder is, or will be."""
+    folder = cache_folder().absolute()
+    nearest_existing = next(path for path in (folder, *folder.parents) if path.exists())
+    return shutil.disk_usage(nearest_existing).free
 
 
 def trim(kind: str) -> None:

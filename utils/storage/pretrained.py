@@ -35,11 +35,17 @@ YOLOV5 = Family(
     tuple(f"yolov5{size}{levels}" for levels in ("", "6") for size in "nsmlx"),
 )
 FAMILIES = [YOLOX, YOLOV5]
+# Each of these starts is the model YAML of its name, with these published weights in its detector.
+DINO_STARTS = {"dino_n": "yolox_nano", "dino_s": "yolox_s"}
+
+
+def plain_start_name(name: str) -> str:
+    return name.lower().replace("-", "_")
 
 
 def shipped_weights(name: str) -> Path | None:
     """The file for the bare name of the pretrained weights that come with Lookonce."""
-    return SCENES if name.lower().replace("-", "_") in (SCENES.stem, SCENES.name) else None
+    return SCENES if plain_start_name(name) in (SCENES.stem, SCENES.name) else None
 
 
 def is_scenes(path: Path) -> bool:
@@ -52,7 +58,7 @@ def published_weights(name: str) -> Path | None:
     if shipped := shipped_weights(name):
         return shipped
     for family in FAMILIES:
-        stem = name.lower().replace("-", "_").removesuffix(family.suffix)
+        stem = plain_start_name(name).removesuffix(family.suffix)
         if stem in family.names:
             file = Path(stem + family.suffix)
             path = file if file.is_file() else cache_folder() / "weights" / file

@@ -9,13 +9,14 @@ from utils.core.files import ROOT, typed_path
 from utils.core.logs import log
 from utils.errors import InputError, LookonceError
 from utils.settings.schema import FolderSettings
-from utils.storage.pretrained import SCENES, published_weights
+from utils.storage.pretrained import DINO_STARTS, SCENES, plain_start_name, published_weights
 
 RUNS = Path("runs")
 BEST = Path("weights", "best.safetensors")
 LAST = Path("weights", "last.safetensors")
 OPTIONS = Path("opt.yaml")
 HELD_OUT = Path("held_out.txt")
+TEACHER_LABELS = Path("teacher_labels.json")
 DEMO_WEIGHTS = ROOT / "data" / "demo.safetensors"
 
 
@@ -62,11 +63,23 @@ def local_weights(weights: str) -> Path | None:
 def locate_weights(weights: str) -> Path:
     """A file, a run's folder or a published name."""
     found = local_weights(weights) or published_weights(weights)
+    if found is None and plain_start_name(weights) in DINO_STARTS:
+        raise InputError(
+            f"--weights {weights}: is a start for training, not a trained model. Train it, and give its run."
+        )
     if found is None:
         raise InputError(
             f"--weights {weights}: no such file. Give a run's folder, a checkpoint, or a name such as yolox_nano."
         )
     return found
+
+
+def locate_start(weights: str, cfg: str | None) -> tuple[Path | None, str | None]:
+    """The weights that a run starts from, if any, and its model's YAML, if that is not the weights' own."""
+    name = plain_start_name(weights)
+    if name in DINO_STARTS and not local_weights(weights):
+        return locate_weights(DINO_STARTS[name]), cfg or name
+    return (locate_weights(weights), cfg) if weights else (None, cfg or "n")
 
 
 def choose_weights(weights: str | None) -> Path:

@@ -49,6 +49,12 @@ def list_sources(texts: Sequence[str]) -> list[Source]:
     return _with_unique_stems(_readable(list(by_address.values())))
 
 
+def list_files(files: Sequence[Path], flag: str, text: str) -> list[Source]:
+    """The images and videos among these files, which were found for `flag text`."""
+    _report_unusable(files, text, flag, typed_path(text).is_dir(), "Give images or videos, or a folder of them.")
+    return _readable(list(_usable(files)))
+
+
 def _readable(sources: list[Source]) -> list[Source]:
     """Without PyAV, only the images."""
     images = [source for source in sources if source.kind == "image"]
@@ -132,7 +138,11 @@ def _from_files(path: Path, text: str, place: str) -> Iterator[Source]:
     if not path.is_dir() and files == [path] and path.suffix.lower() in UNREAD_FORMATS:
         yield Source("image", str(path.absolute()), str(path), path.stem, path)  # it is reported, and the rest is done
         return
-    _report_unusable(files, text, place, path.is_dir())
+    _report_unusable(files, text, place, path.is_dir(), ADVICE)
+    yield from _usable(files)
+
+
+def _usable(files: Sequence[Path]) -> Iterator[Source]:
     for file in files:
         kind = _kind(file.suffix)
         if file.suffix.lower() == ".gif" and not is_animated(file):
@@ -149,12 +159,12 @@ def _files_of(paths: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def _report_unusable(files: Sequence[Path], text: str, place: str, is_folder: bool) -> None:
+def _report_unusable(files: Sequence[Path], text: str, place: str, is_folder: bool, advice: str) -> None:
     """A warning if some of the files cannot be used, and an error if none can."""
     unread = [file for file in files if file.suffix.lower() in UNREAD_FORMATS]
     others = [file for file in files if not _kind(file.suffix) and file.suffix.lower() not in UNREAD_FORMATS]
     if len(others) == len(files):
-        raise InputError(f"{place} {text}: {'holds no' if is_folder else 'is not an'} image or video. {ADVICE}")
+        raise InputError(f"{place} {text}: {'holds no' if is_folder else 'is not an'} image or video. {advice}")
     if unread:
         example = f"{unread[0].name} {unread_format(UNREAD_FORMATS[unread[0].suffix.lower()])}"
         if len(unread) + len(others) == len(files):

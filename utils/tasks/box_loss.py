@@ -30,19 +30,33 @@ class BoxCriterion:
         boxes, logits = outputs["boxes_xyxy"], outputs["logits"]
         true_boxes, true_classes = targets["boxes_xyxy"], targets["classes"]
         assignment = assign(boxes, logits, grids, true_boxes, true_classes)
-        class_loss = _class_loss(logits, true_classes, assignment, self.label_smoothing)
+        class_losses = _class_losses(logits, true_classes, assignment, self.label_smoothing)
+        if "ignored_xyxy" in targets:  # a cell there is not taken for background, but may still learn an object
+            is_ignored = _cells_inside(targets["ignored_xyxy"], grids) & (assignment.quality == 0)
+            class_losses = class_losses.masked_fill(is_ignored[..., None], 0)
         box_loss = _box_loss(boxes, true_boxes, assignment)
-        return {"box": box_loss, "cls": class_loss, NORMALIZER: assignment.quality.sum()}
+        return {"box": box_loss, "cls": class_losses.sum(), NORMALIZER: assignment.quality.sum()}
 
 
-def _class_loss(logits: Tensor, true_classes: Tensor, assignment: Assignment, smoothing: float) -> Tensor:
+def _class_losses(logits: Tensor, true_classes: Tensor, assignment: Assignment, smoothing: float) -> Tensor:
     classes = true_classes.gather(1, assignment.objects).clamp(min=0)  # (B, N)
     quality = assignment.quality[..., None]  # (B, N, 1)
     soft_labels = torch.zeros_like(logits).scatter_(2, classes[..., None], quality)  # (B, N, classes)
     if smoothing:
         soft_labels = soft_labels * (1 - smoothing) + quality * (smoothing / 2)
     entropy = functional.binary_cross_entropy_with_logits(logits, soft_labels, reduction="none")
-    return (entropy * (soft_labels - logits.sigmoid()).square()).sum()
+    return entropy * (soft_labels - logits.sigmoid()).square()
+
+
+def _cells_inside(boxes: Tensor, grids: Sequence[Grid]) -> Tensor:
+    """(B, G, 4) -> (B, N): whether each cell's centre lies in any of its image's boxes."""
+    left, top, right, bottom = boxes[..., None].unbind(2)  # (B, G, 1) each
+    inside = []
+    for grid in grids:
+        x, y = ((torch.arange(count, device=boxes.device) + 0.5) * grid.stride for count in (grid.columns, grid.rows))
+        in_columns, in_rows = (x > left) & (x < right), (y > top) & (y < bottom)
+        inside.append((in_rows.mT.float() @ in_columns.float()).flatten(1) > 0)
+    return torch.cat(inside, 1)
 
 
 def _box_loss(boxes: Tensor, true_boxes: Tensor, assignment: Assignment) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from utils.core.arrays import Array, on_host
 from utils.core.boxes import Floats, areas, intersections
@@ -41,17 +42,12 @@ class BoxTask:
         return draw_boxes(image, instances.boxes_xyxy, instances.classes.tolist(), captions, thickness)
 
     def targets(self, labels: Instances, image_count: int) -> Targets:
-        """`boxes_xyxy` (B, slots, 4), padded with zeros, and `classes` (B, slots), padded with -1."""
-        images = labels.image
-        slots = np.arange(len(images)) - np.searchsorted(images, images)  # each object's place among its image's
-        needed = max(int(slots.max(initial=0)) + 1, FEWEST_SLOTS)
-        slot_count = 2 ** (needed - 1).bit_length()  # the next power of two
-
-        boxes = np.zeros((image_count, slot_count, 4), np.float32)
-        boxes[images, slots] = labels.boxes_xyxy
-        classes = np.full((image_count, slot_count), -1, np.int64)
-        classes[images, slots] = labels.classes
-        return {"boxes_xyxy": boxes, "classes": classes}
+        """`boxes_xyxy` (B, slots, 4) and `classes` (B, slots). If there are crowds, also their `ignored_xyxy`."""
+        boxes, classes = _padded(labels[~labels.crowd], image_count)
+        targets = {"boxes_xyxy": boxes, "classes": classes}
+        if labels.crowd.any():
+            targets["ignored_xyxy"], _ = _padded(labels[labels.crowd], image_count)
+        return targets
 
     def draw_targets(self, images: Pixels, targets: Targets, names: Sequence[str]) -> Pixels:
         return draw_batch(images, targets["boxes_xyxy"], targets["classes"], names)
@@ -60,6 +56,20 @@ class BoxTask:
         from utils.tasks.box_loss import BoxCriterion  # it loads torch
 
         return BoxCriterion(settings.box_gain, settings.label_smoothing)
+
+
+def _padded(labels: Instances, image_count: int) -> tuple[Floats, NDArray[np.int64]]:
+    """The boxes (B, slots, 4), padded with zeros, and the classes (B, slots), padded with -1."""
+    images = labels.image
+    slots = np.arange(len(images)) - np.searchsorted(images, images)  # each object's place among its image's
+    needed = max(int(slots.max(initial=0)) + 1, FEWEST_SLOTS)
+    slot_count = 2 ** (needed - 1).bit_length()  # the next power of two
+
+    boxes = np.zeros((image_count, slot_count, 4), np.float32)
+    boxes[images, slots] = labels.boxes_xyxy
+    classes = np.full((image_count, slot_count), -1, np.int64)
+    classes[images, slots] = labels.classes
+    return boxes, classes
 
 
 BOXES: Task = BoxTask()

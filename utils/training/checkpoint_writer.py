@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 
 from utils.datasets.seen_images import SeenImages
 from utils.errors import LookonceError
-from utils.storage.checkpoints import Checkpoint, save_checkpoint
+from utils.storage.checkpoints import FROZEN_FILE, Checkpoint, frozen_weights, save_checkpoint, save_frozen
 from utils.training.optimization.updater import WeightUpdater
 from utils.training.state import RunState
 
@@ -27,22 +28,32 @@ class CheckpointWriter:
         self._stored_settings = {**stored_settings, **seen.summary()}
         self._fingerprint = fingerprint
         self._seen = seen
+        self._frozen_digest: str | None = None  # once the frozen weights have a file of their own
 
     def save_weights(self, path: Path, metrics: dict[str, float], thresholds: dict[str, float]) -> None:
         """The averaged weights alone."""
-        self._save(path, metrics, thresholds, state=None)
+        self._save(path, self._checkpoint(metrics, thresholds, state=None))
 
     def save_resumable(self, path: Path, state: RunState) -> None:
-        """With the live weights and the optimizer's state too."""
-        self._save(path, {}, {}, state)
+        """With the live weights and the optimizer's state too. Until the run ends, frozen weights lie beside it."""
+        checkpoint = self._checkpoint({}, {}, state)
+        frozen = frozen_weights(checkpoint.weights)
+        if frozen and not state.finished:
+            self._frozen_digest = self._frozen_digest or save_frozen(path.parent, frozen)
+            self._save(path, checkpoint, self._frozen_digest)
+            return
+        self._save(path, checkpoint)
+        if frozen:
+            with suppress(OSError):
+                path.with_name(FROZEN_FILE).unlink()
 
-    def _save(
-        self, path: Path, metrics: dict[str, float], thresholds: dict[str, float], state: RunState | None
-    ) -> None:
+    def _checkpoint(
+        self, metrics: dict[str, float], thresholds: dict[str, float], state: RunState | None
+    ) -> Checkpoint:
         updater = self._updater
         updater.check_health()
         model = updater.model
-        checkpoint = Checkpoint(
+        return Checkpoint(
             definition=model.definition.to_dict(),
             names=list(model.names),
             imgsz=self._imgsz,
@@ -56,11 +67,13 @@ class CheckpointWriter:
             state=vars(state) if state else None,
             state_tensors=updater.state_tensors() if state else {},
         )
+
+    def _save(self, path: Path, checkpoint: Checkpoint, frozen_digest: str | None = None) -> None:
         for pause in RETRY_SECONDS:
             try:
-                save_checkpoint(path, checkpoint)
+                save_checkpoint(path, checkpoint, frozen_digest)
             except LookonceError:
                 time.sleep(pause)
             else:
                 return
-        save_checkpoint(path, checkpoint)
+        save_checkpoint(path, checkpoint, frozen_digest)

@@ -13,15 +13,15 @@ from utils.errors import InputError
 from utils.inference.letterbox import fit_imgsz, round_up
 from utils.settings.resolve import WeightsDefaults, flag_name, resolve_settings
 from utils.settings.schema import TrainSettings
-from utils.settings.values import TileSize, tile_side
+from utils.settings.values import AUTO_SIZE, AUTO_START, TileSize, tile_side
 from utils.storage.pretrained import is_scenes, shipped_weights
-from utils.storage.run_folders import LAST, OPTIONS, RUNS, is_shipped, local_weights, locate_weights, newest
+from utils.storage.run_folders import LAST, OPTIONS, RUNS, is_shipped, local_weights, locate_start, newest
 
 DEFAULT_EPOCHS = 100
 # These say where and on what a run happens, not what it learns.
 CHANGEABLE_ON_RESUME = (
     *("device", "data", "images", "strict", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
-    *("augment_on", "workers", "cache_gb", "noplots", "save_every", "save_period", "tensorboard"),
+    *("augment_on", "workers", "cache_gb", "noplots", "save_every", "save_period", "tensorboard", "unlabelled"),
 )
 
 
@@ -30,7 +30,9 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     flags = dict(flags)
     resume = flags.pop("resume", None)
     if not resume:
-        return resolve_settings(TrainSettings, flags, _defaults_of_weights), None
+        settings = resolve_settings(TrainSettings, flags, _defaults_of_weights)
+        _check_pairs(settings)
+        return settings, None
 
     folder = _locate_run(resume, flags)
     saved = resolve_settings(TrainSettings, {"hyp": folder / OPTIONS})
@@ -39,12 +41,22 @@ def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
     return replace(saved, **{key: getattr(settings, key) for key in CHANGEABLE_ON_RESUME}), folder
 
 
+def _check_pairs(settings: TrainSettings) -> None:
+    if settings.teacher and not settings.unlabelled:
+        raise InputError("--teacher needs images to label. Add --unlabelled path/to/images")
+    if settings.unlabelled and not settings.teacher:
+        raise InputError("--unlabelled needs a model to label the images. Add --teacher runs/train/exp")
+    if settings.weights == AUTO_START and settings.cfg:
+        raise InputError("--weights auto chooses the model too. Leave out --cfg, or name the weights for it.")
+
+
 def _refuse_changes(settings: TrainSettings, saved: TrainSettings, folder: Path) -> None:
     """The command that began the run may be typed again with --resume added, so what it left open is no change."""
     given = {
         **vars(settings),
         "cfg": _absolute(settings.cfg) if settings.cfg else None,
-        "weights": _absolute(settings.weights) if settings.weights else None,
+        "weights": _absolute(settings.weights),
+        "teacher": _absolute(settings.teacher) if settings.teacher else None,
         "tile": TileSize.of(tile_side(settings.tile, saved.imgsz)),
     }
     for key, value in given.items():
@@ -90,7 +102,10 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> 
         data=tuple(map(_absolute, settings.data)),
         images=tuple(map(_absolute, settings.images)),
         cfg=_absolute(settings.cfg) if settings.cfg else None,
-        weights=_absolute(settings.weights) if settings.weights else None,
+        weights=_absolute(settings.weights),
+        teacher=_absolute(settings.teacher) if settings.teacher else None,
+        unlabelled=tuple(map(_absolute, settings.unlabelled)),
+        crop=round_up(settings.crop or 0, stride),
         imgsz=imgsz,
         epochs=epochs,
         tile=TileSize.of(framing.tile),
@@ -134,24 +149,26 @@ def _inherited_settings(path: Path, chosen: Collection[str]) -> dict[str, object
 def _was_left_open(key: str, value: Any, saved: TrainSettings, folder: Path) -> bool:
     """Whether a new run would have turned this value into the saved one."""
     if key == "imgsz":
-        return round_up(value, _model_stride(saved, folder)) == saved.imgsz
+        return value == AUTO_SIZE or round_up(value, _model_stride(saved, folder)) == saved.imgsz
+    if key == "crop":
+        return value is None or round_up(value, _model_stride(saved, folder)) == saved.crop
+    if key == "weights":
+        return bool(value == AUTO_START)
     if key == "epochs":
         return value is None and saved.epochs == DEFAULT_EPOCHS and not saved.time
     if key == "batch_size":
         return value in (None, -1)
-    return key in ("freeze", "pretrained_rate", "fix_statistics") and value in (None, ())
+    return key in ("freeze", "pretrained_rate", "fix_statistics", "mosaic", "feature_cache") and value in (None, ())
 
 
 def _model_stride(saved: TrainSettings, folder: Path) -> int:
     from models.definition import read_definition
     from models.importers.restore import open_checkpoint, stored_definition
 
-    if (folder / LAST).exists():
-        path = folder / LAST
-    elif saved.weights and not saved.cfg:
-        path = locate_weights(saved.weights)
-    else:
-        return read_definition(saved.cfg or "n").stride
+    path, cfg = (folder / LAST, None) if (folder / LAST).exists() else locate_start(saved.weights, saved.cfg)
+    if cfg:
+        return read_definition(cfg).stride
+    assert path
     return stored_definition(open_checkpoint(path), path).stride
 
 
@@ -179,4 +196,4 @@ def _as_list(value: object) -> list[object]:
 def _absolute(path: str) -> str:
     """So that a run resumes from any folder. A bare name, such as a model's size, stays as it is."""
     full = typed_path(path)
-    return os.path.abspath(full) if full.exists() and path not in ("n", "s", "m", "l") else path
+    return os.path.abspath(full) if full.exists() and path not in ("", "n", "s", "m", "l") else path

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
 
 from models.transfer import PretrainedWeights
 from utils.core.logs import warn
@@ -15,9 +16,10 @@ from utils.datasets.splits import has_train_and_val, recall_images, stored_split
 from utils.errors import InputError
 from utils.labels.records import Dataset, Record, plain_name, with_class_map
 from utils.settings.schema import TrainSettings
-from utils.settings.values import tile_side
+from utils.settings.values import AUTO_SIZE, tile_side
 from utils.storage.checkpoints import Checkpoint
 from utils.storage.run_folders import LAST, is_shipped
+from utils.training.teacher.teaching import mixed, taught_images
 
 
 class RunData(NamedTuple):
@@ -26,6 +28,12 @@ class RunData(NamedTuple):
     seen: SeenImages
     fingerprint: str
     is_held_out: bool  # whether `val` was taken from data that has no val split
+    taught: Sequence[Record] = ()  # model-labelled by --teacher
+
+    @property
+    def epoch(self) -> list[Record]:
+        """The images of one epoch. Beside many taught ones, the labelled ones come several times."""
+        return mixed(self.train, self.taught)
 
 
 def load_data(settings: TrainSettings, resumed: Checkpoint | None, folder: Path | None) -> Dataset:
@@ -34,7 +42,8 @@ def load_data(settings: TrainSettings, resumed: Checkpoint | None, folder: Path 
     if settings.single_cls:
         dataset = as_one_class(dataset)
     flip_pairs = settings.flip_pairs if settings.fliplr else None
-    report_training_data(dataset, settings.imgsz, flip_pairs, is_tiled=tile_side(settings.tile, settings.imgsz) > 0)
+    sees_whole_images = settings.imgsz != AUTO_SIZE and not tile_side(settings.tile, settings.imgsz)
+    report_training_data(dataset, settings.imgsz if sees_whole_images else None, flip_pairs)
     if resumed is None or folder is None:
         return dataset
     if not was_trained_on(resumed.fingerprint, dataset):
@@ -85,6 +94,18 @@ def split_for_run(
                 "If any is among this run's val images, the scores will be too high."
             )
     return RunData(train, val, seen, dataset.fingerprint(), not has_train_and_val(dataset))
+
+
+def add_taught(
+    data: RunData, dataset: Dataset, settings: TrainSettings, device: torch.device, folder: Path | None
+) -> RunData:
+    """With the images that --teacher labels, if there is one."""
+    if not settings.teacher:
+        return data
+    trained = set(data.train)
+    scored = [record for record in dataset.records if record not in trained]
+    taught = taught_images(settings, dataset.names, data.train, scored, device, folder)
+    return data._replace(taught=taught, seen=data.seen.after(SeenImages.of(taught, [])))
 
 
 def _seen_in_pretraining(pretrained: PretrainedWeights, dataset: Dataset) -> SeenImages:

@@ -24,13 +24,14 @@ from utils.settings.schema import Scoring, TrainSettings
 from utils.settings.settings_files import settings_yaml
 from utils.settings.values import Duration, Goal
 from utils.storage.lock import locked
-from utils.storage.run_folders import BEST, HELD_OUT, LAST, OPTIONS, create_run_folder
+from utils.storage.run_folders import BEST, HELD_OUT, LAST, OPTIONS, TEACHER_LABELS, create_run_folder
 from utils.tasks.task import Targets
 from utils.training.checkpoint_writer import CheckpointWriter
 from utils.training.loader.feed import Batch
 from utils.training.report_writer import ReportWriter
 from utils.training.start_score import with_best
 from utils.training.state import RunState
+from utils.training.teacher.stored_labels import save_labels
 
 DRAWN_BATCHES = 3
 
@@ -41,7 +42,9 @@ def lock_folder(folder: Path, locks: ExitStack) -> None:
         locks.enter_context(locked(folder))
 
 
-def create_folder(settings: TrainSettings, ranks: Ranks, locks: ExitStack) -> Path:
+def create_folder(
+    settings: TrainSettings, taught: Sequence[Record], names: Sequence[str], ranks: Ranks, locks: ExitStack
+) -> Path:
     """The first rank makes the run's folder, which stays locked until `locks` closes. All ranks get its path."""
     folder = Path()
     if ranks.is_first:
@@ -52,6 +55,9 @@ def create_folder(settings: TrainSettings, ranks: Ranks, locks: ExitStack) -> Pa
             (folder / LAST).replace((folder / LAST).with_stem("previous"))
         with OptionalFiles().writing():
             write_atomic(folder / "hyp.yaml", settings_yaml(settings, first_key="optimizer"))
+        (folder / TEACHER_LABELS).unlink(missing_ok=True)
+        if taught:
+            save_labels(folder / TEACHER_LABELS, taught, names)
         write_atomic(folder / OPTIONS, settings_yaml(settings))
     return ranks.gather(folder)[0]
 

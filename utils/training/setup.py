@@ -1,5 +1,6 @@
 """The steps that prepare a run."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from torch import nn
 from models.definition import read_definition
 from models.detector import DetectionModel
 from models.importers.restore import open_checkpoint, restore_model, stored_definition
-from models.transfer import PretrainedWeights, load_backbone, transfer_weights
+from models.transfer import PretrainedWeights, load_backbone, load_dino, transfer_weights
 from utils.core.logs import log, quiet
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
@@ -26,20 +27,25 @@ from utils.settings.schema import TrainSettings
 from utils.settings.subset import subset_of
 from utils.settings.values import tile_side
 from utils.storage.checkpoints import Checkpoint, load_checkpoint
-from utils.storage.run_folders import BEST, LAST, locate_weights
+from utils.storage.pretrained import is_scenes
+from utils.storage.run_folders import BEST, LAST, locate_start
 from utils.tasks.boxes import BOXES
 from utils.torch_utils import describe_device
 from utils.training.checkpoint_writer import CheckpointWriter
 from utils.training.loader.augment import Augmenter, AugmentSettings
 from utils.training.loader.batches import Batches, BatchSettings
+from utils.training.loader.feature_cache import FeatureCache
+from utils.training.loader.feature_warp import FeatureWarp
 from utils.training.loader.feed import Feed
 from utils.training.loader.painter import choose_painter
-from utils.training.optimization.fine_tuning import FineTuning, frozen_layers
+from utils.training.optimization.fine_tuning import FineTuning, choose_fine_tuning, frozen_layers
 from utils.training.optimization.optimizer import OptimizerSettings
 from utils.training.optimization.updater import WeightUpdater
 from utils.training.parallel.memory import BatchSplitter
 from utils.training.parallel.placement import Placement
 from utils.training.plan import complete_settings
+from utils.training.recipe.choices import fit_to_data
+from utils.training.recipe.costs import Costs
 from utils.training.report_writer import ReportWriter
 from utils.training.run import Run
 from utils.training.run_data import RunData
@@ -70,20 +76,37 @@ def create_model(
     """The model, and what a new run's has taken from pretrained weights."""
     if resumed:
         return restore_model(resumed, LAST), PretrainedWeights()
-    path = locate_weights(settings.weights) if settings.weights else None
+    path, cfg = locate_start(settings.weights, settings.cfg)
     torch.manual_seed(settings.seed)
     if path:
         stored = open_checkpoint(path)
-        definition = read_definition(settings.cfg) if settings.cfg else stored_definition(stored, path)
+        definition = read_definition(cfg) if cfg else stored_definition(stored, path)
         model = DetectionModel(definition, names)
         pretrained = transfer_weights(model, stored, path)
     else:
-        model = DetectionModel(read_definition(settings.cfg or "n"), names)
+        assert cfg
+        model = DetectionModel(read_definition(cfg), names)
         pretrained = PretrainedWeights()
     of_backbone = load_backbone(model, pretrained.tensor_names)
+    load_dino(model, pretrained.tensor_names)
     for origin in model.origins:
         log(f"The new weights derive from {origin['name']}, whose licence is {origin['licence']}.")
     return model, pretrained._replace(tensor_names=pretrained.tensor_names | of_backbone)
+
+
+def choose_recipe(
+    settings: TrainSettings,
+    model: DetectionModel,
+    pretrained: PretrainedWeights,
+    data: RunData,
+    device: torch.device,
+    is_new: bool,
+) -> TrainSettings:
+    """Choose what was left open, from the starting weights and from the data."""
+    settings = choose_fine_tuning(settings, model, pretrained, len(data.train), is_new)
+    is_fine_tuning = pretrained.path is not None and not is_scenes(pretrained.path)
+    costs = Costs.of(settings.time, device)
+    return fit_to_data(settings, model.definition, [*data.train, *data.taught], data.val, costs, is_fine_tuning)
 
 
 def fit_settings(
@@ -110,14 +133,19 @@ def tune_process(placement: Placement) -> None:
 
 
 def create_feed(
-    settings: TrainSettings, data: RunData, model: DetectionModel, device: torch.device, placement: Placement
+    settings: TrainSettings,
+    data: RunData,
+    model: DetectionModel,
+    precision: str,
+    device: torch.device,
+    placement: Placement,
 ) -> tuple[Feed, ImageCache]:
     """The feed of training batches, and the cache of decoded images, which validation uses too."""
     ranks = placement.ranks
     framing = Framing.of(settings.imgsz, tile_side(settings.tile, settings.imgsz), settings.tile_overlap)
-    records = cut_into_tiles(data.train, framing)
+    records = cut_into_tiles(data.epoch, framing)
     if framing.tile:
-        log(f"Tiles of {framing.tile} px: {len(records):,} crops from {len(data.train):,} training images.")
+        log(f"Tiles of {framing.tile} px: {len(records):,} crops from {len(data.epoch):,} training images.")
         check_tiled_boxes(data.train, framing)
     cache = ImageCache.for_training(framing, settings.cache_gb, ranks.local_count)
     cache.preload([*records, *data.val])
@@ -129,7 +157,21 @@ def create_feed(
     cores = placement.cores_per_rank
     most_workers = cores // 8 if device.type == "cpu" else max(cores - 1, 1)
     painter = choose_painter(settings.augment_on, records, cache, device)
-    return Feed(batches, device, min(settings.workers, most_workers), painter), cache
+    features = None
+    if model.dino and settings.feature_cache:
+        features = FeatureWarp(FeatureCache(model.dino, precision, cache, stride), records)
+    return Feed(batches, device, min(settings.workers, most_workers), painter, features), cache
+
+
+def fill_feature_cache(run: Run) -> None:
+    """Each of a machine's ranks computes its share. The tiles of val images are left to the first validation."""
+    features, ranks = run.feed.features, run.ranks
+    if features is None:
+        return
+    began = time.monotonic()
+    records = [*run.feed.batches.records, *([] if run.framing.tile else run.val_records)]
+    features.cache.fill(records[ranks.local_rank :: ranks.local_count])
+    log(f"DINOv2's features of {len(records):,} images are in the cache, after {time.monotonic() - began:.0f} s.")
 
 
 def create_updater(

@@ -102,5 +102,7 @@ def _detect(run: Run, model: DetectionModel, records: Sequence[Record]) -> list[
 def _predictor(run: Run, model: DetectionModel) -> tuple[Predictor, PredictOptions]:
     scoring = run.settings.val
     backend = TorchBackend.of(model, run.settings.imgsz, run.device)
+    if run.feed.features:
+        backend.cached_tokens = run.feed.features.cache.of_input
     options = PredictOptions(run.framing, training_nms(scoring), augment=scoring.augment)
     return Predictor(backend, backend.card, run.folder, run.task), options

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import json
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from models.detector import DetectionModel
+from models.fusion import on_feature_grid
+from models.heads import Cells
 from models.importers.restore import open_checkpoint, restore_model
 from utils.core.arrays import Array, on_host
 from utils.core.boxes import Floats
@@ -33,6 +36,8 @@ class TorchBackend:
     def __init__(self, model: DetectionModel, card: ModelCard, device: DeviceInfo) -> None:
         self.card, self.device = card, device
         self.torch_device = _torch_device(device)
+        # In training, this gives the (rows, columns, C) tokens of one input, so that DINOv2 need not run again.
+        self.cached_tokens: Callable[[Pixels], torch.Tensor] | None = None
         self.model = model.folded()
         self.model.move_to(self.torch_device)
         self._nms_on_device = nms_runs_on(self.torch_device)
@@ -65,11 +70,18 @@ class TorchBackend:
     def __call__(self, images: Pixels) -> Outputs:
         inputs = network_input(torch.from_numpy(images).to(self.torch_device))
         with true_fp32(self.torch_device):
-            cells = self.model.cells(inputs.half() if self.device.enable_fp16 else inputs)
+            cells = self._cells(images, inputs.half() if self.device.enable_fp16 else inputs)
         outputs = {"boxes_xyxy": cells.boxes_xyxy, "scores": cells.scores()}
         if self._nms_on_device:
             return outputs
         return {name: on_host(values) for name, values in outputs.items()}
+
+    def _cells(self, images: Pixels, inputs: torch.Tensor) -> Cells:
+        """`inputs` is `images` as the network takes them."""
+        if self.cached_tokens is None:
+            return self.model.cells(inputs)
+        tokens = torch.stack([self.cached_tokens(image) for image in images]).permute(0, 3, 1, 2)
+        return self.model.cells(inputs, on_feature_grid(tokens.to(inputs.device), inputs))
 
 
 class TorchScriptBackend(ExportedBackend):

@@ -58,6 +58,7 @@ class Sample:
 
     layers: list[list[Patch]]  # a layer's patches cover the canvas; mixup blends two layers
     color: Floats  # (3, 3), applied to RGB
+    seed: int = 0  # for whatever else is random about it
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Augmenter:
             members = [main_record, *rng.choices(self.records, cum_weights=weights, k=len(windows) - 1)]
             placements = zip(members, windows, strict=True)
             layers.append([self._draw_patch(rng, member, window, zoom, focused) for member, window in placements])
-        return Sample(layers, self._draw_color(rng))
+        return Sample(layers, self._draw_color(rng), seed=rng.getrandbits(32))
 
     def _draw_patch(self, rng: Random, record: Record, window: Window, zoom: float, focused: bool) -> Patch:
         settings = self.settings
@@ -196,7 +197,7 @@ class Augmenter:
             mirrored = per_object([patch.mirrored for patch in patches])
             cut = cut.with_columns(classes=np.where(mirrored, self._mirrored_classes[cut.classes], cut.classes))
         is_visible = areas(cut.boxes_xyxy) > MIN_VISIBLE * areas(whole.boxes_xyxy)
-        return cut[is_visible & ~cut.crowd]
+        return cut[is_visible]
 
 
 def _draw_mosaic_windows(rng: Random, size: tuple[int, int]) -> list[Window]:

@@ -22,6 +22,7 @@ SCALES = (0.5, 0.75, 1, 1.25, 1.5)  # of multi_scale
 class BatchSettings:
     batch_size: int  # over all ranks
     imgsz: int
+    crop: int
     multi_scale: bool
     seed: int
 
@@ -65,6 +66,8 @@ class Batches:
         if settings.multi_scale:
             zoom *= Random(f"{settings.seed} {step}").choice(SCALES)
         sides = self._shapes[members].max(axis=0) * settings.imgsz * zoom
+        if settings.crop:
+            sides = sides.clip(max=settings.crop)
         # Two cells at least, because batch norm needs more than one value per channel.
         width, height = (max(round(side / self._stride + 0.01), 2) * self._stride for side in sides.tolist())
 

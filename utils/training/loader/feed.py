@@ -11,8 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from utils.training.loader.batches import Batches, Phase
+from utils.training.loader.feature_warp import FeatureWarp
 from utils.training.loader.painter import Painter
 from utils.training.loader.transfers import Transfers
+
+FEATURES = "features"  # cached features travel with the targets, under this name
 
 
 class Batch(NamedTuple):
@@ -30,8 +33,16 @@ class HostBatch(NamedTuple):
 
 
 class Feed:
-    def __init__(self, batches: Batches, device: torch.device, workers: int, painter: Painter | None = None) -> None:
-        """With a `painter`, the images are augmented on the device."""
+    def __init__(
+        self,
+        batches: Batches,
+        device: torch.device,
+        workers: int,
+        painter: Painter | None = None,
+        features: FeatureWarp | None = None,
+    ) -> None:
+        """With a `painter`, the images are augmented on the device. With `features`, DINOv2 need not run in a step."""
+        self.features = features
         self.batches = batches
         self.transfers = Transfers(device)
         self._workers = workers
@@ -44,6 +55,8 @@ class Feed:
         plan = self.batches.plan(step, phase)
         image_parts = self._painter.encode(plan.samples) if self._painter else [self.batches.render(plan)]
         targets = {name: pinned(array) for name, array in plan.targets.items()}
+        if self.features:
+            targets[FEATURES] = self.transfers.pinned(self.features.render(plan.samples, plan.size))
         return HostBatch([pinned(array) for array in image_parts], targets, plan.size, plan.is_full_size)
 
     def stream(self, first_step: int, phase_at: Callable[[int], Phase]) -> Generator[HostBatch, None, None]:

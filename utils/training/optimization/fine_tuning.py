@@ -43,7 +43,7 @@ def frozen_layers(freeze: Sequence[int], model: DetectionModel) -> list[int]:
     return list(layers)
 
 
-def choose_recipe(
+def choose_fine_tuning(
     settings: TrainSettings, model: DetectionModel, pretrained: PretrainedWeights, image_count: int, is_new: bool
 ) -> TrainSettings:
     """Check --freeze, and choose what was left open. Weights from a far task must be free to change much."""
@@ -51,7 +51,7 @@ def choose_recipe(
         if frozen_layers(settings.freeze, model):
             warn("--freeze without --weights keeps those layers random. Add --weights, or leave --freeze out.")
         if settings.data and image_count < SMALL_SET:
-            advice = "On photos, --weights yolox_nano is far more accurate. --weights scenes_n speeds model n up."
+            advice = "--weights auto, in place of --cfg, is far more accurate on photos."
             log(f"Training from scratch on {image_count:,} images. {advice}")
 
     if not settings.freeze:
@@ -93,9 +93,15 @@ def batch_norms(model: DetectionModel) -> dict[str, nn.BatchNorm2d]:
 
 def pretrained_norms(model: DetectionModel, pretrained_tensors: Collection[str]) -> Tensor:
     """For each of `batch_norms`, whether its statistics still hold: its layer and all before it are pretrained."""
-    new_layers = [_layer_of(name) for name, _ in model.named_parameters() if name not in pretrained_tensors]
-    first_new = min(new_layers, default=len(model.model))
-    return torch.tensor([_layer_of(name) < first_new for name in batch_norms(model)])
+    names = [name for name, _ in model.model.named_parameters("model")]
+    first_new = min((_layer_of(name) for name in names if name not in pretrained_tensors), default=len(model.model))
+
+    def holds(name: str) -> bool:
+        if name.startswith("fusion."):  # before it there is only the frozen DINOv2
+            return f"{name}.weight" in pretrained_tensors
+        return _layer_of(name) < first_new
+
+    return torch.tensor([holds(name) for name in batch_norms(model)])
 
 
 def _layer_of(name: str) -> int:

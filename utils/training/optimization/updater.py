@@ -9,6 +9,7 @@ from torch import Tensor
 
 from models.detector import DetectionModel
 from utils.errors import LookonceError
+from utils.storage.checkpoints import without_frozen
 from utils.tasks.task import NORMALIZER
 from utils.torch_utils import memory_format
 from utils.training.optimization.fine_tuning import FineTuning, batch_norms, fine_tuning_factors, pretrained_norms
@@ -130,7 +131,7 @@ class WeightUpdater:
         self._statistics.copy_(self._live.statistics)
 
     def _own_tensors(self) -> dict[str, Tensor]:
-        weights = self.model.state_dict()
+        weights = without_frozen(self.model.state_dict())
         return {
             **{f"live.{name}": tensor for name, tensor in weights.items() if tensor.is_floating_point()},
             "loss_sums": self._loss_sums,

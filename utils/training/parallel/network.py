@@ -19,10 +19,10 @@ class MixedPrecision(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, images: Tensor, precision: str) -> dict[str, Tensor]:
-        """(B, H, W, 3) uint8 -> the model's named outputs, in fp32."""
+    def forward(self, images: Tensor, precision: str, features: Tensor | None = None) -> dict[str, Tensor]:
+        """(B, H, W, 3) uint8 -> the model's named outputs, in fp32. `features` is as in `DetectionModel.cells`."""
         with autocast(images.device, precision):
-            return self.model(network_input(images))
+            return self.model(network_input(images), features)
 
 
 class AlignedDataParallel(nn.DataParallel):

@@ -1,0 +1,149 @@
+"""The choices that a run makes from its data, its device and its time."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import PRETRAINED, needs_pretrained, record, results, write
+from hypothesis import given, strategies
+
+import train
+from models.definition import read_definition
+from utils.core.tiling import Framing
+from utils.errors import InputError, LookonceError
+from utils.settings.values import AUTO_SIZE, TileSize
+from utils.storage import downloads
+from utils.training.plan import plan_run
+from utils.training.recipe import start
+from utils.training.recipe.augmentation import choose_crop, choose_mosaic
+from utils.training.recipe.costs import Costs
+from utils.training.recipe.feature_plan import choose_feature_cache
+from utils.training.recipe.image_size import choose_imgsz
+from utils.training.recipe.objects import ObjectSizes
+
+NANO, DINO = read_definition("yolox_nano"), read_definition("dino_n")
+GPU = Costs(is_gpu=True, seconds=None, may_measure=False)
+
+
+@dataclass(frozen=True)
+class TwoCores(Costs):
+    flops = 1.7e11
+
+
+def cpu(seconds=None):
+    return TwoCores(is_gpu=False, seconds=seconds, may_measure=False)
+
+
+def images(side, count=500, size=(2000, 1500)):
+    """Each has one square object of that side."""
+    return [record([0, 0, side, side], size=size)] * count
+
+
+def stored_settings(result):
+    return yaml.safe_load(Path(result["save_dir"], "opt.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("records", "definition", "costs", "imgsz", "reason"),
+    [
+        (images(900), NANO, cpu(), 320, "under 144 px.\n"),
+        (images(150), NANO, cpu(), 640, "under 48 px.\n"),
+        (images(20), NANO, cpu(), 1024, "a CPU is slow beyond it"),
+        (images(10), NANO, GPU, 1280, "try --tile"),
+        (images(10, size=(500, 400)), NANO, cpu(), 512, "the images have no more pixels"),
+        (images(10, size=(100, 80)), NANO, cpu(), 128, "the images have no more pixels"),
+        (images(20), NANO, cpu(20), 320, "--time is too short for more"),
+        (images(20), DINO, cpu(300), 512, "--time is too short for more"),
+        (images(20, count=100_000), DINO, cpu(), 352, "the feature cache holds no more"),
+    ],
+)
+def test_the_image_size_follows_the_objects_within_its_limits(records, definition, costs, imgsz, reason, capsys):
+    assert choose_imgsz(records, ObjectSizes.of(records), definition, None, costs) == imgsz
+    assert reason in capsys.readouterr().err
+
+
+def test_tiles_keep_the_scale_of_their_images():
+    records = images(10)
+    assert choose_imgsz(records, ObjectSizes.of(records), NANO, TileSize.of(400), cpu()) == 416
+
+
+def test_a_rare_class_weighs_as_much_as_a_common_one():
+    objects = ObjectSizes.of([*images(800, count=99), record([0, 0, 40, 40], [1], size=(2000, 1500))])
+    assert (objects.small_side(), objects.share_longer_than(0.1)) == pytest.approx((0.02, 0.5))
+
+
+def test_large_objects_get_neither_crops_nor_mosaics():
+    small, large = ObjectSizes.of(images(100)), ObjectSizes.of(images(1950))
+    assert (choose_crop(small, 640, 32), choose_crop(small, 320, 32), choose_crop(large, 640, 32)) == (320, 0, 0)
+    assert (choose_mosaic(small, 320, 0, False), choose_mosaic(large, 320, 0, False)) == (1, 0)
+
+
+@given(strategies.integers(1, 1500), strategies.integers(1, 40))
+def test_a_chosen_crop_holds_the_objects(side, cells):
+    imgsz = 32 * cells
+    crop = choose_crop(ObjectSizes.of(images(side, count=1)), imgsz, 32)
+    assert crop % 32 == 0 and crop < imgsz
+    assert not crop or crop >= side / 2000 * imgsz - 0.5
+
+
+def test_features_are_cached_on_a_cpu_that_has_the_time():
+    def is_cached(costs):
+        return choose_feature_cache(None, DINO.dino, images(100), Framing(640), costs)
+
+    assert [is_cached(costs) for costs in (cpu(), cpu(600), cpu(60), GPU)] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("count", "costs", "name"),
+    [
+        (500, GPU, "dino_s"),
+        (500, cpu(), "dino_n"),
+        (500, cpu(600), "dino_n"),
+        (500, cpu(60), "yolox_nano"),
+        (20_000, cpu(600), "yolox_nano"),
+        (500, cpu(15), "scenes_n"),
+    ],
+)
+def test_the_start_follows_the_device_and_the_time(count, costs, name, monkeypatch, capsys):
+    monkeypatch.setattr(start, "_fetch", lambda name: None)
+    assert start.best_start(images(100, count), AUTO_SIZE, costs) == name
+    assert f"--weights auto is {name}, as " in capsys.readouterr().err
+
+
+def test_auto_goes_on_offline_and_resumes_by_the_same_command(tiny, interrupt, monkeypatch, capsys):
+    def offline(url, *_):
+        raise LookonceError(f"{url} could not be downloaded")
+
+    monkeypatch.setattr(downloads, "download", offline)
+    flags = tiny | {"cfg": None, "weights": "auto", "imgsz": "auto", "epochs": 1}
+    interrupt(lambda state: state.step == 2, **flags)
+    messages = capsys.readouterr().err
+    assert "passes over dino_n" in messages and "--weights auto is scenes_n" in messages
+    stored = stored_settings(train.run(**flags, resume=True))
+    assert (stored["weights"], stored["imgsz"], stored["filter_decay"]) == ("scenes_n", 128, 6)
+
+
+@needs_pretrained
+def test_auto_brings_the_defaults_of_the_start_that_it_chooses(tiny, tmp_path, monkeypatch):
+    shutil.copy(PRETRAINED / "yolox_nano.pth", tmp_path)
+    monkeypatch.setattr(start, "is_affordable", lambda *_: False)
+    stored = stored_settings(train.run(**tiny | {"cfg": None, "weights": "auto", "epochs": 1}))
+    assert (Path(stored["weights"]).stem, stored["filter_decay"]) == ("yolox_nano", 1)
+
+
+def test_the_default_start_is_scenes_n_unless_a_model_is_named(tmp_path):
+    def weights(**flags):
+        return plan_run(flags)[0].weights
+
+    assert (weights(), weights(weights=None), weights(weights=""), weights(cfg="s")) == ("scenes_n", "scenes_n", "", "")
+    assert weights(hyp=write(tmp_path / "old.yaml", "format: 4\nweights: null")) == ""
+    with pytest.raises(InputError, match="--weights auto chooses the model too"):
+        weights(weights="auto", cfg="s")
+
+
+def test_a_run_on_crops_trains_on_small_images_and_stores_the_full_size(tiny):
+    result = train.run(**tiny | {"imgsz": 128, "start_size": 1, "epochs": 1}, crop=50)
+    assert results(result["save_dir"])[0]["imgsz"] == "64"
+    assert (stored_settings(result)["imgsz"], stored_settings(result)["crop"]) == (128, 64)

@@ -1,0 +1,104 @@
+"""A frozen DINOv2's features, computed once for each image and kept on disk for every run and rank."""
+
+import hashlib
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from models.dino import Dino
+from utils.core.images import Pixels
+from utils.core.logs import progress_bar, warn
+from utils.datasets.cache import ImageCache
+from utils.devices.precision import autocast
+from utils.inference.letterbox import letterbox, padded_size
+from utils.labels.records import Record
+from utils.storage.checkpoints import tensors_digest
+from utils.storage.disk_cache import load_arrays, stored_path, trim, try_to_store
+from utils.torch_utils import network_input
+
+KIND = "features"
+MAX_UNSTORED_BYTES = 1e9  # of entries that stay in memory because the disk would not take them
+
+Entry = dict[str, NDArray]  # `values` (rows, columns, C) int8, and each channel's `scales` (C,)
+
+
+class FeatureCache:
+    """An entry is named by a hash of the network's input, so it can never be stale. Any thread may ask."""
+
+    def __init__(self, dino: Dino, precision: str, images: ImageCache, stride: int) -> None:
+        self.dino = dino
+        self.images = images
+        self._precision = precision
+        self._stride = stride
+        self._backbone = tensors_digest(dino.state_dict()), dino.section.blocks, dino.section.patch, precision
+        self._paths: dict[Record, Path] = {}
+        self._unstored: dict[Path, Entry] = {}
+        self._unstored_bytes = 0
+        self._lock = threading.Lock()
+
+    def fill(self, records: Sequence[Record]) -> None:
+        """Compute what is missing."""
+        for record in progress_bar(records, desc="DINOv2's features"):
+            self.of_record(record)
+        trim(KIND)
+
+    def canvas_size(self, record: Record) -> tuple[int, int]:
+        """The width and height that a record's tokens cover: its scaled image, padded as for inference."""
+        return padded_size(self.images.size(record), self._stride)
+
+    def of_record(self, record: Record) -> Tensor:
+        """(rows, columns, C) floats."""
+        entry = self._load(self._paths[record]) if record in self._paths else {}
+        if entry:
+            return _as_floats(entry)
+        (canvas,), _ = letterbox([self.images.get(record)], self.canvas_size(record), centered=False)
+        self._paths[record] = self._path(canvas)
+        return self.of_input(canvas)
+
+    def of_input(self, canvas: Pixels) -> Tensor:
+        """For the network's (H, W, 3) input. -> (rows, columns, C) floats."""
+        path = self._path(canvas)
+        entry = self._load(path)
+        if not entry:
+            entry = self._compute(canvas)
+            self._store(path, entry)
+        return _as_floats(entry)
+
+    def _path(self, canvas: Pixels) -> Path:
+        return stored_path(KIND, self._backbone, canvas.shape, hashlib.sha256(canvas.data).hexdigest())
+
+    def _load(self, path: Path) -> Entry:
+        entry = self._unstored.get(path) or load_arrays(path)
+        return entry if entry.keys() == {"values", "scales"} else {}
+
+    @torch.no_grad()
+    def _compute(self, canvas: Pixels) -> Entry:
+        """One image at a time, so that no entry depends on which others were missing."""
+        device = self.dino.positions.device
+        with autocast(device, self._precision):
+            tokens = self.dino(network_input(torch.from_numpy(canvas[None]).to(device)))[0].permute(1, 2, 0).float()
+        scales = tokens.abs().amax((0, 1)).clamp(min=1e-6) / 127
+        values = (tokens / scales).round().to(torch.int8)
+        return {"values": np.ascontiguousarray(values.cpu().numpy()), "scales": scales.cpu().numpy()}
+
+    def _store(self, path: Path, entry: Entry) -> None:
+        if try_to_store(path, entry):
+            return
+        with self._lock:
+            if not self._unstored_bytes:
+                warn(
+                    f"{path.parent} cannot be written, or its disk is full. Features are kept in memory as far as "
+                    "they fit, and the rest are computed each time. XDG_CACHE_HOME moves the cache."
+                )
+            self._unstored_bytes += entry["values"].nbytes
+            if self._unstored_bytes <= MAX_UNSTORED_BYTES:
+                self._unstored[path] = entry
+
+
+def _as_floats(entry: Entry) -> Tensor:
+    return torch.from_numpy(entry["values"]).float().mul_(torch.from_numpy(entry["scales"]))

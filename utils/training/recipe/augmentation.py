@@ -1,0 +1,23 @@
+"""Crops and mosaics that leave the data's objects whole."""
+
+from utils.inference.letterbox import round_up
+from utils.training.recipe.objects import ObjectSizes
+
+SMALLEST_CROP = 320
+MOSAIC_FROM_SCRATCH, MOSAIC_IN_FINE_TUNING = 1.0, 0.5
+# Mosaics become rarer as the share of objects that are longer than a mosaic's part rises from the first to the second.
+FEW_CUT, MANY_CUT = 0.15, 0.5
+
+
+def choose_crop(objects: ObjectSizes, imgsz: int, stride: int) -> int:
+    """A step on crops is quicker, and gives a run more steps. 0 where the objects need the whole image."""
+    crop = round_up(round(max(objects.large_side() * imgsz, SMALLEST_CROP)), stride)
+    return crop if crop < imgsz else 0
+
+
+def choose_mosaic(objects: ObjectSizes, imgsz: int, crop: int, is_fine_tuning: bool) -> float:
+    """A mosaic's parts are half as long as its canvas, on average, and cut longer objects apart."""
+    canvas = min(crop or imgsz, imgsz)
+    cut_share = objects.share_longer_than(canvas / 2 / imgsz)
+    usefulness = min(max((MANY_CUT - cut_share) / (MANY_CUT - FEW_CUT), 0), 1)
+    return round(usefulness * (MOSAIC_IN_FINE_TUNING if is_fine_tuning else MOSAIC_FROM_SCRATCH), 2)

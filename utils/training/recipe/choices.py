@@ -1,0 +1,48 @@
+"""Fill in the settings that depend on the data's objects."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from models.definition import Definition
+from utils.core.logs import log
+from utils.core.tiling import Framing
+from utils.datasets.cutouts import cut_into_tiles
+from utils.labels.records import Record
+from utils.settings.schema import TrainSettings
+from utils.settings.values import AUTO_SIZE, tile_side
+from utils.training.recipe.augmentation import choose_crop, choose_mosaic
+from utils.training.recipe.costs import Costs
+from utils.training.recipe.feature_plan import choose_feature_cache
+from utils.training.recipe.image_size import choose_imgsz
+from utils.training.recipe.objects import ObjectSizes
+
+
+def fit_to_data(
+    settings: TrainSettings,
+    definition: Definition,
+    train: Sequence[Record],
+    val: Sequence[Record],
+    costs: Costs,
+    is_fine_tuning: bool,
+) -> TrainSettings:
+    """What is set stays as it is, so a resumed run is not changed."""
+    records = [*train, *val]
+    if settings.imgsz == AUTO_SIZE:
+        imgsz = choose_imgsz(records, ObjectSizes.of(train), definition, settings.tile, costs)
+        settings = replace(settings, imgsz=imgsz)
+    framing = Framing.of(settings.imgsz, tile_side(settings.tile, settings.imgsz), settings.tile_overlap)
+    if definition.dino:
+        is_cached = choose_feature_cache(settings.feature_cache, definition.dino, records, framing, costs)
+        settings = replace(settings, feature_cache=is_cached)
+    if settings.crop is not None and settings.mosaic is not None:
+        return settings
+
+    objects = ObjectSizes.of(cut_into_tiles(train, framing))
+    crop, mosaic = settings.crop, settings.mosaic
+    if crop is None:
+        # An epoch stays a pass over whole images, and on a GPU a smaller step is hardly quicker.
+        crop = choose_crop(objects, settings.imgsz, definition.stride) if costs.seconds and not costs.is_gpu else 0
+    if mosaic is None:
+        mosaic = choose_mosaic(objects, settings.imgsz, crop, is_fine_tuning)
+    log(f"Chosen for the objects' sizes: --crop {crop} --mosaic {mosaic:g}")
+    return replace(settings, crop=crop, mosaic=mosaic)

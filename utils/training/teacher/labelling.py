@@ -1,0 +1,86 @@
+"""Run the teacher over the unlabelled images. What it is unsure of is marked to be ignored."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from utils.core.boxes import Floats, areas
+from utils.core.instances import Instances
+from utils.core.logs import log, progress_bar, quiet, warn
+from utils.datasets.cache import ImageCache
+from utils.errors import InputError
+from utils.inference.loading import load_predictor
+from utils.inference.nms import Nms
+from utils.inference.options import predict_options
+from utils.inference.predictor import Predictor
+from utils.labels.records import Record
+from utils.metrics.evaluate import predict_records
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import DetectSettings
+from utils.storage.run_folders import local_weights, published_weights
+
+CONFIDENT, UNCERTAIN = 0.35, 0.2  # from the first a detection is a label, and from the second it is ignored
+CHUNK = 8  # images between two looks at the clock
+
+
+def locate_teacher(weights: str) -> Path:
+    path = local_weights(weights) or published_weights(weights)
+    if path is None:
+        raise InputError(f"--teacher {weights}: no such file. Give a run's folder, a checkpoint or an export.")
+    return path
+
+
+class Teacher:
+    def __init__(self, path: Path, device: str, names: Sequence[str], single_cls: bool) -> None:
+        """`device` is as --device takes it, and `names` are the student's classes."""
+        settings = resolve_settings(DetectSettings, {"weights": str(path), "device": device})
+        with quiet(True):  # the device's banner is out already
+            self._predictor = load_predictor(settings.weights, settings)
+        self._class_ids = _student_class_ids(self._predictor, names, single_cls)
+        taught = tuple(np.flatnonzero(self._class_ids >= 0).tolist())
+        # Agnostic, since one object must not get two labels.
+        nms = Nms(UNCERTAIN, settings.iou_thres, settings.max_det, agnostic=True, classes=taught)
+        self._options = predict_options(self._predictor, settings, nms)
+
+    def label(self, records: Sequence[Record], deadline: float) -> list[Record]:
+        """Stops at `deadline`, on the monotonic clock. The order is by hash, so a part is a fair sample."""
+        records = sorted(records, key=lambda record: record.content)
+        images = ImageCache(self._options.framing, max_bytes=0)
+        labelled = []
+        for start in progress_bar(range(0, len(records), CHUNK), desc="The teacher is labelling"):
+            chunk = records[start : start + CHUNK]
+            with quiet(True):  # it has a progress bar of its own
+                found = predict_records(self._predictor, chunk, self._options, images, CHUNK)
+            for record, detections in zip(chunk, found, strict=True):
+                classes = self._class_ids[detections.classes]
+                labels = as_labels(detections.boxes_xyxy, classes, detections.confidence < CONFIDENT)
+                labelled.append(replace(record, labels=labels))
+            if time.monotonic() > deadline and len(labelled) < len(records):
+                warn(f"the teacher had time for {len(labelled):,} of {len(records):,} images. Raise --time for more.")
+                break
+        return labelled
+
+
+def as_labels(boxes_xyxy: Floats, classes: NDArray[np.int64], is_uncertain: NDArray[np.bool_]) -> Instances:
+    """Training ignores an uncertain box as it does a crowd. Boxes are rounded as their file will hold them."""
+    boxes = boxes_xyxy.astype(np.float64).round(2)
+    return Instances(boxes, classes, crowd=is_uncertain, area=areas(boxes))[areas(boxes) > 0]
+
+
+def _student_class_ids(teacher: Predictor, names: Sequence[str], single_cls: bool) -> NDArray[np.int64]:
+    """For each of the teacher's classes, the student's of the same name, or -1."""
+    teacher_names = teacher.card.names
+    if single_cls:
+        return np.zeros(len(teacher_names), np.int64)
+    if missing := [name for name in names if name not in teacher_names]:
+        raise InputError(
+            f"--teacher {teacher.path}: lacks these classes of the data, which it would teach as background: "
+            f"{', '.join(missing)}. Train the teacher on this data first."
+        )
+    if unused := [name for name in teacher_names if name not in names]:
+        log(f"{len(unused):,} of the teacher's classes, such as {unused[0]}, are not the data's, and are not taught.")
+    return np.array([names.index(name) if name in names else -1 for name in teacher_names])
