@@ -32,7 +32,7 @@ COLORS = ("#d9480f", "#1971c2", "#2f9e44", "#9c36b5")
 
 def our_point(dataset: Dataset, start: str, budget: str, seed: int, options: argparse.Namespace) -> dict[str, Any]:
     flags = ["--time", budget, "--seed", str(seed), "--precision", options.precision]
-    flags += ["--weights", start] if start != SCRATCH else []
+    flags += ["--weights", "" if start == SCRATCH else start]
     kept = options.out / f"{Path(options.data).stem}-{Path(start).stem}-{budget}-{seed}.safetensors"
     return {"start": Path(start).stem, "budget": budget, "seed": seed} | whole_run(dataset, options.imgsz, flags, kept)
 

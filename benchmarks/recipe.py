@@ -34,7 +34,7 @@ def main() -> None:
     for part in options.without:
         cells = []
         for dataset in datasets:
-            flags = [*WITHOUT[part], "--time", options.time, "--seed"]
+            flags = ["--weights", "", *WITHOUT[part], "--time", options.time, "--seed"]
             scores = [whole_run(dataset, options.imgsz, [*flags, seed])["map50_95"] for seed in options.seeds]
             cells.append(f"{statistics.mean(scores):.3f} ({min(scores):.3f} to {max(scores):.3f})")
         print(f"{part:16}" + "   ".join(cells), flush=True)

@@ -16,13 +16,14 @@ from utils.datasets.splits import training_splits
 from utils.labels.records import Dataset
 
 
-def whole_run(dataset: Dataset, imgsz: int, flags: Sequence[str], kept: Path | None = None) -> dict[str, float]:
+def whole_run(dataset: Dataset, imgsz: int | str, flags: Sequence[str], kept: Path | None = None) -> dict[str, float]:
     """The best weights are copied to `kept`."""
     with tempfile.TemporaryDirectory() as scratch:
-        common = ["--data", str(dataset.source), "--imgsz", str(imgsz), "--device", "cpu", "--json"]
+        common = ["--data", str(dataset.source), "--device", "cpu", "--json"]
         common += ["--project", scratch, "--noplots"]  # the peer draws none either
+        training = [sys.executable, str(ROOT / "train.py"), *common, "--imgsz", str(imgsz), *flags]
         began = time.monotonic()
-        with subprocess.Popen([sys.executable, ROOT / "train.py", *common, *flags], stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(training, stdout=subprocess.PIPE) as process:
             assert process.stdout
             output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from dino_samples import dino_model
 from helpers import ROOT, SAMPLE, last_tensors, relative_error, results, same_boxes, write
 
 import lookonce
@@ -18,7 +19,7 @@ from utils.devices.precision import device_precisions
 from utils.storage.run_folders import DEMO_WEIGHTS
 
 FAMILIES = ["n", "yolox_nano", "yolov5n", "resnet18"]
-# A short model of device family, with every kind of block that the family has. Fake tensors are slow.
+# A short model of each family, with every kind of block that the family has. Fake tensors are slow.
 SHORT_MODELS = {
     "ours": """
 backbone: [[-1, 1, Conv, [16, 6, 4]], [-1, 1, Conv, [16, 3, 2]], [-1, 1, Residual, []], [-1, 1, Conv, [16, 3, 2]]]
@@ -33,6 +34,7 @@ head: [[[3], 1, YoloxHead, [16]]]
 backbone: [[-1, 1, Conv, [16, 6, 4]], [-1, 1, Conv, [16, 3, 2]], [-1, 1, C3, [16]], [-1, 1, Conv, [16, 3, 2]]]
 head: [[-1, 1, SPPF, [16, 5]], [-1, 1, Upsample, [2]], [[-1, 2], 1, Concat, []], [[-1, 4], 1, Detect, [nc, 3]]]
 """,
+    "dino": None,  # dino_samples.py has it
     "timm": """
 backbone: [[-1, 1, Timm, [test_resnet, none]], [0, 1, Stage, [8]]]
 head: [[-1, 1, Conv, [16, 1]], [[2], 1, Head, []]]
@@ -41,6 +43,8 @@ head: [[-1, 1, Conv, [16, 1]], [[2], 1, Head, []]]
 
 
 def short_model(family, folder):
+    if family == "dino":
+        return dino_model(folder)
     if family == "timm":
         pytest.importorskip("timm")
     return write(folder / f"short_{family}.yaml", SHORT_MODELS[family])

@@ -2,15 +2,18 @@
 
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors
 import torch
+from blocks_data import write_blocks
 from dino_samples import DINO_SECTION, dino_model
 from helpers import (
     PRETRAINED,
+    ROOT,
     SAMPLE,
     TINY_MODEL,
     command,
@@ -272,3 +275,17 @@ def test_mistakes_in_the_dino_section_are_explained(dino, tmp_path, old, new, me
     text = TINY_MODEL + DINO_SECTION.format(dino["cfg"].parent)
     with pytest.raises(InputError, match=message):
         train.run(**dino | {"cfg": write(tmp_path / "m.yaml", text.replace(old, new))})
+
+
+def test_a_run_stored_in_format_5_opens_and_resumes(tmp_path):
+    """It has DINOv2, crops and a teacher. Its frozen weights repeat, so that the archive is small."""
+    write_blocks(tmp_path / "blocks")
+    write_blocks(tmp_path / "more", range(20, 24))
+    with zipfile.ZipFile(ROOT / "tests" / "stored" / "format5" / "run.zip") as archive:
+        archive.extractall(FOLDER)
+    stored = load_checkpoint(FOLDER / BEST).metrics["map50"]
+    assert stored > 0.2
+    assert val.run(weights=FOLDER / BEST, device="cpu", noplots=True)["map50"] == pytest.approx(stored, abs=0.02)
+    resumed = train.run(resume=True)
+    assert resumed["map50"] > 0.3
+    assert (resumed.crop, resumed.feature_cache, len(results(FOLDER))) == (48, True, 20)

@@ -298,3 +298,13 @@ def test_repairs_leave_the_fingerprint_as_format_1_made_it(tmp_path):
 def test_runs_inside_the_data_are_no_part_of_it(tmp_path):
     sample(tmp_path / "runs" / "check" / "exp" / "data", "coco")
     assert assert_one_dog(voc(tmp_path)).problems == []
+
+
+def test_a_turned_box_of_rolabelimg_becomes_its_hull(tmp_path):
+    picture(tmp_path / "a.jpg")
+    box = "<robndbox><cx>70</cx><cy>50</cy><w>60</w><h>20</h><angle>1.5707963</angle></robndbox>"
+    write(
+        tmp_path / "a.xml", f"<annotation><filename>a.jpg</filename><object><name>dog</name>{box}</object></annotation>"
+    )
+    (only,) = load_dataset(str(tmp_path)).records
+    np.testing.assert_allclose(only.labels.boxes_xyxy, [[60, 20, 80, 80]], atol=1e-3)

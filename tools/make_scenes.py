@@ -47,8 +47,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_scenes(Path(scratch, "scenes"), options.scenes)
         recipe = {"imgsz": SIZE[0], "start_size": 0.5, "epochs": options.epochs}
-        recipe |= {"scale": 0.4, "hsv_h": 0.05, "hsv_s": 0.4, "focus": 0}
-        trained = run(data=Path(scratch, "scenes"), **recipe, device="cpu", noplots=True, project=scratch)
+        recipe |= {"scale": 0.4, "hsv_h": 0.05, "hsv_s": 0.4, "focus": 0, "mosaic": 1}
+        trained = run(data=Path(scratch, "scenes"), cfg="n", **recipe, device="cpu", noplots=True, project=scratch)
         ship(Path(trained["weights"]), options.out)
 
 
