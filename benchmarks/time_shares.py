@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     parser.add_argument("--imgsz", type=int, default=320)
     parser.add_argument("--time", default="5m")
-    parser.add_argument("--weights")
+    parser.add_argument("--weights", default="", help="by default, from scratch")
     options = parser.parse_args()
     watch = Stopwatch()
 

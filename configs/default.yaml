@@ -73,7 +73,7 @@ crop: null  # train on crops of at most this side, in pixels at `imgsz`; 0 is wh
 mosaic: null  # probability that a training image is a mosaic of four; null is 1, or 0.5 in fine-tuning, and less for large objects
 mixup: 0.0  # probability that a training image is blended with a second one
 close_mosaic_share: 0.05  # share of the run, at its end, without mosaic and mixup
-scale: 0.2  # random zoom, by a factor of 1 +- this
+scale: null  # random zoom, by a factor of 1 +- this; null is 0.2, or up to 0.35 in fine-tuning if objects differ much in size
 translate: 0.0  # largest random shift, as a share of the image's side, on top of the random crop
 degrees: 0.0  # largest random rotation in degrees, either way
 shear: 0.0  # largest random shear in degrees, either way

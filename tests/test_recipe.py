@@ -17,7 +17,7 @@ from utils.settings.values import AUTO_SIZE, TileSize
 from utils.storage import downloads
 from utils.training.plan import plan_run
 from utils.training.recipe import start
-from utils.training.recipe.augmentation import choose_crop, choose_mosaic
+from utils.training.recipe.augmentation import choose_crop, choose_mosaic, choose_scale
 from utils.training.recipe.costs import Costs
 from utils.training.recipe.feature_plan import choose_feature_cache
 from utils.training.recipe.image_size import choose_imgsz
@@ -78,6 +78,12 @@ def test_large_objects_get_neither_crops_nor_mosaics():
     small, large = ObjectSizes.of(images(100)), ObjectSizes.of(images(1950))
     assert (choose_crop(small, 640, 32), choose_crop(small, 320, 32), choose_crop(large, 640, 32)) == (320, 0, 0)
     assert (choose_mosaic(small, 320, 0, False), choose_mosaic(large, 320, 0, False)) == (1, 0)
+
+
+def test_a_fine_tune_zooms_more_where_one_class_has_many_sizes():
+    varied = ObjectSizes.of([*images(50), *images(500)])
+    by_class = ObjectSizes.of([record([0, 0, 50, 50], [0]), record([0, 0, 500, 500], [2])])
+    assert (choose_scale(varied, True), choose_scale(varied, False), choose_scale(by_class, True)) == (0.35, 0.2, 0.2)
 
 
 @given(strategies.integers(1, 1500), strategies.integers(1, 40))

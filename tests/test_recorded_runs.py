@@ -19,8 +19,8 @@ from utils.storage.run_folders import DEMO_WEIGHTS
 
 RECORDED = Path(__file__).with_name("recorded_runs.json")
 STARTS = {
-    "scratch": {"cfg": "n", "mixup": 0.5, "degrees": 10, "start_size": 0.7},
-    "checkpoint": {"weights": DEMO_WEIGHTS},
+    "scratch": {"cfg": "n", "mixup": 0.5, "degrees": 10, "start_size": 0.7, "mosaic": 1},
+    "checkpoint": {"weights": DEMO_WEIGHTS, "mosaic": 0.5, "scale": 0.2},
 }
 
 

@@ -124,7 +124,7 @@ class TrainSettings(FolderSettings, DataSettings):
     mosaic: Share | None
     mixup: Share
     close_mosaic_share: Share
-    scale: Annotated[float, Range(0, 0.95)]
+    scale: Annotated[float, Range(0, 0.95)] | None
     translate: Share
     degrees: Annotated[float, Range(0, 180)]
     shear: Annotated[float, Range(0, 45)]

@@ -158,7 +158,10 @@ def _was_left_open(key: str, value: Any, saved: TrainSettings, folder: Path) -> 
         return value is None and saved.epochs == DEFAULT_EPOCHS and not saved.time
     if key == "batch_size":
         return value in (None, -1)
-    return key in ("freeze", "pretrained_rate", "fix_statistics", "mosaic", "feature_cache") and value in (None, ())
+    return key in ("freeze", "pretrained_rate", "fix_statistics", "mosaic", "scale", "feature_cache") and value in (
+        None,
+        (),
+    )
 
 
 def _model_stride(saved: TrainSettings, folder: Path) -> int:

@@ -10,7 +10,7 @@ from utils.datasets.cutouts import cut_into_tiles
 from utils.labels.records import Record
 from utils.settings.schema import TrainSettings
 from utils.settings.values import AUTO_SIZE, tile_side
-from utils.training.recipe.augmentation import choose_crop, choose_mosaic
+from utils.training.recipe.augmentation import choose_crop, choose_mosaic, choose_scale
 from utils.training.recipe.costs import Costs
 from utils.training.recipe.feature_plan import choose_feature_cache
 from utils.training.recipe.image_size import choose_imgsz
@@ -34,15 +34,19 @@ def fit_to_data(
     if definition.dino:
         is_cached = choose_feature_cache(settings.feature_cache, definition.dino, records, framing, costs)
         settings = replace(settings, feature_cache=is_cached)
-    if settings.crop is not None and settings.mosaic is not None:
+    if None not in (settings.crop, settings.mosaic, settings.scale):
         return settings
 
     objects = ObjectSizes.of(cut_into_tiles(train, framing))
-    crop, mosaic = settings.crop, settings.mosaic
+    crop, mosaic, scale = settings.crop, settings.mosaic, settings.scale
     if crop is None:
         # An epoch stays a pass over whole images, and on a GPU a smaller step is hardly quicker.
         crop = choose_crop(objects, settings.imgsz, definition.stride) if costs.seconds and not costs.is_gpu else 0
     if mosaic is None:
         mosaic = choose_mosaic(objects, settings.imgsz, crop, is_fine_tuning)
-    log(f"Chosen for the objects' sizes: --crop {crop} --mosaic {mosaic:g}")
-    return replace(settings, crop=crop, mosaic=mosaic)
+    if scale is None:
+        scale = choose_scale(objects, is_fine_tuning)
+    log(
+        f"Augmentation, fitted to the objects where it was not set: --crop {crop} --mosaic {mosaic:g} --scale {scale:g}"
+    )
+    return replace(settings, crop=crop, mosaic=mosaic, scale=scale)
