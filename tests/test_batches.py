@@ -33,13 +33,15 @@ FULL = Phase(1, mixing=True)
 
 
 def create_augmenter(records, imgsz=128, names=(), **settings):
-    own_settings = subset_of(replace(DEFAULT, **settings), AugmentSettings)
+    own_settings = subset_of(replace(DEFAULT, **{"mosaic": 1, "scale": 0.2} | settings), AugmentSettings)
     return Augmenter(own_settings, records, ImageCache(Framing(imgsz), 1e9), names)
 
 
 def create_batches(records, batch_size=4, imgsz=128, seed=0, rank=0, ranks=1, **settings):
     augmenter = create_augmenter(records, imgsz, **settings)
-    return Batches(BatchSettings(batch_size, imgsz, multi_scale=False, seed=seed), augmenter, BOXES, 32, rank, ranks)
+    return Batches(
+        BatchSettings(batch_size, imgsz, crop=0, multi_scale=False, seed=seed), augmenter, BOXES, 32, rank, ranks
+    )
 
 
 def feed(records, batch_size=4, workers=0, augment_on="host", **settings):
