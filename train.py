@@ -283,7 +283,8 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     """Say how the run ended and what to type next."""
     from utils.training.conclusion import summarize_run
 
-    return TrainResult(summarize_run(folder, settings), plain_values(settings) | {"val": settings.val})
+    options = plain_values(settings) | {"val": settings.val, "weights": settings.weights or None}
+    return TrainResult(summarize_run(folder, settings), options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

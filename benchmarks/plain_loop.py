@@ -32,6 +32,8 @@ from utils.tasks.task import NORMALIZER
 from utils.torch_utils import network_input, select_device
 from utils.training.loader.augment import Augmenter, AugmentSettings
 from utils.training.loader.batches import Batches, BatchSettings, Phase
+from utils.training.recipe.choices import fit_to_data
+from utils.training.recipe.costs import Costs
 
 
 class HostBatches(Dataset):
@@ -47,6 +49,8 @@ def train(settings: TrainSettings) -> dict[str, Any]:
     assert settings.cfg and settings.batch_size and settings.epochs
     device, dataset = select_device(settings.device), load_dataset(settings.data)
     model = DetectionModel(read_definition(settings.cfg), dataset.names).to(device)
+    costs = Costs.of(settings.time, device)
+    settings = fit_to_data(settings, model.definition, dataset.splits["train"], [], costs, is_fine_tuning=False)
     cache = ImageCache(Framing(settings.imgsz), 8e9)
     cache.preload(dataset.splits["train"])
     augmenter = Augmenter(subset_of(settings, AugmentSettings), dataset.splits["train"], cache)

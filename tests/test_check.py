@@ -128,7 +128,7 @@ def test_training_prints_the_counts_and_the_advice(tmp_path, capsys):
     names = "left_hand, right_hand, Left-Hand"
     rows = "\n".join(f"1 0.{index + 3}5 0.5 0.{width} 0.5" for index in range(4) for width in (1, 2, 3))
     dataset = load_dataset(str(yolo(tmp_path, rows, YAML.replace("cat, dog", names))))
-    report_training_data(dataset, 640, [], is_tiled=False)
+    report_training_data(dataset, 640, [])
     said = capsys.readouterr().err
     assert ["right_hand", "12", "12"] in [line.split() for line in said.splitlines()]
     for words in (
@@ -138,7 +138,7 @@ def test_training_prints_the_counts_and_the_advice(tmp_path, capsys):
         "in val, and is a copy",
     ):
         assert words in said
-    report_training_data(dataset, 640, ["left_hand=right_hand"], is_tiled=False)
+    report_training_data(dataset, 640, ["left_hand=right_hand"])
     assert "--flip-pairs" not in capsys.readouterr().err
 
 

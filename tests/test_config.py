@@ -42,7 +42,7 @@ def test_files_as_people_type_them(tmp_path, encoding):
         ("detect:\n  conf_tres: 0.5", "hyp.yaml:2: unknown key 'conf_tres'. Did you mean 'conf_thres'?"),
         ("\nmosaic: 2", "hyp.yaml:2: mosaic: expected 0 to 1, but found '2'"),
         ("mosaic: 0,5", "hyp.yaml:1: mosaic: expected a number"),
-        ("mosaic:", "hyp.yaml:1: mosaic: expected a number such as 0.5, but found nothing"),
+        ("mixup:", "hyp.yaml:1: mixup: expected a number such as 0.5, but found nothing"),
         ("adam_lr: nan", "expected a finite number"),
         ("epochs: 2.5", "hyp.yaml:1: epochs: expected a whole number"),
         ("time: 5", "with its unit"),
@@ -113,4 +113,5 @@ def test_a_bad_flag_gets_one_line(flags, message, capsys):
 @given(st.text("mosaic:[]{}&*!-,.e01 \n\t'\"#?|", max_size=30) | st.binary(max_size=20))
 def test_any_file_gives_settings_or_our_error(tmp_path_factory, content):
     with suppress(InputError):
-        assert 0 <= resolve(hyp=write(tmp_path_factory.getbasetemp() / "fuzz.yaml", content)).mosaic <= 1
+        mosaic = resolve(hyp=write(tmp_path_factory.getbasetemp() / "fuzz.yaml", content)).mosaic
+        assert mosaic is None or 0 <= mosaic <= 1

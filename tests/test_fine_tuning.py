@@ -121,7 +121,7 @@ def test_our_weights_for_other_classes_are_free_to_change(tiny, shapes, tmp_path
 
 def test_the_generated_start_beats_scratch_with_the_same_recipe(tiny):
     scratch, started = (
-        train.run(**tiny | {"cfg": None, "epochs": 10, "weights": weights}) for weights in (None, "scenes_n")
+        train.run(**tiny | {"cfg": None, "epochs": 10, "weights": weights}) for weights in ("", "scenes_n")
     )
     assert started["map50_95"] > scratch["map50_95"] + 0.05
     assert (started.mosaic, started.start_size, started.freeze) == (scratch.mosaic, scratch.start_size, (0,))
@@ -179,7 +179,7 @@ def test_a_yolov5_yaml_trains_from_scratch_with_a_word_of_advice(tiny, tmp_path,
     cfg = write(tmp_path / "v5.yaml", re.sub(r"anchors:\n(  - .*\n)+", "anchors: 2\n", YOLOV5_YAML))
     result = train.run(**tiny | {"cfg": cfg, "imgsz": 128, "epochs": 2})
     assert val.run(weights=result["weights"], device="cpu")["images"] == 9
-    assert len(re.findall("from scratch on 24 images.* --weights yolox_nano", capsys.readouterr().err)) == 1
+    assert len(re.findall("from scratch on 24 images.* --weights auto", capsys.readouterr().err)) == 1
 
 
 @needs_pretrained

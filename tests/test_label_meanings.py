@@ -331,7 +331,7 @@ def test_model_labels_are_pointed_out_once_also_in_a_copy(tmp_path, capsys, form
     convert(load_dataset(str(yolo(tmp_path / "set"))), form, tmp_path / "made", "Model-labelled by Lookonce.")
     convert(load_dataset(str(tmp_path / "made")), form, tmp_path / "copy")
     for folder in ("made", "copy"):
-        report_training_data(load_dataset(str(tmp_path / folder), strict=True), 640, [], is_tiled=False)
+        report_training_data(load_dataset(str(tmp_path / folder), strict=True), 640, [])
         assert "".join(capsys.readouterr()).count("model-labelled") == 1
 
 

@@ -140,7 +140,7 @@ def test_settings_stored_in_format_3_open_whole():
     file = ROOT / "tests" / "stored" / "format3" / "opt.yaml"
     stored, opened = (yaml.safe_load(text) for text in (file.read_text(), settings_yaml(plan_run({"hyp": file})[0])))
     del stored["format"]
-    assert {key: opened[key] for key in stored} == stored
+    assert {key: opened[key] for key in stored} == stored | {"weights": ""}  # still from scratch
     assert opened["focus"] == 0.5
 
 

@@ -50,10 +50,10 @@ def fail_above(monkeypatch, most):
     """Make the network run out of memory, for real, on more than `most` images."""
     forward = DetectionModel.forward
 
-    def hungry(self, images):
+    def hungry(self, images, features=None):
         if len(images) > most and torch.is_grad_enabled():
             torch.empty(2**60, dtype=torch.uint8)
-        return forward(self, images)
+        return forward(self, images, features)
 
     monkeypatch.setattr(DetectionModel, "forward", hungry)
 
@@ -130,7 +130,7 @@ def test_a_precision_that_gives_nan_falls_back(tiny, monkeypatch, capsys):
     monkeypatch.setattr(
         DetectionModel,
         "forward",
-        lambda self, x: forward(self, x * (torch.nan if torch.is_autocast_enabled("cpu") else 1)),
+        lambda self, x, _: forward(self, x * (torch.nan if torch.is_autocast_enabled("cpu") else 1)),
     )
     assert results(train.run(**tiny, precision="bf16")["save_dir"])[-1]["train/box_loss"]
     assert "bf16 gives a loss of nan" in capsys.readouterr().err

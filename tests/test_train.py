@@ -170,8 +170,8 @@ def test_a_further_output_target_and_loss_need_no_change_in_the_loop(tiny, inter
         def criterion(self, settings):
             return Criterion(settings.box_gain)
 
-    def forward(model, images):
-        outputs = real_forward(model, images)
+    def forward(model, *inputs):
+        outputs = real_forward(model, *inputs)
         return outputs | {"widths": outputs["boxes_xyxy"][..., 2] - outputs["boxes_xyxy"][..., 0]}
 
     plain = train.run(**tiny, name="plain")

@@ -66,7 +66,7 @@ def _overfitting(rows: Sequence[Row], train_map: float | None) -> Advice | None:
         evidence = f"mAP50-95 peaked at {best[MAP]:.2f} in epoch {best['epoch']}, and has fallen to {last[MAP]:.2f}."
     else:
         return None
-    remedy = "Label more varied images, raise --mosaic and --scale, or start from --weights yolox_nano."
+    remedy = "Label more varied images, raise --mosaic and --scale, or start from --weights dino_n."
     return Advice(max(fall, gap_to_train / 3), "overfitting", "Add images: it is overfitting", f"{evidence} {remedy}")
 
 

@@ -14,6 +14,7 @@ from utils.storage.pretrained import DINO_STARTS, SCENES, plain_start_name, publ
 RUNS = Path("runs")
 BEST = Path("weights", "best.safetensors")
 LAST = Path("weights", "last.safetensors")
+PREVIOUS = LAST.with_stem("previous")
 OPTIONS = Path("opt.yaml")
 HELD_OUT = Path("held_out.txt")
 TEACHER_LABELS = Path("teacher_labels.json")

@@ -80,4 +80,5 @@ def _step_seconds(device: torch.device, precision: str, batch_size: int, imgsz: 
 def _random_labels(batch_size: int, imgsz: int) -> Instances:
     images = np.repeat(np.arange(batch_size), OBJECTS_PER_IMAGE)
     corners = np.random.default_rng(0).uniform(0, 0.8 * imgsz, (len(images), 2))
-    return Instances(np.hstack([corners, corners + 0.2 * imgsz]), np.zeros(len(images), np.int64), image=images)
+    boxes = np.hstack([corners, corners + 0.2 * imgsz])
+    return Instances(boxes, np.zeros(len(images), np.int64), crowd=np.zeros(len(images), np.bool_), image=images)

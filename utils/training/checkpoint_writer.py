@@ -11,6 +11,7 @@ import torch
 from utils.datasets.seen_images import SeenImages
 from utils.errors import LookonceError
 from utils.storage.checkpoints import FROZEN_FILE, Checkpoint, frozen_weights, save_checkpoint, save_frozen
+from utils.storage.run_folders import PREVIOUS
 from utils.training.optimization.updater import WeightUpdater
 from utils.training.state import RunState
 
@@ -43,7 +44,7 @@ class CheckpointWriter:
             self._save(path, checkpoint, self._frozen_digest)
             return
         self._save(path, checkpoint)
-        if frozen:
+        if frozen and not path.with_name(PREVIOUS.name).exists():  # an earlier run's `last` may need them still
             with suppress(OSError):
                 path.with_name(FROZEN_FILE).unlink()
 

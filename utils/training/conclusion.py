@@ -64,4 +64,4 @@ def _next_commands(weights: Path, has_own_data: bool) -> list[str]:
     val = f"{typed_as('val')} --weights {shell_quote(weights)}"
     if has_own_data:
         return [f"{detect} --source path/to/images", val]
-    return [detect, val, f"{typed_as('train')} --data path/to/your/data --weights yolox_nano --imgsz 320 --time 5m"]
+    return [detect, val, f"{typed_as('train')} --data path/to/your/data --weights auto --imgsz auto --time 10m"]

@@ -24,7 +24,7 @@ from utils.settings.schema import Scoring, TrainSettings
 from utils.settings.settings_files import settings_yaml
 from utils.settings.values import Duration, Goal
 from utils.storage.lock import locked
-from utils.storage.run_folders import BEST, HELD_OUT, LAST, OPTIONS, TEACHER_LABELS, create_run_folder
+from utils.storage.run_folders import BEST, HELD_OUT, LAST, OPTIONS, PREVIOUS, TEACHER_LABELS, create_run_folder
 from utils.tasks.task import Targets
 from utils.training.checkpoint_writer import CheckpointWriter
 from utils.training.loader.feed import Batch
@@ -52,7 +52,7 @@ def create_folder(
         locks.enter_context(locked(folder))
         # With --exist-ok, a resume must not take up the earlier run's state under the new settings. Keep its weights.
         if (folder / LAST).exists():
-            (folder / LAST).replace((folder / LAST).with_stem("previous"))
+            (folder / LAST).replace(folder / PREVIOUS)
         with OptionalFiles().writing():
             write_atomic(folder / "hyp.yaml", settings_yaml(settings, first_key="optimizer"))
         (folder / TEACHER_LABELS).unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Rough forecasts of what a run's parts will take on a CPU. They only steer choices, and the clock keeps --time."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from utils.settings.values import Duration
 PROBE_SIDE, PROBE_RUNS = 768, 4
 NOMINAL_FLOPS_PER_CORE = 7e10
 # The shares of a plain matrix product's speed that these networks reach.
-DINO_EFFICIENCY, SMALL_NETWORK_EFFICIENCY = 0.75, 0.35
+DINO_EFFICIENCY, SMALL_NETWORK_EFFICIENCY = 0.65, 0.35
 SMALL_NETWORK_FLOPS_PER_PIXEL = 6e3  # of YOLOX-Nano
 
 
@@ -44,7 +45,8 @@ class Costs:
             began = time.perf_counter()
             matrix @ matrix
             timings.append(time.perf_counter() - began)
-        return 2 * PROBE_SIDE**3 / min(timings)
+        # In steps of half an octave, so that a repeated command makes the same choices and finds its cache.
+        return 2 ** (round(2 * math.log2(2 * PROBE_SIDE**3 / min(timings))) / 2)
 
     def dino_seconds(self, dino: DinoSection, records: Sequence[Record], framing: Framing) -> float:
         """To run DINOv2 once on each of these images."""

@@ -17,7 +17,7 @@ FEWEST_COCO_FLOPS = 6e12  # of a whole run, which is 40 s on two cores; a shorte
 INFERENCE = {
     "dino_s": "It is slow to run, as it holds DINOv2. --weights yolox_s gives a faster model",
     "dino_n": "It takes about ten times as long for an image as --weights yolox_nano",
-    "yolox_s": "It takes about five times as long for an image on a CPU as --weights yolox_nano",
+    "yolox_s": "--weights yolox_nano gives a model that is several times as fast on a CPU",
     "yolox_nano": "It takes about twice as long for an image as --weights scenes_n",
     "scenes_n": "No other start gives a faster model",
 }
