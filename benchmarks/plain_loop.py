@@ -46,11 +46,12 @@ class HostBatches(Dataset):
 
 
 def train(settings: TrainSettings) -> dict[str, Any]:
-    assert settings.cfg and settings.batch_size and settings.epochs
+    assert settings.cfg
     device, dataset = select_device(settings.device), load_dataset(settings.data)
     model = DetectionModel(read_definition(settings.cfg), dataset.names).to(device)
     costs = Costs.of(settings.time, device)
     settings = fit_to_data(settings, model.definition, dataset.splits["train"], [], costs, is_fine_tuning=False)
+    assert settings.batch_size and settings.epochs
     cache = ImageCache(Framing(settings.imgsz), 8e9)
     cache.preload(dataset.splits["train"])
     augmenter = Augmenter(subset_of(settings, AugmentSettings), dataset.splits["train"], cache)

@@ -7,7 +7,7 @@ SMALLEST_CROP = 320
 CROP_MARGIN = 1.2  # times the side of the large objects
 MOSAIC_FROM_SCRATCH, MOSAIC_IN_FINE_TUNING = 1.0, 0.5
 # Mosaics become rarer as the share of objects that are longer than a mosaic's part rises from the first to the second.
-FEW_CUT, MANY_CUT = 0.35, 0.7
+FEW_CUT, MANY_CUT = 0.35, 0.6
 MILD_ZOOM, WIDEST_ZOOM = 0.2, 0.35
 
 
