@@ -21,16 +21,18 @@ from utils.datasets.load import load_dataset
 from utils.storage.run_folders import locate_start
 
 PRODUCT_SIDE, REFERENCE_SECONDS = 1536, 0.036  # the reference CPU's time for that fp32 product
+PRODUCTS = 120
 
 
 def product_seconds() -> float:
+    """The median of the later half, since cores that were idle are slow for a second or two."""
     matrix = torch.randn(PRODUCT_SIDE, PRODUCT_SIDE)
     timings = []
-    for _ in range(20):
+    for _ in range(PRODUCTS):
         began = time.perf_counter()
         matrix @ matrix
         timings.append(time.perf_counter() - began)
-    return statistics.median(timings)
+    return statistics.median(timings[PRODUCTS // 2 :])
 
 
 def main() -> None:
