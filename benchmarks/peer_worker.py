@@ -1,11 +1,12 @@
 """Drive Ultralytics YOLO11n through its public API. Runs in the peer's environment, never in ours.
 
-    python peer_worker.py train|predict|deploy FOLDER IMGSZ EPOCHS
+    python peer_worker.py train|predict|deploy|export_large FOLDER IMGSZ EPOCHS
     python peer_worker.py pace FOLDER IMGSZ EPOCHS DEVICE BATCH
 
 FOLDER holds data.yaml. `train` writes run/ and seconds.json; `predict` writes detections/<epoch>.json; `deploy` exports
 the best weights, and writes each form's time per file and its detections to deploy.json; `pace` trains with
-no validation but the last, and writes the clock at each epoch's end to pace.json.
+no validation but the last, and writes the clock at each epoch's end to pace.json; `export_large` exports
+YOLO11l, and lists the files in exports.json.
 """
 
 import json
@@ -91,16 +92,25 @@ def predict(folder: Path, imgsz: int, epochs: int) -> None:
         (folder / "detections" / f"{epoch}.json").write_text(found.read_text() if found.exists() else "[]")
 
 
+def exported(model: Path | str, folder: Path, imgsz: int) -> dict[str, str]:
+    from ultralytics import YOLO
+
+    int8 = {"int8": True, "data": str(folder / "data.yaml")}
+    forms = {"onnx": ("onnx", {}), "openvino": ("openvino", {}), "openvino int8": ("openvino", int8)}
+    return {name: YOLO(model).export(format=form, imgsz=imgsz, **options) for name, (form, options) in forms.items()}
+
+
+def export_large(folder: Path, imgsz: int, _epochs: int) -> None:
+    """YOLO11l, with random weights."""
+    (folder / "exports.json").write_text(json.dumps(exported("yolo11l.yaml", folder, imgsz), default=str))
+
+
 def deploy(folder: Path, imgsz: int, _epochs: int) -> None:
     import torch
     from ultralytics import YOLO
 
     weights = folder / "run" / "weights" / "best.pt"
-    int8 = {"int8": True, "data": str(folder / "data.yaml")}
-    forms = {"onnx": ("onnx", {}), "openvino": ("openvino", {}), "openvino int8": ("openvino", int8)}
-    paths = {"predict": weights} | {
-        name: YOLO(weights).export(format=form, imgsz=imgsz, **options) for name, (form, options) in forms.items()
-    }
+    paths = {"predict": weights} | exported(weights, folder, imgsz)
     files, results = sorted((folder / "images" / "val").iterdir()), {}
     for name, path in paths.items():
         predict_file = partial(YOLO(path, task="detect").predict, imgsz=imgsz, device="cpu", verbose=False)
@@ -124,4 +134,5 @@ if __name__ == "__main__":
     os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")  # the second silences OpenVINO's
     os.environ["YOLO_CONFIG_DIR"] = sys.argv[2]
     tasks: dict[str, Callable[..., None]] = {"train": train, "pace": pace, "predict": predict, "deploy": deploy}
+    tasks["export_large"] = export_large
     tasks[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]), *sys.argv[5:])
