@@ -25,14 +25,14 @@ PRODUCTS = 120
 
 
 def product_seconds() -> float:
-    """The median of the later half, since cores that were idle are slow for a second or two."""
-    matrix = torch.randn(PRODUCT_SIDE, PRODUCT_SIDE)
+    """The fastest of many, since a slow one would lengthen the runs and flatter their results."""
+    matrix, result = torch.randn(2, PRODUCT_SIDE, PRODUCT_SIDE)
     timings = []
     for _ in range(PRODUCTS):
         began = time.perf_counter()
-        matrix @ matrix
+        torch.mm(matrix, matrix, out=result)
         timings.append(time.perf_counter() - began)
-    return statistics.median(timings[PRODUCTS // 2 :])
+    return min(timings)
 
 
 def main() -> None:
@@ -45,10 +45,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="folder for the trained weights")
     options, train_flags = parser.parse_known_args()
 
+    product = product_seconds()
     dataset = load_dataset(options.data)
     weights, cfg = locate_start(options.weights, None)
     train_flags += ["--weights", str(weights or ""), *(["--cfg", cfg] if cfg else [])]
-    product = product_seconds()
     seconds = round(60 * options.minutes * product / REFERENCE_SECONDS)
     print(f"The product takes {1000 * product:.1f} ms, so {options.minutes:g} minutes are {seconds} s here.")
     options.out.mkdir(parents=True, exist_ok=True)

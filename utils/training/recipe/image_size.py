@@ -18,7 +18,7 @@ SMALLEST, LARGEST_ON_CPU, LARGEST_ON_GPU = 320, 1024, 1280
 TILE = 640  # the size for --tile with no side
 WANTED_PIXELS = 48  # for the side of the small objects: six cells of the finest grid
 TINY_PIXELS = 8
-DINO_TIME_SHARE = 0.4  # of --time, for caching its features
+DINO_TIME_SHARE = 0.55  # of --time, for caching its features: finer ones gain more than further steps do
 PASS_TIME_SHARE = 0.12  # of --time, for one forward pass over all images
 
 
