@@ -48,7 +48,7 @@ from utils.storage import disk_cache
 from utils.storage.checkpoints import FROZEN_FILE, load_checkpoint
 from utils.storage.run_folders import BEST, LAST
 from utils.torch_utils import network_input
-from utils.training.loader import feature_warp
+from utils.training.loader import feature_cache, feature_warp
 from utils.training.loader.augment import Patch, Sample
 from utils.training.loader.feature_cache import FeatureCache
 from utils.training.loader.feature_warp import FeatureWarp
@@ -146,9 +146,9 @@ def test_a_checkpoint_alone_runs_and_trains_on(dino, tmp_path, capsys):
     assert len(load_checkpoint(Path(again["weights"])).origins) == 1
 
 
-@pytest.mark.parametrize("feature_cache", [True, False])
-def test_frequent_saves_leave_the_frozen_part_out_and_resume_exactly(dino, interrupt, own_cache, feature_cache):
-    settings = dino | {"feature_cache": feature_cache, "mixup": 0.5}
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_frequent_saves_leave_the_frozen_part_out_and_resume_exactly(dino, interrupt, own_cache, is_cached):
+    settings = dino | {"feature_cache": is_cached, "mixup": 0.5}
     interrupt(lambda state: state.step == 4, **settings)
     with safetensors.safe_open(FOLDER / LAST, "pt") as file:
         assert not [key for key in file.keys() if "dino." in key]  # noqa: SIM118
@@ -156,7 +156,7 @@ def test_frequent_saves_leave_the_frozen_part_out_and_resume_exactly(dino, inter
     with pytest.raises(InputError, match=f"needs that run's {FROZEN_FILE} beside it"):
         load_checkpoint(alone)
 
-    assert own_cache.exists() == feature_cache
+    assert own_cache.exists() == is_cached
     shutil.rmtree(own_cache, ignore_errors=True)
     train.run(resume=True)
     whole = train.run(**settings, name="whole")
@@ -182,10 +182,16 @@ def test_each_image_goes_through_dino_once_and_damage_costs_only_time(dino, own_
 def test_a_cache_that_cannot_be_written_costs_only_a_warning(dino, own_cache, passes, capsys):
     write(own_cache, "a file in the folder's place")
     blocked = train.run(**dino, fliplr=0)
-    assert capsys.readouterr().err.count("cannot be written, or its disk is full") == 1
+    assert capsys.readouterr().err.count("cannot be written, or its disk is nearly full") == 1
     assert sum(passes) == 24 + 9
     own_cache.unlink()
     assert same_tensors(last_tensors(blocked["save_dir"]), last_tensors(train.run(**dino, fliplr=0)["save_dir"]))
+
+
+def test_the_cache_leaves_a_nearly_full_disk_to_the_checkpoints(dino, own_cache, monkeypatch):
+    monkeypatch.setattr(feature_cache, "free_bytes", lambda: 5e8)
+    assert Path(train.run(**dino | {"epochs": 1})["weights"]).exists()
+    assert not own_cache.exists()
 
 
 def test_the_cache_is_bounded_and_a_set_beyond_it_runs_live(dino, own_cache, monkeypatch, capsys):

@@ -18,10 +18,11 @@ from utils.devices.precision import autocast
 from utils.inference.letterbox import letterbox, padded_size
 from utils.labels.records import Record
 from utils.storage.checkpoints import tensors_digest
-from utils.storage.disk_cache import load_arrays, stored_path, trim, try_to_store
+from utils.storage.disk_cache import free_bytes, load_arrays, stored_path, trim, try_to_store
 from utils.torch_utils import network_input
 
 KIND = "features"
+SPARED_DISK_BYTES = 1e9  # are left free, since the run's checkpoints may go to the same disk
 MAX_UNSTORED_BYTES = 1e9  # of entries that stay in memory because the disk would not take them
 
 Entry = dict[str, NDArray]  # `values` (rows, columns, C) int8, and each channel's `scales` (C,)
@@ -87,13 +88,13 @@ class FeatureCache:
         return {"values": np.ascontiguousarray(values.cpu().numpy()), "scales": scales.cpu().numpy()}
 
     def _store(self, path: Path, entry: Entry) -> None:
-        if try_to_store(path, entry):
+        if free_bytes() > SPARED_DISK_BYTES and try_to_store(path, entry):
             return
         with self._lock:
             if not self._unstored_bytes:
                 warn(
-                    f"{path.parent} cannot be written, or its disk is full. Features are kept in memory as far as "
-                    "they fit, and the rest are computed each time. XDG_CACHE_HOME moves the cache."
+                    f"{path.parent} cannot be written, or its disk is nearly full. Features are kept in memory as far "
+                    "as they fit, and the rest are computed each time. XDG_CACHE_HOME moves the cache."
                 )
             self._unstored_bytes += entry["values"].nbytes
             if self._unstored_bytes <= MAX_UNSTORED_BYTES:
