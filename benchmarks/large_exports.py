@@ -70,7 +70,7 @@ def main() -> None:
             for name, path in peer_exports(options.data, options.peer_python, Path(scratch)).items()
         }
         flags = {"weights": options.weights, "data": options.data, "out": scratch, "include": ["onnx", "openvino"]}
-        ours = {}
+        ours: dict[str, Path] = {}
         for int8, suffix in ((False, ""), (True, " int8")):
             onnx_file, openvino_folder = export.run(**flags, int8=int8)
             ours |= {f"ours onnx{suffix}": Path(onnx_file), f"ours openvino{suffix}": Path(openvino_folder)}

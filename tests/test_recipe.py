@@ -55,7 +55,7 @@ def stored_settings(result):
         (images(10, size=(500, 400)), NANO, cpu(), 512, "the images have no more pixels"),
         (images(10, size=(100, 80)), NANO, cpu(), 128, "the images have no more pixels"),
         (images(20), NANO, cpu(20), 320, "--time is too short for more"),
-        (images(20), DINO, cpu(300), 512, "--time is too short for more"),
+        (images(20), DINO, cpu(300), 576, "--time is too short for more"),
         (images(20, count=100_000), DINO, cpu(), 352, "the feature cache holds no more"),
     ],
 )
