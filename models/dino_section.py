@@ -6,6 +6,7 @@ from typing import Any
 
 from models.layers import MAX_CHANNELS, Layer
 from utils.core.yaml_files import Node
+from utils.settings.values import Range
 
 SIZES = {"small": (384, 12), "base": (768, 12), "large": (1024, 24)}  # the width of a token, and the count of blocks
 FEATURE_STRIDE = 16  # of the map that the tokens are resampled to
@@ -60,8 +61,7 @@ def parse_dino(node: Node, layers: Sequence[Layer]) -> DinoSection:
 
 
 def _number(node: Node, low: int, high: int) -> int:
-    if not low <= node.integer() <= high:
-        raise node.expected(f"{low} to {high}")
+    Range(low, high).check(node.integer(), node)
     return node.integer()
 
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from models.blocks import Conv
 from models.dino_section import FEATURE_STRIDE, DinoSection
+from models.heads import per_cell
 from models.layers import Layer
 
 # Adam moves each weight by about its learning rate in a step, and an addition sums over all channels.
@@ -41,9 +42,7 @@ class Fusion(nn.Module):
     def class_addition(self, shared: Tensor, strides: Sequence[int]) -> Tensor:
         """(B, cells, classes) in fp32, for a head whose grids have these strides."""
         logits = self.to_classes(shared)
-        return torch.cat(
-            [_at_stride(logits, stride).permute(0, 2, 3, 1).flatten(1, 2) for stride in strides], 1
-        ).float()
+        return torch.cat([per_cell(_at_stride(logits, stride)) for stride in strides], 1)
 
 
 def _zeros(in_channels: int, channels: int) -> nn.Conv2d:

@@ -81,7 +81,7 @@ class Head(BaseHead):
     def forward(self, maps: list[Tensor]) -> Cells:
         boxes, logits = [], []
         for output, features, stride in zip(self.outputs, maps, self.strides, strict=True):
-            raw = _per_cell(output(features))  # (B, cells, 4 + classes)
+            raw = per_cell(output(features))  # (B, cells, 4 + classes)
             offsets, log_sizes, level_logits = raw.split([2, 2, self.class_count], 2)
             half_sides = (log_sizes * 0.5).clamp(-40, 6).exp() * (2 * stride)  # a new head guesses four cells wide
             boxes.append(_corners(_centers(features, stride, raw) + offsets * stride, half_sides))
@@ -111,7 +111,7 @@ class Detect(BaseHead):
     def forward(self, maps: list[Tensor]) -> Cells:
         boxes, classes, objects = [], [], []
         for output, features, stride, anchors in zip(self.m, maps, self.strides, self.anchors, strict=True):
-            all_anchors = _per_cell(output(features))
+            all_anchors = per_cell(output(features))
             centers = _centers(features, stride, all_anchors)
             for raw, anchor in zip(all_anchors.split(5 + self.class_count, 2), anchors, strict=True):
                 offsets, sizes, object_logits, class_logits = raw.split([2, 2, 1, self.class_count], 2)
@@ -158,11 +158,11 @@ class YoloxHead(BaseHead):
         for level, (features, stride) in enumerate(zip(maps, self.strides, strict=True)):
             shared = self.stems[level](features)
             for_boxes = self.reg_convs[level](shared)
-            offsets, log_sizes = _per_cell(self.reg_preds[level](for_boxes)).split([2, 2], 2)
+            offsets, log_sizes = per_cell(self.reg_preds[level](for_boxes)).split([2, 2], 2)
             half_sides = log_sizes.clamp(-40, 10).exp() * (stride / 2)
             boxes.append(_corners(_centers(features, stride, offsets) + (offsets - 0.5) * stride, half_sides))
-            classes.append(_per_cell(self.cls_preds[level](self.cls_convs[level](shared))))
-            objects.append(_per_cell(self.obj_preds[level](for_boxes)))
+            classes.append(per_cell(self.cls_preds[level](self.cls_convs[level](shared))))
+            objects.append(per_cell(self.obj_preds[level](for_boxes)))
         return Cells(torch.cat(boxes, 1), torch.cat(classes, 1), torch.cat(objects, 1))
 
 
@@ -178,7 +178,7 @@ def _class_given_object(class_count: int) -> float:
     return -math.log(class_count)
 
 
-def _per_cell(raw: Tensor) -> Tensor:
+def per_cell(raw: Tensor) -> Tensor:
     """(B, fields, rows, columns) -> (B, cells, fields), in fp32."""
     return raw.permute(0, 2, 3, 1).flatten(1, 2).float()
 

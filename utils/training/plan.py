@@ -18,6 +18,7 @@ from utils.storage.pretrained import is_scenes, shipped_weights
 from utils.storage.run_folders import LAST, OPTIONS, RUNS, is_shipped, local_weights, locate_start, newest
 
 DEFAULT_EPOCHS = 100
+CHOSEN_IF_EMPTY = ("freeze", "pretrained_rate", "fix_statistics", "mosaic", "scale", "feature_cache")
 # These say where and on what a run happens, not what it learns.
 CHANGEABLE_ON_RESUME = (
     *("device", "data", "images", "strict", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
@@ -158,10 +159,7 @@ def _was_left_open(key: str, value: Any, saved: TrainSettings, folder: Path) -> 
         return value is None and saved.epochs == DEFAULT_EPOCHS and not saved.time
     if key == "batch_size":
         return value in (None, -1)
-    return key in ("freeze", "pretrained_rate", "fix_statistics", "mosaic", "scale", "feature_cache") and value in (
-        None,
-        (),
-    )
+    return key in CHOSEN_IF_EMPTY and value in (None, ())
 
 
 def _model_stride(saved: TrainSettings, folder: Path) -> int:

@@ -33,7 +33,7 @@ class FeatureCache:
 
     def __init__(self, dino: Dino, precision: str, images: ImageCache, stride: int) -> None:
         self.dino = dino
-        self.images = images
+        self._images = images
         self._precision = precision
         self._stride = stride
         self._backbone = tensors_digest(dino.state_dict()), dino.section.blocks, dino.section.patch, precision
@@ -50,20 +50,26 @@ class FeatureCache:
 
     def canvas_size(self, record: Record) -> tuple[int, int]:
         """The width and height that a record's tokens cover: its scaled image, padded as for inference."""
-        return padded_size(self.images.size(record), self._stride)
+        return padded_size(self._images.size(record), self._stride)
+
+    def canvas(self, record: Record) -> Pixels:
+        (canvas,), _ = letterbox([self._images.get(record)], self.canvas_size(record), centered=False)
+        return canvas
 
     def of_record(self, record: Record) -> Tensor:
         """(rows, columns, C) floats."""
         entry = self._load(self._paths[record]) if record in self._paths else {}
         if entry:
             return _as_floats(entry)
-        (canvas,), _ = letterbox([self.images.get(record)], self.canvas_size(record), centered=False)
+        canvas = self.canvas(record)
         self._paths[record] = self._path(canvas)
-        return self.of_input(canvas)
+        return self._load_or_compute(self._paths[record], canvas)
 
     def of_input(self, canvas: Pixels) -> Tensor:
         """For the network's (H, W, 3) input. -> (rows, columns, C) floats."""
-        path = self._path(canvas)
+        return self._load_or_compute(self._path(canvas), canvas)
+
+    def _load_or_compute(self, path: Path, canvas: Pixels) -> Tensor:
         entry = self._load(path)
         if not entry:
             entry = self._compute(canvas)

@@ -12,7 +12,6 @@ from torch.nn import functional
 
 from models.dino_section import FEATURE_STRIDE
 from utils.core.boxes import Floats
-from utils.inference.letterbox import letterbox
 from utils.labels.records import Record
 from utils.training.loader.augment import Patch, Sample
 from utils.training.loader.feature_cache import FeatureCache
@@ -58,8 +57,7 @@ class FeatureWarp:
 
     def _mirrored_tokens(self, record: Record) -> Tensor:
         """The tokens of the mirrored image, each at the place of the part of the image that it shows."""
-        (canvas,), _ = letterbox([self.cache.images.get(record)], self.cache.canvas_size(record), centered=False)
-        return self.cache.of_input(np.ascontiguousarray(canvas[:, ::-1])).flip(1)
+        return self.cache.of_input(np.ascontiguousarray(self.cache.canvas(record)[:, ::-1])).flip(1)
 
     @cached_property
     def mirror_map(self) -> Tensor:
