@@ -58,6 +58,7 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     from utils.export.converters import prepare_converters
     from utils.export.graph import Graph
     from utils.export.images import choose_images
+    from utils.export.outliers import even_out_channels
     from utils.export.plan import calibration_flag, converter_options, export_card
     from utils.export.writer import ExportWriter
     from utils.inference.backends.torch_backend import TorchBackend
@@ -75,6 +76,8 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     records = []
     with tempfile.TemporaryDirectory() as scratch:
         graph = Graph(source.model, card)
+        if settings.int8 and graph.model.dino:
+            even_out_channels(graph.model.dino, calibration)
         writer = ExportWriter(graph, Path(scratch), stem, settings.opset, calibration, settings.mindspore_python)
         for format_name in formats:
             staged = writer.stage(format_name)

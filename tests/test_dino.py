@@ -37,13 +37,14 @@ from models.detector import DetectionModel
 from models.dino import Dino
 from models.dino_weights import load_published
 from models.fusion import on_feature_grid
-from models.importers.restore import open_checkpoint
+from models.importers.restore import open_checkpoint, restore_model
 from models.transfer import load_dino, transfer_weights
 from utils.core.files import cache_folder
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
 from utils.errors import InputError, LookonceError
+from utils.export.outliers import even_out_channels
 from utils.storage import disk_cache
 from utils.storage.checkpoints import FROZEN_FILE, load_checkpoint
 from utils.storage.run_folders import BEST, LAST
@@ -253,6 +254,17 @@ def test_exports_find_what_torch_finds(trained, options, tmp_path):
     shape = {"imgsz": 160} if options.get("dynamic") else {"square": True}
     found, expected = (lookonce.load(file, conf_thres=0.01, max_det=5, **shape)(SAMPLE) for file in (path, trained))
     assert same_boxes(found, expected, pixels=0.5)
+
+
+def test_evening_out_shrinks_the_outliers_and_keeps_the_features(trained):
+    network = restore_model(load_checkpoint(trained), trained).dino
+    norm = network.blocks[0].mlp_norm
+    norm.weight[7] = 50
+    images = np.random.default_rng(0).integers(0, 256, (1, 80, 80, 3), np.uint8)
+    before = network(network_input(torch.from_numpy(images)))
+    even_out_channels(network, [images])
+    assert norm.weight[7] / norm.weight.median() < 10
+    assert relative_error(network(network_input(torch.from_numpy(images))), before) < 1e-4
 
 
 @pytest.mark.parametrize("form", ["onnx", "openvino"])

@@ -21,6 +21,7 @@ from utils.tasks.box_loss import BoxCriterion
 from utils.tasks.boxes import BOXES
 from utils.training.teacher import teaching
 from utils.training.teacher.teaching import mixed
+from utils.training.teacher.unlabelled import find_unlabelled
 
 FOLDER = Path("runs", "train", "exp")
 
@@ -139,3 +140,18 @@ def test_mistakes_are_explained(taught, shapes, tmp_path):
         with pytest.raises(InputError, match=message):
             train.run(**taught | change)
     assert not FOLDER.exists()
+
+
+def test_images_whose_files_differ_only_in_the_middle_are_all_kept(tmp_path):
+    for name, shade in {"a": 0, "b": 1, "copy of b": 1, "c": 2}.items():
+        image = np.zeros((600, 600, 3), np.uint8)
+        image[300] = shade
+        write(tmp_path / "more" / f"{name}.bmp", cv2.imencode(".bmp", image)[1].tobytes())
+    assert [found.path.stem for found in find_unlabelled(["more"], [])] == ["a", "b", "c"]
+
+    (labelled,) = find_unlabelled(["more/c.bmp"], [])
+    assert [found.content == labelled.content for found in find_unlabelled(["more"], [labelled])] == [
+        False,
+        False,
+        True,
+    ]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from utils.core.images import Pixels
 from utils.labels.disk import file_digest
-from utils.labels.records import Dataset, Record
+from utils.labels.records import Record
 
 ALIKE = 0.9  # the correlation of two thumbnails' edges from which they count as alike
 FREQUENCIES = 12  # cosines a side that are kept of a thumbnail
@@ -48,11 +48,11 @@ class Groups:
         return member
 
 
-def tell_copies_apart(dataset: Dataset) -> None:
+def tell_copies_apart(lists: Iterable[list[Record]]) -> None:
     """A record's `content` hashes only the ends of its file. Where two agree in that, hash them whole."""
     firsts: dict[int, Record] = {}
     digests: dict[int, str] = {}
-    for records in dataset.splits.values():
+    for records in lists:
         for index, record in enumerate(records):
             first = firsts.setdefault(record.content, record)
             if first is record or first.path == record.path:

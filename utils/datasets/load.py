@@ -192,5 +192,5 @@ def _read(argument: DataArgument, disk: Disk, formats: Formats) -> Dataset:
     if not dataset.splits:
         cause = dataset.problems[0] if dataset.problems else formats_hint()
         raise refusal(dataset.problems, strict=False) or InputError(f"{given}: no labelled image was found. {cause}")
-    tell_copies_apart(dataset)
+    tell_copies_apart(dataset.splits.values())
     return dataset

@@ -1,10 +1,11 @@
 """Save a run's weights, with all that describes them."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -17,6 +18,8 @@ from utils.training.state import RunState
 
 # On Windows, a file cannot be replaced while a reader, such as a virus scanner or val.py, has it open.
 RETRY_SECONDS = (0.05, 0.2, 0.75, 2.0)
+
+Result = TypeVar("Result")
 
 
 class CheckpointWriter:
@@ -40,7 +43,7 @@ class CheckpointWriter:
         checkpoint = self._checkpoint({}, {}, state)
         frozen = frozen_weights(checkpoint.weights)
         if frozen and not state.finished:
-            self._frozen_digest = self._frozen_digest or save_frozen(path.parent, frozen)
+            self._frozen_digest = self._frozen_digest or _with_retries(partial(save_frozen, path.parent, frozen))
             self._save(path, checkpoint, self._frozen_digest)
             return
         self._save(path, checkpoint)
@@ -70,11 +73,13 @@ class CheckpointWriter:
         )
 
     def _save(self, path: Path, checkpoint: Checkpoint, frozen_digest: str | None = None) -> None:
-        for pause in RETRY_SECONDS:
-            try:
-                save_checkpoint(path, checkpoint, frozen_digest)
-            except LookonceError:
-                time.sleep(pause)
-            else:
-                return
-        save_checkpoint(path, checkpoint, frozen_digest)
+        _with_retries(partial(save_checkpoint, path, checkpoint, frozen_digest))
+
+
+def _with_retries(save: Callable[[], Result]) -> Result:
+    for pause in RETRY_SECONDS:
+        try:
+            return save()
+        except LookonceError:
+            time.sleep(pause)
+    return save()

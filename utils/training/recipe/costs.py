@@ -16,7 +16,7 @@ from utils.devices.cpu import usable_cores
 from utils.labels.records import Record, image_sizes
 from utils.settings.values import Duration
 
-PROBE_SIDE, PROBE_RUNS = 768, 4
+PROBE_SIDE, PROBE_RUNS = 768, 24  # the first runs are slow, while the threads wake
 NOMINAL_FLOPS_PER_CORE = 7e10
 # The shares of a plain matrix product's speed that these networks reach.
 DINO_EFFICIENCY, SMALL_NETWORK_EFFICIENCY = 0.65, 0.35
@@ -39,11 +39,11 @@ class Costs:
         """Floating-point operations a second, in a matrix product."""
         if not self.may_measure:
             return usable_cores() * NOMINAL_FLOPS_PER_CORE
-        matrix = torch.ones(PROBE_SIDE, PROBE_SIDE)
+        matrix, product = torch.ones(2, PROBE_SIDE, PROBE_SIDE)
         timings = []
         for _ in range(PROBE_RUNS):
             began = time.perf_counter()
-            matrix @ matrix
+            torch.mm(matrix, matrix, out=product)
             timings.append(time.perf_counter() - began)
         # In steps of half an octave, so that a repeated command makes the same choices and finds its cache.
         return 2 ** (round(2 * math.log2(2 * PROBE_SIDE**3 / min(timings))) / 2)

@@ -34,13 +34,14 @@ def taught_images(
     """`scored` are the val and test images. `folder` is that of a resumed run, which has its labels already."""
     assert settings.teacher
     began = time.monotonic()
+    known = [*train, *scored]
     if folder and (folder / TEACHER_LABELS).exists():
-        return load_labels(folder / TEACHER_LABELS, find_unlabelled(settings.unlabelled))
+        return load_labels(folder / TEACHER_LABELS, find_unlabelled(settings.unlabelled, known))
 
     path = locate_teacher(settings.teacher)
     teacher = Teacher(path, str(device), names, settings.single_cls)
     _warn_if_trained_on(path, scored)
-    unlabelled = without_known(find_unlabelled(settings.unlabelled), train, scored)
+    unlabelled = without_known(find_unlabelled(settings.unlabelled, known), train, scored)
     if not unlabelled:
         raise InputError("--unlabelled: has no image that is new to this run. Give other images, or leave it out.")
     # Ranks have their own clocks, but must all have the same images.

@@ -12,7 +12,7 @@ from utils.core.images import read_header, write_image
 from utils.core.instances import Instances
 from utils.core.logs import log, progress_bar, warn
 from utils.core.tiling import Framing
-from utils.datasets.duplicates import look_like_any
+from utils.datasets.duplicates import look_like_any, tell_copies_apart
 from utils.datasets.thumbnails import thumbnails_of
 from utils.errors import InputError
 from utils.labels.disk import file_stamp
@@ -25,22 +25,29 @@ FRAME_SECONDS = 1.0  # between the frames that are taken from a video; nearer on
 NO_LABELS = Instances(np.zeros((0, 4)), np.zeros(0, np.int64))
 
 
-def find_unlabelled(places: Sequence[str]) -> list[Record]:
-    """Each image once, with no labels. Subfolders count too. A file that cannot be read is named and left out."""
-    records: dict[int, Record] = {}
+def find_unlabelled(places: Sequence[str], known: Sequence[Record]) -> list[Record]:
+    """Each image once, with no labels. Subfolders count too. A file that cannot be read is named and left out.
+
+    Of the `known` images, only a true copy has the `content` of a new one.
+    """
+    records = []
     failures = []
     for source in progress_bar(_sources(places), desc="Listing unlabelled images", delay=1):
         try:
             for path in [Path(source.address)] if source.kind == "image" else _frame_files(source):
                 header = read_header(path)
-                records.setdefault(header.sample, Record(path, header.size, NO_LABELS, path.stem, header.sample))
+                records.append(Record(path, header.size, NO_LABELS, path.stem, header.sample))
                 if len(records) > MAX_IMAGES:
                     raise InputError(f"--unlabelled: has over {MAX_IMAGES:,} images and frames. Name a part of them.")
         except FileError as error:
             failures.append(error)
     if failures:
         warn(f"--unlabelled: passing over {len(failures):,} files that cannot be read, such as {failures[0]}")
-    return list(records.values())
+    tell_copies_apart([list(known), records])
+    distinct: dict[int, Record] = {}
+    for record in records:
+        distinct.setdefault(record.content, record)
+    return list(distinct.values())
 
 
 def without_known(records: Sequence[Record], labelled: Sequence[Record], scored: Sequence[Record]) -> list[Record]:
