@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from utils.compat.flags import translate, yolov5_flags
-from utils.core.files import write_atomic
+from utils.core.files import typed_path, write_atomic
 from utils.core.logs import log
 from utils.core.shell import shell_quote
 from utils.errors import InputError
@@ -25,6 +25,7 @@ from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
     from utils.datasets.findings import Decode
+    from utils.devices.grammar import DeviceRequest
     from utils.labels.problems import Problem
     from utils.labels.records import Dataset
 
@@ -36,9 +37,9 @@ def run(**flags: Any) -> dict[str, Any]:
     settings = resolve_settings(CheckSettings, translate("check", flags))
 
     from utils.datasets.findings import find_advice
-    from utils.datasets.load import read_dataset, refusal
+    from utils.datasets.load import read_dataset, refusal, require_shapes
 
-    dataset = read_dataset(settings.data, settings.images)
+    dataset = read_dataset(settings.data, settings.images, kept_shapes(settings))
     problems = [*dataset.problems, *find_advice(dataset, settings.imgsz, (), settings.decode)]
     log_summary(dataset, problems, settings.decode)
 
@@ -54,10 +55,23 @@ def run(**flags: Any) -> dict[str, Any]:
     if error := refusal(problems, settings.strict):
         error.result = result
         raise error
+    if not settings.masks_from:
+        require_shapes(dataset, settings.predict or "boxes")
     if folder and settings.convert:
-        write_clean_copy(dataset, settings.convert, folder / COPY)
+        write_clean_copy(dataset, settings, folder / COPY)
         result["converted"] = str(folder / COPY)
     return result
+
+
+def kept_shapes(settings: CheckSettings) -> tuple[str, ...]:
+    """Only COCO's format holds several kinds of shape at once."""
+    from utils.datasets.load import shapes_for
+
+    if settings.masks_from and (settings.convert != "coco" or settings.predict not in (None, "masks")):
+        raise InputError("--masks-from writes masks into a copy of the data. Use it with --convert coco alone.")
+    if settings.masks_from or (settings.convert == "coco" and settings.predict is None and settings.data):
+        return "masks", "oriented", "keypoints"
+    return shapes_for(settings.predict or "boxes")
 
 
 def log_summary(dataset: Dataset, problems: Sequence[Problem], decode: Decode) -> None:
@@ -88,12 +102,30 @@ def write_contact_sheet(dataset: Dataset, problems: Sequence[Problem], folder: P
     log(f"See the labels drawn in {folder / SHEET}")
 
 
-def write_clean_copy(dataset: Dataset, format_name: str, folder: Path) -> None:
+def write_clean_copy(dataset: Dataset, settings: CheckSettings, folder: Path) -> None:
     from utils.formats.convert import convert
 
-    convert(dataset, format_name, folder)
+    assert settings.convert
+    note, predict = "", settings.predict
+    if settings.masks_from:
+        dataset, note = with_masks_from_boxes(dataset, settings.masks_from, settings.device)
+        predict = "masks"
+    convert(dataset, settings.convert, folder, note)
     log(f"The clean copy is in {folder}")
-    log(f"\nNext:\n  {typed_as('train')} --data {shell_quote(folder)}")
+    log(f"\nNext:\n  {typed_as('train')} --data {shell_quote(folder)}" + (f" --predict {predict}" if predict else ""))
+
+
+def with_masks_from_boxes(dataset: Dataset, model: str, device: DeviceRequest) -> tuple[Dataset, str]:
+    """Returns the data, and the note that says where its masks come from."""
+    from utils.tasks.masks_from_boxes import NOTE, SAM, Outliner
+    from utils.torch_utils import select_device
+
+    if model != "sam" and not typed_path(model).is_dir():
+        raise InputError(f"--masks-from {model}: give sam, or a folder with the files of {SAM}.")
+    if "masks" in dataset.shape_kinds:
+        log("The data has masks. Those stay as they are, and only boxes with none are outlined.")
+    outliner = Outliner(SAM if model == "sam" else str(typed_path(model)), select_device(str(device)))
+    return outliner.outlined(dataset), NOTE
 
 
 def refuse_to_overwrite(folder: Path, will_copy: bool, exist_ok: bool) -> None:

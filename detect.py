@@ -124,9 +124,20 @@ def build_stages(
     stages: list[FrameStage] = []
     if settings.save_dataset:  # first, since it removes the boxes below the thresholds
         dataset_folder = with_rank_number(folder / "dataset")
-        stages.append(ModelLabels(dataset_folder, settings.save_dataset, names, options.nms.conf_thres, predictor.path))
+        stages.append(
+            ModelLabels(
+                dataset_folder,
+                settings.save_dataset,
+                names,
+                options.nms.conf_thres,
+                predictor.path,
+                predictor.card.task.keypoints,
+            )
+        )
     windows = Windows() if settings.view_img else None  # it may be refused, so it is made before any file is opened
     stages.append(tally)
+    if settings.save_format and predictor.card.task.has_shapes:
+        warn("--save-format is only for upright boxes. This model's rows hold its shapes.")
     if settings.save_txt:
         stages.append(LabelFiles(folder / "labels", settings.save_conf, corners=settings.save_format == 1))
     elif settings.save_conf or settings.save_format:
@@ -134,7 +145,7 @@ def build_stages(
     if settings.save_csv:
         stages.append(CsvTable(with_rank_number(folder / "predictions.csv"), names))
     if settings.save_jsonl:
-        stages.append(JsonLines(with_rank_number(folder / "predictions.jsonl"), names))
+        stages.append(JsonLines(with_rank_number(folder / "predictions.jsonl"), names, predictor.task))
     if settings.save_crop:
         stages.append(Crops(folder / "crops", names))
     if windows or not settings.nosave:

@@ -59,7 +59,7 @@ def run(**flags: Any) -> dict[str, Any]:
             resumed = setup.load_resumed(folder)
             dataset = run_data.load_data(settings, resumed, folder)
             settings = choose_start(settings, flags, dataset, device)
-            model, pretrained = setup.create_model(settings, dataset.names, resumed)
+            model, pretrained = setup.create_model(settings, dataset, resumed)
             data = run_data.split_for_run(dataset, settings.holdout, resumed, pretrained)
             data = run_data.add_taught(data, dataset, settings, device, folder)
             settings = setup.choose_recipe(settings, model, pretrained, data, device, is_new=not resumed)

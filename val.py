@@ -44,6 +44,8 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     # Load the models. With --compare there are two, and all output but the comparison is of the second.
     loaded = load_each(settings.weights, settings)
     models = loaded if settings.compare else [as_one_model(loaded)]
+    if len({model.card.task.name for model in models}) > 1:
+        raise InputError("--compare: the two models predict different shapes, so their scores do not compare.")
     if models[-1].card.settings.get("single_cls"):
         settings = replace(settings, single_cls=True)
 
@@ -58,6 +60,9 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     warnings = training_warnings(records, histories) + limit_warnings(scored, settings.max_det, settings.max_scored)
     print_scores(scored[-1], warnings, settings.verbose)
     result = json_result(scored[-1], settings.thresholds or BEST_F1)
+    if models[-1].card.task.has_shapes:
+        result["box_map50_95"] = scored[-1].validation.box_map(settings.max_scored)
+        log(f"Those scores are of the shapes. The upright boxes alone have mAP50-95 {result['box_map50_95']:.3f}.")
     if settings.compare:
         result["comparison"] = compare_models(*scored)
 
@@ -79,7 +84,7 @@ def load_data(model: Predictor, settings: ValSettings) -> Dataset:
     from utils.datasets.load import as_one_class, report_dataset
     from utils.metrics.evaluate import card_dataset
 
-    dataset = card_dataset(model.card, settings, model.path)
+    dataset = card_dataset(model.card, settings, model.path, model.card.task.name)
     if settings.single_cls:
         dataset = as_one_class(dataset)
     report_dataset(dataset)
@@ -93,7 +98,7 @@ def announce_ensemble(members: Sequence[Predictor]) -> str:
     return name
 
 
-def limit_warnings(scored: Sequence[ScoredModel], max_det: int, max_scored: int) -> list[str]:
+def limit_warnings(scored: Sequence[ScoredModel], max_det: int, max_scored: int | None) -> list[str]:
     from utils.metrics.limits import limit_warning
 
     warnings = []

@@ -40,13 +40,14 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     parser.add_argument("--weights", required=True)
     parser.add_argument("--minutes", type=float, required=True)
+    parser.add_argument("--predict", default="boxes")
     parser.add_argument("--imgsz", default="auto")
     parser.add_argument("--seeds", nargs="+", default=["0"])
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="folder for the trained weights")
     options, train_flags = parser.parse_known_args()
 
     product = product_seconds()
-    dataset = load_dataset(options.data)
+    dataset = load_dataset(options.data, predict=options.predict)
     weights, cfg = locate_start(options.weights, None)
     train_flags += ["--weights", str(weights or ""), *(["--cfg", cfg] if cfg else [])]
     seconds = round(60 * options.minutes * product / REFERENCE_SECONDS)
@@ -61,7 +62,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as cold_cache:
             os.environ["XDG_CACHE_HOME"] = cold_cache
             flags = [*train_flags, "--time", f"{seconds}s", "--seed", seed]
-            run = whole_run(dataset, options.imgsz, flags, Path(f"{kept}.safetensors"))
+            run = whole_run(dataset, options.imgsz, flags, Path(f"{kept}.safetensors"), options.predict)
         scores.append(run["map50_95"])
         figures = "{seconds:.0f} s, mAP50-95 {map50_95:.3f}, mAP50 {map50:.3f}, peak {peak_mb:,.0f} MB".format(**run)
         print(f"seed {seed}: {figures}", flush=True)

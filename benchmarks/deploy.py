@@ -53,7 +53,7 @@ def our_rows(weights: str, dataset: Dataset, val: Sequence[Record], options: arg
             for image_id, record in enumerate(val, 1):
                 found = detector(record.path, conf_thres=0.001, iou_thres=0.6, max_det=300)
                 detections = Instances(found.xyxy, found.cls, confidence=found.conf)
-                results += coco_results(detections, image_id, category_ids)
+                results += coco_results(detections, record.size, image_id, category_ids)
             times = []
             for record in [*val] * 3:
                 began = time.perf_counter()

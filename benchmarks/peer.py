@@ -10,14 +10,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.scoring import coco_stats
-from utils.core.boxes import clip_boxes, yolo_rows
 from utils.core.files import cache_folder
 from utils.core.logs import log
 from utils.devices.cpu import usable_cores
+from utils.formats.shapes.yolo_shapes import shape_rows
+from utils.geometry.affine import hulls
+from utils.geometry.boxes import clip_boxes, xyxy_to_xywh, yolo_rows
+from utils.geometry.keypoints import KeypointLayout
+from utils.geometry.task_spec import TaskSpec
 from utils.labels.records import Dataset, Record
 
 VERSION = "8.4.190"
+MODELS = {"boxes": "yolo11n", "masks": "yolo11n-seg", "oriented": "yolo11n-obb", "keypoints": "yolo11n-pose"}
 HOME = cache_folder() / "benchmarks"
 ENVIRONMENT = HOME / "peer-env"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -30,7 +37,7 @@ def peer_folder(dataset: Dataset, imgsz: int, epochs: int) -> Path:
 
 
 def peer_points(
-    dataset: Dataset, train: Sequence[Record], val: Sequence[Record], imgsz: int, epochs: int
+    dataset: Dataset, train: Sequence[Record], val: Sequence[Record], imgsz: int, epochs: int, predict: str = "boxes"
 ) -> dict[str, Any]:
     folder = peer_folder(dataset, imgsz, epochs)
     for task, result in (("train", "seconds.json"), ("predict", f"detections/{epochs}.json")):
@@ -38,21 +45,36 @@ def peer_points(
             log(f"Reusing {folder / result}")
             continue
         if task == "train":
-            write_yolo_copy(folder, dataset.names, {"train": train, "val": val})
+            write_yolo_copy(folder, dataset.names, {"train": train, "val": val}, dataset.keypoints)
+        model = [MODELS[predict]] if task == "train" else []
         subprocess.run(
-            [peer_python(), WORKER, task, folder, str(imgsz), str(epochs)], check=True, cwd=folder, stdout=sys.stderr
+            [peer_python(), WORKER, task, folder, str(imgsz), str(epochs), *model],
+            check=True,
+            cwd=folder,
+            stdout=sys.stderr,
         )
 
     run = json.loads((folder / "seconds.json").read_text())
     points = []
     for file in sorted((folder / "detections").glob("*.json"), key=lambda file: int(file.stem)):
-        map50_95, map50, *_ = coco_stats(val, len(dataset.names), json.loads(file.read_text()))
+        results = [_as_coco_result(result) for result in json.loads(file.read_text())]
+        map50_95, map50, *_ = coco_stats(val, len(dataset.names), results, TaskSpec(predict, dataset.keypoints))
         epoch = int(file.stem)
         points.append({"epoch": epoch, "seconds": run["seconds"][epoch - 1], "map50_95": map50_95, "map50": map50})
     return {"points": points, "peak_mb": run["peak_mb"]}
 
 
-def write_yolo_copy(folder: Path, names: Sequence[str], splits: dict[str, Sequence[Record]]) -> None:
+def _as_coco_result(result: dict[str, Any]) -> dict[str, Any]:
+    """The peer gives an oriented box's corners as `poly`, with no upright box."""
+    if "poly" not in result:
+        return result
+    box = xyxy_to_xywh(hulls(np.reshape(result["poly"], (1, 4, 2))))[0]
+    return result | {"segmentation": [result["poly"]], "bbox": box.tolist()}
+
+
+def write_yolo_copy(
+    folder: Path, names: Sequence[str], splits: dict[str, Sequence[Record]], keypoints: KeypointLayout | None = None
+) -> None:
     """The peer reads only YOLO, and writes beside its data, so it gets a copy. Images are named 1, 2, 3..."""
     for split, records in splits.items():
         for kind in ("images", "labels"):
@@ -61,8 +83,13 @@ def write_yolo_copy(folder: Path, names: Sequence[str], splits: dict[str, Sequen
             shutil.copyfile(record.path, folder / "images" / split / f"{number}{record.path.suffix}")
             boxes = clip_boxes(record.labels.boxes_xyxy, record.size)[~record.labels.crowd]
             text = yolo_rows(record.labels.classes[~record.labels.crowd], boxes, record.size, style=".6f")
+            if record.labels.has_shapes:
+                text = shape_rows(record.labels[~record.labels.crowd], record.size, style=".6f")
             (folder / "labels" / split / f"{number}.txt").write_text(text)
-    (folder / "data.yaml").write_text(json.dumps({"train": "images/train", "val": "images/val", "names": list(names)}))
+    description: dict[str, Any] = {"train": "images/train", "val": "images/val", "names": list(names)}
+    if keypoints:
+        description |= {"kpt_shape": [keypoints.count, 3], "flip_idx": keypoints.flip_idx}
+    (folder / "data.yaml").write_text(json.dumps(description))
 
 
 def peer_python(*extras: str) -> Path:

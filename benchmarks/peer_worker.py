@@ -1,6 +1,7 @@
 """Drive Ultralytics YOLO11n through its public API. Runs in the peer's environment, never in ours.
 
-    python peer_worker.py train|predict|deploy|export_large FOLDER IMGSZ EPOCHS
+    python peer_worker.py train FOLDER IMGSZ EPOCHS MODEL
+    python peer_worker.py predict|deploy|export_large FOLDER IMGSZ EPOCHS
     python peer_worker.py pace FOLDER IMGSZ EPOCHS DEVICE BATCH
 
 FOLDER holds data.yaml. `train` writes run/ and seconds.json; `predict` writes detections/<epoch>.json; `deploy` exports
@@ -23,14 +24,14 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 SCORED_POINTS = 10
 
 
-def train(folder: Path, imgsz: int, epochs: int) -> None:
+def train(folder: Path, imgsz: int, epochs: int, model_name: str) -> None:
     import resource
 
     import torch
     from ultralytics import YOLO
 
     seconds: list[float] = []
-    model = YOLO("yolo11n.yaml")
+    model = YOLO(f"{model_name}.yaml")
     # Left alone, the peer keeps one core idle on a CPU.
     model.add_callback("on_train_epoch_start", lambda _: torch.set_num_threads(CORES))
     model.add_callback("on_model_save", lambda _: seconds.append(time.monotonic() - LAUNCHED))
@@ -76,7 +77,9 @@ def predict(folder: Path, imgsz: int, epochs: int) -> None:
     from ultralytics import YOLO
 
     (folder / "detections").mkdir(exist_ok=True)
-    for epoch in sorted({max(1, round(epochs * (point + 1) / SCORED_POINTS)) for point in range(SCORED_POINTS)}):
+    # Shapes are slow to write and to score, so those models are scored only at their end.
+    count = SCORED_POINTS if YOLO(folder / "run" / "weights" / "last.pt").task == "detect" else 1
+    for epoch in sorted({max(1, round(epochs * (point + 1) / count)) for point in range(count)}):
         # Its validator, not predict(): that is the path on which the peer reports its own mAP.
         YOLO(folder / "run" / "weights" / f"epoch{epoch - 1}.pt").val(
             data=str(folder / "data.yaml"),

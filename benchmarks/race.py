@@ -34,7 +34,9 @@ def our_point(dataset: Dataset, start: str, budget: str, seed: int, options: arg
     flags = ["--time", budget, "--seed", str(seed), "--precision", options.precision]
     flags += ["--weights", "" if start == SCRATCH else start]
     kept = options.out / f"{Path(options.data).stem}-{Path(start).stem}-{budget}-{seed}.safetensors"
-    return {"start": Path(start).stem, "budget": budget, "seed": seed} | whole_run(dataset, options.imgsz, flags, kept)
+    return {"start": Path(start).stem, "budget": budget, "seed": seed} | whole_run(
+        dataset, options.imgsz, flags, kept, options.predict
+    )
 
 
 def medians(runs: Sequence[dict[str, Any]]) -> dict[str, list[dict[str, float]]]:
@@ -73,6 +75,7 @@ def plot(races: dict[str, Any], file: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", required=True)
+    parser.add_argument("--predict", default="boxes", help="the peer is then YOLO11n-seg, -obb or -pose")
     parser.add_argument("--imgsz", type=int, default=320)
     parser.add_argument("--times", nargs="+", default=["15s", "30s", "60s", "150s"], help="the budgets of our runs")
     parser.add_argument("--starts", nargs="+", default=[SCRATCH], help="scratch, or values of --weights")
@@ -84,10 +87,12 @@ def main() -> None:
     )
     options = parser.parse_args()
 
-    dataset = load_dataset(options.data)
+    dataset = load_dataset(options.data, predict=options.predict)
     train, val = training_splits(dataset)
     peer = (
-        peer_points(dataset, train, val, options.imgsz, options.peer_epochs) if options.peer_epochs else {"points": []}
+        peer_points(dataset, train, val, options.imgsz, options.peer_epochs, options.predict)
+        if options.peer_epochs
+        else {"points": []}
     )
     options.out.mkdir(parents=True, exist_ok=True)
     file = options.out / "race.json"

@@ -29,9 +29,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from utils.core.boxes import Floats, xyxy_to_xywh, yolo_rows
 from utils.core.files import ROOT
 from utils.datasets.shapes import NAMES, draw_scene
+from utils.geometry.boxes import Floats, xyxy_to_xywh, yolo_rows
 
 SIZE = (640, 480)
 BOXES = 7  # in each image

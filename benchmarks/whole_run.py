@@ -13,15 +13,27 @@ from pathlib import Path
 from benchmarks.scoring import coco_stats
 from utils.core.files import ROOT
 from utils.datasets.splits import training_splits
+from utils.geometry.task_spec import TaskSpec
 from utils.labels.records import Dataset
 
 
-def whole_run(dataset: Dataset, imgsz: int | str, flags: Sequence[str], kept: Path | None = None) -> dict[str, float]:
+def whole_run(
+    dataset: Dataset, imgsz: int | str, flags: Sequence[str], kept: Path | None = None, predict: str = "boxes"
+) -> dict[str, float]:
     """The best weights are copied to `kept`."""
     with tempfile.TemporaryDirectory() as scratch:
         common = ["--data", str(dataset.source), "--device", "cpu", "--json"]
         common += ["--project", scratch, "--noplots"]  # the peer draws none either
-        training = [sys.executable, str(ROOT / "train.py"), *common, "--imgsz", str(imgsz), *flags]
+        training = [
+            sys.executable,
+            str(ROOT / "train.py"),
+            *common,
+            "--imgsz",
+            str(imgsz),
+            "--predict",
+            predict,
+            *flags,
+        ]
         began = time.monotonic()
         with subprocess.Popen(training, stdout=subprocess.PIPE) as process:
             assert process.stdout
@@ -42,7 +54,7 @@ def whole_run(dataset: Dataset, imgsz: int | str, flags: Sequence[str], kept: Pa
         result.update(
             image_id=image_numbers[result["image_id"]], category_id=dataset.result_ids.index(result["category_id"]) + 1
         )
-    map50_95, map50, *_ = coco_stats(val, len(dataset.names), results)
+    map50_95, map50, *_ = coco_stats(val, len(dataset.names), results, TaskSpec(predict, dataset.keypoints))
     return {
         "seconds": seconds,
         "map50_95": map50_95,

@@ -6,6 +6,7 @@ data: []  # data set: a YAML, a folder, an annotation file or an archive; severa
 images: []  # folders of the images, where they lie apart from the labels
 strict: false  # refuse the small faults in the data that are otherwise repaired in memory
 holdout: groups  # how to hold images out if there is no val split: groups keeps near-duplicates together; names does not
+predict: boxes  # boxes, masks, oriented or keypoints; with `weights` from a run of yours, the default is that run's
 cfg: null  # model: n, s, m, l or a YAML file; null takes the model in `weights`, or else n
 weights: null  # where to start: auto, dino_n, yolox_nano, scenes_n, or a checkpoint (ours, YOLOX's or YOLOv5's); '' is from scratch; null is scenes_n, or scratch with `cfg`
 freeze: []  # N freezes layers 0 to N-1, and several numbers freeze those layers; empty freezes the early layers when fine-tuning on a small set
@@ -55,6 +56,7 @@ cooldown: 0.7  # share of the run, at its end, over which the learning rate fall
 cos_lr: false  # let the learning rate fall along a cosine, not a straight line
 ema: 0.04  # share of the run over which the weights are averaged (EMA); 0 turns averaging off
 box_gain: 2.5  # weight of the box loss; that of the class loss is 1
+shape_gain: 1.0  # multiplies the weights of the losses for masks, oriented boxes and keypoints
 start_size: null  # image size at the start of the run, as a share of `imgsz`; null is half, but at least 320 px; small objects raise it
 multi_scale: false  # give each batch a random size, from 0.5 to 1.5 times the present one
 label_smoothing: 0.0  # the target of an object's class becomes 1 - this / 2, and that of the other classes this / 2
@@ -119,7 +121,7 @@ val:
   conf_thres: 0.001  # lowest confidence kept
   iou_thres: 0.6  # IoU above which NMS drops the weaker box
   max_det: 300  # most boxes per image
-  max_scored: 100  # most boxes of a class that are scored per image; COCO's metrics take 100
+  max_scored: null  # most boxes of a class that are scored per image; null is COCO's limit: 100, or 20 for keypoints
   save_json: false  # write the detections in COCO's results format
   save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
   save_conf: false  # add the confidence to each row
@@ -167,7 +169,10 @@ check:
   strict: false  # refuse the small faults that are otherwise repaired in memory
   imgsz: 640  # long side that you will train at, to find objects that are too small for it
   decode: auto  # all or none: decode the images, to find near-duplicates and damage; auto does up to 20,000
+  predict: null  # boxes, masks, oriented or keypoints: the shapes to check and copy; null is boxes, but a copy as coco keeps all
   convert: null  # yolo, coco or voc: write a clean copy in that format to the output folder
+  masks_from: null  # sam, or a folder with that model's files: give each box a model-labelled mask in the copy
+  device: ""  # for masks_from: cpu, mps or a GPU's id; empty is the first GPU, else the CPU
   noplots: false  # write no contact sheet
   project: runs/check  # parent of the output folder
   name: exp  # the output folder; a number is added if it exists

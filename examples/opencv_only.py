@@ -28,6 +28,10 @@ def read_metadata(model_path: str) -> dict[str, Any]:
     metadata = json.JSONDecoder().raw_decode(found[1].decode())[0]
     if metadata["nms"] or not metadata["size"] or metadata["precision"] != "fp32":
         sys.exit(f"{model_path}: OpenCV needs an export made without --dynamic, --nms, --half and --int8.")
+    if "task" in metadata:
+        sys.exit(
+            f"{model_path}: predicts {metadata['task']['name']}, and this example only boxes. Use detect.py --dnn."
+        )
     if str(metadata["settings"].get("tile")).lower() not in ("none", "false", "0", "0.0"):
         sys.exit(f"{model_path}: was trained on tiles, which this example does not cut. Use detect.py --dnn.")
     return metadata

@@ -16,22 +16,28 @@ from models.definition import Definition
 from models.dino import Dino
 from models.fusion import Fusion, on_feature_grid
 from models.heads import BaseHead, Cells
+from models.shape_heads import build_shape_head
+from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.torch_utils import memory_format
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
 class DetectionModel(nn.Module):
-    def __init__(self, definition: Definition, names: Sequence[str]) -> None:
+    def __init__(self, definition: Definition, names: Sequence[str], task: TaskSpec = ONLY_BOXES) -> None:
         super().__init__()
         self.definition = definition
         self.names = tuple(names)
+        self.task = task
         self.origins: list[dict[str, str]] = []  # as in a checkpoint
         self.model = nn.ModuleList(build_layer(definition, layer, len(names)) for layer in definition.layers)
         self.fusion = Fusion(definition.dino, definition.layers, len(names)) if definition.dino else None
         self.dino = Dino(definition.dino) if definition.dino else None
+        self.shape_head = build_shape_head(task, definition, self.head.anchor_count)
         # A map is dropped after its last use, which bounds the memory of inference.
         self._last_use = {source: index for index, layer in enumerate(definition.layers) for source in layer.sources}
+        if self.shape_head:
+            self._last_use |= dict.fromkeys(self.shape_head.sources, len(definition.layers))
         self._folded_layers: dict[int, nn.Module] = {}  # a plain dict, so that they are no part of the state
         self.to(memory_format=torch.channels_last)
 
@@ -58,13 +64,24 @@ class DetectionModel(nn.Module):
             maps[index] = output
         if fusion:
             addition = fusion.class_addition(shared, self.head.grid_strides)
-            return output._replace(class_logits=output.class_logits + addition)
+            output = output._replace(class_logits=output.class_logits + addition)
+        if self.shape_head:
+            output = output._replace(shapes=self.shape_head(maps, output.boxes_xyxy))
         return output
 
     def forward(self, images: Tensor, features: Tensor | None = None) -> dict[str, Tensor]:
-        """The outputs for training: `boxes_xyxy` (B, N, 4) in pixels, and the scores' `logits` (B, N, classes)."""
+        """The outputs for training: `boxes_xyxy` (B, N, 4) in pixels, and the scores' `logits` (B, N, classes).
+
+        A shape head adds its own.
+        """
         cells = self.cells(images, features)
-        return {"boxes_xyxy": cells.boxes_xyxy, "logits": cells.logits()}
+        return {"boxes_xyxy": cells.boxes_xyxy, "logits": cells.logits(), **cells.shapes}
+
+    def geometry(self, cells: Cells) -> dict[str, Tensor]:
+        """All that a back end gives beside the scores."""
+        if self.shape_head:
+            return self.shape_head.for_inference(cells.boxes_xyxy, dict(cells.shapes))
+        return {"boxes_xyxy": cells.boxes_xyxy}
 
     def move_to(self, device: torch.device) -> None:
         """Also lays the weights out as that device needs them."""

@@ -1,8 +1,9 @@
 """Detection heads. Each gives boxes and class logits for every cell of its grids."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 import torch
@@ -35,6 +36,7 @@ class Cells(NamedTuple):
     boxes_xyxy: Tensor  # (B, N, 4) pixels
     class_logits: Tensor  # (B, N, classes)
     object_logits: Tensor | None = None  # (B, N, 1), where a score is objectness times class
+    shapes: Mapping[str, Tensor] = MappingProxyType({})  # the outputs of a ShapeHead, which the model adds
 
     def scores(self) -> Tensor:
         scores = self.class_logits.sigmoid()
@@ -76,7 +78,7 @@ class Head(BaseHead):
     def __init__(self, inputs: Sequence[int], strides: Sequence[int], class_count: int) -> None:
         super().__init__(strides, class_count)
         biases = [0.0] * 4 + [math.log(CLASS_PRIOR / max(class_count, 3))] * class_count
-        self.outputs = nn.ModuleList(_output_layer(channels, biases) for channels in inputs)
+        self.outputs = nn.ModuleList(output_layer(channels, biases) for channels in inputs)
 
     def forward(self, maps: list[Tensor]) -> Cells:
         boxes, logits = [], []
@@ -106,7 +108,7 @@ class Detect(BaseHead):
         self.anchors: Tensor  # (levels, anchors, 2) pixels. The definition stores them.
         self.register_buffer("anchors", torch.tensor(anchors).float().view(len(strides), -1, 2), persistent=False)
         biases = [0.0] * 4 + [math.log(CLASS_PRIOR)] + [_class_given_object(class_count)] * class_count
-        self.m = nn.ModuleList(_output_layer(channels, biases * self.anchor_count) for channels in inputs)
+        self.m = nn.ModuleList(output_layer(channels, biases * self.anchor_count) for channels in inputs)
 
     def forward(self, maps: list[Tensor]) -> Cells:
         boxes, classes, objects = [], [], []
@@ -144,7 +146,7 @@ class YoloxHead(BaseHead):
             return nn.Sequential(*(conv3x3(channels, channels, act=act, separable=separable) for _ in range(2)))
 
         def outputs(biases: list[float]) -> nn.ModuleList:
-            return nn.ModuleList(_output_layer(channels, biases) for _ in inputs)
+            return nn.ModuleList(output_layer(channels, biases) for _ in inputs)
 
         self.stems = nn.ModuleList(Conv(in_channels, channels, act=act) for in_channels in inputs)
         self.cls_convs = nn.ModuleList(branch() for _ in inputs)
@@ -166,9 +168,9 @@ class YoloxHead(BaseHead):
         return Cells(torch.cat(boxes, 1), torch.cat(classes, 1), torch.cat(objects, 1))
 
 
-def _output_layer(inputs: int, biases: Sequence[float]) -> nn.Conv2d:
+def output_layer(inputs: int, biases: Sequence[float], deviation: float = 0.01) -> nn.Conv2d:
     layer = nn.Conv2d(inputs, len(biases), 1)
-    nn.init.normal_(layer.weight, std=0.01)
+    nn.init.normal_(layer.weight, std=deviation)
     layer.bias = nn.Parameter(torch.tensor(biases))
     return layer
 

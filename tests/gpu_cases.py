@@ -10,6 +10,7 @@ import pytest
 import torch
 from dino_samples import dino_model
 from helpers import ROOT, SAMPLE, last_tensors, relative_error, results, same_boxes, write
+from shape_samples import TASKS, weights_for
 
 import lookonce
 import train
@@ -121,6 +122,18 @@ class GpuCases:
         on_cpu, on_gpu = (last_tensors(train.run(**settings, device=device)["save_dir"]) for device in ("cpu", "0"))
         momentum = "velocity" if recipe.get("optimizer") == "SGD" else "adam_mean"
         assert relative_error(on_gpu[momentum], on_cpu[momentum]) < 0.02
+
+    @pytest.mark.parametrize("predict", TASKS)
+    def test_each_task_gives_the_gradient_and_the_shapes_of_the_cpu(self, predict, tiny, one_step, steps_never_wait):
+        data = write_shapes(Path("set"), {"train": 4, "val": 2}, (128, 96), predict)[-1]
+        settings = one_step | {"data": data, "cfg": tiny["cfg"], "predict": predict, "precision": "fp32"}
+        settings |= {"augment_on": "device", "degrees": 30}
+        on_cpu, on_gpu = (last_tensors(train.run(**settings, device=device)["save_dir"]) for device in ("cpu", "0"))
+        assert relative_error(on_gpu["adam_mean"], on_cpu["adam_mean"]) < 0.02
+
+        flags = {"weights": weights_for(predict), "augment": True, "noplots": True}
+        expected, found = (val.run(data, **flags, device=device)["map50_95"] for device in ("cpu", "0"))
+        assert found == pytest.approx(expected, abs=0.01) and expected > 0
 
     @pytest.mark.parametrize(("first", "second"), [("0", "cpu"), ("cpu", "0")])
     def test_a_run_resumes_on_another_device(self, gpus, tiny, interrupt, first, second):

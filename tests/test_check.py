@@ -19,10 +19,10 @@ import check
 from utils.core.images import read_image
 from utils.datasets.duplicates import Groups, join_alike
 from utils.datasets.load import load_dataset, report_training_data
-from utils.datasets.mirror import likely_pairs
 from utils.datasets.splits import scoring_split, training_splits
 from utils.errors import InputError
 from utils.formats.convert import convert
+from utils.labels.mirrored_names import likely_pairs
 
 
 def problems(data, *kinds, **flags):

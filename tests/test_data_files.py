@@ -26,7 +26,7 @@ from utils.datasets.load import load_dataset, read_dataset
 from utils.datasets.thumbnails import thumbnails_of
 from utils.errors import InputError, LookonceError
 from utils.labels import disk
-from utils.labels.fetch import parse_downloads
+from utils.labels.sources.fetch import parse_downloads
 from utils.storage import disk_cache as store
 
 

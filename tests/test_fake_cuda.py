@@ -115,7 +115,7 @@ def test_nms_on_the_gpu_equals_nms_on_the_host(gpus, monkeypatch, seed, multi_la
     nms = Nms(0.15, 0.45, int(rng.integers(1, 100)), multi_label, agnostic)
 
     def detections(boxes, scores):
-        return BOXES.decode({"boxes_xyxy": boxes, "scores": scores}, *nms.select(boxes, scores))
+        return BOXES.decode({"boxes_xyxy": boxes, "scores": scores}, *nms.select(boxes, scores), view=None)
 
     expected = detections(boxes, scores)
     found = detections(torch.tensor(boxes).to("cuda:0"), torch.tensor(scores).to("cuda:0"))

@@ -19,8 +19,8 @@ import val
 from models.definition import read_definition
 from models.detector import DetectionModel
 from models.importers.restore import open_checkpoint, restore_model
-from utils.core.boxes import areas, intersections
 from utils.errors import InputError, LookonceError
+from utils.geometry.boxes import areas, intersections
 from utils.storage import pretrained
 from utils.storage.run_folders import locate_weights
 

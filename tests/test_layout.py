@@ -14,12 +14,15 @@ from tools.wheel_hook import COMMANDS, PACKAGES
 # Lowest first. Each imports only from those before it. docs/architecture.md lists them in the same order.
 RANKS = [
     "utils.errors",
+    "utils.geometry",
     "utils.core",
     "utils.devices",
     "utils.settings",
     "utils.torch_utils",
     "utils.storage",
     "utils.labels",
+    "utils.labels.sources",
+    "utils.formats.shapes",
     "utils.formats",
     "utils.datasets",
     "models",
@@ -103,6 +106,12 @@ def test_our_modules_are_imported_only_in_the_form_that_the_wheel_rewrites():
 
 
 def test_commands_and_the_light_inference_path_load_without_torch():
-    modules = [*COMMANDS, "utils.api.detector", "utils.streams.writers", "utils.metrics.evaluate", "utils.tasks.boxes"]
+    modules = [
+        *COMMANDS,
+        "utils.api.detector",
+        "utils.streams.writers",
+        "utils.metrics.evaluate",
+        "utils.tasks.registry",
+    ]
     code = f"import sys, {', '.join(modules)}; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "False"

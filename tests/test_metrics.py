@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.scoring import coco_stats
-from utils.core.boxes import areas, intersections
 from utils.core.instances import Instances
+from utils.geometry.boxes import areas, intersections
 from utils.inference.nms import Nms
 from utils.metrics.average_precision import summarize
 from utils.metrics.matching import match

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import SAMPLE, record, write
 from playwright.sync_api import sync_playwright
+from shape_samples import TASKS, shapes_for, weights_for
 from streams import write_video
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -284,3 +285,13 @@ def test_detections_become_a_model_labelled_data_set(demo_onnx, tmp_path, form):
     assert doubts == sorted(doubts, reverse=True) and doubts[0] > 0
     marked = folder / ("data.yaml" if form == "yolo" else "annotations/instances_train.json")
     assert "Model-labelled" in marked.read_text()
+
+
+@pytest.mark.parametrize("predict", TASKS)
+def test_the_page_draws_each_tasks_own_shapes(predict, visit, tmp_path):
+    result = val.run(weights=weights_for(predict), data=shapes_for(predict, tmp_path / "set"), device="cpu")
+    page = visit(Path(result["save_dir"], "report.html"))
+    page.click("button[data-kind=hit]")
+    assert page.locator("#images rect").count() == 0
+    shape = page.locator("#images path[data-kind=hit]").first.bounding_box()
+    assert min(shape["width"], shape["height"]) > 10

@@ -10,7 +10,6 @@ import lookonce
 import train
 import val
 from benchmarks.tiles import write_specks
-from utils.core.boxes import areas, overlaps
 from utils.core.images import read_image
 from utils.core.instances import Instances
 from utils.core.tiling import Framing, tile_windows
@@ -18,6 +17,7 @@ from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import cut_into_tiles
 from utils.datasets.load import load_dataset
 from utils.errors import InputError
+from utils.geometry.boxes import areas, overlaps
 from utils.inference.nms import Nms
 from utils.inference.tiles import merge_tiles
 

@@ -177,7 +177,7 @@ def test_a_further_output_target_and_loss_need_no_change_in_the_loop(tiny, inter
     plain = train.run(**tiny, name="plain")
     real_forward = DetectionModel.forward
     monkeypatch.setattr(DetectionModel, "forward", forward)
-    monkeypatch.setattr(setup, "TASK", Task())
+    monkeypatch.setattr(setup, "task_for", Task)
     interrupt(lambda state: state.step == 4, **tiny)
     folder = train.run(resume=True)["save_dir"]
     assert [row["train/width_loss"] for row in results(folder)] == ["3"] * 4

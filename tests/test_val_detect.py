@@ -14,10 +14,10 @@ from pycocotools.cocoeval import COCOeval
 import detect
 import train
 import val
-from utils.core.boxes import xyxy_to_xywh, xyxy_to_yolo
 from utils.datasets.load import load_dataset
 from utils.datasets.shapes import NAMES, draw_scene
 from utils.errors import InputError
+from utils.geometry.boxes import xyxy_to_xywh, xyxy_to_yolo
 from utils.storage.run_folders import DEMO_WEIGHTS
 
 

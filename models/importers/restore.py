@@ -41,7 +41,7 @@ def stored_definition(checkpoint: Checkpoint, path: Path) -> Definition:
 
 def restore_model(checkpoint: Checkpoint, path: Path) -> DetectionModel:
     with torch.random.fork_rng([]):  # drawing the initial weights must not change the caller's random state
-        model = DetectionModel(stored_definition(checkpoint, path), checkpoint.names)
+        model = DetectionModel(stored_definition(checkpoint, path), checkpoint.names, checkpoint.task)
     model.origins = checkpoint.origins
     try:
         model.load_state_dict(checkpoint.weights)

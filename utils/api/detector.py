@@ -25,6 +25,11 @@ class Detector:
         return self._predictor.card.names
 
     @property
+    def task(self) -> str:
+        """As --predict names it."""
+        return self._predictor.card.task.name
+
+    @property
     def imgsz(self) -> int:
         return self._options.framing.imgsz
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from utils.api.session import ImagePrediction
-from utils.core.boxes import Floats
 from utils.core.files import typed_path
 from utils.core.image_formats import WRITTEN_SUFFIXES
 from utils.core.images import Pixels, write_image
 from utils.core.instances import Selection
 from utils.errors import InputError
+from utils.geometry.boxes import Floats
 
 
 class Result:
@@ -41,6 +43,39 @@ class Result:
     def cls(self) -> NDArray[np.int64]:
         return self._instances.classes
 
+    # Each of these four is None unless the model predicts it.
+
+    @cached_property
+    def masks(self) -> NDArray[np.bool_] | None:
+        """(n, H, W), as large as the image."""
+        found = self._instances
+        if "mask" not in found:
+            return None
+        width, height = self._prediction.image.size
+        masks = np.zeros((len(found), height, width), np.bool_)
+        for canvas, mask, matrix, box in zip(masks, found.mask, found.mask_matrix, found.boxes_xyxy, strict=True):
+            mask.patch(matrix, box).paste(canvas)
+        return masks
+
+    @property
+    def polygons(self) -> list[Floats] | None:
+        """One (points, 2) outline of each mask. Its parts and holes are linked by cuts of no width."""
+        return self._shapes.get("polygon")
+
+    @property
+    def obb(self) -> Floats | None:
+        """(n, 5): the centre, the longer and the shorter side, and the longer one's clockwise angle in radians."""
+        return np.reshape(self._shapes["obb"], (-1, 5)) if "obb" in self._shapes else None
+
+    @property
+    def keypoints(self) -> Floats | None:
+        """(n, points, 3): x, y and confidence."""
+        return self._instances.keypoints if "keypoints" in self._instances else None
+
+    @cached_property
+    def _shapes(self) -> dict[str, list[Floats]]:
+        return self._prediction.task.shape_values(self._instances)
+
     def __len__(self) -> int:
         return len(self._instances)
 
@@ -53,11 +88,10 @@ class Result:
         return (self[index] for index in range(len(self)))
 
     def __eq__(self, other: object) -> bool:
-        """Whether the boxes and the class names are the same. The images are not compared."""
+        """Whether the boxes, the shapes and the class names are the same. The images are not compared."""
         if not isinstance(other, Result):
             return NotImplemented
-        pairs = zip((self.xyxy, self.conf, self.cls), (other.xyxy, other.conf, other.cls), strict=True)
-        return self.names == other.names and all(np.array_equal(own, others) for own, others in pairs)
+        return self.names == other.names and self._objects() == other._objects()
 
     def __repr__(self) -> str:
         return f"Result(xyxy={self.xyxy!r}, conf={self.conf!r}, cls={self.cls!r})"
@@ -75,5 +109,12 @@ class Result:
         return file
 
     def to_json(self) -> str:
+        return json.dumps(self._objects())
+
+    def _objects(self) -> list[dict[str, Any]]:
         rows = zip(self.xyxy.tolist(), self.conf.tolist(), self.cls.tolist(), strict=True)
-        return json.dumps([{"xyxy": box, "conf": conf, "cls": cls, "name": self.names[cls]} for box, conf, cls in rows])
+        objects = [{"xyxy": box, "conf": conf, "cls": cls, "name": self.names[cls]} for box, conf, cls in rows]
+        for key, shapes in self._shapes.items():
+            for found, shape in zip(objects, shapes, strict=True):
+                found[key] = shape.tolist()
+        return objects

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from utils.core.boxes import Floats, transform_boxes
+from utils.geometry.affine import scale_and_shift
+from utils.geometry.boxes import Floats, transform_boxes
+from utils.geometry.shape_columns import SHAPE_COLUMNS, boxes_around_shapes, cut_shapes, moved_shapes
 
 Selection = slice | Sequence[int] | NDArray[Any]
 
@@ -24,6 +26,11 @@ class Instances:
     classes: NDArray[np.int64]  # (n,)
     # Of predictions.
     confidence: Floats  # (n,)
+    # Shapes, of labels and predictions alike. utils/geometry/ has a file for each kind.
+    mask: NDArray[np.object_]  # (n,) Masks; a label that has none has 0 or None
+    mask_matrix: Floats  # (n, 2, 3) from each mask's own coordinates to pixels
+    corners: Floats  # (n, 4, 2) of oriented boxes
+    keypoints: Floats  # (n, K, 3)
     # Of labels.
     crowd: NDArray[np.bool_]  # (n,) regions that are neither trained on nor scored
     area: Floats  # (n,) what COCO's size ranges go by
@@ -69,6 +76,11 @@ class Instances:
             return self._columns
         return {name: column[self._rows] for name, column in self._columns.items()}
 
+    @property
+    def has_shapes(self) -> bool:
+        """Whether it has more than boxes."""
+        return not SHAPE_COLUMNS.isdisjoint(self._columns)
+
     def with_columns(self, **columns: NDArray[Any]) -> Instances:
         """A copy in which these columns are added or replaced."""
         return Instances(**{**self.columns, **columns})
@@ -100,26 +112,37 @@ class Instances:
             columns[name] = np.concatenate(pieces)
         return _table(columns)
 
-    # A column that holds coordinates, such as a polygon's, is to be moved in these four methods, and only here.
+    # A column that holds coordinates is moved in these four methods, and only here.
 
     def transformed(self, matrix: Floats) -> Instances:
         """After an affine map: one (2, 3) for all objects, or (n, 2, 3). A turned box becomes its upright hull."""
-        return self.with_columns(boxes_xyxy=transform_boxes(self.boxes_xyxy, matrix))
+        moved = self.with_columns(boxes_xyxy=transform_boxes(self.boxes_xyxy, matrix))
+        if not self.has_shapes:
+            return moved
+        moved = moved.with_shapes_moved(matrix)
+        return moved.with_columns(boxes_xyxy=boxes_around_shapes(moved.columns, matrix))
 
     def scaled(self, factors_xy: ArrayLike) -> Instances:
         """`factors_xy` is (2,) for all objects, or (n, 2)."""
-        return self.with_columns(boxes_xyxy=self.boxes_xyxy * np.tile(factors_xy, 2))
+        moved = self.with_columns(boxes_xyxy=self.boxes_xyxy * np.tile(factors_xy, 2))
+        return moved.with_shapes_moved(scale_and_shift(factors_xy=factors_xy)) if self.has_shapes else moved
 
     def shifted(self, offsets_xy: ArrayLike) -> Instances:
         """`offsets_xy` is (2,) for all objects, or (n, 2)."""
-        return self.with_columns(boxes_xyxy=self.boxes_xyxy + np.tile(offsets_xy, 2))
+        moved = self.with_columns(boxes_xyxy=self.boxes_xyxy + np.tile(offsets_xy, 2))
+        return moved.with_shapes_moved(scale_and_shift(offsets_xy=offsets_xy)) if self.has_shapes else moved
 
     def clipped(self, windows_xyxy: ArrayLike) -> Instances:
         """Cut to a window: (4,) for all objects, or (n, 4). An object that lies outside is left with no area."""
         windows = np.asarray(windows_xyxy)
-        return self.with_columns(
-            boxes_xyxy=self.boxes_xyxy.clip(windows[..., [0, 1, 0, 1]], windows[..., [2, 3, 2, 3]])
-        )
+        boxes = self.boxes_xyxy.clip(windows[..., [0, 1, 0, 1]], windows[..., [2, 3, 2, 3]])
+        if not self.has_shapes:
+            return self.with_columns(boxes_xyxy=boxes)
+        return self.with_columns(**cut_shapes(self.columns, boxes, windows))
+
+    def with_shapes_moved(self, matrix: Floats) -> Instances:
+        """For a table whose boxes have been moved by this map already."""
+        return self.with_columns(**moved_shapes(self.columns, matrix))
 
 
 def _table(columns: dict[str, NDArray[Any]], rows: slice | None = None) -> Instances:

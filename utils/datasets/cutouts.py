@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from utils.core.boxes import areas, intersections
 from utils.core.logs import warn
 from utils.core.tiling import Framing, tile_windows
 from utils.errors import InputError
+from utils.geometry.boxes import areas, intersections
 from utils.labels.records import Record
 
 MIN_VISIBLE = 0.25  # a box with less of its area left in a tile or a crop loses its label

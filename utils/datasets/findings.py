@@ -9,15 +9,15 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import areas
 from utils.core.files import Place
 from utils.core.instances import Instances
 from utils.core.shell import shell_join
 from utils.core.tiling import MOST_ENLARGED
 from utils.datasets.duplicates import Groups, join_alike
 from utils.datasets.image_findings import dark_images, repeated_images
-from utils.datasets.mirror import likely_pairs, mirrored_classes
 from utils.datasets.thumbnails import MAX_DECODED, thumbnails_of
+from utils.geometry.boxes import areas
+from utils.labels.mirrored_names import likely_pairs, mirrored_classes
 from utils.labels.problems import Problem
 from utils.labels.records import SPLITS, Dataset, Record, all_labels, image_sizes
 

@@ -22,14 +22,15 @@ from utils.devices.cpu import collector_paused
 from utils.errors import InputError
 from utils.formats.recognise import DataReader
 from utils.formats.registry import FORMATS, Formats, formats_hint, label_suffixes
-from utils.labels.archives import is_archive, unpacked
+from utils.geometry.task_spec import SHAPE_TITLES
 from utils.labels.builder import Builder
 from utils.labels.disk import Disk
-from utils.labels.fetch import Download, fetched, is_url
 from utils.labels.image_files import ImagesNotFound
 from utils.labels.locate import ImageFinder
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, with_class_map
+from utils.labels.sources.archives import is_archive, unpacked
+from utils.labels.sources.fetch import Download, fetched, is_url
 
 # Doubts about what labels mean. They do not stop a resumed run that was trained on those very labels.
 DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation")
@@ -42,27 +43,51 @@ class DataArgument(NamedTuple):
     path: str  # the same, but for an archive the folder that it is unpacked in
     image_folders: Sequence[str]  # from --images
     is_alone: bool  # whether it is the only value. If so, --images is searched before the folders nearby.
+    shapes: Sequence[str]  # the kinds that are kept beside the boxes, as values of --predict
 
 
 def load_dataset(
-    data: str | Sequence[str] | None, images: Sequence[str] = (), strict: bool = False, resumed_digest: str = ""
+    data: str | Sequence[str] | None,
+    images: Sequence[str] = (),
+    strict: bool = False,
+    resumed_digest: str = "",
+    predict: str = "boxes",
 ) -> Dataset:
     """A data set that can be trained on or scored. With no `data`, the generated shapes.
 
     `resumed_digest` is the fingerprint stored in a run that is being resumed.
     """
-    dataset = _read_for_resuming(data, images, resumed_digest) if resumed_digest else read_dataset(data, images)
+    shapes = shapes_for(predict)
+    if resumed_digest:
+        dataset = _read_for_resuming(_data_arguments(data, images, shapes), resumed_digest)
+    else:
+        dataset = read_dataset(data, images, shapes)
     problems = dataset.problems
     if was_trained_on(resumed_digest, dataset):
         problems = [problem for problem in problems if problem.kind not in DOUBTS]
     if error := refusal(problems, strict):
         raise error
+    require_shapes(dataset, predict)
     return dataset
 
 
-def read_dataset(data: str | Sequence[str] | None, images: Sequence[str] = ()) -> Dataset:
+def shapes_for(predict: str) -> tuple[str, ...]:
+    return (predict,) if predict in SHAPE_TITLES else ()
+
+
+def require_shapes(dataset: Dataset, predict: str) -> None:
+    """Refuse data that has none of the task's shapes. Oriented boxes can be found from masks."""
+    sources = {predict, "masks"} if predict == "oriented" else {predict}
+    if predict in SHAPE_TITLES and sources.isdisjoint(dataset.shape_kinds):
+        fix = "Give data that has them, or train with --predict boxes."
+        if predict == "masks":
+            fix += " The check command outlines boxes, with --convert coco --masks-from sam."
+        raise InputError(f"{dataset.source}: has no {SHAPE_TITLES[predict]}, which this model predicts. {fix}")
+
+
+def read_dataset(data: str | Sequence[str] | None, images: Sequence[str] = (), shapes: Sequence[str] = ()) -> Dataset:
     """As much as can be read. Every fault of a single label or file is among its problems."""
-    arguments = _data_arguments(data, images)
+    arguments = _data_arguments(data, images, shapes)
     with collector_paused():
         return merge([_read_with_snapshot(argument) for argument in arguments])
 
@@ -106,9 +131,8 @@ def as_one_class(dataset: Dataset) -> Dataset:
     return replace(dataset, names=("item",), splits=splits, category_ids=())
 
 
-def _read_for_resuming(data: str | Sequence[str] | None, images: Sequence[str], digest: str) -> Dataset:
+def _read_for_resuming(arguments: Sequence[DataArgument], digest: str) -> Dataset:
     """The data as it is read today, unless only the first release's reading has this fingerprint."""
-    arguments = _data_arguments(data, images)
     with collector_paused():
         try:
             dataset = merge([_read_with_snapshot(argument) for argument in arguments])
@@ -134,15 +158,17 @@ def _read_as_first_release(arguments: Sequence[DataArgument], digest: str) -> Da
     return dataset
 
 
-def _data_arguments(data: str | Sequence[str] | None, images: Sequence[str]) -> list[DataArgument]:
-    texts = [data] if isinstance(data, str) else data or [str(shapes_dataset())]
+def _data_arguments(
+    data: str | Sequence[str] | None, images: Sequence[str], shapes: Sequence[str]
+) -> list[DataArgument]:
+    texts = [data] if isinstance(data, str) else data or [str(shapes_dataset(*shapes[:1]))]
     paths = list(dict.fromkeys(_locate(text, "--data") for text in texts))
     image_folders = [_unpacked_if_archive(_locate(text, "--images")) for text in images]
     for folder in image_folders:
         if not os.path.isdir(folder):
             reason = "is not a folder or an archive. Name the folder that holds the images."
             raise InputError(f"--images {folder}: {reason}")
-    return [DataArgument(path, _unpacked_if_archive(path), image_folders, len(paths) == 1) for path in paths]
+    return [DataArgument(path, _unpacked_if_archive(path), image_folders, len(paths) == 1, shapes) for path in paths]
 
 
 def _locate(text: str, flag: str) -> str:
@@ -177,16 +203,16 @@ def _read_with_snapshot(argument: DataArgument) -> Dataset:
 
 
 def _read(argument: DataArgument, disk: Disk, formats: Formats) -> Dataset:
-    given, path, image_folders, is_alone = argument
+    given, path, image_folders, is_alone, shapes = argument
     try:
-        builder = Builder(disk, ImageFinder(disk, image_folders, search_first=is_alone))
+        builder = Builder(disk, ImageFinder(disk, image_folders, search_first=is_alone), shapes)
         described_by = DataReader(builder, formats).read(path)
     except ImagesNotFound:
         if image_folders:
             raise
         # They are in none of the usual places, but may be at any depth of the data's own folder.
         own_folder = path if disk.is_folder(path) else os.path.dirname(path)
-        builder = Builder(disk, ImageFinder(disk, [own_folder], search_first=False))
+        builder = Builder(disk, ImageFinder(disk, [own_folder], search_first=False), shapes)
         described_by = DataReader(builder, formats).read(path)
     dataset = builder.finish(Path(described_by if path == given else given))
     if not dataset.splits:

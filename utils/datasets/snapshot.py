@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from PIL import Image
 from utils.core.files import ROOT, Place
 from utils.core.instances import Instances
 from utils.formats.registry import label_suffixes
+from utils.geometry.keypoints import KeypointLayout
+from utils.geometry.masks import mask_column, packed, unpacked
 from utils.labels.disk import Disk, file_digest
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, Record, image_sizes, make_records
@@ -20,7 +23,7 @@ from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
 MIN_IMAGES = 1000  # a smaller set is read afresh in under a second
 # All the packages that the readers import, since their code decides what is read.
-READING_PACKAGES = ("core", "devices", "settings", "storage", "labels", "formats", "datasets")
+READING_PACKAGES = ("geometry", "core", "devices", "settings", "storage", "labels", "formats", "datasets")
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -49,6 +52,8 @@ def load_snapshot(path: Path) -> Dataset | None:
         digest=facts["digest"],
         category_ids=tuple(facts["category_ids"]),
         earlier_digest=facts["earlier_digest"],
+        shape_kinds=tuple(facts["shape_kinds"]),
+        keypoints=facts["keypoints"] and KeypointLayout.from_dict(facts["keypoints"]),
     )
 
 
@@ -66,6 +71,7 @@ def save_snapshot(path: Path, dataset: Dataset, disk: Disk) -> None:
         "readers": _reader_versions(),
         "evidence": disk.evidence(),
         "splits": lists_by_split,
+        "keypoints": dataset.keypoints and asdict(dataset.keypoints),
     }
     arrays["facts"] = np.frombuffer(json.dumps(facts).encode(), np.uint8)
     save_arrays("labels", path, arrays)
@@ -81,7 +87,11 @@ def _pack_records(records: list[Record]) -> tuple[dict[str, Any], Arrays]:
     run_values = {}
     table = Instances.concatenate([record.labels for record in records])
     for name, column in table.columns.items():
-        if column.dtype == object:  # NumPy could store it only as a pickle
+        if name == "mask":
+            vectors = [packed(mask) for mask in column]
+            arrays["masks"] = np.concatenate([np.zeros(0), *vectors])
+            arrays["mask_ends"] = np.cumsum([len(vector) for vector in vectors], dtype=np.int64)
+        elif column.dtype == object:  # NumPy could store it only as a pickle
             run_values[name], arrays[f"run_lengths.{name}"] = _runs(column)
         else:
             arrays[f"labels.{name}"] = column
@@ -97,6 +107,10 @@ def _unpack_records(lists: Mapping[str, Any], arrays: Arrays) -> list[Record]:
     columns = _under_prefix(arrays, "labels.")
     for name, values in lists["run_values"].items():
         columns[name] = np.repeat(np.array(values, object), arrays[f"run_lengths.{name}"])
+    if "masks" in arrays:
+        columns["mask"] = mask_column(
+            [unpacked(vector) for vector in np.split(arrays["masks"], arrays["mask_ends"])[:-1]]
+        )
     labels = Instances(**columns).split(arrays["counts"])
     return make_records(lists["paths"], arrays["sizes"], labels, lists["image_ids"], arrays["contents"])
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from utils.datasets.findings import box_counts, crowd_count
+from utils.geometry.task_spec import SHAPE_TITLES
 from utils.labels.problems import TITLES, Problem
 from utils.labels.records import SPLITS, Dataset
 
@@ -15,7 +16,7 @@ def brief_summary(dataset: Dataset, problems: Sequence[Problem], with_classes: b
     """One line for each kind of problem."""
     lines = [_headline(dataset)]
     if with_classes:
-        lines += _class_table(dataset, BRIEF_CLASSES)
+        lines += [*_class_table(dataset, BRIEF_CLASSES), *_unused_shapes(dataset)]
     for kind, members in _by_kind(problems).items():
         first = members[0]
         if len(members) == 1:
@@ -30,7 +31,7 @@ def brief_summary(dataset: Dataset, problems: Sequence[Problem], with_classes: b
 
 def full_summary(dataset: Dataset, problems: Sequence[Problem], most: int | None = LISTED) -> str:
     """Lists up to `most` problems of each kind; None lists all."""
-    lines = [_headline(dataset), *_class_table(dataset, len(dataset.names))]
+    lines = [_headline(dataset), *_class_table(dataset, len(dataset.names)), *_unused_shapes(dataset)]
     for kind, members in _by_kind(problems).items():
         lines += ["", f"{LEVELS[members[0].level]}: {len(members):,} x {TITLES[kind]}"]
         lines += [f"  {problem if problem.detail else problem.place}" for problem in members[:most]]
@@ -55,6 +56,14 @@ def _headline(dataset: Dataset) -> str:
         parts.append(part)
     counts = "; ".join(parts)
     return f"Data: {dataset.source} ({dataset.format}, {len(dataset.names)} classes): {counts}"
+
+
+def _unused_shapes(dataset: Dataset) -> list[str]:
+    """One line, for data that has more than the boxes that were read."""
+    if not dataset.shape_kinds or dataset.records[0].labels.has_shapes:
+        return []
+    choices = [f"{SHAPE_TITLES[kind]}, for --predict {kind}" for kind in dataset.shape_kinds]
+    return [f"Only upright boxes are read. The labels also have {'; and '.join(choices)}."]
 
 
 def _class_table(dataset: Dataset, max_classes: int) -> list[str]:

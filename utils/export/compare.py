@@ -9,15 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from utils.core.arrays import on_host, wait_for
-from utils.core.boxes import Floats
 from utils.core.images import Pixels
 from utils.core.logs import log, warn
 from utils.errors import LookonceError
 from utils.export.images import CheckImage
+from utils.geometry.boxes import Floats
 from utils.inference.backends.base import Backend
 from utils.inference.class_settings import exported_thresholds
 from utils.inference.nms import Nms
 from utils.storage.card import ModelCard
+from utils.tasks.registry import task_for
 
 COMPARED_BOXES = 20  # the most confident ones
 LOWEST_OBJECT_SCORE = 0.1  # an image whose best score is under this has no object
@@ -27,9 +28,11 @@ WARMUP_PASSES, FEWEST_TIMED_PASSES, TIMED_SECONDS = 2, 3, 0.2
 class Difference(NamedTuple):
     score: float
     box: float  # of an edge, as a share of the box's longer side
+    shape: float | None = None  # of the outputs for a shape, as a share of their spread
 
     def __str__(self) -> str:
-        return f"scores differ by {self.score:.2g} and boxes by {self.box:.2g} of their size"
+        text = f"scores differ by {self.score:.2g} and boxes by {self.box:.2g} of their size"
+        return text if self.shape is None else f"{text}, and shapes by {self.shape:.2g}"
 
 
 TOLERANCES = {"fp32": Difference(0.005, 0.005), "fp16": Difference(0.05, 0.05), "int8": Difference(0.1, 0.1)}
@@ -55,7 +58,7 @@ class ExportCheck:
         """Raises LookonceError if the export differs by more than its precision explains."""
         difference = _difference(_cells(self._source, self._batch), _cells(export, self._batch), export.card)
         tolerance = TOLERANCES[export.card.precision]
-        if difference.score <= tolerance.score and difference.box <= tolerance.box:
+        if difference.score <= tolerance.score and max(difference.box, difference.shape or 0) <= tolerance.box:
             return difference
         fix = "Try another --opset." if export.card.precision == "fp32" else "Export without --half or --int8."
         raise LookonceError(
@@ -70,6 +73,8 @@ class ExportCheck:
             f"{ms:.1f} ms per image, where torch on the CPU takes {self._source_ms:.1f}"
         )
         differences = {"score_difference": difference.score, "box_difference": difference.box}
+        if difference.shape is not None:
+            differences["shape_difference"] = difference.shape
         return {**differences, "ms": ms, "torch_ms": self._source_ms}
 
 
@@ -78,6 +83,7 @@ class CellOutputs(NamedTuple):
 
     boxes_xyxy: Floats  # (N, 4)
     scores: Floats  # (N, classes)
+    shapes: dict[str, Floats]  # whatever else it gives
 
 
 def _difference(source: CellOutputs, export: CellOutputs, card: ModelCard) -> Difference:
@@ -90,7 +96,23 @@ def _difference(source: CellOutputs, export: CellOutputs, card: ModelCard) -> Di
     if not len(box_gaps):
         return Difference(under_threshold, 0)
     summary = np.mean if card.precision == "int8" else np.max
-    return Difference(max(float(summary(score_gaps)), under_threshold), float(summary(box_gaps)))
+    score_gap = max(float(summary(score_gaps)), under_threshold)
+    return Difference(score_gap, float(summary(box_gaps)), _shape_gap(source, export))
+
+
+def _shape_gap(source: CellOutputs, export: CellOutputs) -> float | None:
+    """The median over the most confident cells, since an oriented box at its wrap-around may list its corners anew."""
+    if not source.shapes:
+        return None
+    cells = np.argsort(source.scores.max(axis=1))[-COMPARED_BOXES:]
+
+    def by_cell(shapes: dict[str, Floats]) -> Floats:
+        if "prototypes" in shapes:  # each cell's mask
+            return shapes["fields"][cells] @ shapes["prototypes"].reshape(len(shapes["prototypes"]), -1)
+        return np.hstack([values[cells].reshape(len(cells), -1) for values in shapes.values()])
+
+    expected = by_cell(source.shapes)
+    return float(np.median(np.abs(by_cell(export.shapes) - expected).mean(axis=1)) / max(expected.std(), 1))
 
 
 def _gaps_by_cell(source: CellOutputs, export: CellOutputs, all_scores: bool) -> tuple[Floats, Floats]:
@@ -131,8 +153,9 @@ def _box_gaps(boxes_xyxy: Floats, others_xyxy: Floats) -> Floats:
 
 def _cells(backend: Backend, batch: Pixels) -> CellOutputs:
     """Of the batch's first image."""
-    outputs = backend(batch)
-    return CellOutputs(on_host(outputs["boxes_xyxy"][0]), on_host(outputs["scores"][0]))
+    completed = task_for(backend.card.task).completed(backend(batch))
+    outputs = {name: on_host(values[0]) for name, values in completed.items()}
+    return CellOutputs(outputs.pop("boxes_xyxy"), outputs.pop("scores"), outputs)
 
 
 def _top_scores(backend: Backend, batch: Pixels) -> Floats:

@@ -1,4 +1,4 @@
-"""The network as an export holds it, with its one output in a layout that other programs parse."""
+"""The network as an export holds it, with its output in a layout that other programs parse."""
 
 import json
 import warnings
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from models.detector import DetectionModel
+from models.heads import Cells
 from utils.inference.backends.torch_backend import CONFIG, check_torchscript
 from utils.storage.card import ModelCard
 
@@ -23,20 +24,27 @@ class Graph(nn.Module):
             self.model.half_weights()
         self.eval()
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         cells = self.model.cells(images)
+        geometry = self.model.geometry(cells)
+        output = self._output(cells._replace(boxes_xyxy=geometry["boxes_xyxy"]), geometry.get("fields"))
+        return (output, geometry["prototypes"]) if "prototypes" in geometry else output
+
+    def _output(self, cells: Cells, shape_fields: Tensor | None) -> Tensor:
+        """A row for each cell. The fields of its shape come last."""
+        shape = [] if shape_fields is None else [shape_fields]
         if self.card.nms:  # the NMS that is appended to the ONNX graph takes corners
             return torch.cat([cells.boxes_xyxy, cells.scores()], 2)
         top_left, bottom_right = cells.boxes_xyxy.split([2, 2], 2)
         box = [(top_left + bottom_right) * 0.5, bottom_right - top_left]
         if self.card.layout == "yolov8":
-            return torch.cat([*box, cells.scores()], 2).transpose(1, 2)
+            return torch.cat([*box, cells.scores(), *shape], 2).transpose(1, 2)
         classes = cells.class_logits.sigmoid()
         if cells.object_logits is not None:
-            return torch.cat([*box, cells.object_logits.sigmoid(), classes], 2)
+            return torch.cat([*box, cells.object_logits.sigmoid(), classes, *shape], 2)
         # Programs filter by objectness first and multiply later, so the best score serves as objectness.
         best = classes.amax(2, keepdim=True) + 1e-7
-        return torch.cat([*box, best, classes / best], 2)
+        return torch.cat([*box, best, classes / best, *shape], 2)
 
     def example(self) -> Tensor:
         width, height = self.card.size or (self.card.imgsz, self.card.imgsz)

@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 import torch
 
+from models.shape_heads import MaskHead
 from utils.core.extras import import_onnxruntime
 from utils.errors import InputError
 from utils.export.graph import Graph, tracing
@@ -21,6 +22,8 @@ def to_onnx(graph: Graph, opset: int) -> onnx.ModelProto:
         "images": {0: "batch", 2: "height", 3: "width"},
         "output0": {0: "batch", cell_axis: "anchors"},
     }
+    if isinstance(graph.model.shape_head, MaskHead):
+        axes["output1"] = {0: "batch", 2: "mask_height", 3: "mask_width"}
     try:
         with tracing():
             # The tracing exporter: the newer one takes ten times as long, and writes no opset below 18.
@@ -29,7 +32,7 @@ def to_onnx(graph: Graph, opset: int) -> onnx.ModelProto:
                 (graph.example(),),
                 file,  # type: ignore[arg-type]
                 input_names=["images"],
-                output_names=["output0"],
+                output_names=[name for name in axes if name != "images"],
                 dynamic_axes=None if card.size else axes,
                 opset_version=opset,
                 dynamo=False,

@@ -25,9 +25,9 @@ def even_out_channels(dino: Dino, batches: Sequence[Pixels]) -> None:
     peaks = _channel_peaks(dino, [norm for norm, _ in pairs], batches[:MEASURED_IMAGES])
     for norm, linear in pairs:
         scales = (peaks[norm] / linear.weight.abs().amax(0).clamp(min=1e-8)).sqrt().clamp(min=1e-4)  # (width,)
-        norm.weight /= scales
-        norm.bias /= scales
-        linear.weight *= scales
+        norm.weight.div_(scales)
+        norm.bias.div_(scales)
+        linear.weight.mul_(scales)
 
 
 def _channel_peaks(dino: Dino, norms: Sequence[nn.Module], batches: Sequence[Pixels]) -> dict[nn.Module, Tensor]:

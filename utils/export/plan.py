@@ -8,6 +8,7 @@ from utils.core.extras import require
 from utils.core.logs import log, warn
 from utils.errors import InputError
 from utils.export.converters import CONVERTERS, ConverterOptions
+from utils.geometry.task_spec import SHAPE_TITLES
 from utils.inference.class_settings import ambiguity_notes, conf_thresholds
 from utils.inference.letterbox import fit_imgsz
 from utils.settings.resolve import flag_name, resolve_settings
@@ -36,6 +37,11 @@ def plan_formats(settings: ExportSettings) -> list[str]:
 
 def export_card(card: ModelCard, settings: ExportSettings) -> ModelCard:
     """The export's metadata, from its source's."""
+    if card.task.has_shapes and (settings.nms or {"mindir", "edgetpu"} & set(settings.include)):
+        raise InputError(
+            f"--nms, mindir and edgetpu are only for upright boxes, and this model has {SHAPE_TITLES[card.task.name]}. "
+            "Use --include onnx, openvino or torchscript, without --nms."
+        )
     sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]
     height, width = sides[0], sides[-1]
     precision = "fp32"

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from utils.core.boxes import areas, xyxy_to_xywh
 from utils.core.files import FileError, Place, write_atomic
 from utils.core.logs import progress_bar
 from utils.formats.format import Format, Listing, Match, SplitCopy
+from utils.formats.shapes.coco_shapes import annotation_fields, category_fields, declare_points, read_shapes
+from utils.geometry.boxes import areas, xyxy_to_xywh
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.documents import MAX_BOXES, Document, check_box_count, member, parse_number, read_json
@@ -30,7 +31,8 @@ class CocoFile(NamedTuple):
 def recognise(listing: Listing) -> Match[dict[str, Document]] | None:
     # COCO's own download has large files of captions and key points beside the boxes, which need not be parsed.
     jsons = listing.with_suffix(".json")
-    instances = [path for path in jsons if os.path.basename(path).startswith("instances")]
+    prefix = "person_keypoints" if listing.task == "keypoints" else "instances"
+    instances = [path for path in jsons if os.path.basename(path).startswith(prefix)]
     documents = _coco_among({path: read_json(listing.disk.watch(path)) for path in instances})
     if documents:
         return Match(list(documents), documents, hides=jsons)
@@ -71,6 +73,8 @@ def _declare_classes(builder: Builder, file: CocoFile) -> None:
         # Results are scored against the val file, so its ids win.
         if builder.forced_split == "val" or name not in classes.category_ids:
             classes.category_ids[name] = category_id
+    for place, category in _entries(file.path, file.document, "categories"):
+        declare_points(builder.shapes, category, place)
     for place, name in _parent_categories(file):
         classes.leave_out_if_unused(name, place, "is the parent of the other categories")
 
@@ -197,14 +201,16 @@ def _read_annotation(builder: Builder, place: Place, annotation: Document, class
     area = None if area is None else parse_number(area, place)
     crowd = annotation.get("iscrowd") in (1, "1", "true", "True")
     box = _box(place, annotation)
+    extra = read_shapes(builder.shapes, annotation, place)
     if not annotation.get("segmentation"):  # the box of an outline is already its hull
         attributes = annotation.get("attributes")
         degrees = cvat_rotation(attributes.get("rotation")) if isinstance(attributes, dict) else 0
         if degrees:
-            return Label(place, class_id, turned_about_center(box, degrees), crowd, area, earlier_box=box)
+            extra |= builder.shapes.turned(box, degrees)
+            return Label(place, class_id, turned_about_center(box, degrees), crowd, area, earlier_box=box, extra=extra)
         if annotation.get("rotation") or annotation.get("angle"):
             builder.problems.note("ignored_rotation", place, UNKNOWN_ROTATION)
-    return Label(place, class_id, box, crowd, area)
+    return Label(place, class_id, box, crowd, area, extra=extra)
 
 
 def _box(place: Place, annotation: Document) -> Box:
@@ -231,10 +237,13 @@ def write(copy: SplitCopy) -> str:
         labels = record.labels
         boxes_xywh = xyxy_to_xywh(boxes).round(4).tolist()
         clipped_areas = labels.area.clip(max=areas(boxes)).round(4).tolist()
-        for class_id, box, area, crowd in zip(labels.classes, boxes_xywh, clipped_areas, labels.crowd, strict=True):
+        shapes = annotation_fields(labels, record.size)
+        rows = zip(labels.classes, boxes_xywh, clipped_areas, labels.crowd, shapes, strict=True)
+        for class_id, box, area, crowd, shape in rows:
             label = {"category_id": category_ids[class_id], "bbox": box, "area": area, "iscrowd": int(crowd)}
-            annotations.append({"id": len(annotations) + 1, "image_id": image_id, **label})
-    categories = [{"id": number, "name": name} for number, name in zip(category_ids, names, strict=True)]
+            annotations.append({"id": len(annotations) + 1, "image_id": image_id, **label, **shape})
+    points = category_fields(copy.dataset.keypoints)
+    categories = [{"id": number, "name": name, **points} for number, name in zip(category_ids, names, strict=True)]
     info = {"description": copy.note}
     document = {"info": info, "images": images, "annotations": annotations, "categories": categories}
     file = f"annotations/instances_{copy.split}.json"
@@ -258,4 +267,5 @@ COCO = Format(
     companion_prefixes=("captions", "person_keypoints", "image_info", "panoptic", "stuff"),
     write=write,
     writes_crowds=True,
+    writes_shapes="all",
 )

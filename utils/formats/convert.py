@@ -8,14 +8,17 @@ from typing import Any
 
 import yaml
 
-from utils.core.boxes import clip_boxes
 from utils.core.files import read_bytes, write_atomic
 from utils.core.images import read_header, read_image, write_image
 from utils.core.logs import progress_bar, warn
-from utils.formats.format import CopiedImage, SplitCopy
+from utils.formats.format import CopiedImage, Format, SplitCopy
 from utils.formats.registry import FORMATS
+from utils.geometry.boxes import clip_boxes
+from utils.geometry.keypoints import KeypointLayout
+from utils.geometry.masks import Mask, Polygons
+from utils.geometry.task_spec import SHAPE_TITLES
 from utils.labels.disk import fold
-from utils.labels.records import SPLITS, Dataset, Record
+from utils.labels.records import SPLITS, Dataset, Record, all_labels
 
 # What a list of file names or an XML file cannot hold.
 UNSAFE_IN_NAMES = re.compile(r"[\x00-\x1f\\\x85\u2028\u2029\ud800-\udfff]|^[\s\"']|[\s\"']$")
@@ -27,13 +30,14 @@ def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered:
 
     `note` says where the labels come from. `numbered` starts each file's name with its position in the split.
     """
-    label_format = {label_format.name: label_format for label_format in FORMATS}[form]
+    label_format = format_named(form)
     if label_format.write is None:
         raise ValueError(f"the format {form} has no writer")
     if not note and any(problem.kind == "model_labelled" for problem in dataset.problems):
         note = "Model-labelled, in whole or in part."
     if not label_format.writes_crowds:
         _warn_of_crowds(dataset)
+    _warn_of_lost_shapes(dataset, label_format)
 
     description: dict[str, Any] = {}
     taken_stems: dict[Path, set[str]] = defaultdict(lambda: {RESERVED_STEM})  # by folder, which splits may share
@@ -43,9 +47,48 @@ def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered:
             images = list(_copy_images(dataset.splits[split], image_folder, taken_stems[image_folder], numbered))
             description[split] = label_format.write(SplitCopy(dataset, split, images, folder, note))
     description["names"] = list(dataset.names)
+    if dataset.keypoints and label_format.writes_shapes != "none":
+        description |= _keypoint_keys(dataset.keypoints)
+    elif label_format.writes_shapes == "one kind" and any(record.labels.has_shapes for record in dataset.records):
+        description["columns"] = "polygon"
     if note:
         description["labels"] = note
     write_atomic(folder / "data.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
+
+
+def format_named(name: str) -> Format[Any]:
+    return next(label_format for label_format in FORMATS if label_format.name == name)
+
+
+def _keypoint_keys(layout: KeypointLayout) -> dict[str, Any]:
+    keys = {
+        "kpt_shape": [layout.count, 3],
+        "flip_idx": list(layout.flip_idx),
+        "kpt_names": list(layout.names),
+        "kpt_lines": [list(pair) for pair in layout.skeleton],
+        "sigmas": list(layout.sigmas),
+    }
+    return {key: values for key, values in keys.items() if values}
+
+
+def _warn_of_lost_shapes(dataset: Dataset, label_format: Format[Any]) -> None:
+    if label_format.writes_shapes == "all":
+        return
+    labels = all_labels(dataset.records)
+    columns = {"masks": "mask", "oriented": "corners", "keypoints": "keypoints"}
+    for kind in dataset.shape_kinds:
+        if label_format.writes_shapes == "none":
+            warn(f"the {SHAPE_TITLES[kind]} become upright boxes in the copy. --convert coco keeps them.")
+        elif columns[kind] not in labels:
+            warn(f"the copy leaves out the {SHAPE_TITLES[kind]}. --predict {kind} keeps them, as --convert coco does.")
+    if "mask" in labels and label_format.writes_shapes == "one kind":
+        count = len([mask for mask in labels.mask[~labels.crowd] if mask and not _is_one_polygon(mask)])
+        if count:
+            warn(f"{count:,} masks are painted or in several parts. Each becomes one outline, with cuts of no width.")
+
+
+def _is_one_polygon(mask: Mask) -> bool:
+    return isinstance(mask, Polygons) and len(mask.parts) == 1
 
 
 def _warn_of_crowds(dataset: Dataset) -> None:

@@ -1,17 +1,24 @@
 """CVAT's XML: 'CVAT for images', and 'CVAT for video' where the frames were exported with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from utils.core.files import FileError
 from utils.core.logs import progress_bar
 from utils.formats.format import Format, Listing, Match
+from utils.formats.shapes.bitmaps import cvat_bitmap
+from utils.formats.shapes.points import LoosePoint, with_points
+from utils.geometry.keypoints import HIDDEN, VISIBLE
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.documents import Element, parse_number, read_xml
-from utils.labels.geometry import Box, ellipse_box, hull, turned_box
+from utils.labels.geometry import Box, ellipse_box, ellipse_outline, hull, turned_box
 from utils.labels.locate import folders_for_file, split_of_file
 from utils.labels.records import split_named_in
+from utils.labels.shapes import ShapeCollector
 
+BOXED_TYPES = ("box", "ellipse", "mask", "polygon")
+SKELETON_MARGIN = 0.1  # of its longer side, around its points
 BOXLESS_TYPES = ("tag", "points", "polyline", "skeleton", "cuboid")
 
 
@@ -24,20 +31,25 @@ def recognise(listing: Listing) -> Match[list[Element]] | None:
 def read(builder: Builder, source: str, roots: list[Element]) -> None:
     builder.format_names.append("cvat")
     for root in roots:
-        builder.classes.declare(_declared_names(root))
+        labels = list(_declared_labels(root))
+        builder.classes.declare(
+            label.optional("name") for label in labels if label.optional("type") not in BOXLESS_TYPES
+        )
+        # A skeleton's points are labels too, which have it as their parent.
+        point_names = dict.fromkeys(label.optional("name") for label in labels if label.optional("parent"))
+        if point_names and "keypoints" in builder.shapes.kept:
+            builder.shapes.layout.declare(list(point_names), root.file)
     for root in roots:
         with builder.images.expecting_some(root.file):
             _read_file(builder, root, split_of_file(root.file, source))
 
 
-def _declared_names(root: Element) -> Iterator[str]:
+def _declared_labels(root: Element) -> Iterator[Element]:
     """From <meta>, which holds a <task>, a <job> or a <project>."""
     owners = [owner for meta in root.all("meta") for owner in meta.children]
     for owner in owners:
         for label_list in owner.all("labels"):
-            for label in label_list.all("label"):
-                if label.optional("name") and label.optional("type") not in BOXLESS_TYPES:
-                    yield label.optional("name")
+            yield from (label for label in label_list.all("label") if label.optional("name"))
 
 
 def _read_file(builder: Builder, root: Element, file_split: str) -> None:
@@ -58,17 +70,31 @@ def _read_file(builder: Builder, root: Element, file_split: str) -> None:
 
 
 def _read_shapes(builder: Builder, shapes: list[Element]) -> list[Label]:
-    labels = []
+    labels: list[Label] = []
+    groups, points = [], []
+    boxed_groups = {shape.attributes.get("group_id") for shape in shapes if shape.tag in BOXED_TYPES}
     for shape in shapes:
-        place = shape.place
+        place, group = shape.place, shape.attributes.get("group_id")
         with builder.problems.noting("bad_label"):
             if shape.attributes.get("source") == "auto":  # CVAT changes it once a person edits the shape
                 builder.problems.note_model_labels(place)
-            if box := _box(shape):
-                labels.append(Label(place, builder.classes.id_of(shape.attribute("label"), place), box))
+            if shape.tag in ("points", "skeleton") and builder.shapes.meets("keypoints"):
+                is_object = shape.tag == "skeleton" and (group is None or group not in boxed_groups)
+                if is_object:
+                    group = f"skeleton {len(labels)}"
+                own_points = _points(shape, group)
+                if is_object and own_points:
+                    class_id = builder.classes.id_of(shape.attribute("label"), place)
+                    labels.append(Label(place, class_id, _box_around(own_points)))
+                    groups.append(group)
+                points += own_points
+            elif shape.tag in BOXED_TYPES:
+                box, extra = _box_and_shape(builder.shapes, shape)
+                labels.append(Label(place, builder.classes.id_of(shape.attribute("label"), place), box, extra=extra))
+                groups.append(group)
             else:
                 builder.problems.note("not_a_box", place, f"<{shape.tag}> has no box, so it is left out.")
-    return labels
+    return with_points(labels, groups, points, builder.problems) if points else labels
 
 
 def _frames(builder: Builder, root: Element) -> list[Element]:
@@ -87,23 +113,49 @@ def _frames(builder: Builder, root: Element) -> list[Element]:
     return [frames[key] for key in sorted(frames)]
 
 
-def _box(shape: Element) -> Box | None:
+def _box_and_shape(collector: ShapeCollector, shape: Element) -> tuple[Box, dict[str, Any]]:
+    """The box, and the `extra` of its label."""
     degrees = parse_number(shape.attributes.get("rotation") or 0, shape.place)
     if shape.tag == "box":
         box = left, top, right, bottom = shape.numbers("xtl", "ytl", "xbr", "ybr")
-        return turned_box(box, degrees, ((left + right) / 2, (top + bottom) / 2))
+        return turned_box(box, degrees, ((left + right) / 2, (top + bottom) / 2)), collector.turned(box, degrees)
     if shape.tag == "ellipse":
-        x, y, radius_x, radius_y = shape.numbers("cx", "cy", "rx", "ry")
-        return ellipse_box(x, y, radius_x, radius_y, degrees)
+        ellipse = *shape.numbers("cx", "cy", "rx", "ry"), degrees
+        return ellipse_box(*ellipse), collector.outlined(ellipse_outline(*ellipse))
     if shape.tag == "mask":
         left, top, width, height = shape.numbers("left", "top", "width", "height")
-        return left, top, left + width, top + height
-    if shape.tag == "polygon":
-        points = [point.split(",") for point in shape.attribute("points").strip(";").split(";")]
-        if any(len(point) != 2 for point in points):
-            raise FileError(shape.place, "'points' must be x1,y1;x2,y2;... with decimal points. Correct it.")
-        return hull([[parse_number(value, shape.place) for value in point] for point in points])
-    return None
+        box = [left, top, left + width, top + height]
+        return box, {"mask": cvat_bitmap(shape.attribute("rle"), box, shape.place)} if collector.meets("masks") else {}
+    points = _coordinates(shape)
+    return hull(points), collector.outlined(points)
+
+
+def _coordinates(shape: Element) -> list[list[float]]:
+    points = [point.split(",") for point in shape.attribute("points").strip(";").split(";")]
+    if any(len(point) != 2 for point in points):
+        raise FileError(shape.place, "'points' must be x1,y1;x2,y2;... with decimal points. Correct it.")
+    return [[parse_number(value, shape.place) for value in point] for point in points]
+
+
+def _points(shape: Element, group: str | None) -> list[LoosePoint]:
+    """Of a <skeleton>, or of one <points>. Several points under one label are numbered."""
+    if shape.tag == "skeleton":
+        return [point for child in shape.all("points") for point in _points(child, group)]
+    if shape.attributes.get("outside") == "1":
+        return []
+    name, coordinates = shape.attribute("label"), _coordinates(shape)
+    visibility = HIDDEN if shape.attributes.get("occluded") == "1" else VISIBLE
+    return [
+        LoosePoint(shape.place, name if len(coordinates) == 1 else f"{name} {number}", x, y, group, visibility)
+        for number, (x, y) in enumerate(coordinates, 1)
+    ]
+
+
+def _box_around(points: Sequence[LoosePoint]) -> Box:
+    """For a skeleton that has no box."""
+    left, top, right, bottom = hull([(point.x, point.y) for point in points])
+    margin = max(SKELETON_MARGIN * max(right - left, bottom - top), 1)
+    return left - margin, top - margin, right + margin, bottom + margin
 
 
 CVAT = Format("cvat", "CVAT", (".xml",), recognise, read)

@@ -10,16 +10,17 @@ from pathlib import Path
 from utils.core.files import FileError, Place, typed_path
 from utils.core.yaml_files import BOOLEANS, Node, read_yaml
 from utils.formats.darknet import DARKNET
+from utils.formats.dota import label_folder
 from utils.formats.voc import voc_root
 from utils.formats.yolo import YOLO, read_class_list
 from utils.formats.yolo_folders import Pair, YoloReader, labels_path
 from utils.labels.builder import Builder
 from utils.labels.disk import Disk, with_suffix
-from utils.labels.fetch import fetched, parse_downloads
 from utils.labels.locate import locate_tail
 from utils.labels.problems import ProblemLog
 from utils.labels.records import SPLIT_WORDS, plain_name
 from utils.labels.rules import parse_rules
+from utils.labels.sources.fetch import fetched, parse_downloads
 from utils.settings.schema import TrainSettings
 
 USUAL_YAML_NAMES = ("data.yaml", "dataset.yaml", "data.yml", "dataset.yml")
@@ -50,6 +51,8 @@ def read_data_yaml(builder: Builder, path: str, read_labels: Callable[[str], Non
     bases = _base_folders(disk, path, keys, entries, problems)
     rules = parse_rules(path, keys, names)
     builder.follow(rules)
+    if "keypoints" in builder.shapes.kept:
+        builder.shapes.layout.follow(keys)
     _note_remarks(keys, problems)
     if not entries:
         if not rules.describes_rows and not _has_other_labels(disk, bases[0]):
@@ -69,7 +72,7 @@ def read_data_yaml(builder: Builder, path: str, read_labels: Callable[[str], Non
         pairs = _yolo_pairs(disk, yolo, location, bases, split)
         if pairs is None:
             builder.forced_split = split
-            read_labels(location)
+            read_labels(label_folder(disk, location) or location)
             builder.forced_split = None
         elif names is None:
             raise FileError(path, NO_NAMES)
@@ -221,9 +224,9 @@ def _yolo_pairs(disk: Disk, yolo: YoloReader, location: str, bases: Sequence[str
         is_image_list = location.lower().endswith(".txt") and not voc_root(location)
         return yolo.pairs_in_list(location, bases, split) if is_image_list else None
     pairs = yolo.pairs_in_folder(location, split)
-    if any(label for _, label in pairs) or not _has_other_labels(disk, location):
+    if any(label for _, label in pairs):
         return pairs
-    return None
+    return None if label_folder(disk, location) or _has_other_labels(disk, location) else pairs
 
 
 def _has_other_labels(disk: Disk, folder: str) -> bool:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
-from utils.core.boxes import Floats
+from utils.geometry.boxes import Floats
 from utils.labels.builder import Builder
 from utils.labels.disk import Disk, with_suffix
 from utils.labels.documents import read_head, read_json
@@ -18,8 +18,9 @@ Content = TypeVar("Content")
 class Listing:
     """The files that a format is recognised in: all those under a folder, or the one file that was given."""
 
-    def __init__(self, disk: Disk, source: str) -> None:
+    def __init__(self, disk: Disk, source: str, task: str | None = None) -> None:
         self.disk = disk
+        self.task = task  # the one kind of shape that is wanted, if there is one
         self.source = source
         self.is_folder = disk.is_folder(source)
         self.paths = disk.walk(source) if self.is_folder else [source]
@@ -102,3 +103,4 @@ class Format(Generic[Content]):
     write: Callable[[SplitCopy], str] | None = None  # returns the split's entry in the copy's data.yaml
     image_folder: str = "images/{split}"
     writes_crowds: bool = False
+    writes_shapes: Literal["none", "one kind", "all"] = "none"

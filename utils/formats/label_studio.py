@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import unquote
 
 from utils.core.files import FileError, Place
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
 from utils.formats.format import Format, Listing, Match
+from utils.formats.shapes.bitmaps import brush_bitmap
+from utils.formats.shapes.points import LoosePoint, with_points
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.documents import Document, check_box_count, member, parse_number
-from utils.labels.geometry import Box, ellipse_box, hull, turned_box
+from utils.labels.geometry import Box, ellipse_box, ellipse_outline, hull, turned_box
 from utils.labels.locate import folders_for_file, split_of_file
+from utils.labels.shapes import ShapeCollector
 
 CLASS_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")
+OWN_ID, PARENT = "id", "parentID"  # a point that was put under a region has that region's id
 SHAPE_KEYS = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points")
 Region = tuple[Place, Document]  # the values of one drawn shape
 Tasks = list[Document]
@@ -140,42 +145,66 @@ def _regions(builder: Builder, task: Document, place: Place) -> list[Region] | N
         if result.get("type") != "relation":
             _, values = regions.setdefault(str(result.get("id") or where), (where, {}))
             values.update(value)
+            values |= {key: str(result[key]) for key in (OWN_ID, PARENT) if result.get(key)}
     return list(regions.values())
 
 
 def _labels(builder: Builder, regions: Sequence[Region], size: tuple[int, int]) -> list[Label]:
-    labels = []
+    labels, groups, points = [], [], []
     for place, value in regions:
         check_box_count(len(regions), place)
         with builder.problems.noting("bad_label"):
-            box = _box(value, size, place)
+            if value.get("keypointlabels") and builder.shapes.meets("keypoints"):
+                x, y = _pixels([value.get("x"), value.get("y")], size, place)
+                name = str(member(value, "keypointlabels", list, place)[0]).strip()
+                points.append(LoosePoint(place, name, x, y, value.get(PARENT)))
+                continue
+            box, extra = _box_and_shape(builder.shapes, value, size, place)
             if box is None:
                 builder.problems.note("not_a_box", place, "is not a rectangle, polygon or ellipse, so it is left out.")
                 continue
-            names = next((member(value, key, list, place) for key in CLASS_KEYS if value.get(key)), None)
+            names = next(
+                (member(value, key, list, place) for key in (*CLASS_KEYS, "brushlabels") if value.get(key)), None
+            )
             if names is None:
                 raise FileError(place, "the shape has no class. Give it a label, and export again.")
-            labels += [Label(place, builder.classes.id_of(str(name).strip(), place), box) for name in names]
-    return labels
+            for name in names:
+                labels.append(Label(place, builder.classes.id_of(str(name).strip(), place), box, extra=extra))
+                groups.append(value.get(OWN_ID))
+    return with_points(labels, groups, points, builder.problems)
 
 
-def _box(value: Document, size: tuple[int, int], place: Place) -> Box | None:
-    def pixels(*percents: object) -> list[float]:  # x and y in turn
-        return [parse_number(percent, place) * size[index % 2] / 100 for index, percent in enumerate(percents)]
+def _box_and_shape(
+    collector: ShapeCollector, value: Document, size: tuple[int, int], place: Place
+) -> tuple[Box | None, dict[str, Any]]:
+    """The box, and the `extra` of its label."""
+
+    def pixels(*keys: str) -> list[float]:
+        return _pixels([value.get(key) for key in keys], size, place)
 
     degrees = parse_number(value.get("rotation") or 0, place)
     if "points" in value:
         points = member(value, "points", list, place)
         if not points or not all(isinstance(point, list) and len(point) == 2 for point in points):
             raise FileError(place, "'points' must be a list of [x, y]. Correct it, or remove the shape.")
-        return hull([pixels(*point) for point in points])
+        outline = [_pixels(point, size, place) for point in points]
+        return hull(outline), collector.outlined(outline)
     if "radiusX" in value:
-        x, y, radius_x, radius_y = pixels(*map(value.get, ("x", "y", "radiusX", "radiusY")))
-        return ellipse_box(x, y, radius_x, radius_y, degrees)
+        ellipse = *pixels("x", "y", "radiusX", "radiusY"), degrees
+        return ellipse_box(*ellipse), collector.outlined(ellipse_outline(*ellipse))
     if "height" in value or "rectanglelabels" in value:  # a key point has a width alone
-        left, top, width, height = pixels(*map(value.get, ("x", "y", "width", "height")))
-        return turned_box((left, top, left + width, top + height), degrees, (left, top))
-    return None
+        left, top, width, height = pixels("x", "y", "width", "height")
+        box = left, top, left + width, top + height
+        return turned_box(box, degrees, (left, top)), collector.turned(box, degrees, (left, top))
+    if "rle" in value and collector.meets("masks"):
+        mask = brush_bitmap(member(value, "rle", list, place), size, place)
+        return mask.decoded().box_xyxy if mask.area() else (0, 0, 0, 0), {"mask": mask}
+    return None, {}
+
+
+def _pixels(percents: Sequence[object], size: tuple[int, int], place: Place) -> list[float]:
+    """x and y in turn."""
+    return [parse_number(percent, place) * size[index % 2] / 100 for index, percent in enumerate(percents)]
 
 
 LABEL_STUDIO = Format("label-studio", "Label Studio", (".json",), recognise, read)

@@ -71,13 +71,13 @@ class DataReader:
         if self._disk.is_folder(source):
             self._read_folder(source, seek_yaml=False)
             return
-        found = next(self._recognise(Listing(self._disk, source)), None)
+        found = next(self._recognise(Listing(self._disk, source, self._builder.shapes.task)), None)
         if found is None:
             raise InputError(f"{source}: is not a data set that Lookonce reads. {formats_hint()}")
         self._read_match(source, found)
 
     def _read_folder(self, folder: str, seek_yaml: bool) -> None:
-        listing = Listing(self._disk, folder)
+        listing = Listing(self._disk, folder, self._builder.shapes.task)
         paths = listing.paths
         matches = self._recognise(listing)
         weak_matches = []

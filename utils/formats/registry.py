@@ -6,6 +6,7 @@ from typing import Any
 from utils.formats.coco import COCO
 from utils.formats.cvat import CVAT
 from utils.formats.darknet import DARKNET
+from utils.formats.dota import DOTA
 from utils.formats.format import Format
 from utils.formats.label_studio import LABEL_STUDIO
 from utils.formats.labelme import LABELME
@@ -22,6 +23,7 @@ FORMATS: list[Format[Any]] = [
     CVAT,
     DARKNET,
     YOLO,
+    DOTA,
     LABELME,
     LABEL_STUDIO,
     TABLES,

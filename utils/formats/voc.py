@@ -17,7 +17,7 @@ from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.disk import fold, stem, with_suffix
 from utils.labels.documents import Element, parse_number, read_xml
-from utils.labels.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_about_center
+from utils.labels.geometry import UNKNOWN_ROTATION, Box, Point, cvat_rotation, hull, turned_about_center
 from utils.labels.locate import image_names, nearby_folders, split_of_folder
 from utils.labels.records import SPLIT_WORDS, split_named_in
 
@@ -108,21 +108,33 @@ def _stated_size(root: Element) -> tuple[Place, list[float]] | None:
 
 def _read_object(builder: Builder, element: Element) -> Label:
     class_id = builder.classes.id_of(element.required("name").text.strip(), element.place)
+    shapes = builder.shapes
     if not element.all("bndbox") and element.all("polygon"):
         outline = element.required("polygon")
-        return Label(outline.place, class_id, _polygon_box(outline))
+        points = _polygon_points(outline)
+        return Label(outline.place, class_id, hull(points), extra=shapes.outlined(points))
     if not element.all("bndbox") and element.all("robndbox"):
         turned = element.required("robndbox")
-        return Label(turned.place, class_id, _turned_box(turned))
+        upright, degrees = _turned_box(turned)
+        return Label(
+            turned.place, class_id, turned_about_center(upright, degrees), extra=shapes.turned(upright, degrees)
+        )
+
+    extra = {}
+    if element.all("polygon") and shapes.meets("masks"):
+        extra = shapes.outlined(*map(_polygon_points, element.all("polygon")))
+    if element.all("robndbox") and shapes.meets("oriented"):
+        extra |= shapes.turned(*_turned_box(element.required("robndbox")))
     box = element.required("bndbox")
     corners = [box.required(tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
     written = [parse_number(corner.text, corner.place) for corner in corners]
     if degrees := _rotation_attribute(element):
-        return Label(box.place, class_id, turned_about_center(written, degrees), earlier_box=written)
+        extra |= shapes.turned(written, degrees)
+        return Label(box.place, class_id, turned_about_center(written, degrees), earlier_box=written, extra=extra)
     for child in (*element.children, *box.children):
         if child.tag in ("angle", "rotation") and child.text.strip().strip("-0."):
             builder.problems.note("ignored_rotation", child.place, UNKNOWN_ROTATION)
-    return Label(box.place, class_id, written)
+    return Label(box.place, class_id, written, extra=extra)
 
 
 def _rotation_attribute(element: Element) -> float:
@@ -135,20 +147,20 @@ def _rotation_attribute(element: Element) -> float:
     return 0
 
 
-def _turned_box(turned: Element) -> Box:
-    """The hull of roLabelImg's box, whose angle is in radians."""
+def _turned_box(turned: Element) -> tuple[Box, float]:
+    """roLabelImg's box before its turn, and the degrees of that turn, which it writes in radians."""
     values = [turned.required(tag) for tag in ("cx", "cy", "w", "h", "angle")]
     x, y, width, height, angle = (parse_number(value.text, value.place) for value in values)
-    return turned_about_center((x - width / 2, y - height / 2, x + width / 2, y + height / 2), math.degrees(angle))
+    return (x - width / 2, y - height / 2, x + width / 2, y + height / 2), math.degrees(angle)
 
 
-def _polygon_box(outline: Element) -> Box:
+def _polygon_points(outline: Element) -> list[Point]:
     """<x1>, <y1>, <x2>... or a <pt> with <x> and <y> for each corner."""
     leaves = [leaf for child in outline.children for leaf in child.children or [child]]
     xs, ys = ([parse_number(leaf.text, leaf.place) for leaf in leaves if leaf.tag.startswith(axis)] for axis in "xy")
     if not xs or len(xs) != len(ys):
         raise FileError(outline.place, "<polygon> needs an x and a y for each corner. Correct it, or add a <bndbox>.")
-    return hull(list(zip(xs, ys, strict=True)))
+    return list(zip(xs, ys, strict=True))
 
 
 def _assign_splits(builder: Builder, folder: str, files: Sequence[str]) -> Assigned:

@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from utils.core.boxes import yolo_rows
 from utils.core.files import FileError, Place, read_lines, write_atomic
 from utils.core.images import IMAGE_SUFFIXES
 from utils.formats.format import Format, Listing, Match, SplitCopy
+from utils.formats.shapes.yolo_shapes import shape_rows
 from utils.formats.yolo_folders import YoloReader
+from utils.geometry.boxes import yolo_rows
 from utils.labels.builder import Builder
 from utils.labels.disk import Disk, fold, stem, with_suffix
 from utils.labels.documents import CLASS_LIST_NAMES, is_label_text, starts_with_numbers
@@ -129,9 +130,12 @@ def _check_lines_are_names(path: str, lines: Sequence[str], problems: ProblemLog
 def write(copy: SplitCopy) -> str:
     for record, path, boxes in copy.images:
         is_object = ~record.labels.crowd
-        rows = yolo_rows(record.labels.classes[is_object], boxes[is_object], record.size, style=".7f")
+        if record.labels.has_shapes:
+            rows = shape_rows(record.labels[is_object], record.size, style=".7f")
+        else:
+            rows = yolo_rows(record.labels.classes[is_object], boxes[is_object], record.size, style=".7f")
         write_atomic(copy.folder / "labels" / copy.split / f"{path.stem}.txt", rows, sync=False)
     return f"images/{copy.split}"
 
 
-YOLO = Format("yolo", "YOLO", (".txt", ".names", ".labels"), recognise, read, write=write)
+YOLO = Format("yolo", "YOLO", (".txt", ".names", ".labels"), recognise, read, write=write, writes_shapes="one kind")

@@ -4,11 +4,7 @@ import math
 from collections.abc import Sequence
 
 from utils.core.files import FileError, Place, read_text
-from utils.labels.builder import Builder
-from utils.labels.checks import MAX_OVERHANG
-from utils.labels.columns import Label
-from utils.labels.documents import MAX_BOXES, check_box_count
-from utils.labels.yolo_rows import (
+from utils.formats.shapes.yolo_rows import (
     ANGLE_LAST,
     CONF_LAST,
     CONF_SECOND,
@@ -20,6 +16,12 @@ from utils.labels.yolo_rows import (
     parse_box,
     parse_row,
 )
+from utils.formats.shapes.yolo_shapes import read_outline, read_points
+from utils.labels.builder import Builder
+from utils.labels.checks import MAX_OVERHANG
+from utils.labels.columns import Label
+from utils.labels.documents import MAX_BOXES, check_box_count
+from utils.labels.geometry import turned_about_center
 
 MAX_LABEL_BYTES = 64_000_000
 MAX_UNNAMED_CLASSES = 10_000
@@ -34,6 +36,7 @@ class LabelFileReader:
         self._disk = builder.disk
         self._problems = builder.problems
         self._classes = builder.classes
+        self._shapes = builder.shapes
         self._named_in = named_in
         self._has_names = names is not None
         self._class_ids = builder.classes.declare(names or ())
@@ -67,7 +70,9 @@ class LabelFileReader:
                     labels += self._read_named_columns(values, size, place)
                     continue
                 class_id = self._class_id(values.pop(0), place)
+                extra = None
                 if self._rules.keypoints:
+                    extra = read_points(self._shapes, values[4:], size, place)
                     del values[4:]
                 if len(values) == 5:
                     self._check_sixth_column(values, place)
@@ -75,9 +80,10 @@ class LabelFileReader:
                     values.pop()
                 elif len(values) != 4:
                     self._check_polygon(values, line, place)
+                    extra = read_outline(self._shapes, values, size)
                 box = parse_box(values, size, place)
                 if class_id is not None:
-                    labels.append(Label(place, class_id, box))
+                    labels.append(Label(place, class_id, box, extra=extra))
             except FileError as error:
                 self._problems.note_error("bad_label", error)
         if first_with_six:
@@ -97,14 +103,16 @@ class LabelFileReader:
             raise FileError(place, f"{reason} Correct one of them.")
         cells = dict(zip(columns, row, strict=True))
         class_id = self._class_id(cells["class"], place)
-        box = box_from_columns(cells, size, place)
+        written, degrees = box_from_columns(cells, size, place)
+        box = turned_about_center(written, degrees)
         if class_id is None:
             return []
         by_position = row[1:5] if len(row) <= 6 else row[1:]  # what the first release read, as it had no `columns`
         earlier_box = None
         if len(by_position) % 2 == 0 and max(by_position) <= 2:
             earlier_box = parse_box(by_position, size, place)
-        return [Label(place, class_id, box, earlier_box=None if earlier_box == box else earlier_box)]
+        extra = self._shapes.turned(written, degrees)
+        return [Label(place, class_id, box, earlier_box=None if earlier_box == box else earlier_box, extra=extra)]
 
     def _check_sixth_column(self, values: list[float], place: Place) -> None:
         """It is taken for a confidence, unless the row itself speaks against that."""

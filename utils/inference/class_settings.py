@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.core.boxes import Floats
 from utils.errors import InputError, suggest
+from utils.geometry.boxes import Floats
 from utils.settings.values import ID_PREFIX, Threshold
 from utils.storage.card import ModelCard
 

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.arrays import Array, beside
-from utils.core.boxes import Floats, xyxy_to_xywh
 from utils.core.instances import Instances
+from utils.geometry.affine import hulls
+from utils.geometry.boxes import Floats, intersections, xyxy_to_xywh
+from utils.geometry.oriented import oriented_areas, paired_intersections
 from utils.inference.backends.device_nms import surviving_boxes
 
 MAX_CANDIDATES = 30_000
@@ -25,15 +27,16 @@ class Nms:
     agnostic: bool = False  # boxes of different classes suppress each other too
     classes: tuple[int, ...] = ()  # the classes to keep; empty keeps all
 
-    def select(self, boxes_xyxy: Array, scores: Array) -> tuple[Array, Array]:
+    def select(self, boxes_xyxy: Array, scores: Array, corners: Floats | None = None) -> tuple[Array, Array]:
         """(N, 4) boxes and (N, classes) scores -> each detection's cell and class, most confident first.
 
-        It runs where the arrays lie: on the host, or on a GPU.
+        It runs where the arrays lie: on the host, or on a GPU. With (N, 4, 2) `corners`, oriented boxes are compared.
         """
         passing = self._passing(boxes_xyxy, scores)
         if isinstance(scores, np.ndarray):
             cells, classes = np.divmod(np.flatnonzero(passing), scores.shape[1])
-            kept = self._kept_on_host(boxes_xyxy[cells], scores[cells, classes], classes)
+            shapes = boxes_xyxy if corners is None else corners
+            kept = self._kept_on_host(shapes[cells], scores[cells, classes], classes)
             return cells[kept], classes[kept]
 
         cells, classes = passing.nonzero(as_tuple=True)
@@ -45,7 +48,8 @@ class Nms:
 
     def suppress(self, candidates: Instances) -> Instances:
         """For detections that have passed the threshold already."""
-        return candidates[self._kept_on_host(candidates.boxes_xyxy, candidates.confidence, candidates.classes)]
+        shapes = candidates.corners if "corners" in candidates else candidates.boxes_xyxy
+        return candidates[self._kept_on_host(shapes, candidates.confidence, candidates.classes)]
 
     def _passing(self, boxes_xyxy: Array, scores: Array) -> Array:
         """(N, classes): which scores become candidates."""
@@ -60,8 +64,8 @@ class Nms:
         passing &= has_area[:, None]
         return passing
 
-    def _kept_on_host(self, boxes_xyxy: Floats, confidence: Floats, classes: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The indices of the survivors, most confident first."""
+    def _kept_on_host(self, shapes: Floats, confidence: Floats, classes: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The indices of the survivors, most confident first. `shapes` are boxes or corners."""
         order = np.argsort(-confidence, kind="stable")[:MAX_CANDIDATES]
         groups = np.zeros_like(classes) if self.agnostic else classes
         # A weaker box never removes a stronger one, so the work can stop once max_det have survived.
@@ -69,16 +73,33 @@ class Nms:
         chunk_size = 2 * self.max_det
         for start in range(0, len(order), chunk_size):
             candidates = np.concatenate([kept, order[start : start + chunk_size]])
-            kept = candidates[self._survivors(boxes_xyxy[candidates], groups[candidates])]
+            kept = candidates[self._survivors(shapes[candidates], groups[candidates])]
             if len(kept) >= self.max_det:
                 break
         return kept[: self.max_det]
 
-    def _survivors(self, ranked_xyxy: Floats, groups: NDArray[np.int64]) -> list[int]:
-        boxes_xywh = xyxy_to_xywh(ranked_xyxy.astype(np.float64))
+    def _survivors(self, ranked: Floats, groups: NDArray[np.int64]) -> list[int]:
+        if ranked.ndim == 3:
+            return _oriented_survivors(ranked, groups, self.iou_thres)
+        boxes_xywh = xyxy_to_xywh(ranked.astype(np.float64))
         survivors = []
         for group in np.unique(groups):
             members = np.flatnonzero(groups == group)
             ranks = list(range(len(members), 0, -1))  # in place of the scores, so that ties keep their order
             survivors += members[cv2.dnn.NMSBoxes(boxes_xywh[members].tolist(), ranks, 0, self.iou_thres)].tolist()
         return sorted(survivors)
+
+
+def _oriented_survivors(ranked_corners: Floats, groups: NDArray[np.int64], iou_thres: float) -> list[int]:
+    """OpenCV has this too, but lets a box remove any smaller one that lies wholly inside it."""
+    boxes, sizes = hulls(ranked_corners), oriented_areas(ranked_corners)
+    # Two boxes share no more than their hulls do, which rules most pairs out at little cost.
+    may_clash = intersections(boxes, boxes) > iou_thres * np.maximum(sizes[:, None], sizes)
+    stronger, weaker = np.nonzero(np.triu(may_clash & (groups[:, None] == groups), 1))
+    shared = paired_intersections(ranked_corners[stronger], ranked_corners[weaker])
+    clashes = shared > iou_thres * (sizes[stronger] + sizes[weaker] - shared)
+    removed = set()
+    for strong, weak in zip(stronger[clashes].tolist(), weaker[clashes].tolist(), strict=True):
+        if strong not in removed:
+            removed.add(weak)
+    return [index for index in range(len(groups)) if index not in removed]

@@ -5,22 +5,24 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from utils.core.arrays import beside, concatenated, wait_for
+from utils.core.arrays import Array, beside, concatenated, on_host, wait_for
 from utils.core.images import Pixels, fitted_size, scale_image
 from utils.core.instances import Instances
 from utils.core.tiling import Framing, tile_windows
+from utils.geometry.affine import chained, move_points, scale_and_shift
 from utils.inference.backends.base import Backend
 from utils.inference.letterbox import network_batch, padded_size, size_of, with_long_side
 from utils.inference.nms import Nms
 from utils.inference.tiles import merge_tiles
 from utils.storage.card import ModelCard
-from utils.tasks.boxes import BOXES
-from utils.tasks.task import Outputs, Task
+from utils.tasks.registry import task_for
+from utils.tasks.task import Outputs, Task, View
 
 Size = tuple[int, int]  # width and height
 
@@ -46,6 +48,16 @@ class Timings:
     nms: float = 0.0
 
 
+class NetworkPass(NamedTuple):
+    """The network's outputs for a batch, with the boxes in the original images' pixels."""
+
+    outputs: Outputs
+    views: list[View]
+
+    def of_image(self, index: int) -> tuple[Outputs, View]:
+        return {name: values[index] for name, values in self.outputs.items()}, self.views[index]
+
+
 @dataclass(frozen=True)
 class Predictor:
     """A model that is ready to run. Nothing in it changes, so any number of threads may call it."""
@@ -53,7 +65,10 @@ class Predictor:
     backend: Backend
     card: ModelCard
     path: Path  # of an ensemble, the first member's
-    task: Task = BOXES
+
+    @cached_property
+    def task(self) -> Task:
+        return task_for(self.card.task)
 
     def predict(
         self, images: Sequence[Pixels], sizes: Sequence[Size], options: PredictOptions, timings: Timings | None = None
@@ -86,22 +101,37 @@ class Predictor:
     def _predict_whole(
         self, images: Sequence[Pixels], sizes: Sequence[Size], options: PredictOptions, timings: Timings | None
     ) -> list[Instances]:
-        outputs = self._outputs(images, sizes, options.canvas, timings)
-        if options.augment:
-            views = [outputs]
-            for scale, mirrored in AUGMENTED_VIEWS:
-                views.append(self._view(images, sizes, options.canvas, timings, scale, mirrored))
-            outputs = {name: concatenated([view[name] for view in views], axis=1) for name in outputs}
+        passes = [self._pass(images, sizes, options.canvas, timings)]
+        for scale, mirrored in AUGMENTED_VIEWS if options.augment else ():
+            shown = [image[:, ::-1] for image in images] if mirrored and self.task.can_mirror else images
+            smaller = [with_long_side(image, round(max(image.shape) * scale)) for image in shown]
+            passes.append(self._pass(smaller, sizes, options.canvas, timings, mirrored and self.task.can_mirror))
 
         began = time.perf_counter()
-        found = []
-        for index in range(len(images)):
-            image_outputs = {name: values[index] for name, values in outputs.items()}
-            cells, classes = options.nms.select(image_outputs["boxes_xyxy"], image_outputs["scores"])
-            found.append(self.task.decode(image_outputs, cells, classes))
+        found = [self._detections([one.of_image(index) for one in passes], options.nms) for index in range(len(images))]
         if timings:
             timings.nms += time.perf_counter() - began
         return found
+
+    def _detections(self, views: Sequence[tuple[Outputs, View]], nms: Nms) -> Instances:
+        """Of one image. NMS chooses among the cells of all its views."""
+        first_outputs, first_view = views[0]
+
+        def pooled(name: str) -> Array:
+            return concatenated([outputs[name] for outputs, _ in views]) if len(views) > 1 else first_outputs[name]
+
+        corners = pooled("corners") if "corners" in first_outputs else None
+        cells, classes = nms.select(pooled("boxes_xyxy"), pooled("scores"), corners)
+        if len(views) == 1:
+            return self.task.decode(first_outputs, cells, classes, first_view)
+
+        parts, ranks, first_cell = [], [], 0
+        for outputs, view in views:
+            is_own = (cells >= first_cell) & (cells < first_cell + len(outputs["scores"]))
+            parts.append(self.task.decode(outputs, cells[is_own] - first_cell, classes[is_own], view))
+            ranks.append(np.flatnonzero(on_host(is_own)))
+            first_cell += len(outputs["scores"])
+        return Instances.concatenate(parts)[np.argsort(np.concatenate(ranks))]
 
     def _predict_tiles(self, image: Pixels, size: Size, options: PredictOptions, timings: Timings | None) -> Instances:
         framing, scaled_size = options.framing, size_of(image)
@@ -119,44 +149,38 @@ class Predictor:
         # Anything smaller than the overlap lies whole in some tile, where it is seen far better.
         long_sides = (in_whole.boxes_xyxy[:, 2:] - in_whole.boxes_xyxy[:, :2]).max(axis=1)
         large = in_whole[long_sides > framing.imgsz * framing.overlap]
-        found = options.nms.suppress(merge_tiles(in_tiles, windows, large, options.nms.agnostic))
+        found = options.nms.suppress(merge_tiles(in_tiles, windows, large, options.nms.agnostic, self.task))
         return found.scaled(np.divide(size, scaled_size, dtype=np.float32))
 
-    def _view(
+    def _pass(
         self,
         images: Sequence[Pixels],
         sizes: Sequence[Size],
         canvas: Size | None,
         timings: Timings | None,
-        scale: float,
-        mirrored: bool,
-    ) -> Outputs:
-        """The outputs for smaller, and perhaps mirrored, copies of the images."""
-        if mirrored:
-            images = [image[:, ::-1] for image in images]
-        smaller = [with_long_side(image, round(max(image.shape) * scale)) for image in images]
-        outputs = self._outputs(smaller, sizes, canvas, timings)
-        if not mirrored:
-            return outputs
-        boxes = outputs["boxes_xyxy"][..., [2, 1, 0, 3]]  # mirroring swaps the left and the right edge
-        widths = np.array([width for width, _ in sizes], np.float32)[:, None, None]
-        boxes[..., ::2] = beside(boxes, widths) - boxes[..., ::2]
-        return {**outputs, "boxes_xyxy": boxes}
-
-    def _outputs(
-        self, images: Sequence[Pixels], sizes: Sequence[Size], canvas: Size | None, timings: Timings | None
-    ) -> Outputs:
-        """The network's outputs, with the boxes in the original images' pixels."""
+        mirrored: bool = False,
+    ) -> NetworkPass:
+        """`mirrored` says that the images are mirror images of the originals."""
         fitted, batch, shifts = network_batch(images, canvas, self.card.stride, self.card.centered)
         began = time.perf_counter()
         outputs = self.backend(batch)
-        boxes = outputs["boxes_xyxy"]
         if timings:
-            wait_for(boxes)
+            wait_for(outputs["boxes_xyxy"])
             timings.network += time.perf_counter() - began
+        outputs = dict(self.task.completed(outputs))
 
         sizes_xyxy = np.array([size * 2 for size in sizes], np.float32)[:, None]  # (B, 1, 4)
         scales = sizes_xyxy / np.array([size_of(image) * 2 for image in fitted], np.float32)[:, None]
-        shifts_xyxy = np.tile(shifts, 2)[:, None]
-        boxes = (boxes - beside(boxes, shifts_xyxy)) * beside(boxes, scales)
-        return {**outputs, "boxes_xyxy": boxes.clip(min=0).clip(max=beside(boxes, sizes_xyxy))}
+        boxes = outputs["boxes_xyxy"]
+        boxes = (boxes - beside(boxes, np.tile(shifts, 2)[:, None])) * beside(boxes, scales)
+        boxes = boxes.clip(min=0).clip(max=beside(boxes, sizes_xyxy))
+        to_images = scale_and_shift(scales[:, 0, :2], -shifts * scales[:, 0, :2])  # (B, 2, 3): the same, for shapes
+        if mirrored:
+            boxes = boxes[..., [2, 1, 0, 3]]  # mirroring swaps the left and the right edge
+            boxes[..., ::2] = beside(boxes, sizes_xyxy[..., :1]) - boxes[..., ::2]
+            to_images = chained(to_images, scale_and_shift((-1, 1), np.multiply(sizes, (1, 0))))
+        outputs["boxes_xyxy"] = boxes
+        if "corners" in outputs:
+            corners = outputs["corners"]
+            outputs["corners"] = move_points(corners.reshape(len(corners), -1, 2), to_images).reshape(corners.shape)
+        return NetworkPass(outputs, [View(size_of(batch[0]), to_image) for to_image in to_images])

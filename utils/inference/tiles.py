@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats, areas, intersections, overlaps
 from utils.core.instances import Instances
+from utils.geometry.boxes import Floats, areas, intersections, overlaps
+from utils.tasks.boxes import BOXES
+from utils.tasks.task import Task
 
 MAX_COMPARED = 2000  # boxes of each kind, the most confident
 EDGE_PIXELS, EDGE_SHARE = 3, 0.06  # a side this near a seam, or this share of its box, may have been cut by it
@@ -19,7 +21,11 @@ Mask = NDArray[np.bool_]
 
 
 def merge_tiles(
-    in_tiles: Sequence[Instances], windows: NDArray[np.int64], in_whole: Instances, agnostic: bool = False
+    in_tiles: Sequence[Instances],
+    windows: NDArray[np.int64],
+    in_whole: Instances,
+    agnostic: bool = False,
+    task: Task = BOXES,
 ) -> Instances:
     """The candidates for NMS. A "part" is a box that a seam between two tiles has cut.
 
@@ -41,7 +47,7 @@ def merge_tiles(
     whole = found[~is_part]
     part_rows = np.flatnonzero(is_part)[:MAX_COMPARED]
     part_rows = part_rows[~_lies_inside(found[part_rows], whole, agnostic)]
-    joined, is_complete = _join_parts(found[part_rows], box_windows[part_rows], cut_sides[part_rows], agnostic)
+    joined, is_complete = _join_parts(found[part_rows], box_windows[part_rows], cut_sides[part_rows], agnostic, task)
     whole = Instances.concatenate([joined[is_complete], whole])
     whole = Instances.concatenate([in_whole[~_duplicates(in_whole, whole, agnostic)], whole])
     incomplete = joined[~is_complete]
@@ -79,7 +85,9 @@ def _may_replace(boxes: Instances, rivals: Instances, agnostic: bool) -> Mask:
     return is_confident & (boxes.classes[:, None] == rivals.classes)
 
 
-def _join_parts(parts: Instances, windows: Floats, cut_sides: Mask, agnostic: bool) -> tuple[Instances, Mask]:
+def _join_parts(
+    parts: Instances, windows: Floats, cut_sides: Mask, agnostic: bool, task: Task
+) -> tuple[Instances, Mask]:
     """One box around the parts of each object, and which of those boxes have no cut side left."""
     groups = np.arange(len(parts))  # for each part, the row of its object's most confident part
     for first, second in _pairs_of_one_object(parts, windows, agnostic):
@@ -91,7 +99,8 @@ def _join_parts(parts: Instances, windows: Floats, cut_sides: Mask, agnostic: bo
     np.maximum.at(outermost, groups, edges)
     np.maximum.at(outermost_uncut, groups, np.where(cut_sides, -np.inf, edges))
     rows = np.unique(groups)
-    joined = parts[rows].with_columns(boxes_xyxy=np.abs(outermost[rows]))
+    objects = [task.joined(parts[groups == row], np.abs(outermost[row])) for row in rows]
+    joined = Instances.concatenate([parts[:0], *objects])
     is_uncut = outermost_uncut[rows] >= outermost[rows] - _edge_margins(joined.boxes_xyxy)
     return joined, np.asarray(is_uncut.all(axis=1))
 

@@ -1,7 +1,7 @@
 """What every reader fills: it takes one image and its labels at a time, and makes the data set of them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,15 +24,18 @@ from utils.labels.locate import Folders, ImageFinder
 from utils.labels.problems import ProblemLog
 from utils.labels.records import Dataset, plain_name
 from utils.labels.rules import LabelRules
+from utils.labels.shapes import ShapeCollector
 
 
 class Builder:
-    def __init__(self, disk: Disk, finder: ImageFinder) -> None:
+    def __init__(self, disk: Disk, finder: ImageFinder, kept_shapes: Collection[str] = ()) -> None:
+        """`kept_shapes` are values of --predict. With none, every label is only its box."""
         self.disk = disk
         self.finder = finder
         self.problems = ProblemLog()
         self.images = ImageOpener(disk, finder, self.problems)
         self.classes = ClassNames()
+        self.shapes = ShapeCollector(kept_shapes, self.problems)
         self.rules = LabelRules()
         self.format_names: list[str] = []  # each reader adds its own
         self.forced_split: str | None = None  # set while a file is read whose split the data YAML states
@@ -61,6 +64,8 @@ class Builder:
             labels = fit_to_real_size(labels, image, *stated_size, self.problems)
         if self.rules.crowds == "objects":
             labels = [label._replace(crowd=False) for label in labels]
+        if self.shapes.kept:
+            labels = self.shapes.completed(labels, image.size)
         if self.rules.names:
             self._note_classes_not_in_yaml(labels, len(self.rules.names))
         if image_id is None:
@@ -82,7 +87,7 @@ class Builder:
             is_inside = 0 <= left < right <= width and 0 <= top < bottom <= height
             if not is_inside and not check_box(label, image, self.problems):
                 continue
-            key = left, top, right, bottom, label.class_id, label.crowd
+            key = left, top, right, bottom, label.class_id, label.crowd, self.shapes.identity(label)
             if key in seen:
                 self.problems.note("duplicate_box", label.place)
                 repeats.append(len(usable))
@@ -106,7 +111,7 @@ class Builder:
 
     def finish(self, source: Path) -> Dataset:
         self.images.note_unlabelled()
-        tables = {split: columns.table() for split, columns in self._splits.items()}
+        tables, keypoints = self.shapes.finish({split: columns.table() for split, columns in self._splits.items()})
         left_out = self._leave_out_unused_classes(str(source), tables)
         self._check_whole_set(str(source), tables)
 
@@ -129,6 +134,8 @@ class Builder:
             digest=digest,
             category_ids=self.classes.category_ids_of(names),
             earlier_digest=earlier_digest,
+            shape_kinds=self.shapes.kinds_found(),
+            keypoints=keypoints,
         )
 
     def _leave_out_unused_classes(self, source: str, tables: Mapping[str, Instances]) -> set[str]:

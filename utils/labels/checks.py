@@ -1,11 +1,16 @@
 """The checks that labels of every format go through."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from utils.core.files import Place
 from utils.core.instances import Instances
-from utils.labels.columns import Label
+from utils.geometry.boxes import Floats
+from utils.geometry.shape_columns import moved_shapes
+from utils.labels.columns import Label, NamedPoints
 from utils.labels.geometry import refit
 from utils.labels.image_files import ImageFile
 from utils.labels.problems import ProblemLog
@@ -25,15 +30,30 @@ def fit_to_real_size(
     written = [label.box_xyxy for label in labels]
     if any(box[2] < box[0] or box[3] < box[1] for box in written):
         return labels  # a negative size is an error, which moving the boxes would hide
-    boxes, reason = refit(written, stated_size, image.header)
+    boxes, matrix, reason = refit(written, stated_size, image.header)
     detail = (
         f"says that {os.path.basename(image.path)} is {stated_size[0]:g}x{stated_size[1]:g}, but upright it is "
         f"{width}x{height}. {reason}. Look at them in check.py's contact sheet."
     )
     problems.note("size_mismatch", place, detail, image.path)
-    if boxes is written:
+    if matrix is None:
         return labels
-    return [label._replace(box_xyxy=box, area=None) for label, box in zip(labels, boxes, strict=True)]
+    return [
+        label._replace(box_xyxy=box, area=None, extra=_with_moved_shapes(label.extra or {}, np.array(matrix, float)))
+        for label, box in zip(labels, boxes, strict=True)
+    ]
+
+
+def _with_moved_shapes(extra: Mapping[str, Any], matrix: Floats) -> dict[str, Any]:
+    one_row = {name: np.array([extra[name]]) for name in ("corners", "keypoints") if name in extra}
+    moved = {**extra, **{name: column[0] for name, column in moved_shapes(one_row, matrix).items()}}
+    if "mask" in extra:
+        moved["mask_matrix"] = matrix
+    if "named_points" in extra:
+        by_name = extra["named_points"].by_name
+        points = moved_shapes({"keypoints": np.array([list(by_name.values())], float)}, matrix)["keypoints"][0]
+        moved["named_points"] = NamedPoints(dict(zip(by_name, points.tolist(), strict=True)))
+    return moved
 
 
 def check_box(label: Label, image: ImageFile, problems: ProblemLog) -> bool:

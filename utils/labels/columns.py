@@ -5,6 +5,7 @@ import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from utils.core.files import Place
 from utils.core.instances import Instances
+from utils.geometry.masks import packed
 from utils.labels.geometry import Box
 from utils.labels.image_files import ImageFile
 from utils.labels.records import Record, make_records
@@ -28,7 +30,14 @@ class Label(NamedTuple):
     earlier_box: Box | None = None  # as the first release misread it, for Dataset.earlier_digest
     # Further columns of Record.labels, by name. A value is a number, a text, or an array of one shape for all labels.
     # Labels that lack a column get zeros in it.
-    extra: Mapping[str, ArrayLike] | None = None
+    extra: Mapping[str, Any] | None = None
+
+
+@dataclass(eq=False)
+class NamedPoints:
+    """An object's points in a format that names each. Their order is known only once all files are read."""
+
+    by_name: dict[str, Sequence[float]] = field(default_factory=dict)  # x, y and visibility
 
 
 class SplitColumns:
@@ -126,7 +135,19 @@ def fingerprint(names: tuple[str, ...], splits: Mapping[str, SplitColumns], tabl
         for path, rows in splits[split].rows_by_image():
             digest.update(ascii((split, path.rpartition(os.sep)[2])).encode())
             digest.update(boxes[rows].tobytes() + classes[rows].tobytes())
+            for content in _shape_bytes(tables[split], rows):
+                digest.update(content)
     return digest.hexdigest()[:16]
+
+
+def _shape_bytes(table: Instances, rows: slice) -> Iterator[bytes]:
+    """Nothing, for data that is read as boxes."""
+    if "mask" in table:
+        yield from (packed(mask).tobytes() for mask in table.mask[rows])
+    if "corners" in table:
+        yield table.corners[rows].tobytes()
+    if "keypoints" in table:
+        yield table.keypoints[rows].tobytes()
 
 
 def _utf8_column(texts: Sequence[str]) -> NDArray[np.bytes_]:

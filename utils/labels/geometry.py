@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from utils.core.images import Header
 
@@ -9,6 +10,7 @@ Box = Sequence[float]  # xyxy
 Point = Sequence[float]
 # For the EXIF orientations that swap x and y: whether x, and y, is then mirrored.
 SIDEWAYS_ORIENTATIONS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+ELLIPSE_POINTS = 48
 UNKNOWN_ROTATION = (
     "has an angle, whose unit and pivot this format does not state, so the box is taken as written. "
     "If the angle turns the box, export the labels as polygons."
@@ -24,9 +26,25 @@ def turned_box(box: Box, degrees: float, pivot: Point) -> Box:
     """The hull of a box that is turned clockwise about `pivot`."""
     if not degrees:
         return box
+    return hull(turned_corners(box, degrees, pivot))
+
+
+def turned_corners(box: Box, degrees: float, pivot: Point | None = None) -> list[Point]:
+    """In order around the box. With no `pivot`, it turns about its centre."""
+    left, top, right, bottom = box
+    corners = [(left, top), (right, top), (right, bottom), (left, bottom)]
+    return _turned(corners, degrees, pivot or ((left + right) / 2, (top + bottom) / 2))
+
+
+def _turned(points: Sequence[Point], degrees: float, pivot: Point) -> list[Point]:
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    corners = [(x - pivot[0], y - pivot[1]) for x in box[::2] for y in box[1::2]]
-    return hull([(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in corners])
+    offsets = [(x - pivot[0], y - pivot[1]) for x, y in points]
+    return [(pivot[0] + x * cos - y * sin, pivot[1] + x * sin + y * cos) for x, y in offsets]
+
+
+def ellipse_outline(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> list[Point]:
+    angles = [math.tau * step / ELLIPSE_POINTS for step in range(ELLIPSE_POINTS)]
+    return _turned([(x + radius_x * math.cos(a), y + radius_y * math.sin(a)) for a in angles], degrees, (x, y))
 
 
 def turned_about_center(box: Box, degrees: float) -> Box:
@@ -53,8 +71,14 @@ def ellipse_box(x: float, y: float, radius_x: float, radius_y: float, degrees: f
     return x - half_width, y - half_height, x + half_width, y + half_height
 
 
-def refit(boxes: Sequence[Box], stated: Sequence[float], header: Header) -> tuple[Sequence[Box], str]:
-    """For labels in pixels whose `stated` size is not the image's. Returns the boxes in the real image, and why."""
+class Refit(NamedTuple):
+    boxes: Sequence[Box]  # in the real image
+    matrix: Sequence[Sequence[float]] | None  # the affine map that has moved them, if any has
+    reason: str
+
+
+def refit(boxes: Sequence[Box], stated: Sequence[float], header: Header) -> Refit:
+    """For labels in pixels whose `stated` size is not the image's."""
     width, height = header.size
 
     def boxes_fit(size: Sequence[float]) -> bool:
@@ -65,10 +89,13 @@ def refit(boxes: Sequence[Box], stated: Sequence[float], header: Header) -> tupl
         mirror_x, mirror_y = SIDEWAYS_ORIENTATIONS[header.orientation]
         corners = [[(box[1], box[0]), (box[3], box[2])] for box in boxes]
         moved = [[(width - x if mirror_x else x, height - y if mirror_y else y) for x, y in pair] for pair in corners]
-        return list(map(hull, moved)), "It was labelled without its EXIF rotation, so the boxes are turned with it"
+        matrix = [(0, -1, width) if mirror_x else (0, 1, 0), (-1, 0, height) if mirror_y else (1, 0, 0)]
+        reason = "It was labelled without its EXIF rotation, so the boxes are turned with it"
+        return Refit(list(map(hull, moved)), matrix, reason)
     scales = width / stated[0], height / stated[1]
     in_proportion = abs(scales[0] / scales[1] - 1) < 0.02
     if boxes_fit(stated) and not swapped and (in_proportion or not boxes_fit(header.size)):
         scaled = [[value * scale for value, scale in zip(box, scales * 2, strict=True)] for box in boxes]
-        return scaled, "It seems to have been resized after labelling, so the boxes are scaled with it"
-    return boxes, "The stated size seems to be what is wrong, so the boxes are taken as written"
+        reason = "It seems to have been resized after labelling, so the boxes are scaled with it"
+        return Refit(scaled, [(scales[0], 0, 0), (0, scales[1], 0)], reason)
+    return Refit(boxes, None, "The stated size seems to be what is wrong, so the boxes are taken as written")

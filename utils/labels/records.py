@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from utils.core.files import Place
 from utils.core.instances import Instances
+from utils.geometry.keypoints import KeypointLayout
 from utils.labels.problems import Problem
 
 SPLITS = ("train", "val", "test")
@@ -39,11 +40,18 @@ class Record:
     content: int = 0  # a hash that only copies of the file share
 
 
-def with_class_map(records: Sequence[Record], new_ids: NDArray[np.int64]) -> list[Record]:
-    """`new_ids` has the new id of each class. The new records share one table, which saves time and memory."""
+def with_class_map(
+    records: Sequence[Record], new_ids: NDArray[np.int64], like: Instances | None = None
+) -> list[Record]:
+    """`new_ids` has the new id of each class. The new records share one table, which saves time and memory.
+
+    They also get any columns of shapes that `like`, an empty table, has.
+    """
     if not records:
         return []
     table = Instances.concatenate([record.labels for record in records])
+    if like is not None and like.has_shapes:
+        table = Instances.concatenate([table, like])
     parts = table.with_columns(classes=new_ids[table.classes]).split([len(record.labels) for record in records])
     return [replace(record, labels=labels) for record, labels in zip(records, parts, strict=True)]
 
@@ -93,6 +101,8 @@ class Dataset:
     category_ids: tuple[int | str, ...] = ()  # COCO's own id of each class; empty for other formats
     # The fingerprint that the first release gave these same files, if it misread their classes or boxes. Else empty.
     earlier_digest: str = ""
+    shape_kinds: tuple[str, ...] = ()  # what its files hold beside boxes, kept or not, as values of --predict
+    keypoints: KeypointLayout | None = None  # where keypoints are kept
 
     @property
     def result_ids(self) -> Sequence[int | str]:

@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from utils.core.yaml_files import Node
-from utils.labels.yolo_rows import ANGLE_COLUMNS, BOX_COLUMNS, CORNER_COLUMNS, UNUSED_COLUMNS
+
+BOX_COLUMNS = ("cx", "cy", "w", "h")
+CORNER_COLUMNS = ("x1", "y1", "x2", "y2")
+ANGLE_COLUMNS = ("degrees", "radians")
+UNUSED_COLUMNS = ("conf", "track", "skip")
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats
 from utils.core.instances import Instances
+from utils.geometry.boxes import Floats
 from utils.labels.records import Record
 from utils.tasks.task import Task
 
@@ -50,7 +50,7 @@ def classify_errors(found: Instances, record: Record, task: Task) -> ImageErrors
     found = found[np.argsort(-found.confidence, kind="stable")]
     confidence = found.confidence.astype(np.float64)
     found = found.with_columns(confidence=confidence)
-    is_crowd = record.labels.crowd
+    is_crowd = task.unscored(record.labels)
     labels = record.labels[~is_crowd]
 
     # A last column stands for the background. It is the best match where no label comes near.

@@ -1,6 +1,7 @@
 """Run a predictor over labelled images, and match its detections to the labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,12 @@ from utils.errors import InputError
 from utils.inference.nms import Nms
 from utils.inference.predictor import PredictOptions, Predictor, Timings
 from utils.labels.records import Dataset, Record
-from utils.metrics.matching import MAX_PER_CLASS, match
+from utils.metrics.matching import match
 from utils.metrics.validation_result import ValidationResult
 from utils.settings.schema import DataSettings, Scoring, ValSettings
 from utils.storage.card import ModelCard
 from utils.tasks.boxes import BOXES
+from utils.tasks.registry import task_for
 from utils.tasks.task import Task
 
 
@@ -33,13 +35,29 @@ def training_nms(scoring: Scoring) -> Nms:
     return Nms(scoring.conf_thres, scoring.iou_thres, scoring.max_det, multi_label=True)
 
 
-def card_dataset(card: ModelCard, settings: DataSettings, weights: Path) -> Dataset:
+def card_dataset(card: ModelCard, settings: DataSettings, weights: Path, predict: str = "boxes") -> Dataset:
     """The data set that the settings name, or else the one that the model was trained on."""
     if settings.data:
-        return load_dataset(settings.data, settings.images or (), settings.strict)
+        return load_dataset(settings.data, settings.images or (), settings.strict, predict=predict)
     if "data" not in card.settings:
         raise InputError(f"{weights}: does not say what it was trained on. Name a data set with --data.")
-    return load_dataset(card.settings["data"], settings.images or card.settings.get("images", ()), settings.strict)
+    images = settings.images or card.settings.get("images", ())
+    if not card.settings["data"]:  # each task has generated images of its own
+        predict = card.task.name
+    return load_dataset(card.settings["data"], images, settings.strict, predict=predict)
+
+
+def scoring_task(predictor: Predictor, dataset: Dataset) -> Task:
+    """The model's, but keypoints are scored with the data's own sigmas."""
+    spec, labelled = predictor.card.task, dataset.keypoints
+    if not (spec.keypoints and labelled):
+        return predictor.task
+    if not labelled.has_points_of(spec.keypoints):
+        raise InputError(
+            f"{dataset.source}: has {labelled}, but {predictor.path} predicts {spec.keypoints}. "
+            "Check --weights and --data. If only the order differs, list the model's as kpt_names in the data's YAML."
+        )
+    return task_for(replace(spec, keypoints=replace(spec.keypoints, sigmas=labelled.sigmas)))
 
 
 def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.int64]:
@@ -81,7 +99,7 @@ def validation_result(
     names: Sequence[str],
     records: Sequence[Record],
     found: Sequence[Instances],
-    max_scored: int = MAX_PER_CLASS,
+    max_scored: int | None = None,
     task: Task = BOXES,
 ) -> ValidationResult:
     matches = [match(detections, record, max_scored, task) for detections, record in zip(found, records, strict=True)]

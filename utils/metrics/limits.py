@@ -13,7 +13,7 @@ CONFIDENT = 0.25  # nearly every image has hundreds of weaker boxes, and droppin
 def limit_warning(
     validation: ValidationResult,
     max_det: int,
-    max_scored: int,
+    max_scored: int | None,
     in_training: bool = False,
     inner_nms: Mapping[str, Any] | None = None,
 ) -> str | None:
@@ -21,6 +21,7 @@ def limit_warning(
 
     `inner_nms` holds the settings of the NMS inside an export.
     """
+    max_scored = max_scored or validation.task.max_scored
     if inner_nms:
         max_det = min(max_det, inner_nms["max_det"])
     over_max_scored, over_max_det = 0, 0  # numbers of images

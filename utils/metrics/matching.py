@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats, areas
 from utils.core.instances import Instances
+from utils.geometry.boxes import Floats, areas
 from utils.labels.records import Record
 from utils.tasks.boxes import BOXES
 from utils.tasks.task import Task
@@ -31,7 +31,7 @@ class Matches:
     rank: NDArray[np.int64]  # (D,) within the image and class; 0 is the most confident
     outcome: NDArray[np.int8]  # (D, A, T): TRUE_POSITIVE, FALSE_POSITIVE or IGNORED
     label_classes: NDArray[np.int64]  # (L,)
-    label_is_scored: NDArray[np.bool_]  # (L, A): it is no crowd, and its area is in the range
+    label_is_scored: NDArray[np.bool_]  # (L, A): it is no crowd, it has its shape, and its area is in the range
 
     @property
     def scored_label_classes(self) -> NDArray[np.int64]:
@@ -39,14 +39,15 @@ class Matches:
         return self.label_classes[self.label_is_scored[:, 0]]
 
 
-def match(detections: Instances, record: Record, max_scored: int = MAX_PER_CLASS, task: Task = BOXES) -> Matches:
-    """Only the `max_scored` most confident detections of each class are matched."""
+def match(detections: Instances, record: Record, max_scored: int | None = None, task: Task = BOXES) -> Matches:
+    """Only the `max_scored` most confident detections of each class are matched. None is COCO's limit."""
+    max_scored = max_scored or task.max_scored
     detections = detections[np.lexsort((-detections.confidence, detections.classes))]
     rank = np.arange(len(detections)) - np.searchsorted(detections.classes, detections.classes)
     detections, rank = detections[rank < max_scored], rank[rank < max_scored]
 
     labels = record.labels
-    is_scored = _in_area_ranges(labels.area) & ~labels.crowd[:, None]  # (L, A)
+    is_scored = _in_area_ranges(labels.area) & ~task.unscored(labels)[:, None]  # (L, A)
     outcome = _unmatched_outcomes(detections)
     for rows, columns in _blocks(detections.classes, labels.classes):
         block_found, block_labels = detections[rows], labels[columns]

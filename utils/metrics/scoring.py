@@ -14,7 +14,7 @@ from utils.inference.loading import load_predictor
 from utils.inference.options import predict_options
 from utils.inference.predictor import Predictor, Timings
 from utils.labels.records import Dataset, Record
-from utils.metrics.evaluate import class_mapping, predict_records, validation_nms, validation_result
+from utils.metrics.evaluate import class_mapping, predict_records, scoring_task, validation_nms, validation_result
 from utils.metrics.validation_result import ValidationResult
 from utils.settings.schema import RuntimeSettings, ValSettings
 
@@ -41,6 +41,7 @@ def is_checkpoint(predictor: Predictor) -> bool:
 
 def score(predictor: Predictor, dataset: Dataset, records: Sequence[Record], settings: ValSettings) -> ScoredModel:
     """Classes are matched by name. Those of the model that the data lacks are not predicted."""
+    task = scoring_task(predictor, dataset)
     if settings.single_cls:
         to_data_class = np.zeros(len(predictor.card.names), np.int64)
     else:
@@ -56,5 +57,5 @@ def score(predictor: Predictor, dataset: Dataset, records: Sequence[Record], set
     speed = {step: 1000 * total / len(records) for step, total in seconds.items()}
 
     found = [detections.with_columns(classes=to_data_class[detections.classes]) for detections in found]
-    validation = validation_result(dataset.names, records, found, settings.max_scored, predictor.task)
+    validation = validation_result(dataset.names, records, found, settings.max_scored, task)
     return ScoredModel(predictor, validation, options.framing, speed)

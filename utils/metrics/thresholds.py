@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.core.boxes import Floats
 from utils.core.logs import warn
+from utils.geometry.boxes import Floats
 from utils.metrics.average_precision import CONFIDENCES, confidence_curves, f1_scores
 from utils.metrics.matching import Matches
 from utils.settings.values import Goal

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats
 from utils.core.instances import Instances
+from utils.geometry.boxes import Floats
 from utils.labels.records import Record
 from utils.metrics.average_precision import CONFIDENCES, confidence_curves, f1_scores, summarize
 from utils.metrics.bootstrap import interval, resampled_counts, weighted_map
 from utils.metrics.error_costs import error_costs
 from utils.metrics.error_kinds import ImageErrors, classify_errors, confusion_pairs
-from utils.metrics.matching import Matches
+from utils.metrics.matching import Matches, match
 from utils.metrics.suspects import Suspect, find_suspects
 from utils.tasks.boxes import BOXES
 from utils.tasks.task import Task
@@ -37,6 +37,11 @@ class ValidationResult:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         return summarize(self.matches, self.names)
+
+    def box_map(self, max_scored: int | None) -> float | None:
+        """The mAP50-95 of the upright boxes alone."""
+        matches = [match(found, record, max_scored) for found, record in zip(self.found, self.records, strict=True)]
+        return summarize(matches, self.names)["map50_95"]
 
     @cached_property
     def curves(self) -> tuple[Floats, Floats]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import areas
 from utils.core.tiling import Framing
+from utils.geometry.boxes import areas
 from utils.metrics.bootstrap import interval
 from utils.metrics.suspects import LIKELY_SCORE
 from utils.metrics.validation_result import ValidationResult

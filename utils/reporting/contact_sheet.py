@@ -11,19 +11,21 @@ import numpy as np
 from utils.core.files import FileError
 from utils.core.images import Pixels, read_image
 from utils.datasets.findings import box_counts, split_of_records
+from utils.geometry.task_spec import TaskSpec
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, Record, all_labels
-from utils.tasks.boxes import BOXES
 from utils.tasks.drawing import FONT, SHEET_CELL, SHEET_IMAGES, grid_of
+from utils.tasks.registry import task_for
 from utils.tasks.task import Task
 
 TITLE_HEIGHT = 22  # pixels
 TITLE_LETTERS = 52
 
 
-def contact_sheet(dataset: Dataset, problems: Sequence[Problem], task: Task = BOXES) -> Pixels:
+def contact_sheet(dataset: Dataset, problems: Sequence[Problem]) -> Pixels:
     """Up to half are images with a problem. Then comes one for each class, and then images from all over the set."""
     records, splits = dataset.records, split_of_records(dataset)
+    task = _task_of(dataset)
     spacing = math.ceil(len(records) / SHEET_IMAGES / 2)
     indices = [
         *_with_problems(records, problems)[: SHEET_IMAGES // 2],
@@ -33,6 +35,15 @@ def contact_sheet(dataset: Dataset, problems: Sequence[Problem], task: Task = BO
     shown = list(dict.fromkeys(indices))[:SHEET_IMAGES]
     split_by_record = {records[index]: splits[index] for index in shown}
     return grid_of([_cell(record, split, dataset.names, task) for record, split in split_by_record.items()])
+
+
+def _task_of(dataset: Dataset) -> Task:
+    """By the shapes that were read."""
+    if dataset.keypoints:
+        return task_for(TaskSpec("keypoints", dataset.keypoints))
+    columns = {"mask": "masks", "corners": "oriented"}
+    names = (name for column, name in columns.items() if all(column in record.labels for record in dataset.records))
+    return task_for(TaskSpec(next(names, "boxes")))
 
 
 def _with_problems(records: Sequence[Record], problems: Sequence[Problem]) -> list[int]:

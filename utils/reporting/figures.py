@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from utils.core.boxes import xyxy_to_yolo
 from utils.core.files import write_atomic
 from utils.core.images import read_image, write_image
+from utils.geometry.boxes import xyxy_to_yolo
 from utils.labels.records import Record, all_labels, image_sizes
 from utils.metrics.average_precision import CONFIDENCES, RECALL_POINTS, f1_scores
 from utils.metrics.validation_result import ValidationResult

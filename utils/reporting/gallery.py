@@ -13,16 +13,19 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats
 from utils.core.images import Pixels, read_image, scale_image
+from utils.core.instances import Instances
+from utils.geometry.boxes import Floats
 from utils.metrics.error_kinds import HIT, KINDS, MISSED, ImageErrors
 from utils.metrics.suspects import Suspect
 from utils.metrics.validation_result import SLIDER_STEPS, ValidationResult
+from utils.tasks.task import Task
 
 MAX_IMAGES, IMAGE_SIDE, IMAGE_BYTES = 48, 720, 70_000
 MAX_SUSPECTS, CROP_SIDE, CROP_BYTES = 50, 240, 12_000
 MIN_CROP_SIDE = 48  # pixels of the original image
 MAX_BOXES = 500  # detections in an image, and as many labels
+MAX_SHAPES, SHAPE_POINTS = 150, 3000  # of those, how many are drawn as their shapes, and with how many points in all
 NAME_LETTERS = 120
 
 
@@ -45,11 +48,13 @@ def level_counts(validation: ValidationResult, name_index: NDArray[np.int64]) ->
 
 def gallery(validation: ValidationResult, name_index: NDArray[np.int64]) -> list[dict[str, Any]]:
     worst = _worst_images(validation.image_errors, validation.threshold)
-    return [_gallery_entry(image, name_index) for image in worst]
+    return [_gallery_entry(image, name_index, validation.task) for image in worst]
 
 
 def suspect_crops(validation: ValidationResult) -> list[dict[str, Any]]:
-    return [_suspect_entry(suspect, validation.names) for suspect in validation.suspects[:MAX_SUSPECTS]]
+    return [
+        _suspect_entry(suspect, validation.names, validation.task) for suspect in validation.suspects[:MAX_SUSPECTS]
+    ]
 
 
 def _levels(confidence: Floats) -> NDArray[np.intp]:
@@ -80,7 +85,7 @@ def _worst_images(images: Sequence[ImageErrors], threshold: float) -> list[Image
     return [images[index] for index in chosen[:MAX_IMAGES]]
 
 
-def _gallery_entry(image: ImageErrors, name_index: NDArray[np.int64]) -> dict[str, Any]:
+def _gallery_entry(image: ImageErrors, name_index: NDArray[np.int64], task: Task) -> dict[str, Any]:
     record, found, labels = image.record, image.found, image.labels
     found_levels, label_levels = _levels(found.confidence), _levels(image.seen_confidence)
     found_rows = np.column_stack([found.boxes_xyxy.round(), name_index[found.classes], image.kind, found_levels])
@@ -98,21 +103,34 @@ def _gallery_entry(image: ImageErrors, name_index: NDArray[np.int64]) -> dict[st
         "jpeg": _jpeg_url(pixels, IMAGE_BYTES),
         "found": found_rows[shown_found[:MAX_BOXES]].astype(int).tolist(),
         "labels": label_rows[shown_labels[:MAX_BOXES]].astype(int).tolist(),
+        "found_shapes": _sketches(found[shown_found[:MAX_SHAPES]], task),
+        "label_shapes": _sketches(labels[shown_labels[:MAX_SHAPES]], task),
         "partial": max(len(shown_found), len(shown_labels)) > MAX_BOXES,
     }
 
 
-def _suspect_entry(suspect: Suspect, names: Sequence[str]) -> dict[str, Any]:
+def _sketches(instances: Instances, task: Task) -> list[list[list[int]]]:
+    """Each object's lines, as x and y in turn, until SHAPE_POINTS are used up. The page draws the rest as boxes."""
+    sketches, points_left = [], SHAPE_POINTS
+    for lines in task.sketches(instances):
+        points_left -= sum(map(len, lines))
+        if points_left < 0:
+            break
+        sketches.append([line.round().astype(int).ravel().tolist() for line in lines])
+    return sketches if any(sketches) else []
+
+
+def _suspect_entry(suspect: Suspect, names: Sequence[str], task: Task) -> dict[str, Any]:
     """A crop around the detection, and around the label that it disagrees with, if there is one."""
     image, row = suspect.image, suspect.row
     record, found, labels = image.record, image.found, image.labels
-    shown_boxes, label_name = [found.boxes_xyxy[row]], None
+    shown, label_name = [found[[row]]], None
     if suspect.fault != "unlabelled":
         label = image.label_index[row]
-        shown_boxes.append(labels.boxes_xyxy[label])
+        shown.append(labels[[label]])
         label_name = names[labels.classes[label]]
 
-    boxes = np.array(shown_boxes)
+    boxes = np.concatenate([one.boxes_xyxy for one in shown])
     top_left, bottom_right = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
     crop_size = np.minimum(max(2 * (bottom_right - top_left).max(), MIN_CROP_SIDE), record.size)
     crop_corner = np.clip((top_left + bottom_right - crop_size) / 2, 0, record.size - crop_size)
@@ -126,6 +144,7 @@ def _suspect_entry(suspect: Suspect, names: Sequence[str]) -> dict[str, Any]:
         "size": crop_size.round(1).tolist(),
         "jpeg": _jpeg_url(pixels[top : top + height, left : left + width], CROP_BYTES),
         "boxes": (boxes - np.tile(crop_corner, 2)).round(1).tolist(),
+        "shapes": [next(iter(_sketches(one.shifted(-crop_corner), task)), []) for one in shown],
         "found": names[found.classes[row]],
         "label": label_name,
         "conf": round(float(found.confidence[row]), 2),

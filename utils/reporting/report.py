@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from utils.core.boxes import Floats
 from utils.core.files import write_atomic
+from utils.geometry.boxes import Floats
 from utils.metrics.average_precision import RECALL_POINTS
 from utils.metrics.bootstrap import interval
 from utils.metrics.error_kinds import KINDS

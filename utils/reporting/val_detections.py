@@ -28,6 +28,6 @@ def save_coco_results(file: Path, validation: ValidationResult, category_ids: Se
         warn(f"some images share a file name, and so an image_id in {file}. Rename them to score that file.")
     rows = []
     for record, found in zip(records, validation.found, strict=True):
-        rows += coco_results(found, record.image_id, category_ids)
+        rows += coco_results(found, record.size, record.image_id, category_ids)
     write_atomic(file, json.dumps(rows))
     log(f"Detections are in {file}")

@@ -21,6 +21,7 @@ from utils.settings.values import (
     check_batch_size,
 )
 
+Predict = Literal["boxes", "masks", "oriented", "keypoints"]
 ExportFormat = Literal[
     "onnx",
     "torchscript",
@@ -63,12 +64,13 @@ class Scoring(Settings):
     conf_thres: Share
     iou_thres: Share
     max_det: Count
-    max_scored: Count
+    max_scored: Count | None
     augment: bool
 
 
 @dataclass(frozen=True)
 class TrainSettings(FolderSettings, DataSettings):
+    predict: Predict
     weights: str  # empty trains from scratch
     device: DeviceRequest
     holdout: Literal["groups", "names"]
@@ -110,6 +112,7 @@ class TrainSettings(FolderSettings, DataSettings):
     cos_lr: bool
     ema: Share
     box_gain: Amount
+    shape_gain: Amount
     label_smoothing: Share
     multi_scale: bool
     lr0: Amount
@@ -173,7 +176,7 @@ class InferenceSettings(FolderSettings, RuntimeSettings, NmsSettings):
 @dataclass(frozen=True)
 class ValSettings(InferenceSettings, DataSettings):
     conf_thres: Share
-    max_scored: Count
+    max_scored: Count | None
     task: Literal["train", "val", "test"]
     batch_size: Count
     workers: CountOrZero
@@ -210,7 +213,10 @@ class DetectSettings(InferenceSettings):
 @dataclass(frozen=True)
 class CheckSettings(FolderSettings, DataSettings):
     imgsz: ImageSize
+    predict: Predict | None
     convert: Literal["yolo", "coco", "voc"] | None
+    masks_from: str | None
+    device: DeviceRequest
     decode: Literal["auto", "all", "none"]
     noplots: bool
 

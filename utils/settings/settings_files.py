@@ -10,7 +10,7 @@ from utils.core.yaml_files import Node, read_yaml
 from utils.settings.conversion import plain_values
 from utils.settings.schema import SECTIONS, RuntimeSettings, Settings, TrainSettings, setting_names
 
-FORMAT = 5  # of opt.yaml
+FORMAT = 6  # of opt.yaml
 IMPLIED_BY_FORMAT = {1: {"holdout": "names", "focus": 0}, 2: {"focus": 0}}  # what such runs did, unlike today's default
 UNUSED_BY_SGD_BEFORE_FORMAT_4 = ("pretrained_rate", "fix_statistics")
 READ_ONLY = {"rank_id": "RANK", "group_size": "WORLD_SIZE"}  # of a device's description

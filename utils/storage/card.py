@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from utils.errors import InputError
+from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.storage.preprocessing import is_centered, preprocessing
 
-FORMAT = 1
+FORMAT = 2
+FORMAT_WITHOUT_SHAPES = 1
+OTHERS_TASK_NAMES = {"boxes": "detect", "masks": "segment", "oriented": "obb", "keypoints": "pose"}
 METADATA_KEY = "lookonce"
 EXPORTED_SETTINGS = ("holdout", "split_digest", "val_is_unseen", "single_cls", "tile", "tile_overlap")
 
@@ -26,6 +29,7 @@ class ModelCard:
     settings: dict[str, Any] = field(default_factory=dict)  # of that run
     thresholds: dict[str, float] = field(default_factory=dict)  # by class name
     size: tuple[int, int] | None = None  # the input's width and height, where they are fixed
+    task: TaskSpec = ONLY_BOXES
     # The rest describe an export.
     batch_size: int | None = None
     precision: str = "fp32"
@@ -44,8 +48,10 @@ class ModelCard:
 
     def metadata(self) -> dict[str, str]:
         """Beside ours, the keys that programs written for YOLOv5 and YOLOv8 read."""
-        own = vars(self) | {"format": FORMAT, "preprocessing": preprocessing(self.centered)}
-        del own["centered"]
+        own = vars(self) | {"format": FORMAT_WITHOUT_SHAPES, "preprocessing": preprocessing(self.centered)}
+        del own["centered"], own["task"]
+        if self.task.has_shapes:
+            own |= {"format": FORMAT, "task": self.task.to_dict()}
         # An export is handed on, so it does not tell where the data lay.
         own["settings"] = {key: self.settings[key] for key in EXPORTED_SETTINGS if key in self.settings}
         return {
@@ -54,7 +60,8 @@ class ModelCard:
             "stride": str(self.stride),
             "imgsz": str(list(reversed(self.size or (self.imgsz, self.imgsz)))),
             "batch": str(self.batch_size or 1),
-            "task": "detect",
+            "task": OTHERS_TASK_NAMES[self.task.name],
+            **({"kpt_shape": str([self.task.keypoints.count, 3])} if self.task.keypoints else {}),
         }
 
     @classmethod
@@ -67,6 +74,7 @@ class ModelCard:
             if stored.pop("format") > FORMAT:
                 raise InputError(f"{path}: was exported by a newer Lookonce. Upgrade to open it.")
             stored["centered"] = is_centered(stored.pop("preprocessing"))
+            stored["task"] = TaskSpec.from_dict(stored.get("task"))
             return cls(**stored | {"names": tuple(stored["names"]), "size": stored["size"] and tuple(stored["size"])})
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{path}: its metadata is damaged. {advice}") from None

@@ -14,10 +14,12 @@ from torch import Tensor
 
 from utils.core.files import write_atomic
 from utils.errors import InputError
+from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.storage.preprocessing import is_centered, preprocessing
 
-FORMAT = 4
-FORMAT_WITHOUT_FROZEN = 3
+FORMAT = 5
+# A checkpoint is written in the lowest format that holds it, so that earlier releases open all that they can.
+FORMAT_WITHOUT_SHAPES, FORMAT_WITHOUT_FROZEN = 4, 3
 METADATA_KEY = "lookonce"
 TENSOR_GROUPS = ("weights", "images", "state_tensors")
 FROZEN_PREFIX = "dino."  # of the weights that no run changes. They are stored in fp16.
@@ -36,6 +38,7 @@ class Checkpoint:
     origins: list[dict[str, str]] = field(default_factory=list)  # outside weights in it: `name` and `licence`
     centered: bool = False  # whether it expects the image in the middle of its padding
     thresholds: dict[str, float] = field(default_factory=dict)  # of confidence, by class name
+    task: TaskSpec = ONLY_BOXES
     # Hashes of the images that it was trained on and that were held out; empty before format 3.
     images: Mapping[str, Tensor] = field(default_factory=dict)
     # Only `last` has these two.
@@ -57,7 +60,9 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint, frozen_digest: str | Non
         for group in TENSOR_GROUPS
         for name, tensor in header.pop(group).items()
     }
-    version = FORMAT if frozen else FORMAT_WITHOUT_FROZEN
+    version = FORMAT_WITHOUT_SHAPES if frozen else FORMAT_WITHOUT_FROZEN
+    if header.pop("task").has_shapes:
+        version, header["task"] = FORMAT, checkpoint.task.to_dict()
     metadata = json.dumps({"format": version, "preprocessing": preprocessing(header.pop("centered")), **header})
     write_atomic(path, safetensors.torch.save(tensors, {METADATA_KEY: metadata}))
 
@@ -101,6 +106,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
         if "frozen_digest" in header:
             groups["weights"] |= _load_frozen(path, header.pop("frozen_digest"))
         header["centered"] = is_centered(header.pop("preprocessing"))
+        header["task"] = TaskSpec.from_dict(header.get("task"))
         return Checkpoint(**header, **groups)  # type: ignore[arg-type]
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error}). Check the path and its permissions.") from None

@@ -16,7 +16,15 @@ from utils.core.files import cache_folder, write_atomic
 from utils.errors import LookonceError
 
 VERSION = 1  # of every format here. It is part of each folder's name, so another version's files are never opened.
-MAX_BYTES = {"labels": 1e9, "thumbnails": 5e8, "archives": 5e10, "embedded": 1e10, "features": 2e10, "frames": 5e10}
+MAX_BYTES = {
+    "labels": 1e9,
+    "thumbnails": 5e8,
+    "archives": 5e10,
+    "embedded": 1e10,
+    "features": 2e10,
+    "frames": 5e10,
+    "masks": 5e9,
+}
 IN_USE_SECONDS = 7 * 86_400  # a run may still be reading images from a folder that it opened this long ago
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from utils.core.boxes import Floats, xyxy_to_xywh, yolo_rows
 from utils.core.files import write_atomic, writing
 from utils.core.images import Pixels
 from utils.core.instances import Instances
+from utils.formats.shapes.coco_shapes import result_fields
+from utils.formats.shapes.yolo_shapes import shape_rows
+from utils.geometry.boxes import Floats, xyxy_to_xywh, yolo_rows
 
 
 def unique_stems(stems: Sequence[str]) -> list[str]:
@@ -50,24 +52,30 @@ def crop_box(image: Pixels, box_xyxy: Floats) -> Pixels:
 
 
 def write_labels(file: Path, found: Instances, size: tuple[int, int], with_conf: bool, corners: bool = False) -> None:
-    """Rows of `class cx cy w h` as fractions of the image, then the confidence if asked for. No boxes, no file."""
+    """YOLO's rows for the box or the shape, then the confidence if asked for. No boxes, no file."""
     with writing(file.parent):
         file.parent.mkdir(exist_ok=True)
     if len(found) or file.exists():  # with --exist-ok, old boxes must not pass for new ones
         extra_columns = [found.confidence] if with_conf else []
-        rows = yolo_rows(found.classes, found.boxes_xyxy, size, *extra_columns, corners=corners)
+        if found.has_shapes:
+            rows = shape_rows(found, size, *extra_columns)
+        else:
+            rows = yolo_rows(found.classes, found.boxes_xyxy, size, *extra_columns, corners=corners)
         write_atomic(file, rows, sync=False)
 
 
-def coco_results(detections: Instances, image_id: int | str, category_ids: Sequence[int | str]) -> list[dict[str, Any]]:
+def coco_results(
+    detections: Instances, size: tuple[int, int], image_id: int | str, category_ids: Sequence[int | str]
+) -> list[dict[str, Any]]:
     """Not rounded, so that pycocotools scores the file exactly as val.py scored the boxes."""
     rows = zip(
         detections.classes,
         xyxy_to_xywh(detections.boxes_xyxy.astype(float)).tolist(),
         detections.confidence.tolist(),
+        result_fields(detections, size),
         strict=True,
     )
     return [
-        {"image_id": image_id, "category_id": category_ids[class_id], "bbox": box, "score": conf}
-        for class_id, box, conf in rows
+        {"image_id": image_id, "category_id": category_ids[class_id], "bbox": box, "score": conf, **shape}
+        for class_id, box, conf, shape in rows
     ]

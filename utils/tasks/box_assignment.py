@@ -26,6 +26,20 @@ LN_10 = 2.302585
 class Assignment(NamedTuple):
     objects: Tensor  # (B, N) which object each cell learns; 0 where `quality` is 0
     quality: Tensor  # (B, N) the soft class target: the cell's IoU with its object, or 0 for background
+    # The same, by object: the slots (M,) and the cells (M, MOST_CELLS) of the batch, best first, and which it has won.
+    slots: Tensor
+    wanted_cells: Tensor
+    won: Tensor
+
+    def by_object(self, true_classes: Tensor) -> tuple[Tensor, Tensor]:
+        """Each slot's cells and their quality, both (B, G, MOST_CELLS). The quality is 0 where it has no cell."""
+        quality = self.quality.flatten()[self.wanted_cells] * self.won
+
+        def by_slot(values: Tensor) -> Tensor:
+            blank = values.new_zeros(true_classes.numel(), MOST_CELLS)
+            return blank.index_copy_(0, self.slots, values).view(*true_classes.shape, MOST_CELLS)
+
+        return by_slot(self.wanted_cells), by_slot(quality)
 
 
 def overlaps(first_xyxy: Tensor, second_xyxy: Tensor) -> tuple[Tensor, Tensor]:
@@ -59,8 +73,9 @@ def assign(
     slot = (numbers % slots).float()[:, None]  # MPS reduces no int64
     objects = per_cell(torch.where(won, slot, 0), 0, "amax")
     # The floor keeps a gradient for a cell whose box still misses its object.
-    quality = per_cell(torch.where(won & (objects[cells] == slot), iou.clamp(min=0.05), 0), 0, "amax")
-    return Assignment(objects.long().view(batch_size, -1), quality.view(batch_size, -1))
+    won &= objects[cells] == slot
+    quality = per_cell(torch.where(won, iou.clamp(min=0.05), 0), 0, "amax")
+    return Assignment(objects.long().view(batch_size, -1), quality.view(batch_size, -1), numbers, cells, won)
 
 
 def _claims(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -35,7 +36,29 @@ class BoxCriterion:
             is_ignored = _cells_inside(targets["ignored_xyxy"], grids) & (assignment.quality == 0)
             class_losses = class_losses.masked_fill(is_ignored[..., None], 0)
         box_loss = _box_loss(boxes, true_boxes, assignment)
-        return {"box": box_loss, "cls": class_losses.sum(), NORMALIZER: assignment.quality.sum()}
+        shape_losses = self.shape_losses(outputs, targets, assignment, grids)
+        return {"box": box_loss, "cls": class_losses.sum(), **shape_losses, NORMALIZER: assignment.quality.sum()}
+
+    def shape_losses(
+        self,
+        outputs: Mapping[str, Tensor],
+        targets: Mapping[str, Tensor],
+        assignment: Assignment,
+        grids: Sequence[Grid],
+    ) -> dict[str, Tensor]:
+        return {}
+
+
+@dataclass(frozen=True)
+class ShapeCriterion(BoxCriterion):
+    """The cells that learn an object's box learn its shape too."""
+
+    shape_gain: float = 1.0
+    shape_weights: ClassVar[tuple[tuple[str, float], ...]]  # of each of `shape_losses`
+
+    @property
+    def weights(self) -> Mapping[str, float]:
+        return {**super().weights, **{name: weight * self.shape_gain for name, weight in self.shape_weights}}
 
 
 def _class_losses(logits: Tensor, true_classes: Tensor, assignment: Assignment, smoothing: float) -> Tensor:
@@ -59,16 +82,23 @@ def _cells_inside(boxes: Tensor, grids: Sequence[Grid]) -> Tensor:
     return torch.cat(inside, 1)
 
 
-def _box_loss(boxes: Tensor, true_boxes: Tensor, assignment: Assignment) -> Tensor:
-    batch_size, slot_count = true_boxes.shape[:2]
-    first_objects = torch.arange(batch_size, device=boxes.device)[:, None] * slot_count
-    objects = (assignment.objects + first_objects).flatten()  # (B * N,), counted through the batch
-    quality = assignment.quality.flatten()
+def learning_cells(assignment: Assignment, slot_count: int) -> tuple[Tensor | slice, Tensor, Tensor]:
+    """The cells that have an object, those objects, and the cells' quality. Both count through the batch."""
+    first_objects = torch.arange(len(assignment.objects), device=assignment.objects.device)[:, None] * slot_count
+    objects, quality = (assignment.objects + first_objects).flatten(), assignment.quality.flatten()
     cells = worth_computing(quality > 0)
-    predicted = boxes.flatten(0, 1)[cells].T.contiguous()  # (4, cells)
-    truth = true_boxes.flatten(0, 1)[objects[cells]].T.contiguous()
+    return cells, objects[cells], quality[cells]
 
-    iou, union = overlaps(predicted, truth)
-    hull_sides = torch.maximum(predicted[2:], truth[2:]) - torch.minimum(predicted[:2], truth[:2])
-    giou = iou - 1 + union / (hull_sides[0] * hull_sides[1] + 1e-7)
-    return ((1 - giou) * quality[cells]).sum()
+
+def giou(predicted_xyxy: Tensor, true_xyxy: Tensor) -> Tensor:
+    """Of (4, n) boxes, pair by pair."""
+    iou, union = overlaps(predicted_xyxy, true_xyxy)
+    hull_sides = torch.maximum(predicted_xyxy[2:], true_xyxy[2:]) - torch.minimum(predicted_xyxy[:2], true_xyxy[:2])
+    return iou - 1 + union / (hull_sides[0] * hull_sides[1] + 1e-7)
+
+
+def _box_loss(boxes: Tensor, true_boxes: Tensor, assignment: Assignment) -> Tensor:
+    cells, objects, quality = learning_cells(assignment, true_boxes.shape[1])
+    predicted = boxes.flatten(0, 1)[cells].T.contiguous()  # (4, cells)
+    truth = true_boxes.flatten(0, 1)[objects].T.contiguous()
+    return ((1 - giou(predicted, truth)) * quality).sum()

@@ -3,31 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.arrays import Array, on_host
-from utils.core.boxes import Floats, areas, intersections
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.tasks.drawing import draw_batch, draw_boxes
-from utils.tasks.task import Criterion, Outputs, Targets, Task
+from utils.geometry.boxes import Floats, areas, intersections
+from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
+from utils.tasks.drawing import SHEET_CELL, SHEET_IMAGES, draw_boxes, grid_of
+from utils.tasks.task import Criterion, Outputs, Targets, Task, View
 
 if TYPE_CHECKING:
     from utils.settings.schema import TrainSettings
 
+BOX_OUTPUTS = ("boxes_xyxy", "scores")
 FEWEST_SLOTS = 32  # for the objects of one image
 
 
 class BoxTask:
-    name = "boxes"
+    """The other tasks build on it, since every object has a box."""
 
-    def decode(self, outputs: Outputs, cells: Array, classes: Array) -> Instances:
+    max_scored = 100
+
+    def __init__(self, spec: TaskSpec = ONLY_BOXES) -> None:
+        self.spec = spec
+
+    @property
+    def can_mirror(self) -> bool:
+        return True
+
+    def with_sides_swapped(self, instances: Instances, is_mirrored: NDArray[np.bool_]) -> Instances:
+        return instances
+
+    def completed(self, outputs: Outputs) -> Outputs:
+        return outputs
+
+    def decode(self, outputs: Outputs, cells: Array, classes: Array, view: View) -> Instances:
         """Each further output of the head becomes a column of the same name."""
-        columns = {name: on_host(values[cells]) for name, values in outputs.items() if name != "scores"}
-        return Instances(**columns, classes=on_host(classes), confidence=on_host(outputs["scores"][cells, classes]))
+        further = {name: on_host(values[cells]) for name, values in outputs.items() if name not in BOX_OUTPUTS}
+        found = self._boxes(outputs, cells, classes)
+        return found.with_columns(**further) if further else found
+
+    def _boxes(self, outputs: Outputs, cells: Array, classes: Array) -> Instances:
+        confidence = on_host(outputs["scores"][cells, classes])
+        return Instances(on_host(outputs["boxes_xyxy"][cells]), on_host(classes), confidence=confidence)
+
+    def joined(self, parts: Instances, box_xyxy: Floats) -> Instances:
+        return parts[:1].with_columns(boxes_xyxy=box_xyxy[None])
+
+    def unscored(self, labels: Instances) -> NDArray[np.bool_]:
+        return labels.crowd
 
     def similarity(self, found: Instances, labels: Instances) -> Floats:
         """IoU. Against a crowd, as in COCO, it is the share of the detection that lies inside the crowd."""
@@ -41,16 +70,33 @@ class BoxTask:
     def draw(self, image: Pixels, instances: Instances, captions: Sequence[str], thickness: int | None) -> Pixels:
         return draw_boxes(image, instances.boxes_xyxy, instances.classes.tolist(), captions, thickness)
 
+    def sketches(self, instances: Instances) -> list[list[Floats]]:
+        return [[] for _ in range(len(instances))]
+
+    def shape_values(self, found: Instances) -> dict[str, list[Any]]:
+        return {}
+
     def targets(self, labels: Instances, image_count: int) -> Targets:
         """`boxes_xyxy` (B, slots, 4) and `classes` (B, slots). If there are crowds, also their `ignored_xyxy`."""
-        boxes, classes = _padded(labels[~labels.crowd], image_count)
+        boxes, classes = _padded_boxes(labels[~labels.crowd], image_count)
         targets = {"boxes_xyxy": boxes, "classes": classes}
         if labels.crowd.any():
-            targets["ignored_xyxy"], _ = _padded(labels[labels.crowd], image_count)
+            targets["ignored_xyxy"], _ = _padded_boxes(labels[labels.crowd], image_count)
         return targets
 
     def draw_targets(self, images: Pixels, targets: Targets, names: Sequence[str]) -> Pixels:
-        return draw_batch(images, targets["boxes_xyxy"], targets["classes"], names)
+        zoom = SHEET_CELL / max(images.shape[1:3])
+        cells = []
+        for index, image in enumerate(images[:SHEET_IMAGES]):
+            labels = self._labels_in({name: values[index] for name, values in targets.items()}).scaled((zoom, zoom))
+            resized = np.asarray(cv2.resize(image, None, fx=zoom, fy=zoom), np.uint8)
+            cells.append(self.draw(resized, labels, [names[class_id] for class_id in labels.classes], None))
+        return grid_of(cells)
+
+    def _labels_in(self, targets: Targets) -> Instances:
+        """From one image's targets."""
+        is_label = targets["classes"] >= 0
+        return Instances(targets["boxes_xyxy"][is_label], targets["classes"][is_label])
 
     def criterion(self, settings: TrainSettings) -> Criterion:
         from utils.tasks.box_loss import BoxCriterion  # it loads torch
@@ -58,18 +104,21 @@ class BoxTask:
         return BoxCriterion(settings.box_gain, settings.label_smoothing)
 
 
-def _padded(labels: Instances, image_count: int) -> tuple[Floats, NDArray[np.int64]]:
-    """The boxes (B, slots, 4), padded with zeros, and the classes (B, slots), padded with -1."""
-    images = labels.image
-    slots = np.arange(len(images)) - np.searchsorted(images, images)  # each object's place among its image's
-    needed = max(int(slots.max(initial=0)) + 1, FEWEST_SLOTS)
-    slot_count = 2 ** (needed - 1).bit_length()  # the next power of two
+def padded(
+    values: NDArray[Any], images: NDArray[np.int64], image_count: int, slot_count: int, padding: int = 0
+) -> NDArray[Any]:
+    """(n, ...) values of objects -> (B, slots, ...). `images`, which is sorted, has each object's image."""
+    batch = np.full((image_count, slot_count, *values.shape[1:]), padding, values.dtype)
+    batch[images, np.arange(len(images)) - np.searchsorted(images, images)] = values
+    return batch
 
-    boxes = np.zeros((image_count, slot_count, 4), np.float32)
-    boxes[images, slots] = labels.boxes_xyxy
-    classes = np.full((image_count, slot_count), -1, np.int64)
-    classes[images, slots] = labels.classes
-    return boxes, classes
+
+def _padded_boxes(labels: Instances, image_count: int) -> tuple[Floats, NDArray[np.int64]]:
+    """The boxes (B, slots, 4), padded with zeros, and the classes (B, slots), padded with -1."""
+    needed = max(int(np.bincount(labels.image).max(initial=0)), FEWEST_SLOTS)
+    slot_count = 2 ** (needed - 1).bit_length()  # the next power of two
+    boxes = padded(labels.boxes_xyxy.astype(np.float32), labels.image, image_count, slot_count)
+    return boxes, padded(labels.classes.astype(np.int64), labels.image, image_count, slot_count, padding=-1)
 
 
 BOXES: Task = BoxTask()

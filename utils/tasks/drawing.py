@@ -1,4 +1,4 @@
-"""Draw boxes on images."""
+"""Draw boxes, outlines and points on images. Each function returns a copy, in which earlier objects lie on top."""
 
 import colorsys
 import math
@@ -9,15 +9,20 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats
 from utils.core.images import Pixels
 from utils.core.instances import Instances
+from utils.geometry.boxes import Floats
 from utils.tasks.task import Task
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 SHEET_IMAGES = 16
 SHEET_CELL = 480  # pixels, the long side of one image
 GRID_MARGIN = 2  # pixels around each image
+FILL_OPACITY = 0.35
+FRACTION_BITS = 4
+FAR = 1e6  # pixels; further points would overflow
+
+Lines = Sequence[Sequence[Floats]]  # for each object, some (P, 2) lines
 
 
 def class_color(class_id: int) -> tuple[int, ...]:
@@ -28,9 +33,7 @@ def class_color(class_id: int) -> tuple[int, ...]:
 def draw_boxes(
     image: Pixels, boxes_xyxy: Floats, classes: Sequence[int], captions: Sequence[str], thickness: int | None = None
 ) -> Pixels:
-    """A copy of the image with the boxes on it. Earlier boxes lie on top."""
-    image = image.copy()
-    thickness = thickness or max(round(max(image.shape[:2]) / 400), 1)
+    image, thickness = image.copy(), _thickness(image, thickness)
     labels = list(zip(boxes_xyxy.round().astype(int).tolist(), classes, captions, strict=True))
     for (left, top, right, bottom), class_id, caption in reversed(labels):
         color = class_color(class_id)
@@ -39,6 +42,57 @@ def draw_boxes(
             tag = _tag(caption, color, thickness)
             _paste(tag, image, left, top - tag.shape[0])
     return image
+
+
+def draw_lines(
+    image: Pixels, lines: Lines, classes: Sequence[int], thickness: int | None, closed: bool = False
+) -> Pixels:
+    image, thickness = image.copy(), _thickness(image, thickness)
+    for own_lines, class_id in zip(reversed(lines), reversed(classes), strict=True):
+        cv2.polylines(
+            image, _fixed_point(own_lines), closed, class_color(class_id), thickness, cv2.LINE_AA, FRACTION_BITS
+        )
+    return image
+
+
+def draw_filled(image: Pixels, outlines: Lines, classes: Sequence[int], thickness: int | None) -> Pixels:
+    filled = image.copy()
+    for own_outlines, class_id in zip(reversed(outlines), reversed(classes), strict=True):
+        if own_outlines:
+            cv2.fillPoly(filled, _fixed_point(own_outlines), class_color(class_id), cv2.LINE_8, FRACTION_BITS)
+    cv2.addWeighted(filled, FILL_OPACITY, image, 1 - FILL_OPACITY, 0, dst=filled)
+    return draw_lines(filled, outlines, classes, thickness, closed=True)
+
+
+def draw_points(image: Pixels, points: Floats, numbers: Sequence[int], thickness: int | None) -> Pixels:
+    """Each point's number decides its colour."""
+    image, radius = image.copy(), _thickness(image, thickness) + 2
+    for (x, y), number in zip(points.clip(-FAR, FAR).round().astype(int).tolist(), numbers, strict=True):
+        cv2.circle(image, (x, y), radius + 1, (0, 0, 0), cv2.FILLED, cv2.LINE_AA)
+        cv2.circle(image, (x, y), radius, class_color(number), cv2.FILLED, cv2.LINE_AA)
+    return image
+
+
+def draw_captions(
+    image: Pixels, corners: Floats, classes: Sequence[int], captions: Sequence[str], thickness: int | None
+) -> Pixels:
+    """Each stands on its corner."""
+    image, thickness = image.copy(), _thickness(image, thickness)
+    labels = list(zip(corners.round().astype(int).tolist(), classes, captions, strict=True))
+    for (left, top), class_id, caption in reversed(labels):
+        if caption:
+            tag = _tag(caption, class_color(class_id), thickness)
+            _paste(tag, image, left, top - tag.shape[0])
+    return image
+
+
+def _thickness(image: Pixels, chosen: int | None) -> int:
+    return chosen or max(round(max(image.shape[:2]) / 400), 1)
+
+
+def _fixed_point(lines: Sequence[Floats]) -> list[NDArray[np.int32]]:
+    """As OpenCV takes them, with a pixel's centre at whole coordinates."""
+    return [((line.clip(-FAR, FAR) - 0.5) * 2**FRACTION_BITS).round().astype(np.int32) for line in lines]
 
 
 def _paste(tag: Pixels, image: Pixels, left: int, top: int) -> None:
@@ -76,19 +130,6 @@ def draw_detections(
     else:
         captions = [names[class_id] for class_id in classes]
     return task.draw(image, found, captions, thickness)
-
-
-def draw_batch(images: Pixels, boxes_xyxy: Floats, classes: NDArray[np.int64], names: Sequence[str]) -> Pixels:
-    """A contact sheet of a training batch, with its labels. Classes of -1 are padding."""
-    zoom = SHEET_CELL / max(images.shape[1:3])
-    cells = []
-    for image, boxes, class_ids in zip(images[:SHEET_IMAGES], boxes_xyxy, classes, strict=False):
-        is_label = class_ids >= 0
-        label_classes = class_ids[is_label].tolist()
-        captions = [names[class_id] for class_id in label_classes]
-        resized = np.asarray(cv2.resize(image, None, fx=zoom, fy=zoom), np.uint8)
-        cells.append(draw_boxes(resized, boxes[is_label] * zoom, label_classes, captions))
-    return grid_of(cells)
 
 
 def grid_of(images: Sequence[Pixels]) -> Pixels:

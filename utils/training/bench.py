@@ -17,9 +17,10 @@ from utils.devices.cpu import keep_freed_memory
 from utils.devices.precision import DTYPES, autocast, device_precisions
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
+from utils.tasks.boxes import BOXES
 from utils.torch_utils import network_input
 from utils.training.schedule import Hyperparameters
-from utils.training.setup import TASK, create_updater
+from utils.training.setup import create_updater
 
 COPY_BYTES = 64 * 2**20
 OBJECTS_PER_IMAGE = 32
@@ -60,9 +61,9 @@ def _step_seconds(device: torch.device, precision: str, batch_size: int, imgsz: 
     model.move_to(device)
     settings = resolve_settings(TrainSettings, {})
     updater = create_updater(settings, model, PretrainedWeights(), precision)
-    criterion = TASK.criterion(settings)
+    criterion = BOXES.criterion(settings)
     images = torch.randint(256, (batch_size, imgsz, imgsz, 3), dtype=torch.uint8, device=device)
-    host_targets = TASK.targets(_random_labels(batch_size, imgsz), batch_size)
+    host_targets = BOXES.targets(_random_labels(batch_size, imgsz), batch_size)
     targets = {name: torch.from_numpy(array).to(device) for name, array in host_targets.items()}
     values = Hyperparameters(lr_multiplier=0.1, weight_decay=0, ema_weight=0.1, batch_norm_momentum=0.1)
     hyperparameters = torch.tensor(values, device=device)

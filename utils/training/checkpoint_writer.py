@@ -67,6 +67,7 @@ class CheckpointWriter:
             weights=updater.ema.state_dict(),
             origins=model.origins,
             thresholds=thresholds,
+            task=model.task,
             images={name: torch.from_numpy(array) for name, array in self._seen.to_arrays().items()},
             state=vars(state) if state else None,
             state_tensors=updater.state_tensors() if state else {},

@@ -47,6 +47,8 @@ def _check_pairs(settings: TrainSettings) -> None:
         raise InputError("--teacher needs images to label. Add --unlabelled path/to/images")
     if settings.unlabelled and not settings.teacher:
         raise InputError("--unlabelled needs a model to label the images. Add --teacher runs/train/exp")
+    if settings.teacher and settings.predict != "boxes":
+        raise InputError("--teacher teaches only upright boxes. Leave it out, or use --predict boxes.")
     if settings.weights == AUTO_START and settings.cfg:
         raise InputError("--weights auto chooses the model too. Leave out --cfg, or name the weights for it.")
 
@@ -125,14 +127,14 @@ def _defaults_of_weights(weights: str, chosen: Collection[str]) -> WeightsDefaul
 
 
 def _inherited_settings(path: Path, chosen: Collection[str]) -> dict[str, object]:
-    """Weights from a run of the user's go on at the scale that they have learnt, unless another is chosen."""
+    """Weights from a run of the user's go on with their own scale and task, unless others are chosen."""
     from utils.storage.checkpoints import load_checkpoint
 
     try:
         earlier = load_checkpoint(path).settings
     except InputError:  # others' weights, or a damaged file, which building the model reports
         return {}
-    keys = ["imgsz"]
+    keys = ["imgsz"] if earlier.get("predict", "boxes") == "boxes" else ["imgsz", "predict"]
     if earlier.get("tile") and "tile" not in chosen:
         keys += ["tile", "tile_overlap"]
     inherited = {key: earlier[key] for key in keys if key in earlier and key not in chosen}

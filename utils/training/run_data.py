@@ -38,7 +38,8 @@ class RunData(NamedTuple):
 
 def load_data(settings: TrainSettings, resumed: Checkpoint | None, folder: Path | None) -> Dataset:
     """Read the data set, and say what is in it. A resumed run must find the data that it began with."""
-    dataset = load_dataset(settings.data, settings.images, settings.strict, resumed.fingerprint if resumed else "")
+    resumed_digest = resumed.fingerprint if resumed else ""
+    dataset = load_dataset(settings.data, settings.images, settings.strict, resumed_digest, settings.predict)
     if settings.single_cls:
         dataset = as_one_class(dataset)
     flip_pairs = settings.flip_pairs if settings.fliplr else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from utils.core.boxes import areas
+from utils.geometry.boxes import areas
 from utils.labels.records import Record
 from utils.settings.values import Duration
 from utils.training.loader.batches import Phase

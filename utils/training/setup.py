@@ -1,7 +1,7 @@
 """The steps that prepare a run."""
 
 import time
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from utils.devices.cpu import keep_freed_memory
 from utils.devices.cudnn import Autotuner
 from utils.devices.ranks import Ranks
 from utils.errors import InputError
+from utils.geometry.task_spec import TaskSpec
+from utils.labels.records import Dataset
 from utils.reporting.epoch_table import EpochTable
 from utils.settings.conversion import plain_values
 from utils.settings.schema import TrainSettings
@@ -29,7 +31,8 @@ from utils.settings.values import tile_side
 from utils.storage.checkpoints import Checkpoint, load_checkpoint
 from utils.storage.pretrained import is_scenes
 from utils.storage.run_folders import BEST, LAST, locate_start
-from utils.tasks.boxes import BOXES
+from utils.tasks.registry import task_for
+from utils.tasks.task import Task
 from utils.torch_utils import describe_device
 from utils.training.checkpoint_writer import CheckpointWriter
 from utils.training.loader.augment import Augmenter, AugmentSettings
@@ -53,8 +56,6 @@ from utils.training.run_writer import RunWriter, WriterSettings
 from utils.training.schedule import Schedule, ScheduleSettings, start_zoom
 from utils.training.state import RunState
 
-TASK = BOXES  # the one place where training chooses its task
-
 
 def load_resumed(folder: Path | None) -> Checkpoint | None:
     """The checkpoint to go on from. A run that ended before its first save has none, and starts again."""
@@ -71,21 +72,22 @@ def load_resumed(folder: Path | None) -> Checkpoint | None:
 
 
 def create_model(
-    settings: TrainSettings, names: Sequence[str], resumed: Checkpoint | None
+    settings: TrainSettings, dataset: Dataset, resumed: Checkpoint | None
 ) -> tuple[DetectionModel, PretrainedWeights]:
     """The model, and what a new run's has taken from pretrained weights."""
     if resumed:
         return restore_model(resumed, LAST), PretrainedWeights()
     path, cfg = locate_start(settings.weights, settings.cfg)
+    names, task = dataset.names, TaskSpec(settings.predict, dataset.keypoints)
     torch.manual_seed(settings.seed)
     if path:
         stored = open_checkpoint(path)
         definition = read_definition(cfg) if cfg else stored_definition(stored, path)
-        model = DetectionModel(definition, names)
+        model = DetectionModel(definition, names, task)
         pretrained = transfer_weights(model, stored, path)
     else:
         assert cfg
-        model = DetectionModel(read_definition(cfg), names)
+        model = DetectionModel(read_definition(cfg), names, task)
         pretrained = PretrainedWeights()
     of_backbone = load_backbone(model, pretrained.tensor_names)
     load_dino(model, pretrained.tensor_names)
@@ -150,9 +152,10 @@ def create_feed(
     cache = ImageCache.for_training(framing, settings.cache_gb, ranks.local_count)
     cache.preload([*records, *data.val])
 
-    augmenter = Augmenter(subset_of(settings, AugmentSettings), records, cache, model.names)
+    task = task_for(model.task)
+    augmenter = Augmenter(_augment_settings(settings, task), records, cache, model.names, task)
     stride = model.definition.stride
-    batches = Batches(subset_of(settings, BatchSettings), augmenter, TASK, stride, ranks.rank, ranks.count)
+    batches = Batches(subset_of(settings, BatchSettings), augmenter, task, stride, ranks.rank, ranks.count)
     # On a few cores, a loader thread stalls torch's threads for longer than it saves.
     cores = placement.cores_per_rank
     most_workers = cores // 8 if device.type == "cpu" else max(cores - 1, 1)
@@ -161,6 +164,14 @@ def create_feed(
     if model.dino and settings.feature_cache:
         features = FeatureWarp(FeatureCache(model.dino, precision, cache, stride), records)
     return Feed(batches, device, min(settings.workers, most_workers), painter, features), cache
+
+
+def _augment_settings(settings: TrainSettings, task: Task) -> AugmentSettings:
+    chosen = subset_of(settings, AugmentSettings)
+    if task.can_mirror or not (chosen.fliplr or chosen.flipud):
+        return chosen
+    log("Images are not mirrored, as it is not known which keypoints would swap. Add flip_idx to the data's YAML.")
+    return replace(chosen, fliplr=0, flipud=0)
 
 
 def fill_feature_cache(run: Run) -> None:
@@ -184,7 +195,7 @@ def create_updater(
         pretrained_rate=settings.pretrained_rate,
         fix_statistics=bool(settings.fix_statistics),
     )
-    loss_weights = TASK.criterion(settings).weights
+    loss_weights = task_for(model.task).criterion(settings).weights
     return WeightUpdater(model, subset_of(settings, OptimizerSettings), loss_weights, precision, fine_tuning)
 
 
@@ -214,7 +225,8 @@ def create_run(
 ) -> Run:
     """Add the criterion, the schedule and the writers to the parts that train.py has made."""
     model, batches = updater.model, feed.batches
-    criterion = TASK.criterion(settings)
+    task = task_for(model.task)
+    criterion = task.criterion(settings)
     first_zoom = start_zoom(batches.records, settings.imgsz, settings.start_size)
 
     checkpoints, report = None, None
@@ -227,7 +239,7 @@ def create_run(
                 hardware += f", {ranks.count} ranks"
             report = ReportWriter(folder, stored_settings, settings.val, state, data.train, cache.framing, hardware)
     table = EpochTable(list(criterion.weights))
-    draw_targets = partial(TASK.draw_targets, names=model.names)
+    draw_targets = partial(task.draw_targets, names=model.names)
     writer = RunWriter(folder, subset_of(settings, WriterSettings), state, table, draw_targets, checkpoints, report)
     writer.prepare_folder(held_out=data.val if data.is_held_out else [])
 
@@ -236,7 +248,7 @@ def create_run(
         folder=folder,
         device=device,
         ranks=ranks,
-        task=TASK,
+        task=task,
         feed=feed,
         cache=cache,
         val_records=data.val,

@@ -105,4 +105,4 @@ def _predictor(run: Run, model: DetectionModel) -> tuple[Predictor, PredictOptio
     if run.feed.features:
         backend.cached_tokens = run.feed.features.cache.of_input
     options = PredictOptions(run.framing, training_nms(scoring), augment=scoring.augment)
-    return Predictor(backend, backend.card, run.folder, run.task), options
+    return Predictor(backend, backend.card, run.folder), options

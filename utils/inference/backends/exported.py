@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from utils.core.arrays import Array, concatenated
-from utils.core.boxes import Floats
 from utils.core.images import Pixels
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
+from utils.geometry.boxes import Floats
 from utils.storage.card import ModelCard
 from utils.tasks.task import Outputs
 
@@ -21,8 +21,8 @@ class ExportedBackend(ABC):
     device: DeviceInfo
 
     @abstractmethod
-    def run(self, batch: Floats) -> Array:
-        """(B, 3, H, W) in 0..1, in the export's own batch size and type -> its one output."""
+    def run(self, batch: Floats) -> list[Array]:
+        """(B, 3, H, W) in 0..1, in the export's own batch size and type -> its outputs: one, or for masks two."""
 
     def __call__(self, images: Pixels) -> Outputs:
         inputs = network_floats(images)
@@ -32,8 +32,10 @@ class ExportedBackend(ABC):
         missing = -len(inputs) % batch_size
         if missing:  # fill the last batch with repeats
             inputs = np.resize(inputs, (len(inputs) + missing, *inputs.shape[1:]))
-        outputs = [self.run(inputs[start : start + batch_size]) for start in range(0, len(inputs), batch_size)]
-        return _named_outputs(concatenated(outputs)[: len(images)], self.card)
+        runs = [self.run(inputs[start : start + batch_size]) for start in range(0, len(inputs), batch_size)]
+        cells, *prototypes = (_in_fp32(concatenated(parts)[: len(images)]) for parts in zip(*runs, strict=True))
+        outputs = _named_outputs(cells, self.card)
+        return {**outputs, "prototypes": prototypes[0]} if prototypes else outputs
 
     def unreadable(self, path: Path, error: object) -> InputError:
         reason = " ".join(str(error).split())[:300]
@@ -57,18 +59,23 @@ def network_floats(images: Pixels) -> Floats:
     return floats
 
 
+def _in_fp32(output: Array) -> Array:
+    return output.astype(np.float32, copy=False) if isinstance(output, np.ndarray) else output.float()
+
+
 def _named_outputs(output: Array, card: ModelCard) -> Outputs:
-    """From an export's one output, in any of the layouts that docs/deploying.md describes."""
-    is_on_host = isinstance(output, np.ndarray)
-    output = output.astype(np.float32, copy=False) if is_on_host else output.float()
+    """From an export's first output, in any of the layouts that docs/deploying.md describes."""
     if card.nms:
         is_own_class = output[..., 5:] == np.arange(len(card.names))  # (B, max_det, classes)
         scores = np.where(is_own_class, output[..., 4:5], np.float32(0))
         return {"boxes_xyxy": output[..., :4], "scores": scores}
     # With the cells on the last axis, each operation below runs over long rows.
     fields = output if card.layout == "yolov8" else output.swapaxes(1, 2)  # (B, fields, N)
-    fields = np.ascontiguousarray(fields) if is_on_host else fields
+    box_field_count = (4 if card.layout == "yolov8" else 5) + len(card.names)
+    fields, shape_fields = fields[:, :box_field_count], fields[:, box_field_count:]
+    fields = np.ascontiguousarray(fields) if isinstance(fields, np.ndarray) else fields
     centers, half_sides = fields[:, :2], fields[:, 2:4] / 2
     scores = fields[:, 4:] if card.layout == "yolov8" else fields[:, 5:] * fields[:, 4:5]
     boxes = concatenated([centers - half_sides, centers + half_sides], 1)
-    return {"boxes_xyxy": boxes.swapaxes(1, 2), "scores": scores.swapaxes(1, 2)}
+    outputs = {"boxes_xyxy": boxes.swapaxes(1, 2), "scores": scores.swapaxes(1, 2)}
+    return {**outputs, "fields": shape_fields.swapaxes(1, 2)} if card.task.has_shapes else outputs

@@ -10,10 +10,10 @@ from typing import IO
 
 import numpy as np
 
-from utils.core.boxes import Floats
 from utils.core.files import typed_path
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
+from utils.geometry.boxes import Floats
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.backends.metadata import mindir_card
 
@@ -75,7 +75,7 @@ class MindSporeBackend(ExportedBackend):
             needs = "It needs an NVIDIA GPU, and CUDA 11, cuDNN 8, TensorRT 8, NCCL and Open MPI on LD_LIBRARY_PATH"
             raise device.refusal(self.name, f"{str(error)[:200]}. {needs}. Or use --device cpu.") from None
 
-    def run(self, batch: Floats) -> Floats:
+    def run(self, batch: Floats) -> list[Floats]:
         try:
             with self._lock:
                 output = np.frombuffer(self._worker.ask(batch.tobytes()), np.float32)
@@ -83,8 +83,8 @@ class MindSporeBackend(ExportedBackend):
             raise LookonceError(f"MindSpore Lite has stopped ({error}). Load the model again.") from None
         class_count = len(self.card.names)
         if self.card.layout == "yolov8":
-            return output.reshape(len(batch), 4 + class_count, -1)
-        return output.reshape(len(batch), -1, 5 + class_count)
+            return [output.reshape(len(batch), 4 + class_count, -1)]
+        return [output.reshape(len(batch), -1, 5 + class_count)]
 
 
 def _end(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from utils.core.boxes import Floats
 from utils.core.extras import import_onnxruntime
 from utils.core.files import cache_folder, read_bytes
 from utils.core.logs import warn
@@ -15,6 +14,7 @@ from utils.devices.cpu import usable_cores
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import GPU_ONNXRUNTIME, preload_cuda
 from utils.errors import DeviceError
+from utils.geometry.boxes import Floats
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.backends.metadata import onnx_card
 
@@ -37,9 +37,9 @@ class OnnxRuntimeBackend(ExportedBackend):
                 warn(f"using the CPU. {error}")
         self._open(path, device.chosen("cpu") if device.device_type == "auto" else device)
 
-    def run(self, batch: Floats) -> Floats:
+    def run(self, batch: Floats) -> list[Floats]:
         try:
-            return self._model.run(None, {"images": batch})[0]
+            return self._model.run(None, {"images": batch})
         except Exception as error:  # a GPU allocates, and TensorRT may build its engine, only once it has a batch
             raise self.failed(error) from None
 

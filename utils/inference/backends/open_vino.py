@@ -3,10 +3,10 @@
 import threading
 from pathlib import Path
 
-from utils.core.boxes import Floats
 from utils.core.extras import import_openvino
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import intel_gpus
+from utils.geometry.boxes import Floats
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.backends.metadata import onnx_card
 from utils.storage.card import METADATA_KEY, ModelCard
@@ -49,10 +49,10 @@ class OpenVinoBackend(ExportedBackend):
             raise device.refusal(self.name, f"{_last_line(error)[:200]} {fix}") from None
         self._lock = threading.Lock()
 
-    def run(self, batch: Floats) -> Floats:
+    def run(self, batch: Floats) -> list[Floats]:
         with self._lock:
             try:
-                return self._request.infer(batch, share_inputs=True)[0]
+                return list(self._request.infer(batch, share_inputs=True).to_tuple())
             except RuntimeError as error:
                 raise self.failed(_last_line(error)) from None
 

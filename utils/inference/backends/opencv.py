@@ -6,12 +6,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from utils.core.boxes import Floats
 from utils.core.files import read_bytes
 from utils.devices.description import DeviceInfo
 from utils.devices.driver import driver_facts
 from utils.devices.runtimes import opencv_cuda_flags, opencv_has_cuda, opencv_heeds_target
 from utils.errors import InputError
+from utils.geometry.boxes import Floats
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.backends.metadata import onnx_card
 
@@ -45,13 +45,14 @@ class OpenCvBackend(ExportedBackend):
         except cv2.error as error:
             raise self.unreadable(path, error) from None
 
-    def run(self, batch: Floats) -> Floats:
+    def run(self, batch: Floats) -> list[Floats]:
         with self._lock:
             try:
                 if self.device.device_type == "gpu":
                     cv2.cuda.setDevice(self.device.device_id)  # it is kept per thread
                 self._net.setInput(batch)
-                return np.array(self._net.forward(), np.float32)
+                names = sorted(self._net.getUnconnectedOutLayersNames())
+                return [np.array(output, np.float32) for output in self._net.forward(names)]
             except cv2.error as error:
                 if self.device.device_type != "cpu":
                     raise self.failed(error) from None

@@ -15,12 +15,12 @@ from models.fusion import on_feature_grid
 from models.heads import Cells
 from models.importers.restore import open_checkpoint, restore_model
 from utils.core.arrays import Array, on_host
-from utils.core.boxes import Floats
 from utils.core.images import Pixels
 from utils.devices.cudnn import true_fp32
 from utils.devices.description import DeviceInfo
 from utils.devices.probe import visible_gpu_count
 from utils.errors import InputError
+from utils.geometry.boxes import Floats
 from utils.inference.backends.device_nms import nms_runs_on
 from utils.inference.backends.exported import ExportedBackend
 from utils.storage.card import METADATA_KEY, ModelCard
@@ -47,7 +47,8 @@ class TorchBackend:
     @classmethod
     def of(cls, model: DetectionModel, imgsz: int, device: torch.device) -> TorchBackend:
         """For a model in training, whose device is known to work."""
-        return cls(model, ModelCard(model.names, model.definition.stride, imgsz), _described(device, DeviceInfo()))
+        card = ModelCard(model.names, model.definition.stride, imgsz, task=model.task)
+        return cls(model, card, _described(device, DeviceInfo()))
 
     @classmethod
     def open(cls, path: Path, device: DeviceInfo) -> TorchBackend:
@@ -63,6 +64,7 @@ class TorchBackend:
             fingerprint=stored.fingerprint,
             settings=stored.settings,
             thresholds=stored.thresholds,
+            task=stored.task,
         )
         return cls(model, card, device)
 
@@ -71,7 +73,7 @@ class TorchBackend:
         inputs = network_input(torch.from_numpy(images).to(self.torch_device))
         with true_fp32(self.torch_device):
             cells = self._cells(images, inputs.half() if self.device.enable_fp16 else inputs)
-        outputs = {"boxes_xyxy": cells.boxes_xyxy, "scores": cells.scores()}
+        outputs = {**self.model.geometry(cells), "scores": cells.scores()}
         if self._nms_on_device:
             return outputs
         return {name: on_host(values) for name, values in outputs.items()}
@@ -105,7 +107,7 @@ class TorchScriptBackend(ExportedBackend):
             raise self.device.refusal("TorchScript", "a file keeps its precision. Export it with --half instead.")
 
     @torch.inference_mode()
-    def run(self, batch: Floats) -> Array:
+    def run(self, batch: Floats) -> list[Array]:
         try:
             with true_fp32(self._device):
                 output = self._model(torch.from_numpy(batch).to(self._device))
@@ -113,7 +115,8 @@ class TorchScriptBackend(ExportedBackend):
             if "same device" in str(error):  # torch's own words, for a file that has the CPU traced into it
                 raise self.unreadable(self._path, "this file runs only on a CPU") from None
             raise self.failed(error) from None
-        return output if self._nms_on_device else on_host(output)
+        outputs = list(output) if isinstance(output, tuple) else [output]
+        return outputs if self._nms_on_device else list(map(on_host, outputs))
 
 
 def check_torchscript() -> None:

@@ -24,6 +24,14 @@ function rectangle([left, top, right, bottom], stroke, attributes, title) {
   return svg("rect", { ...shape, stroke, "stroke-width": 2, ...attributes }, title && svg("title", {}, title));
 }
 
+// `lines` are an object's shape, each as x and y in turn. One point alone is a dot. With none, it is the box.
+function outline(box, lines, dotRadius, stroke, attributes, title) {
+  if (!lines?.length) return rectangle(box, stroke, attributes, title);
+  const circle = ([x, y]) => `M${x - dotRadius} ${y}a${dotRadius} ${dotRadius} 0 1 0 0 -0.01`;
+  const d = lines.map(line => (line.length === 2 ? circle(line) : `M${line.join(" ")}`)).join("");
+  return svg("path", { d, stroke, "stroke-width": 2, ...attributes }, title && svg("title", {}, title));
+}
+
 function gallerySection(findings) {
   const { kinds, names } = findings;
   const slider = html("input", { id: "confidence", type: "range", min: 1, max: 99, value: findings.level });
@@ -40,8 +48,10 @@ function gallerySection(findings) {
   const counted = (kind, level) => (kind === "missed" ? level < +slider.value : level >= +slider.value);
 
   function boxesOf(entry) {
-    const labels = entry.labels.map(row => ({ row, kind: counted("missed", row[5]) ? "missed" : "label" }));
-    const found = entry.found.filter(row => row[6] >= +slider.value).map(row => ({ row, kind: kinds[row[5]], level: row[6] }));
+    const labels = entry.labels.map((row, index) => (
+      { row, lines: entry.label_shapes[index], kind: counted("missed", row[5]) ? "missed" : "label" }));
+    const found = entry.found.map((row, index) => ({ row, lines: entry.found_shapes[index], kind: kinds[row[5]], level: row[6] }))
+      .filter(box => box.level >= +slider.value);
     return [...labels, ...found].filter(box => ofClass(box.row[4]));
   }
 
@@ -50,7 +60,7 @@ function gallerySection(findings) {
     const shown = boxes.filter(box => !chosen || box.kind === chosen || box.kind === "label" || box.kind === "missed");
     const faint = box => box.kind === "label" || (chosen && box.kind !== chosen);
     const caption = box => names[box.row[4]].slice(0, 24) + (box.level == null ? "" : ` ${(box.level / 100).toFixed(2)}`);
-    const shapes = shown.map(box => rectangle(box.row, faint(box) ? "#fff" : KINDS[box.kind][1], {
+    const shapes = shown.map(box => outline(box.row, box.lines, unit / 5, faint(box) ? "#fff" : KINDS[box.kind][1], {
       "data-kind": faint(box) ? "label" : box.kind,
       "stroke-width": faint(box) ? 1 : box.kind === "hit" ? 1.2 : 2,
       "stroke-dasharray": box.level == null ? "4 3" : "none",
@@ -102,7 +112,8 @@ function suspectsSection({ suspects }) {
       class: ["Wrong class?", `Labelled ${suspect.label}, but it sees ${suspect.found}`],
       loose: ["Loose box?", `It draws ${suspect.found} differently`],
     }[suspect.fault];
-    const shapes = suspect.boxes.map((box, number) => rectangle(box, number ? "#fff" : "#ff922b", number ? { "stroke-dasharray": "4 3" } : {}));
+    const shapes = suspect.boxes.map((box, number) =>
+      outline(box, suspect.shapes[number], suspect.size[0] / 60, number ? "#fff" : "#ff922b", number ? { "stroke-dasharray": "4 3" } : {}));
     return html("figure", { class: "card" }, annotatedImage(suspect, shapes), html("figcaption", {},
       html("b", {}, `${index + 1}. ${text[0]}`), html("br"), `${text[1]} (${fixed(suspect.conf, 2)})`,
       html("span", { class: "soft", title: suspect.name }, suspect.name)));

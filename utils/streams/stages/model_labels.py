@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from utils.core.boxes import Floats, areas
 from utils.core.csv_files import csv_bytes
 from utils.core.files import write_atomic, writing
 from utils.core.images import write_image
@@ -16,6 +15,8 @@ from utils.core.instances import Instances
 from utils.core.logs import log
 from utils.errors import InputError
 from utils.formats.convert import convert
+from utils.geometry.boxes import Floats, areas
+from utils.geometry.keypoints import KeypointLayout
 from utils.labels.records import Dataset, Record
 from utils.streams.frames import Frame
 from utils.streams.stages.stage import FrameStage
@@ -35,7 +36,13 @@ class ModelLabels(FrameStage):
     """It takes candidates down to CANDIDATE_SHARE of the thresholds, and passes on only those above the thresholds."""
 
     def __init__(
-        self, folder: Path, label_format: str, names: Sequence[str], thresholds: float | Floats, weights: Path
+        self,
+        folder: Path,
+        label_format: str,
+        names: Sequence[str],
+        thresholds: float | Floats,
+        weights: Path,
+        keypoints: KeypointLayout | None = None,
     ) -> None:
         if folder.exists():
             raise InputError(f"{folder}: exists, and may hold corrections. Choose another --name.")
@@ -45,6 +52,7 @@ class ModelLabels(FrameStage):
         self._names = tuple(names)
         self._thresholds = np.broadcast_to(thresholds, len(names))
         self._weights = weights
+        self._keypoints = keypoints
         self._images: list[LabelledImage] = []
 
     def process(self, frame: Frame, found: Instances) -> Instances:
@@ -73,7 +81,9 @@ class ModelLabels(FrameStage):
         ranked = list(enumerate(sorted(self._images, key=lambda image: -image.doubt), 1))
         records = [replace(image.record, image_id=rank) for rank, image in ranked]
         note = f"Model-labelled by Lookonce, with {self._weights.name}. No person has checked these labels."
-        dataset = Dataset(self._folder, self._label_format, self._names, {"train": records}, [], "")
+        dataset = Dataset(
+            self._folder, self._label_format, self._names, {"train": records}, [], "", keypoints=self._keypoints
+        )
         convert(dataset, self._label_format, self._folder, note, numbered=True)
 
         rows = [(rank, round(image.doubt, 3), image.source_name, image.frame_number) for rank, image in ranked]

@@ -12,8 +12,11 @@ from numpy.typing import NDArray
 from utils.core.csv_files import csv_bytes
 from utils.core.files import writing
 from utils.core.instances import Instances
+from utils.geometry.shape_columns import SHAPE_COLUMNS
 from utils.streams.frames import Frame
 from utils.streams.stages.stage import FrameStage
+from utils.tasks.boxes import BOXES
+from utils.tasks.task import Task
 
 # YOLOv5's three columns come first.
 CSV_HEADER = ("Image Name", "Prediction", "Confidence", "Frame", "Seconds", "x1", "y1", "x2", "y2", "Source")
@@ -46,14 +49,18 @@ class CsvTable(FrameStage):
 class JsonLines(FrameStage):
     """A line for each frame. Each further column of the detections is a key of every box."""
 
-    def __init__(self, path: Path, names: Sequence[str]) -> None:
+    def __init__(self, path: Path, names: Sequence[str], task: Task = BOXES) -> None:
         self._names = names
+        self._task = task
         self._file = RowFile(path)
 
     def process(self, frame: Frame, found: Instances) -> Instances:
         boxes = _basic_boxes(found, self._names)
+        for key, shapes in self._task.shape_values(found).items():
+            for box, shape in zip(boxes, shapes, strict=True):
+                box[key] = shape.astype(float).round(4).tolist()
         for key, column in found.columns.items():
-            if key not in BASIC_COLUMNS:
+            if key not in (*BASIC_COLUMNS, *SHAPE_COLUMNS):
                 _add_key(boxes, key, column)
         line = {
             "format": JSONL_FORMAT,

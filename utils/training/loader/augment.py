@@ -10,13 +10,16 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from utils.core.boxes import Floats, areas
 from utils.core.images import PAD_VALUE, Pixels
 from utils.core.instances import Instances
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import MIN_VISIBLE
-from utils.datasets.mirror import mirrored_classes
+from utils.geometry.affine import determinants
+from utils.geometry.boxes import Floats, areas
+from utils.labels.mirrored_names import mirrored_classes
 from utils.labels.records import Record, all_labels
+from utils.tasks.boxes import BOXES
+from utils.tasks.task import Task
 from utils.training.loader.repeats import focus_weights, repeat_factors
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom on the canvas
@@ -67,6 +70,7 @@ class Augmenter:
     records: Sequence[Record]
     cache: ImageCache
     names: Sequence[str] = ()  # for flip_pairs
+    task: Task = BOXES
 
     @cached_property
     def repeat_factors(self) -> Floats | None:
@@ -190,7 +194,8 @@ class Augmenter:
         sizes = per_object([patch.record.size for patch in patches])
         cached_sizes = per_object([self.cache.size(patch.record) for patch in patches])
         cached = labels.clipped(np.hstack([np.zeros_like(sizes), sizes])).scaled(cached_sizes / sizes)
-        whole = cached.transformed(per_object([patch.matrix for patch in patches]))
+        matrices = per_object([patch.matrix for patch in patches])
+        whole = self.task.with_sides_swapped(cached.transformed(matrices), determinants(matrices) < 0)
         cut = whole.clipped(per_object([patch.window for patch in patches]))
         cut = cut.with_columns(image=per_object(sample_indices))
         if self.settings.flip_pairs:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.dino_section import FEATURE_STRIDE
-from utils.core.boxes import Floats
+from utils.geometry.boxes import Floats
 from utils.labels.records import Record
 from utils.training.loader.augment import Patch, Sample
 from utils.training.loader.feature_cache import FeatureCache

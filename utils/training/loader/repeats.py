@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.core.boxes import Floats
+from utils.geometry.boxes import Floats
 from utils.labels.records import Record, all_labels
 
 MOST_FOCUS = 5  # times the mean, or a crowded image or a class with one example would fill the run

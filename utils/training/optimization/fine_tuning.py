@@ -97,7 +97,7 @@ def pretrained_norms(model: DetectionModel, pretrained_tensors: Collection[str])
     first_new = min((_layer_of(name) for name in names if name not in pretrained_tensors), default=len(model.model))
 
     def holds(name: str) -> bool:
-        if name.startswith("fusion."):  # before it there is only the frozen DINOv2
+        if not name.startswith("model."):  # the fusion or the shape head
             return f"{name}.weight" in pretrained_tensors
         return _layer_of(name) < first_new
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats, areas
+from utils.geometry.boxes import Floats, areas
 from utils.labels.records import Record, all_labels, image_sizes
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.boxes import Floats, areas
 from utils.core.instances import Instances
 from utils.core.logs import log, progress_bar, quiet, warn
 from utils.datasets.cache import ImageCache
 from utils.errors import InputError
+from utils.geometry.boxes import Floats, areas
 from utils.inference.loading import load_predictor
 from utils.inference.nms import Nms
 from utils.inference.options import predict_options

@@ -11,12 +11,9 @@ from typing import NamedTuple
 
 from utils.core.files import FileError, Place
 from utils.labels.documents import parse_number
-from utils.labels.geometry import Box, turned_about_center
+from utils.labels.geometry import Box
+from utils.labels.rules import BOX_COLUMNS, CORNER_COLUMNS
 
-BOX_COLUMNS = ("cx", "cy", "w", "h")
-CORNER_COLUMNS = ("x1", "y1", "x2", "y2")
-ANGLE_COLUMNS = ("degrees", "radians")
-UNUSED_COLUMNS = ("conf", "track", "skip")
 CONF_LAST = "columns: [class, cx, cy, w, h, conf]"
 CONF_SECOND = "columns: [class, conf, cx, cy, w, h]"
 ANGLE_LAST = "columns: [class, cx, cy, w, h, radians]"
@@ -63,15 +60,14 @@ def parse_box(values: Sequence[float], size: tuple[int, int], place: Place) -> B
     return left * size[0], top * size[1], right * size[0], bottom * size[1]
 
 
-def box_from_columns(cells: dict[str, float], size: tuple[int, int], place: Place) -> Box:
-    """For a row whose columns the YAML names."""
+def box_from_columns(cells: dict[str, float], size: tuple[int, int], place: Place) -> tuple[Box, float]:
+    """For a row whose columns the YAML names: its box before any turn, and the degrees of that turn."""
     if "cx" in cells:
         box = parse_box([cells[name] for name in BOX_COLUMNS], size, place)
     else:
         left, top, right, bottom = (cells[name] for name in CORNER_COLUMNS)
         box = parse_box([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top], size, place)
-    degrees = cells.get("degrees", math.degrees(cells.get("radians", 0)))
-    return turned_about_center(box, degrees)
+    return box, cells.get("degrees", math.degrees(cells.get("radians", 0)))
 
 
 def is_plausible_box(values: Sequence[float]) -> bool:
@@ -82,7 +78,7 @@ def is_plausible_box(values: Sequence[float]) -> bool:
 
 def other_reading(values: Sequence[float], line: str, class_count: int) -> Reading | None:
     """For a row of six or more values. None where it can only be a polygon."""
-    if len(values) == 8 and _is_parallelogram(values):  # a turned box, as OBB labels have
+    if len(values) == 8 and is_parallelogram(values):  # a turned box, as OBB labels have
         return None
     keypoints = _as_keypoints(values)
     if keypoints and keypoints.likely and len(values) > 6:
@@ -90,7 +86,7 @@ def other_reading(values: Sequence[float], line: str, class_count: int) -> Readi
     return _as_tracked_box(values) or _as_joined_rows(values, line, class_count) or keypoints
 
 
-def _is_parallelogram(values: Sequence[float]) -> bool:
+def is_parallelogram(values: Sequence[float]) -> bool:
     x1, y1, x2, y2, x3, y3, x4, y4 = values
     return abs(x1 + x3 - x2 - x4) < 0.003 and abs(y1 + y3 - y2 - y4) < 0.003
 

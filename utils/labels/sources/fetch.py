@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from utils.core.files import FileError
 from utils.core.yaml_files import Node
-from utils.labels.archives import unpack_once
+from utils.labels.sources.archives import unpack_once
 from utils.storage.disk_cache import stored_path
 
 

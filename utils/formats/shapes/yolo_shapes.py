@@ -1,0 +1,70 @@
+"""YOLO's segment, OBB and pose rows. `values` are the numbers after the class, as fractions of the image."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from utils.core.files import FileError, Place
+from utils.core.instances import Instances
+from utils.formats.shapes.yolo_rows import is_parallelogram
+from utils.geometry.boxes import Floats, clip_boxes, xyxy_to_yolo
+from utils.geometry.keypoints import NOT_LABELLED, VISIBLE, visibilities
+from utils.geometry.masks import Polygons
+from utils.geometry.outlines import joined
+from utils.labels.shapes import ShapeCollector
+
+
+def read_outline(shapes: ShapeCollector, values: Sequence[float], size: tuple[int, int]) -> dict[str, Any]:
+    """The `extra` of a polygon's label. Four corners with parallel sides are an oriented box."""
+    if len(values) == 8 and is_parallelogram(values):
+        return shapes.four_corners((np.reshape(values, (4, 2)) * size).tolist())
+    return {"mask": Polygons((np.reshape(values, (-1, 2)) * size,))} if shapes.meets("masks") else {}
+
+
+def read_points(shapes: ShapeCollector, values: Sequence[float], size: tuple[int, int], place: Place) -> dict[str, Any]:
+    """The `extra` of a label, from the values after its box."""
+    if not (values and shapes.meets("keypoints")):
+        return {}
+    count, per_point = shapes.layout.count, shapes.layout.values_per_point
+    if len(values) != count * per_point:
+        raise FileError(
+            place,
+            f"has {len(values)} values after its box, but kpt_shape [{count}, {per_point}] needs {count * per_point}. "
+            "Write zeros for a point that is missing, or correct kpt_shape.",
+        )
+    points = np.reshape(values, (count, per_point))
+    xy = points[:, :2]
+    if xy.max() > 2:
+        raise FileError(place, f"{xy.max():g} looks like pixels. Divide by the image's width and height.")
+    is_missing = (xy <= 0).all(axis=1)  # written as 0 0, or as -1 -1
+    flags = visibilities(points) if per_point == 3 else np.where(is_missing, NOT_LABELLED, VISIBLE)
+    return {"keypoints": np.column_stack([xy * size, flags])}
+
+
+def shape_rows(instances: Instances, size: tuple[int, int], *extra: Floats, style: str = ".6g") -> str:
+    """The text of a label file for objects that have shapes. Each row ends with any `extra` (n,) columns."""
+    rows = zip(instances.classes, _shape_values(instances, size), *extra, strict=True)
+    return "".join(
+        " ".join([str(class_id), *(format(value, style) for value in (*values, *rest))]) + "\n"
+        for class_id, values, *rest in rows
+    )
+
+
+def _shape_values(instances: Instances, size: tuple[int, int]) -> list[Floats]:
+    boxes = clip_boxes(instances.boxes_xyxy, size)
+    if "corners" in instances:
+        return list((instances.corners / size).reshape(-1, 8))
+    if "keypoints" in instances:
+        points = instances.keypoints
+        flagged = np.concatenate([(points[..., :2] / size).clip(0, 1), visibilities(points)[..., None]], axis=2)
+        return [np.append(box, own) for box, own in zip(xyxy_to_yolo(boxes, *size), flagged, strict=True)]
+
+    values = []
+    for mask, matrix, box in zip(instances.mask, instances.mask_matrix, boxes, strict=True):
+        if not mask:  # a label that has only a box keeps that
+            values.append(xyxy_to_yolo(box[None], *size)[0])
+            continue
+        outlines = mask.outlines(matrix, box) or [box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)]
+        values.append((joined(outlines) / size).clip(0, 1).ravel())
+    return values

@@ -1,0 +1,1 @@
+"""Archives and downloads, turned into folders that a format can read."""
