@@ -156,3 +156,10 @@ def test_a_run_on_crops_trains_on_small_images_and_stores_the_full_size(tiny):
     result = train.run(**tiny | {"imgsz": 128, "start_size": 1, "epochs": 1}, crop=50)
     assert results(result["save_dir"])[0]["imgsz"] == "64"
     assert (stored_settings(result)["imgsz"], stored_settings(result)["crop"]) == (128, 64)
+
+
+@pytest.mark.parametrize(("cores", "adam_lr", "crop"), [(2, 0.025, 160), (64, 0.01, 0)])
+def test_a_brief_run_takes_quicker_steps(tiny, monkeypatch, cores, adam_lr, crop):
+    monkeypatch.setattr("utils.settings.resolve.usable_cores", lambda: cores)
+    stored = stored_settings(train.run(**tiny | {"imgsz": 256, "epochs": 1}, time="15s"))
+    assert (stored["adam_lr"], stored["crop"]) == (adam_lr, crop)

@@ -66,6 +66,5 @@ def _points_in_windows(keypoints: Floats, windows_xyxy: Floats) -> Floats:
     """Those that lie outside become unlabelled. There is one window, (4,), or one for each object."""
     xy = keypoints[..., :2]
     is_inside = (xy >= windows_xyxy[..., None, :2]) & (xy <= windows_xyxy[..., None, 2:])
-    return np.concatenate(
-        [xy, np.where(is_inside.all(axis=2, keepdims=True), keypoints[..., 2:], NOT_LABELLED)], axis=2
-    )
+    flags = np.where(is_inside.all(axis=2, keepdims=True), keypoints[..., 2:], NOT_LABELLED)
+    return np.concatenate([xy, flags], axis=2)

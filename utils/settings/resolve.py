@@ -9,15 +9,19 @@ from typing import Any, NamedTuple, TypeVar
 from utils.core.files import ROOT, typed_path
 from utils.core.logs import log, warn
 from utils.core.yaml_files import Node
+from utils.devices.cpu import usable_cores
 from utils.settings.conversion import convert, convert_all
 from utils.settings.data_dict import data_yaml_from_dict
-from utils.settings.schema import RuntimeSettings, Scoring, Settings, TrainSettings, ValSettings, setting_names
+from utils.settings.schema import Predict, RuntimeSettings, Scoring, Settings, TrainSettings, ValSettings, setting_names
 from utils.settings.settings_files import IGNORED_KEYS, check_keys, read_settings
-from utils.settings.values import ID_PREFIX
+from utils.settings.values import ID_PREFIX, Duration
 
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
 FINE_TUNING = ROOT / "configs" / "finetune.yaml"
+BRIEF = ROOT / "configs" / "brief.yaml"
+SHAPES = ROOT / "configs" / "shapes.yaml"
+BRIEF_CORE_SECONDS = 40  # of --time, times the cores
 DEFAULT_START = "scenes_n"
 SGD_KEYS = ("lr0", "lrf", "momentum", "weight_decay", "warmup_epochs")
 
@@ -63,6 +67,11 @@ def changed_settings(settings: Kind, changes: Mapping[str, object], allowed: Col
     return replace(settings, **{key: convert(node, types[key]) for key, node in nodes.items()})
 
 
+def is_brief(time: Duration | None) -> bool:
+    """Whether a run has time for only a few dozen ordinary steps."""
+    return time is not None and time.seconds * usable_cores() < BRIEF_CORE_SECONDS
+
+
 def flag_name(key: str) -> str:
     return "--" + key.replace("_", "-")
 
@@ -78,7 +87,7 @@ def _with_class_ids(flags: Mapping[str, object]) -> Mapping[str, object]:
 def _with_training_defaults(
     nodes: Mapping[str, Node], chosen: Mapping[str, Node], defaults_of_weights: DefaultsOfWeights | None
 ) -> dict[str, Node]:
-    """Add the defaults for fine-tuning and for the demo, and what the starting weights hand on."""
+    """Add the defaults for fine-tuning, the demo, a brief run and shapes, and what the starting weights hand on."""
     nodes = dict(nodes)
     if nodes["weights"].is_null:
         has_cfg = bool(nodes["cfg"].value) and not nodes["cfg"].is_null
@@ -90,14 +99,23 @@ def _with_training_defaults(
         if defaults_of_weights:
             of_weights = defaults_of_weights(weights.text(), chosen)
     if of_weights.fine_tuning:
-        nodes |= {key: node for key, node in read_settings(FINE_TUNING, TrainSettings).items() if key not in chosen}
+        nodes |= _unless_chosen(FINE_TUNING, chosen)
 
     if nodes["data"].is_null or nodes["data"].value == []:
         demo = read_settings(DEMO, TrainSettings)
         if not (nodes["epochs"].is_null and nodes["time"].is_null):
             del demo["time"]
         nodes |= {key: node for key, node in demo.items() if key not in chosen or chosen[key].is_null}
-    return nodes | {key: Node.of(value, f"{weights.text()}: {key}") for key, value in of_weights.inherited.items()}
+    nodes |= {key: Node.of(value, f"{weights.text()}: {key}") for key, value in of_weights.inherited.items()}
+    if is_brief(convert(nodes["time"], Duration | None)):
+        nodes |= _unless_chosen(BRIEF, chosen)
+    if convert(nodes["predict"], Predict) != "boxes":
+        nodes |= _unless_chosen(SHAPES, chosen)
+    return nodes
+
+
+def _unless_chosen(file: Path, chosen: Collection[str]) -> dict[str, Node]:
+    return {key: node for key, node in read_settings(file, TrainSettings).items() if key not in chosen}
 
 
 def _scoring(files: Collection[Path]) -> Scoring:

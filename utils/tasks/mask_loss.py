@@ -68,9 +68,8 @@ def _prototypes_at(prototypes: Tensor, images: Tensor, boxes_xyxy: Tensor, side:
     left, top, right, bottom = boxes_xyxy.unbind(1)
     flat = prototypes.permute(0, 2, 3, 1).reshape(-1, channels)
     samples = flat.new_zeros(len(images) * side * side, channels)
-    for (rows, row_weights), (columns, column_weights) in product(
-        taps(top, bottom, row_count), taps(left, right, column_count)
-    ):
+    neighbours = product(taps(top, bottom, row_count), taps(left, right, column_count))
+    for (rows, row_weights), (columns, column_weights) in neighbours:
         cells = ((images[:, None] * row_count + rows) * column_count)[:, :, None] + columns[:, None]
         weights = row_weights[:, :, None] * column_weights[:, None]
         samples.addcmul_(flat.index_select(0, cells.flatten()), weights.view(-1, 1))

@@ -3,7 +3,7 @@
 from utils.inference.letterbox import round_up
 from utils.training.recipe.objects import ObjectSizes
 
-SMALLEST_CROP = 320
+SMALLEST_CROP, SMALLEST_BRIEF_CROP = 320, 160
 CROP_MARGIN = 1.2  # times the side of the large objects
 MOSAIC_FROM_SCRATCH, MOSAIC_IN_FINE_TUNING = 1.0, 0.5
 # Mosaics become rarer as the share of objects that are longer than a mosaic's part rises from the first to the second.
@@ -11,9 +11,10 @@ FEW_CUT, MANY_CUT = 0.35, 0.6
 MILD_ZOOM, WIDEST_ZOOM = 0.2, 0.35
 
 
-def choose_crop(objects: ObjectSizes, imgsz: int, stride: int) -> int:
+def choose_crop(objects: ObjectSizes, imgsz: int, stride: int, is_brief: bool = False) -> int:
     """A step on crops is quicker, and gives a run more steps. 0 where the objects need the whole image."""
-    crop = round_up(round(max(CROP_MARGIN * objects.large_side() * imgsz, SMALLEST_CROP)), stride)
+    smallest = SMALLEST_BRIEF_CROP if is_brief else SMALLEST_CROP
+    crop = round_up(round(max(CROP_MARGIN * objects.large_side() * imgsz, smallest)), stride)
     return crop if crop < imgsz else 0
 
 

@@ -8,6 +8,7 @@ from utils.core.logs import log
 from utils.core.tiling import Framing
 from utils.datasets.cutouts import cut_into_tiles
 from utils.labels.records import Record
+from utils.settings.resolve import is_brief
 from utils.settings.schema import TrainSettings
 from utils.settings.values import AUTO_SIZE, tile_side
 from utils.training.recipe.augmentation import choose_crop, choose_mosaic, choose_scale
@@ -41,7 +42,9 @@ def fit_to_data(
     crop, mosaic, scale = settings.crop, settings.mosaic, settings.scale
     if crop is None:
         # An epoch stays a pass over whole images, and on a GPU a smaller step is hardly quicker.
-        crop = choose_crop(objects, settings.imgsz, definition.stride) if costs.seconds and not costs.is_gpu else 0
+        crop = 0
+        if costs.seconds and not costs.is_gpu:
+            crop = choose_crop(objects, settings.imgsz, definition.stride, is_brief(settings.time))
     if mosaic is None:
         mosaic = choose_mosaic(objects, settings.imgsz, crop, is_fine_tuning)
     if scale is None:
