@@ -56,9 +56,6 @@ def stored_settings(result):
         (images(10, size=(100, 80)), NANO, cpu(), 128, "the images have no more pixels"),
         (images(20), NANO, cpu(20), 320, "--time is too short for more"),
         (images(20), DINO, cpu(300), 576, "--time is too short for more"),
-        (images(150), DINO, cpu(600), 640, "under 48 px.\n"),
-        (images(150), DINO, cpu(3600), 864, "under 65 px.\n"),
-        (images(150), NANO, cpu(3600), 640, "under 48 px.\n"),
         (images(20, count=100_000), DINO, cpu(), 352, "the feature cache holds no more"),
     ],
 )

@@ -19,8 +19,6 @@ TILE = 640  # the size for --tile with no side
 WANTED_PIXELS = 48  # for the side of the small objects: six cells of the finest grid
 TINY_PIXELS = 8
 DINO_TIME_SHARE = 0.55  # of --time, for caching its features: finer ones gain more than further steps do
-AMPLE_TIME_SHARE = 0.4  # of --time: if caching takes no more, DINOv2 gets a larger size than the objects need
-AMPLE_PIXELS = 64
 PASS_TIME_SHARE = 0.12  # of --time, for one forward pass over all images
 
 
@@ -37,9 +35,6 @@ def choose_imgsz(
 
     small_side = objects.small_side()
     wanted = round_up(round(max(WANTED_PIXELS / small_side, SMALLEST)), step)
-    if not costs.is_gpu:
-        ample = range(wanted, min(round_up(round(AMPLE_PIXELS / small_side), step), largest) + 1, step)
-        wanted = max((size for size in ample if _has_ample_time(size, records, definition, costs)), default=wanted)
     limits = {
         "the images have no more pixels": round_up(int(np.median(image_sizes(records).max(axis=1))), step),
         f"a {'GPU' if costs.is_gpu else 'CPU'} is slow beyond it": largest,
@@ -59,13 +54,6 @@ def choose_imgsz(
         message += " If the images are much larger than that, try --tile."
     log(message)
     return imgsz
-
-
-def _has_ample_time(imgsz: int, records: Sequence[Record], definition: Definition, costs: Costs) -> bool:
-    """Cached features never change, so after some hundred steps a run gains only from finer ones."""
-    if not (definition.dino and costs.seconds):
-        return False
-    return costs.fits(costs.dino_seconds(definition.dino, records, Framing(imgsz)), AMPLE_TIME_SHARE)
 
 
 def is_affordable(imgsz: int, records: Sequence[Record], definition: Definition, costs: Costs) -> bool:
