@@ -37,9 +37,9 @@ def run(**flags: Any) -> dict[str, Any]:
     settings = resolve_settings(CheckSettings, translate("check", flags))
 
     from utils.datasets.findings import find_advice
-    from utils.datasets.load import read_dataset, refusal, require_shapes
+    from utils.datasets.load import refusal, require_shapes
 
-    dataset = read_dataset(settings.data, settings.images, kept_shapes(settings))
+    dataset = read_data(settings)
     problems = [*dataset.problems, *find_advice(dataset, settings.imgsz, (), settings.decode)]
     log_summary(dataset, problems, settings.decode)
 
@@ -63,15 +63,23 @@ def run(**flags: Any) -> dict[str, Any]:
     return result
 
 
-def kept_shapes(settings: CheckSettings) -> tuple[str, ...]:
-    """Only COCO's format holds several kinds of shape at once."""
-    from utils.datasets.load import shapes_for
+def read_data(settings: CheckSettings) -> Dataset:
+    """With the shapes that --predict names. A copy in COCO's format keeps every kind, if all can be read."""
+    from utils.datasets.load import read_dataset, refusal, shapes_for
 
     if settings.masks_from and (settings.convert != "coco" or settings.predict not in (None, "masks")):
         raise InputError("--masks-from writes masks into a copy of the data. Use it with --convert coco alone.")
-    if settings.masks_from or (settings.convert == "coco" and settings.predict is None and settings.data):
-        return "masks", "oriented", "keypoints"
-    return shapes_for(settings.predict or "boxes")
+    every_kind = "masks", "oriented", "keypoints"
+    if settings.masks_from:
+        return read_dataset(settings.data, settings.images, every_kind)
+    dataset = read_dataset(settings.data, settings.images, shapes_for(settings.predict or "boxes"))
+    if settings.convert != "coco" or settings.predict or not dataset.shape_kinds:
+        return dataset
+    try:
+        with_shapes = read_dataset(settings.data, settings.images, every_kind)
+    except InputError:  # the copy says what it leaves out, and --predict then names the fault
+        return dataset
+    return dataset if refusal(with_shapes.problems, settings.strict) else with_shapes
 
 
 def log_summary(dataset: Dataset, problems: Sequence[Problem], decode: Decode) -> None:

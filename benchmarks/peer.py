@@ -84,7 +84,10 @@ def write_yolo_copy(
             boxes = clip_boxes(record.labels.boxes_xyxy, record.size)[~record.labels.crowd]
             text = yolo_rows(record.labels.classes[~record.labels.crowd], boxes, record.size, style=".6f")
             if record.labels.has_shapes:
-                text = shape_rows(record.labels[~record.labels.crowd], record.size, style=".6f")
+                labels = record.labels[~record.labels.crowd]
+                if "corners" in labels:  # the peer leaves out an image with a corner outside it
+                    labels = labels.with_columns(corners=labels.corners.clip(0, record.size))
+                text = shape_rows(labels, record.size, style=".6f")
             (folder / "labels" / split / f"{number}.txt").write_text(text)
     description: dict[str, Any] = {"train": "images/train", "val": "images/val", "names": list(names)}
     if keypoints:

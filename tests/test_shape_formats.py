@@ -14,7 +14,7 @@ from shape_samples import oriented_overlaps
 
 import check
 from utils.datasets import snapshot
-from utils.datasets.load import load_dataset
+from utils.datasets.load import load_dataset, read_dataset
 from utils.errors import InputError
 from utils.formats.shapes.coco_shapes import annotation_fields
 from utils.geometry.keypoints import COCO_POSE
@@ -139,6 +139,7 @@ ORIENTED = {
     "yolo": lambda: yolo(f"0 {fractions(TURNED)}"),
     "yolo angle": lambda: yolo("0 0.5 0.5 0.3 0.2 30", "columns: [class, cx, cy, w, h, degrees]"),
     "dota": lambda: dota(f"imagesource:GoogleEarth\ngsd:0.14\n{DOTA_ROW}"),
+    "dota cr": lambda: dota(f"gsd:0.14\r{DOTA_ROW}"),
     "dota utf-16": lambda: dota(DOTA_ROW.replace("\n", "\r\n").encode("utf-16")),
     "dota yaml": lambda: dota(DOTA_ROW, "train: train/images\nnames: [cat]"),
     "rolabelimg": lambda: voc(
@@ -232,6 +233,12 @@ def test_the_default_is_boxes_and_a_copy_keeps_the_shapes_or_says_that_it_does_n
     assert only_label(check.run(data=data, convert="coco")["converted"], predict)[0].has_shapes
 
 
+def test_a_fault_in_a_shape_does_not_stop_a_copy_of_the_boxes(capsys):
+    copy = check.run(data=coco({"segmentation": [[1, 2, 3, 4, 5]]}), convert="coco", noplots=True)["converted"]
+    assert "the copy leaves out the masks" in capsys.readouterr().err
+    assert only_label(copy, "boxes")[1].shape_kinds == ()
+
+
 POSE = "kpt_shape: [2, 3]\n"
 BOW_TIE = [(20, 10), (100, 80), (100, 10), (20, 80), (10, 40)]
 
@@ -266,9 +273,8 @@ BOW_TIE = [(20, 10), (100, 80), (100, 10), (20, 80), (10, 40)]
     ],
 )
 def test_a_faulty_shape_is_named_with_its_place(make, predict, kind, line, message):
-    problems = check.run(data=make(), predict=predict, noplots=True)["problems"]
-    (problem,) = [problem for problem in problems if problem["kind"] == kind]
-    assert problem["line"] == line and message in problem["message"]
+    (problem,) = [problem for problem in read_dataset(str(make()), (), [predict]).problems if problem.kind == kind]
+    assert problem.place.line == line and message in str(problem)
 
 
 @pytest.mark.parametrize(
@@ -289,6 +295,7 @@ def test_a_faulty_shape_is_named_with_its_place(make, predict, kind, line, messa
         (lambda: yolo("0 .5 .5 .2 .2"), "masks", "has no masks.* --masks-from sam"),
         (lambda: yolo("0 .5 .5 .2 .2"), "oriented", "has no oriented boxes"),
         (MASKS["coco"], "keypoints", "has no keypoints"),
+        (lambda: labelme(LABELME_BOX, {"shape_type": "point", "points": [[190, 9]]}), "keypoints", "has no keypoints"),
     ],
 )
 def test_shapes_that_cannot_be_read_are_refused_with_the_fix(make, predict, message):

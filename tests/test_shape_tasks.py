@@ -251,6 +251,12 @@ def test_a_saved_data_set_holds_the_shapes(predict, form, data):
 def test_models_and_data_of_other_tasks_are_refused(data, shapes, tiny):
     with pytest.raises(InputError, match="has no masks"):
         score(weights_for("masks"), shapes)
+    masks_only_in_train = f"train: {data['masks'].parent}/images/train\nval: {shapes.parent}/images/val\n"
+    mixed = write(Path("mixed.yaml"), masks_only_in_train + "names: [circle, square, triangle, star]")
+    with pytest.raises(InputError, match="have boxes, but no masks"):
+        score(weights_for("masks"), mixed)
+    with pytest.raises(InputError, match="have boxes, but no masks"):
+        train.run(**tiny | {"data": mixed}, predict="masks")
     with pytest.raises(InputError, match="predict different shapes"):
         score([weights_for("masks"), DEMO_WEIGHTS], data["masks"], compare=True)
     with pytest.raises(InputError, match="cannot be an ensemble"):

@@ -78,11 +78,12 @@ def shapes_for(predict: str) -> tuple[str, ...]:
 def require_shapes(dataset: Dataset, predict: str) -> None:
     """Refuse data that has none of the task's shapes. Oriented boxes can be found from masks."""
     sources = {predict, "masks"} if predict == "oriented" else {predict}
-    if predict in SHAPE_TITLES and sources.isdisjoint(dataset.shape_kinds):
-        fix = "Give data that has them, or train with --predict boxes."
+    has_them = dataset.keypoints if predict == "keypoints" else not sources.isdisjoint(dataset.shape_kinds)
+    if predict in SHAPE_TITLES and not has_them:
+        fix = "Give data that has them, or work with --predict boxes."
         if predict == "masks":
             fix += " The check command outlines boxes, with --convert coco --masks-from sam."
-        raise InputError(f"{dataset.source}: has no {SHAPE_TITLES[predict]}, which this model predicts. {fix}")
+        raise InputError(f"{dataset.source}: has no {SHAPE_TITLES[predict]}, as --predict {predict} needs. {fix}")
 
 
 def read_dataset(data: str | Sequence[str] | None, images: Sequence[str] = (), shapes: Sequence[str] = ()) -> Dataset:

@@ -72,15 +72,17 @@ def _keypoint_keys(layout: KeypointLayout) -> dict[str, Any]:
 
 
 def _warn_of_lost_shapes(dataset: Dataset, label_format: Format[Any]) -> None:
-    if label_format.writes_shapes == "all":
-        return
     labels = all_labels(dataset.records)
-    columns = {"masks": "mask", "oriented": "corners", "keypoints": "keypoints"}
+    is_kept = {
+        "masks": "mask" in labels,
+        "oriented": "corners" in labels or "mask" in labels,
+        "keypoints": "keypoints" in labels,
+    }
     for kind in dataset.shape_kinds:
         if label_format.writes_shapes == "none":
             warn(f"the {SHAPE_TITLES[kind]} become upright boxes in the copy. --convert coco keeps them.")
-        elif columns[kind] not in labels:
-            warn(f"the copy leaves out the {SHAPE_TITLES[kind]}. --predict {kind} keeps them, as --convert coco does.")
+        elif not is_kept[kind]:
+            warn(f"the copy leaves out the {SHAPE_TITLES[kind]}. --predict {kind} keeps them.")
     if "mask" in labels and label_format.writes_shapes == "one kind":
         count = len([mask for mask in labels.mask[~labels.crowd] if mask and not _is_one_polygon(mask)])
         if count:

@@ -72,9 +72,9 @@ def _read_file(builder: Builder, root: Element, file_split: str) -> None:
 def _read_shapes(builder: Builder, shapes: list[Element]) -> list[Label]:
     labels: list[Label] = []
     groups, points = [], []
-    boxed_groups = {shape.attributes.get("group_id") for shape in shapes if shape.tag in BOXED_TYPES}
+    boxed_groups = {_group(shape) for shape in shapes if shape.tag in BOXED_TYPES}
     for shape in shapes:
-        place, group = shape.place, shape.attributes.get("group_id")
+        place, group = shape.place, _group(shape)
         with builder.problems.noting("bad_label"):
             if shape.attributes.get("source") == "auto":  # CVAT changes it once a person edits the shape
                 builder.problems.note_model_labels(place)
@@ -95,6 +95,11 @@ def _read_shapes(builder: Builder, shapes: list[Element]) -> list[Label]:
             else:
                 builder.problems.note("not_a_box", place, f"<{shape.tag}> has no box, so it is left out.")
     return with_points(labels, groups, points, builder.problems) if points else labels
+
+
+def _group(shape: Element) -> str | None:
+    group = shape.attributes.get("group_id")
+    return None if group == "0" else group
 
 
 def _frames(builder: Builder, root: Element) -> list[Element]:

@@ -17,7 +17,7 @@ from utils.labels.locate import nearby_folders, split_of_folder
 
 LABEL_FOLDER = "labelTxt"
 HEADERS = ("imagesource:", "gsd:", "acquisition dates:")
-ROW = re.compile(rb"^\W*(-?[\d.]+[ \t]+){8}(?![eE][-+\d])[^\s\d.#-]", re.MULTILINE)
+ROW = re.compile(rb"(^|[\r\n])\W*(-?[\d.]+[ \t]+){8}(?![eE][-+\d])[^\s\d.#-]")
 PROBED_FILES = 5  # of each folder, since some may be empty
 
 

@@ -16,7 +16,7 @@ from utils.labels.checks import (
     fit_to_real_size,
 )
 from utils.labels.classes import ClassNames
-from utils.labels.columns import Label, SplitColumns, fingerprint
+from utils.labels.columns import WRITTEN_HASH, Label, SplitColumns, fingerprint
 from utils.labels.disk import Disk, stem
 from utils.labels.documents import check_box_count
 from utils.labels.image_files import ImageFile, ImageOpener
@@ -87,7 +87,8 @@ class Builder:
             is_inside = 0 <= left < right <= width and 0 <= top < bottom <= height
             if not is_inside and not check_box(label, image, self.problems):
                 continue
-            key = left, top, right, bottom, label.class_id, label.crowd, self.shapes.identity(label)
+            shape = label.extra.get(WRITTEN_HASH) if label.extra else None  # two diagonals of a square have one box
+            key = left, top, right, bottom, label.class_id, label.crowd, shape
             if key in seen:
                 self.problems.note("duplicate_box", label.place)
                 repeats.append(len(usable))

@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from utils.core.files import Place
 from utils.core.instances import Instances
-from utils.geometry.masks import packed
 from utils.labels.geometry import Box
 from utils.labels.image_files import ImageFile
 from utils.labels.records import Record, make_records
+
+WRITTEN_HASH = "written_hash"  # a column of labels that are read with their shapes: it stands for box and shapes
 
 
 class Label(NamedTuple):
@@ -131,23 +132,12 @@ def fingerprint(names: tuple[str, ...], splits: Mapping[str, SplitColumns], tabl
     """
     digest = hashlib.sha256(repr(names).encode())
     for split in sorted(splits):
-        boxes, classes = tables[split].boxes_xyxy, tables[split].classes
+        table = tables[split]
+        geometry, classes = table.columns.get(WRITTEN_HASH, table.boxes_xyxy), table.classes
         for path, rows in splits[split].rows_by_image():
             digest.update(ascii((split, path.rpartition(os.sep)[2])).encode())
-            digest.update(boxes[rows].tobytes() + classes[rows].tobytes())
-            for content in _shape_bytes(tables[split], rows):
-                digest.update(content)
+            digest.update(geometry[rows].tobytes() + classes[rows].tobytes())
     return digest.hexdigest()[:16]
-
-
-def _shape_bytes(table: Instances, rows: slice) -> Iterator[bytes]:
-    """Nothing, for data that is read as boxes."""
-    if "mask" in table:
-        yield from (packed(mask).tobytes() for mask in table.mask[rows])
-    if "corners" in table:
-        yield table.corners[rows].tobytes()
-    if "keypoints" in table:
-        yield table.keypoints[rows].tobytes()
 
 
 def _utf8_column(texts: Sequence[str]) -> NDArray[np.bytes_]:

@@ -1,5 +1,6 @@
 """The masks, oriented boxes and keypoints that readers come across: which are kept, and their checks."""
 
+import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,7 @@ from utils.geometry.oriented import corners_of, smallest_rectangle
 from utils.geometry.outlines import crossing_point
 from utils.geometry.task_spec import SHAPE_TITLES
 from utils.labels.checks import MAX_OVERHANG
-from utils.labels.columns import Label, NamedPoints
+from utils.labels.columns import WRITTEN_HASH, Label, NamedPoints
 from utils.labels.geometry import Box, Point, turned_corners
 from utils.labels.keypoint_layout import LayoutBuilder
 from utils.labels.problems import ProblemLog
@@ -66,7 +67,7 @@ class ShapeCollector:
         return [self._completed(label, size) for label in labels]
 
     def _completed(self, label: Label, size: tuple[int, int]) -> Label:
-        extra = dict(label.extra or {})
+        extra = {**(label.extra or {}), WRITTEN_HASH: _written_hash(label)}
         if "mask" in extra:
             self._check_mask(extra, label.place, size)
         if "keypoints" in extra:
@@ -138,15 +139,6 @@ class ShapeCollector:
             return label._replace(extra=extra)  # a negative size is an error, which its hull would hide
         return label._replace(box_xyxy=hulls(extra["corners"]).tolist(), extra=extra)
 
-    def identity(self, label: Label) -> bytes:
-        """Tells apart two objects that have one box, such as the two diagonals of a square."""
-        if not (self.kept and label.extra):
-            return b""
-        extra = label.extra
-        named = list(extra["named_points"].by_name.values()) if "named_points" in extra else ()
-        shapes = packed(extra.get("mask")), extra.get("corners", ()), extra.get("keypoints", ()), named
-        return b"".join(np.asarray(shape).tobytes() for shape in shapes)
-
     def finish(self, tables: Mapping[str, Instances]) -> tuple[dict[str, Instances], KeypointLayout | None]:
         """Every split's table with the same columns of shapes, and what the keypoints mean."""
         layout = self.layout.finish(self._problems) if "keypoints" in self.kept else None
@@ -169,3 +161,14 @@ class ShapeCollector:
 
     def kinds_found(self) -> tuple[str, ...]:
         return tuple(kind for kind in SHAPE_TITLES if kind in self.found)
+
+
+def _written_hash(label: Label) -> int:
+    """Of its box and its shapes as the file has them. What is worked out from them may differ with OpenCV's version."""
+    extra = label.extra or {}
+    named = extra["named_points"].by_name if "named_points" in extra else {}
+    digest = hashlib.sha256(ascii(list(named)).encode())
+    shapes = packed(extra.get("mask")), extra.get("corners", ()), extra.get("keypoints", ()), list(named.values())
+    for values in (label.box_xyxy, *shapes):
+        digest.update(np.asarray(values, np.float64).tobytes())
+    return int.from_bytes(digest.digest()[:7], "big")

@@ -12,6 +12,7 @@ from utils.core.logs import progress_bar, warn
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
 from utils.errors import InputError
+from utils.geometry.task_spec import SHAPE_TITLES
 from utils.inference.nms import Nms
 from utils.inference.predictor import PredictOptions, Predictor, Timings
 from utils.labels.records import Dataset, Record
@@ -58,6 +59,14 @@ def scoring_task(predictor: Predictor, dataset: Dataset) -> Task:
             "Check --weights and --data. If only the order differs, list the model's as kpt_names in the data's YAML."
         )
     return task_for(replace(spec, keypoints=replace(spec.keypoints, sigmas=labelled.sigmas)))
+
+
+def require_scored_labels(records: Sequence[Record], task: Task) -> None:
+    if task.spec.has_shapes and all(task.unscored(record.labels).all() for record in records):
+        raise InputError(
+            f"{records[0].path.parent}: the {len(records):,} images that are to be scored have boxes, but no "
+            f"{SHAPE_TITLES[task.spec.name]}. Label some of them, or move labelled images to their split."
+        )
 
 
 def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.int64]:

@@ -14,7 +14,14 @@ from utils.inference.loading import load_predictor
 from utils.inference.options import predict_options
 from utils.inference.predictor import Predictor, Timings
 from utils.labels.records import Dataset, Record
-from utils.metrics.evaluate import class_mapping, predict_records, scoring_task, validation_nms, validation_result
+from utils.metrics.evaluate import (
+    class_mapping,
+    predict_records,
+    require_scored_labels,
+    scoring_task,
+    validation_nms,
+    validation_result,
+)
 from utils.metrics.validation_result import ValidationResult
 from utils.settings.schema import RuntimeSettings, ValSettings
 
@@ -42,6 +49,7 @@ def is_checkpoint(predictor: Predictor) -> bool:
 def score(predictor: Predictor, dataset: Dataset, records: Sequence[Record], settings: ValSettings) -> ScoredModel:
     """Classes are matched by name. Those of the model that the data lacks are not predicted."""
     task = scoring_task(predictor, dataset)
+    require_scored_labels(records, task)
     if settings.single_cls:
         to_data_class = np.zeros(len(predictor.card.names), np.int64)
     else:

@@ -1,6 +1,7 @@
 """Outline the object in each box with Segment Anything (arXiv 2304.02643), so that boxes can train masks."""
 
 import hashlib
+import sys
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -79,7 +80,10 @@ class Outliner:
     @cached_property
     def _sam(self) -> tuple[Any, Any]:
         from transformers import AutoImageProcessor, SamModel
+        from transformers.utils.logging import disable_progress_bar
 
+        if not sys.stderr.isatty():  # as for our own bars
+            disable_progress_bar()
         log(f"Loading {self._name} (licence: Apache-2.0), from https://huggingface.co if it is not on this machine.")
         try:
             model, processor = SamModel.from_pretrained(self._name), AutoImageProcessor.from_pretrained(self._name)

@@ -23,6 +23,7 @@ from utils.devices.ranks import Ranks
 from utils.errors import InputError
 from utils.geometry.task_spec import TaskSpec
 from utils.labels.records import Dataset
+from utils.metrics.evaluate import require_scored_labels
 from utils.reporting.epoch_table import EpochTable
 from utils.settings.conversion import plain_values
 from utils.settings.schema import TrainSettings
@@ -105,6 +106,7 @@ def choose_recipe(
     is_new: bool,
 ) -> TrainSettings:
     """Choose what was left open, from the starting weights and from the data."""
+    require_scored_labels(data.val, task_for(model.task))
     settings = choose_fine_tuning(settings, model, pretrained, len(data.train), is_new)
     is_fine_tuning = pretrained.path is not None and not is_scenes(pretrained.path)
     costs = Costs.of(settings.time, device)
