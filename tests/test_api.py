@@ -8,7 +8,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -26,6 +25,7 @@ from utils.core.images import read_image
 from utils.errors import InputError
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.boxes import BoxTask
+from utils.tasks.registry import TASKS
 
 PIXELS = read_image(SAMPLE)
 
@@ -241,17 +241,18 @@ def test_a_detector_and_a_result_have_only_the_released_names(detector):
     def public_names(value):
         return {name for name in dir(value) if not name.startswith("_")}
 
-    assert public_names(detector) == {"names", "imgsz", "backend", "device", "from_texture"}
-    assert public_names(detector(PIXELS)) == {"xyxy", "conf", "cls", "names", "plot", "save", "to_json"}
+    assert public_names(detector) == {"names", "task", "imgsz", "backend", "device", "from_texture"}
+    shapes = {"masks", "polygons", "obb", "keypoints"}
+    assert public_names(detector(PIXELS)) == {"xyxy", "conf", "cls", "names", "plot", "save", "to_json", *shapes}
 
 
-def test_results_are_drawn_by_the_predictors_task():
+def test_results_are_drawn_by_the_predictors_task(monkeypatch):
     class Inverting(BoxTask):
         def draw(self, image, instances, captions, thickness):
             return 255 - image
 
+    monkeypatch.setitem(TASKS, "boxes", Inverting)
     session = DetectionSession(DEMO_WEIGHTS, {"device": "cpu"})
-    session.predictor = replace(session.predictor, task=Inverting())
     predictions = session.detect(input_images(PIXELS), session.options({}))
     assert np.array_equal(Result(predictions[0], ("a",) * 4)[:1].plot(), 255 - PIXELS)
     assert np.array_equal(HubResults(predictions, {}, (), ()).render()[0], 255 - PIXELS)

@@ -41,7 +41,7 @@ def box_sums(boxes, logits, grids, true_boxes, true_classes):
 def test_any_object_gets_a_cell_near_it(x, y, width, height):
     box = torch.tensor([x, y, min(x + width, 96), min(y + height, 64)])
     truth = torch.stack([torch.zeros(4), box])[None]
-    objects, quality = assign(GUESSES, LOGITS, GRIDS, truth, torch.tensor([[-1, 1]]))
+    objects, quality, *_ = assign(GUESSES, LOGITS, GRIDS, truth, torch.tensor([[-1, 1]]))
     chosen = quality[0] > 0
     assert chosen.any()
     assert (objects[0, chosen] == 1).all()
@@ -50,7 +50,7 @@ def test_any_object_gets_a_cell_near_it(x, y, width, height):
 
 def test_a_contested_cell_goes_to_the_better_fit():
     truth = torch.tensor([[[24.0, 24, 48, 48], [26, 26, 46, 46]]])
-    objects, quality = assign(GUESSES, -LOGITS, GRIDS, truth, torch.tensor([[0, 1]]))
+    objects, quality, *_ = assign(GUESSES, -LOGITS, GRIDS, truth, torch.tensor([[0, 1]]))
     cell = 4 * 12 + 4  # centred on (36, 36)
     assert (objects[0, cell], quality[0, cell]) == (1, pytest.approx(1))
 

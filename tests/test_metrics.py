@@ -40,7 +40,7 @@ def test_all_twelve_figures_equal_pycocotools(seed, grain, most):
         found = Instances(boxes, classes, confidence=rng.integers(1, 8, len(boxes)) / 8)[rng.permutation(len(boxes))]
         found = found[:0] if image_id == 3 else found
         matches.append(match(found, records[-1]))
-        results += coco_results(found, image_id, [1, 2, 3, 4])
+        results += coco_results(found, records[-1].size, image_id, [1, 2, 3, 4])
     ours = summarize(matches[::-1], "abcd")
     expected = coco_stats(records, 4, results)
     assert [-1 if ours[key] is None else ours[key] for key in COCO_ORDER] == pytest.approx(expected, abs=1e-9)

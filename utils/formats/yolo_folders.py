@@ -9,7 +9,7 @@ from pathlib import Path
 from utils.core.files import FileError, Place, read_lines
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
-from utils.formats.yolo_labels import LabelFileReader
+from utils.formats.shapes.yolo_labels import LabelFileReader
 from utils.labels.builder import Builder
 from utils.labels.disk import fold, stem, with_suffix
 from utils.labels.documents import is_label_text, label_texts, starts_with_numbers
