@@ -1,6 +1,6 @@
 """Lookonce trains, validates and runs object detectors.
 
-  lookonce train|val|detect|export|check|doctor [flags]
+  lookonce train|val|detect|serve|export|check|doctor [flags]
 
 Add --help after a command to see its flags.
 """
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from utils.api.detector import Detector
 
 __version__ = "0.2.0"
-_COMMANDS = ("train", "val", "detect", "export", "check", "doctor")
+_COMMANDS = ("train", "val", "detect", "serve", "export", "check", "doctor")
 
 
 def load(path: str | PathLike[str], **settings: Any) -> Detector:
@@ -57,7 +57,7 @@ def _without_command(word: str) -> int:
         try:
             if word not in ("-h", "--help", "--version"):
                 fault = f"unknown command '{word}'" if word else "no command given"
-                raise InputError(f"{fault}. Use: lookonce train|val|detect|export|check|doctor [flags]")
+                raise InputError(f"{fault}. Use: lookonce train|val|detect|serve|export|check|doctor [flags]")
             print_result(f"lookonce {__version__}" if word == "--version" else __doc__)
         except LookonceError as error:
             print_error(f"Error: {error}")

@@ -24,6 +24,7 @@ from utils.settings.conversion import plain_values
 from utils.settings.parser import Parser
 from utils.settings.schema import TrainSettings
 from utils.settings.values import AUTO_START
+from utils.training.parallel.epoch_callback import EpochCallback, OnEpoch, Verdict
 from utils.training.parallel.launch import exit_if_rank, launch_ranks, launched_at
 
 if TYPE_CHECKING:  # what loads torch is imported inside the functions, so that --help and a bad flag answer at once
@@ -42,8 +43,12 @@ HEALTH_CHECK_STEPS = 50
 BAR_FORMAT = "{percentage:3.0f}%|{bar}| {desc}"
 
 
-def run(**flags: Any) -> dict[str, Any]:
-    """Train with these flags, named as in configs/default.yaml. Returns what --json prints."""
+def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
+    """Train with these flags, named as in configs/default.yaml. Returns what --json prints.
+
+    `on_epoch` gets each row of results.csv. If it returns True, the run ends there.
+    """
+    callback = EpochCallback(on_epoch)
     launch_time = launched_at()
     has_launcher = launch_time is not None  # this process is a rank that `launch` has started
     started = launch_time or time.monotonic()
@@ -67,7 +72,7 @@ def run(**flags: Any) -> dict[str, Any]:
         if placement.is_launcher:
             settings = setup.settings_for_ranks(settings, model, len(data.epoch), placement)
             folder = folder or run_writer.create_folder(settings, data.taught, model.names, placement.ranks, locks)
-            launch(settings, folder, placement.device_count, started)
+            launch(settings, folder, placement.device_count, started, callback)
             return conclude(folder, settings)
 
         with placement.training_on(device):
@@ -85,8 +90,10 @@ def run(**flags: Any) -> dict[str, Any]:
             )
             setup.fill_feature_cache(training)
             baseline.score_start(training, pretrained.known_classes)
-            train(training)
+            with closing(training.writer):
+                train(training, callback)
         validation.finish_report(training, data.train)
+        callback.raise_its_error()
         if has_launcher or not placement.ranks.is_first:
             return {}
         return conclude(folder, settings)
@@ -126,11 +133,15 @@ def choose_start(
         return read_settings({**flags, "weights": start})[0]
 
 
-def launch(settings: TrainSettings, folder: Path, rank_count: int, started: float) -> None:
+def launch(settings: TrainSettings, folder: Path, rank_count: int, started: float, callback: EpochCallback) -> None:
     """Run this file once for each device. Those ranks join the run by resuming it."""
     from utils.training.plan import rank_flags
 
-    launch_ranks([__file__, *rank_flags(settings, folder)], rank_count, started)
+    with callback.answering_ranks() as variables:
+        try:
+            launch_ranks([__file__, *rank_flags(settings, folder)], rank_count, started, variables)
+        finally:
+            callback.raise_its_error()
 
 
 def wrap_model(model: DetectionModel, device: torch.device, placement: Placement, sync_bn: bool) -> nn.Module:
@@ -152,7 +163,7 @@ def wrap_model(model: DetectionModel, device: torch.device, placement: Placement
     return network
 
 
-def train(run: Run) -> None:
+def train(run: Run, callback: EpochCallback) -> None:
     """Take steps until the schedule ends, patience runs out or a stop is requested."""
     from utils.training.validation import time_a_sample
 
@@ -185,7 +196,8 @@ def train(run: Run) -> None:
             if state.step % HEALTH_CHECK_STEPS == 0:
                 run.updater.check_health()
             if state.step % schedule.steps_per_epoch == 0 or progress >= 1:
-                end_epoch(run, max(host_batch.size))
+                verdict = end_epoch(run, max(host_batch.size), callback)
+                stopping = stopping or verdict is Verdict.FAILED
             if run.budget and not state.finished and run.budget.sample_due(state):
                 time_a_sample(run)
             if state.finished or stopping or writer.save_due():
@@ -257,26 +269,40 @@ def verify_precision(run: Run) -> None:
     run.updater.precision = checked_precision(run.updater.precision, loss_in)
 
 
-def end_epoch(run: Run, image_size: int) -> None:
-    """Add the epoch's row to the results. If a validation is due, score the model and keep the best."""
-    from utils.training.validation import validate
-
+def end_epoch(run: Run, image_size: int, callback: EpochCallback) -> Verdict:
+    """Add the epoch's row to the results, and see whether the run ends here. Returns what the callback has said."""
     state = run.state
     losses = run.updater.take_mean_losses()
     state.finished = state.progress >= 1
-    metrics = None
-    if state.finished or run.validation_due():
-        began = time.monotonic()
-        result = validate(run)
-        metrics = result.metrics
-        if state.is_best(metrics):
-            run.writer.save_best(result)
-        run.count_validation(time.monotonic() - began)
-    run.record_epoch(image_size, losses, metrics)
+    metrics = validate_and_keep_best(run) if state.finished or run.validation_due() else None
+    row = run.row(image_size, losses, metrics)
+    (answer,) = run.ranks.highest(callback.ask(row) if run.ranks.is_first else Verdict.GO_ON)
+    verdict = Verdict(int(answer))
+    if verdict is Verdict.FINISH and not metrics:
+        metrics = validate_and_keep_best(run)
+        row = run.row(image_size, losses, metrics)
+    run.record_epoch(row, is_validated=bool(metrics))
+
+    if verdict is Verdict.FINISH and not state.finished:
+        log("Stopping early, as on_epoch asks.")
+        state.finished = True
     if metrics and not state.finished and run.schedule.out_of_patience(state):
         log(f"Stopping early: mAP50-95 has not risen since epoch {state.best_epoch}. --patience 0 turns this off.")
         state.finished = True
     state.epoch += 1
+    return verdict
+
+
+def validate_and_keep_best(run: Run) -> Mapping[str, Any]:
+    """Returns the metrics."""
+    from utils.training.validation import validate
+
+    began = time.monotonic()
+    result = validate(run)
+    if run.state.is_best(result.metrics):
+        run.writer.save_best(result)
+    run.count_validation(time.monotonic() - began)
+    return result.metrics
 
 
 def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 python val.py                                       the newest weights, on the data they were trained on
 python val.py --weights runs/train/exp --data data.yaml --task test --save-json
-python val.py --weights runs/train/exp runs/train/exp2 --compare
+python val.py --weights runs/train/exp* --compare
 """
 
 from __future__ import annotations
@@ -39,13 +39,13 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
 
     from utils.inference.loading import as_one_model
     from utils.metrics.scored_images import choose_images, read_histories, training_warnings
-    from utils.metrics.scoring import load_each, score
+    from utils.metrics.scoring import best_first, load_each, ranking, score
 
-    # Load the models. With --compare there are two, and all output but the comparison is of the second.
+    # Load the models.
     loaded = load_each(settings.weights, settings)
     models = loaded if settings.compare else [as_one_model(loaded)]
     if len({model.card.task.name for model in models}) > 1:
-        raise InputError("--compare: the two models predict different shapes, so their scores do not compare.")
+        raise InputError("--compare: the models predict different shapes, so their scores do not compare.")
     if models[-1].card.settings.get("single_cls"):
         settings = replace(settings, single_cls=True)
 
@@ -54,9 +54,11 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     histories = read_histories(loaded, dataset)
     records = choose_images(dataset, settings.task, histories)
 
-    # Score them, and print the results.
+    # Score them, and print the results. These are of the second of two models, and of the best of more.
     scored = [score(model, dataset, records, settings) for model in models]
-    model_name = str(models[-1].path) if len(loaded) == len(models) else announce_ensemble(loaded)
+    if len(scored) > 2:
+        scored = best_first(scored)[::-1]
+    model_name = str(scored[-1].predictor.path) if len(loaded) == len(models) else announce_ensemble(loaded)
     warnings = training_warnings(records, histories) + limit_warnings(scored, settings.max_det, settings.max_scored)
     print_scores(scored[-1], warnings, settings.verbose)
     result = json_result(scored[-1], settings.thresholds or BEST_F1)
@@ -64,7 +66,9 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
         result["box_map50_95"] = scored[-1].validation.box_map(settings.max_scored)
         log(f"Those scores are of the shapes. The upright boxes alone have mAP50-95 {result['box_map50_95']:.3f}.")
     if settings.compare:
-        result["comparison"] = compare_models(*scored)
+        result["comparison"] = compare_models(*scored[-2:])
+        result["ranking"] = ranking(scored)
+        print_ranking(result["ranking"])
 
     # Save what was asked for.
     result |= save_files(scored[-1], dataset, result, settings, model_name, warnings)
@@ -72,8 +76,8 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
 
 
 def check_settings(settings: ValSettings) -> None:
-    if settings.compare and len(settings.weights) != 2:
-        raise InputError("--compare needs two weights: --weights A B --compare")
+    if settings.compare and len(settings.weights) < 2:
+        raise InputError("--compare needs two weights or more: --weights A B --compare")
     if settings.conf_thres > 0.001:
         warn(f"--conf {settings.conf_thres} cuts the PR curves short, so mAP will be too low. It is meant to be 0.001.")
     if settings.save_conf and not settings.save_txt:
@@ -141,6 +145,12 @@ def compare_models(first: ScoredModel, second: ScoredModel) -> dict[str, Any]:
     comparison = paths | compare(first.validation, second.validation)
     log(comparison_text(comparison))
     return comparison
+
+
+def print_ranking(rows: Sequence[dict[str, Any]]) -> None:
+    from utils.reporting.tables import ranking_table
+
+    log(ranking_table(rows))
 
 
 def save_files(

@@ -6,6 +6,7 @@ python -m benchmarks.tiles
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -51,7 +52,8 @@ def main() -> None:
     parser.add_argument("--weights", default="yolox_nano", help="'' trains from scratch")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        flags = {"data": write_specks(Path(scratch), {"train": 12, "val": 4}), "project": scratch, "noplots": True}
+        data = write_specks(Path(scratch), {"train": 12, "val": 4})
+        flags: dict[str, Any] = {"data": data, "project": scratch, "noplots": True}
         for tile in (None, "auto"):
             result = train.run(**flags, weights=options.weights, imgsz=320, time=options.time, tile=tile)
             print(f"--tile {tile}: mAP50 {result['map50']:.3f}, mAP50-95 {result['map50_95']:.3f}")

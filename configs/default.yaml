@@ -43,6 +43,7 @@ name: exp  # the run's folder; a number is added if it exists
 exist_ok: false  # write into the folder even if it exists
 noplots: false  # write no report, plots or sample images
 tensorboard: false  # also log each epoch for TensorBoard
+mlflow: false  # also log the settings, each epoch and the best weights to MLflow, where MLFLOW_TRACKING_URI says
 
 # The training recipe. Lengths are shares of the run, so they suit a minute and a day alike.
 optimizer: Muon  # Muon, Adam or AdamW for the convolution weights, with Adam for the rest; or SGD for all, with its own keys below
@@ -115,7 +116,7 @@ val:
   batch_size: 16  # images per forward pass
   workers: 8  # most threads that decode images
   single_cls: false  # ignore the classes, and score only the boxes
-  compare: false  # with two weights, say whether the second is really better, and on which images
+  compare: false  # rank two or more weights, and say which are really worse than the best, and on which images
   thresholds: null  # f1, precision=0.9 or recall=0.8: write a copy of the weights with thresholds for that goal
   verbose: false  # list each class even where there are 50 or more
   conf_thres: 0.001  # lowest confidence kept
@@ -159,9 +160,29 @@ detect:
   line_thickness: null  # line width of the drawn boxes, in pixels; null suits the image
   hide_labels: false  # draw no captions
   hide_conf: false  # draw no confidences
+  track: false  # give each object an id that it keeps from frame to frame; a folder of images is then one video
+  look_ahead: true  # when tracking a file, use later frames too, to bridge gaps; a live source or a window never does
+  frame_rate: null  # frames a second of a folder of frames; null takes that of its seqinfo.ini, else 30
+  detections: null  # track the boxes in this file, which has MOTChallenge's rows, in place of a model's
+  save_mot: false  # track, and write tracks/<stem>.txt in MOTChallenge's format
+  line: []  # count the objects that cross x1,y1,x2,y2, in pixels or in shares of the frame; door=x1,... names it; may be repeated
+  zone: []  # count the objects that enter the polygon x1,y1,x2,y2,x3,y3,..., and their time inside; as for line
+  anchor: center  # center or bottom: the point of a box that is counted and that leaves the trail
   project: runs/detect  # parent of the output folder
   name: exp  # the output folder; a number is added if it exists
   exist_ok: false  # write into the folder even if it exists
+
+# The server also takes the keys of `detect` that decide what is found: weights, imgsz, conf_thres and the like.
+serve:
+  host: 127.0.0.1  # address to listen on; any that other machines can reach needs a token
+  port: 8000  # 0 takes a free one
+  token: null  # what clients must send as a bearer token; null takes the variable LOOKONCE_TOKEN, if it is set
+  max_body_mb: 32  # a larger request gets 413
+  max_megapixels: 64  # a larger image gets 413
+  max_queue: 64  # images that may wait for the model; any more get 503
+  timeout: 30s  # a client that takes longer to send its request gets 408
+  label_studio: null  # Label Studio's address, such as http://localhost:8080; images are fetched from nowhere else
+  label_studio_token: null  # its access token; null takes the variable LABEL_STUDIO_API_KEY
 
 check:
   data: []  # data set: a YAML, a folder, an annotation file or an archive; several merge

@@ -15,7 +15,7 @@ from utils.training.optimization.optimizer import Optimizer
 from utils.training.validation import validate
 
 
-def one_step(run):
+def one_step(run, _callback):
     output = {"map": validate(run).metrics}
     run.network.train(sys.argv[2] == "live")
 

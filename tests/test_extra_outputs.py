@@ -1,7 +1,6 @@
 """A further output of a head stays with its box, from the back end to predictions.jsonl."""
 
 import json
-import math
 from pathlib import Path
 
 import cv2
@@ -15,8 +14,11 @@ from utils.core.tiling import Framing, tile_windows
 from utils.devices.description import DeviceInfo
 from utils.inference.nms import Nms
 from utils.inference.predictor import PredictOptions, Predictor
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import DetectSettings
 from utils.storage.card import ModelCard
 from utils.streams.frames import Frame
+from utils.streams.pipeline.finders import ModelFinder
 from utils.streams.readers import Reader
 from utils.streams.sources import Source, list_sources
 from utils.streams.stages.tables import JsonLines
@@ -124,7 +126,8 @@ def test_a_further_output_is_a_key_in_the_jsonl(tmp_path, options, best_size):
     table = tmp_path / "predictions.jsonl"
     stages = [JsonLines(table, RectangleFinder.card.names)]
     reader = Reader(options.framing, vid_stride=1, give_up_seconds=None)
-    detect.detect(predictor(best_size), options, reader, list_sources(["in"]), stages, math.inf)
+    finder = ModelFinder(predictor(best_size), options)
+    detect.detect(finder, reader, list_sources(["in"]), stages, resolve_settings(DetectSettings, {}))
 
     boxes, no_boxes = (json.loads(line)["boxes"] for line in table.read_text().splitlines())
     assert_each_box_has_its_shade([box["xyxy"] for box in boxes], [box["shade"] for box in boxes])

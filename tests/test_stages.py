@@ -4,7 +4,6 @@ import json
 import math
 import threading
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +15,10 @@ from utils.core.instances import Instances
 from utils.core.tiling import Framing
 from utils.inference.nms import Nms
 from utils.inference.predictor import PredictOptions
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import DetectSettings
 from utils.storage.card import ModelCard
+from utils.streams.pipeline.finders import ModelFinder
 from utils.streams.readers import Reader
 from utils.streams.sources import list_sources
 from utils.streams.stages.stage import MAX_PENDING, FrameStage
@@ -28,11 +30,13 @@ OPTIONS = PredictOptions(Framing(64), Nms(0.25, 0.5, 10))
 class TwoBoxes:
     """Stands in for a predictor, and records its calls."""
 
-    backend = SimpleNamespace(name="two boxes")
     card = ModelCard(("a", "b"), stride=32, imgsz=64)
 
     def __init__(self):
         self.calls = []
+
+    def runtime(self):
+        return {"backend": "two boxes"}
 
     def predict(self, images, sizes, options):
         self.calls.append(sizes)
@@ -61,7 +65,8 @@ class Listener(FrameStage):
 
 def run_stages(stages, frames=2, predictor=None):
     sources = list_sources([str(write_video(Path("a.mp4"), frames)), str(SAMPLE)])
-    detect.detect(predictor or TwoBoxes(), OPTIONS, Reader(OPTIONS.framing, 1, None), sources, stages, math.inf)
+    finder = ModelFinder(predictor or TwoBoxes(), OPTIONS)
+    detect.detect(finder, Reader(OPTIONS.framing, 1, None), sources, stages, resolve_settings(DetectSettings, {}))
 
 
 def test_a_stage_gets_what_the_one_before_it_gives(tmp_path):

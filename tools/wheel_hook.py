@@ -8,12 +8,12 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
-COMMANDS = ("train", "val", "detect", "export", "check", "doctor")
+COMMANDS = ("train", "val", "detect", "serve", "export", "check", "doctor")
 PACKAGES = ("models", "utils")
 # Not all of data/: users keep their own data sets there.
 ASSETS = (
     *("configs/**/*.yaml", "data/demo.safetensors", "data/scenes_n.safetensors", "data/images/shapes*.jpg"),
-    *("data/BCCD.yaml", "data/VOC.yaml", "data/coco.yaml", "utils/reporting/page/*"),
+    *("data/BCCD.yaml", "data/VOC.yaml", "data/coco.yaml", "utils/reporting/page/*", "utils/serving/page.html"),
 )
 OWN_IMPORT = re.compile(rf"^( *from )((?:{'|'.join(COMMANDS + PACKAGES)})[. ])", re.MULTILINE)
 

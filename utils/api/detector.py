@@ -1,6 +1,6 @@
 """The detector that `lookonce.load` gives. Its public names are released: docs/interface.md lists them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import Any
 
@@ -47,6 +47,15 @@ class Detector:
         predictions = self._session.detect(input_images(source), options)
         results = [Result(prediction, self.names) for prediction in predictions]
         return results if is_batch(source) else results[0]
+
+    def stream(self, source: Any, track: bool = False, **settings: Any) -> Iterator[Result]:
+        """A Result for each frame of what detect.py takes as --source. With `track`, each object has a `track_id`."""
+        if not all(isinstance(item, str | int | PathLike) for item in (source if is_batch(source) else [source])):
+            raise InputError(
+                f"stream: a {type(source).__name__} is no source. Give a path, a URL or a camera's number."
+            )
+        predictions = self._session.stream({**settings, "source": source, "track": track})
+        return (Result(prediction, self.names) for prediction in predictions)
 
     def from_texture(self, texture_id: int, bottom_up: bool = False, **settings: Any) -> Result:
         """`bottom_up` is for a frame that OpenGL has rendered, whose first row is its lowest."""

@@ -19,6 +19,7 @@ from utils.core.images import (
     scale_image,
 )
 from utils.errors import InputError
+from utils.streams.frames import Frame
 from utils.streams.urls import fetch_image, is_url, url_stem
 
 ACCEPTED_INPUTS = (
@@ -33,6 +34,10 @@ class InputImage:
     def __init__(self, source: Any) -> None:
         self.path: Path | None = None
         self._pixels: Pixels | None = None
+        self._frame: Frame | None = None
+        if isinstance(source, Frame):
+            self.path, self.size, self._frame = source.source.file_of(source.number), source.size, source
+            return
         if isinstance(source, str) and is_url(source):
             self.path, self._pixels = Path(url_stem(source)), fetch_image(source)
         elif isinstance(source, str | PathLike):
@@ -52,6 +57,8 @@ class InputImage:
         self.size = self._pixels.shape[1], self._pixels.shape[0]
 
     def pixels(self) -> Pixels:
+        if self._frame:
+            return self._frame.pixels
         return read_unchanged(str(self.path), self.size) if self._pixels is None else self._pixels
 
     def scaled(self, long_side: int) -> Pixels:

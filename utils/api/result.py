@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from utils.api.session import ImagePrediction
+from utils.core.extras import require
 from utils.core.files import typed_path
 from utils.core.image_formats import WRITTEN_SUFFIXES
 from utils.core.images import Pixels, write_image
@@ -42,6 +44,21 @@ class Result:
     @property
     def cls(self) -> NDArray[np.int64]:
         return self._instances.classes
+
+    @property
+    def track_id(self) -> NDArray[np.int64] | None:
+        """None unless it comes from `stream(track=True)`."""
+        return self._instances.track_id if "track_id" in self._instances else None
+
+    @property
+    def frame(self) -> int | None:
+        """Its number in its video, from 1. None for a still image."""
+        return self._prediction.frame
+
+    @property
+    def seconds(self) -> float | None:
+        """From the start of its video."""
+        return self._prediction.seconds
 
     # Each of these four is None unless the model predicts it.
 
@@ -111,10 +128,34 @@ class Result:
     def to_json(self) -> str:
         return json.dumps(self._objects())
 
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, with the masks, oriented boxes and ids that it has."""
+        require("to_supervision()", "supervision")
+        import supervision
+
+        data: dict[str, Any] = {"class_name": np.array([self.names[class_id] for class_id in self.cls], str)}
+        if "corners" in self._instances:
+            data["xyxyxyxy"] = self._instances.corners.copy()
+        if self.keypoints is not None:
+            data["keypoints"] = self.keypoints.copy()
+        ids = None if self.track_id is None else self.track_id.copy()
+        return supervision.Detections(self.xyxy.copy(), self.masks, self.conf.copy(), self.cls.copy(), ids, data)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        """supervision's from_ultralytics looks for `boxes`, and would give no detections in silence."""
+        if name == "boxes":
+            advice = "A Lookonce result has no `boxes`. Use xyxy, conf and cls, or to_supervision()."
+            warnings.warn(advice, stacklevel=2)
+            raise AttributeError(advice)
+        raise AttributeError(f"'Result' object has no attribute '{name}'")
+
     def _objects(self) -> list[dict[str, Any]]:
         rows = zip(self.xyxy.tolist(), self.conf.tolist(), self.cls.tolist(), strict=True)
         objects = [{"xyxy": box, "conf": conf, "cls": cls, "name": self.names[cls]} for box, conf, cls in rows]
         for key, shapes in self._shapes.items():
             for found, shape in zip(objects, shapes, strict=True):
                 found[key] = shape.tolist()
+        if self.track_id is not None:
+            for found, track_id in zip(objects, self.track_id.tolist(), strict=True):
+                found["track_id"] = track_id
         return objects

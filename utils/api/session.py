@@ -1,6 +1,7 @@
 """The work behind `lookonce.load`'s detector and the hub model, which differ only in what they show to users."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any
@@ -18,6 +19,11 @@ from utils.inference.predictor import PredictOptions
 from utils.settings.resolve import changed_settings, resolve_settings
 from utils.settings.schema import DetectSettings, RuntimeSettings, setting_names
 from utils.settings.settings_files import READ_ONLY
+from utils.streams.frame_folders import list_videos
+from utils.streams.pipeline.finders import ModelFinder
+from utils.streams.pipeline.flow import Ended, Flow, detected
+from utils.streams.readers import Reader
+from utils.streams.sources import list_sources
 from utils.tasks.drawing import draw_detections
 from utils.tasks.task import Task
 
@@ -33,6 +39,7 @@ PER_CALL_SETTINGS = (
     "tile",
     "tile_overlap",
 )
+STREAM_SETTINGS = ("source", "track", "look_ahead", "vid_stride", "frame_rate", "reconnect")
 BATCH_SIZE = 16
 
 
@@ -43,6 +50,9 @@ class ImagePrediction:
     image: InputImage
     instances: Instances
     task: Task
+    # Of a video's frame.
+    frame: int | None = None
+    seconds: float | None = None
 
     def draw(self, names: Sequence[str] | Mapping[int, str] | None) -> Pixels:
         """An RGB copy of the image, with the detections on it. With no `names`, they have no captions."""
@@ -81,3 +91,32 @@ class DetectionSession:
             for index, instances in zip(indices, found, strict=True):
                 predictions[index] = ImagePrediction(images[index], instances, self.predictor.task)
         return [predictions[index] for index in range(len(images))]
+
+    def stream(self, changes: Mapping[str, Any]) -> Iterator[ImagePrediction]:
+        """`changes` may also hold the STREAM_SETTINGS. They are checked at once, and the reading begins later."""
+        settings = changed_settings(self._settings, changes, (*PER_CALL_SETTINGS, *STREAM_SETTINGS))
+        if not settings.source or not all(settings.source):
+            raise InputError("stream: the source is empty. Give a video, a folder, a URL or a camera's number.")
+        options = self.options({key: value for key, value in changes.items() if key in PER_CALL_SETTINGS})
+        sources = list_videos(settings.source, settings.frame_rate) if settings.track else list_sources(settings.source)
+        reader = Reader.of(options.framing, settings)
+        finder = ModelFinder(self.predictor, options)
+        flow = detected(finder, reader, sources, with_weak=settings.track, should_stop=lambda: False)
+        if settings.track:
+            from utils.streams.pipeline.tracked import tracked  # it imports SciPy
+
+            flow = tracked(flow, finder.thresholds, settings.look_ahead)
+        return self._predictions(flow)
+
+    def _predictions(self, flow: Flow) -> Iterator[ImagePrediction]:
+        """As in detect.py, a source that cannot be read does not stop the others."""
+        failures = []
+        with closing(flow):
+            for item in flow:
+                if isinstance(item, Ended):
+                    failures += [end.failure for end in item.ends if end.failure]
+                    continue
+                frame, seconds = item.frame, None if item.frame.is_still else item.frame.seconds
+                yield ImagePrediction(InputImage(frame), item.found, self.predictor.task, frame.number, seconds)
+        if failures:
+            raise InputError("\n".join(failures))

@@ -26,10 +26,10 @@ class Noted(NamedTuple):
 # A function takes the flag's value, and gives the settings that it stands for.
 Meaning = Refused | Noted | Callable[[Any], Mapping[str, object]]
 
-HOSTED = Refused("Lookonce talks to no hosted service. Use the run's report.html, or --tensorboard.")
+HOSTED = Refused("Lookonce talks to no hosted service. Use the run's report.html, --tensorboard or --mlflow.")
 EVOLVE = Refused("The recipe needs no search. Compare a few short runs: --time 2m, then val.py --compare.")
 TENSORFLOW = Refused("It belongs to TensorFlow. --include tflite prints the converter's command; add it there.")
-CALLBACKS = Refused("Lookonce has no hooks. Give `weights` and `data`, or call lookonce.load's detector yourself.")
+CALLBACKS = Refused("val.run has no hooks. Give `weights` and `data`, or call lookonce.load's detector yourself.")
 
 
 def _cache(value: object) -> Mapping[str, object]:
@@ -101,6 +101,7 @@ SHARED_FLAGS = {
     "val": f"{_INFERENCE} batch_size workers task single_cls verbose save_json",
     "detect": f"{_INFERENCE} source view_img nosave save_format save_csv save_crop classes agnostic_nms line_thickness "
     "hide_labels hide_conf vid_stride",
+    "serve": f"{_COMMON} conf_thres iou_thres",
     "export": f"{_COMMON} include batch_size half dynamic opset int8 mlmodel verbose workspace nms agnostic_nms "
     "iou_thres conf_thres",
 }
@@ -127,13 +128,21 @@ def translate(command: str, flags: Mapping[str, object]) -> dict[str, object]:
     table = MEANINGS.get(command, {})
     own: dict[str, object] = {}
     implied: dict[str, object] = {}
-    for key, value in flags.items():
+    for key, value in _with_line_thickness(flags).items():
         name = key if key in table else f"{key}={str(value).lower()}"
         if name not in table:
             own[key] = value
         elif value is not None:
             implied |= _implied_settings(name, table[name], value)
     return implied | own
+
+
+def _with_line_thickness(flags: Mapping[str, object]) -> Mapping[str, object]:
+    """`--line 3`, with one number, is short for --line-thickness."""
+    match flags.get("line"):
+        case [[str(number)]] if number.isdecimal():
+            return {**flags, "line": [], "line_thickness": number}
+    return flags
 
 
 def _implied_settings(name: str, meaning: Meaning, value: object) -> Mapping[str, object]:

@@ -1,6 +1,7 @@
 """Read, scale and write images, for every command. An image is upright RGB uint8, (height, width, 3)."""
 
 import hashlib
+import io
 import os
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -71,14 +72,24 @@ def _read_header(file: BinaryIO, path: Path | str) -> Header:
     file.seek(max(length - TAIL_BYTES, 0))
     tail = file.read()
     image, size, orientation = open_image(file, path)
-    cut_off = False
-    if head.startswith(JPEG_START):
-        # Phones append data after the end, and a thumbnail has an end of its own. Pillow stopped where pixels begin.
-        cut_off = not tail.endswith(JPEG_END) and JPEG_END not in file.read()
+    cut_off = _is_cut_jpeg(file, head, tail)
     if cut_off or not (head.startswith(JPEG_START) or _is_whole(image, head, tail, length)):
         read_image(path)
     sample = hashlib.sha1(b"%d " % length + head + tail, usedforsecurity=False).digest()
     return Header(size, orientation, cut_off, int.from_bytes(sample[:8], "little"))
+
+
+def header_of_bytes(content: bytes, name: str) -> tuple[tuple[int, int], bool]:
+    """The upright size, and whether it is a JPEG that is cut off. Nothing is decoded."""
+    file = io.BytesIO(content)
+    with explaining_failure(file, name):
+        _image, size, _ = open_image(file, name)
+        return size, _is_cut_jpeg(file, content, content)
+
+
+def _is_cut_jpeg(opened: BinaryIO, head: bytes, tail: bytes) -> bool:
+    """Phones append data after the end, and a thumbnail has an end of its own. Pillow has read up to the pixels."""
+    return head.startswith(JPEG_START) and not tail.endswith(JPEG_END) and JPEG_END not in opened.read()
 
 
 def _is_whole(image: Image.Image, head: bytes, tail: bytes, length: int) -> bool:

@@ -26,6 +26,9 @@ class Instances:
     classes: NDArray[np.int64]  # (n,)
     # Of predictions.
     confidence: Floats  # (n,)
+    # Of tracked objects.
+    track_id: NDArray[np.int64]  # (n,) from 1, in each source
+    estimated: NDArray[np.bool_]  # (n,) it was not detected in this frame, and stands where its track leads
     # Shapes, of labels and predictions alike. utils/geometry/ has a file for each kind.
     mask: NDArray[np.object_]  # (n,) Masks; a label that has none has 0 or None
     mask_matrix: Floats  # (n, 2, 3) from each mask's own coordinates to pixels

@@ -67,7 +67,7 @@ def as_one_model(members: Sequence[Predictor]) -> Predictor:
     ensemble = Ensemble([member.backend for member in members], [member.path for member in members])
     log(
         f"These {len(members)} weights run as one ensemble: their boxes are pooled before NMS. "
-        "To score two of them against each other, use val.py --compare."
+        "To score them against each other, use val.py --compare."
     )
     return replace(members[0], backend=ensemble, card=ensemble.card)
 

@@ -9,12 +9,12 @@ from utils.inference.class_settings import conf_thresholds, exported_thresholds,
 from utils.inference.letterbox import fit_imgsz
 from utils.inference.nms import Nms
 from utils.inference.predictor import PredictOptions, Predictor
-from utils.settings.schema import DetectSettings, InferenceSettings
+from utils.settings.schema import DetectorSettings, ModelSettings
 from utils.settings.values import tile_side
 from utils.storage.card import ModelCard
 
 
-def predict_options(predictor: Predictor, settings: InferenceSettings, nms: Nms) -> PredictOptions:
+def predict_options(predictor: Predictor, settings: ModelSettings, nms: Nms) -> PredictOptions:
     card = predictor.card
     if len(settings.imgsz) > 2:
         raise InputError("--imgsz takes one side, or a height and a width.")
@@ -35,7 +35,7 @@ def predict_options(predictor: Predictor, settings: InferenceSettings, nms: Nms)
     return PredictOptions(Framing.of(imgsz, tile, overlap), nms, canvas, settings.augment)
 
 
-def detection_nms(settings: DetectSettings, card: ModelCard) -> Nms:
+def detection_nms(settings: DetectorSettings, card: ModelCard) -> Nms:
     classes = tuple(find_class(word, card.names, "--classes") for word in settings.classes)
     thresholds = conf_thresholds(settings.conf_thres, card)
     return Nms(thresholds, settings.iou_thres, settings.max_det, agnostic=settings.agnostic_nms, classes=classes)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from utils.metrics.evaluate import (
     validation_nms,
     validation_result,
 )
-from utils.metrics.validation_result import ValidationResult
+from utils.metrics.validation_result import ValidationResult, difference
 from utils.settings.schema import RuntimeSettings, ValSettings
 
 
@@ -67,3 +68,22 @@ def score(predictor: Predictor, dataset: Dataset, records: Sequence[Record], set
     found = [detections.with_columns(classes=to_data_class[detections.classes]) for detections in found]
     validation = validation_result(dataset.names, records, found, settings.max_scored, task)
     return ScoredModel(predictor, validation, options.framing, speed)
+
+
+def best_first(models: Sequence[ScoredModel]) -> list[ScoredModel]:
+    return sorted(models, key=lambda model: -model.validation.metrics["map50_95"])
+
+
+def ranking(models: Sequence[ScoredModel]) -> list[dict[str, Any]]:
+    """As --json gives it. Each model is compared with the best, on the same draws of the images."""
+    ranked = best_first(models)
+    return [
+        {
+            "rank": rank,
+            "weights": str(model.predictor.path),
+            **{key: model.validation.metrics[key] for key in ("map50_95", "map50")},
+            "ms": model.speed["network"] + model.speed["nms"],
+            **difference(ranked[0].validation, model.validation),
+        }
+        for rank, model in enumerate(ranked, 1)
+    ]

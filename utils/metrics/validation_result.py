@@ -110,7 +110,7 @@ class ValidationResult:
         return titles, matrix
 
 
-def compare(first: ValidationResult, second: ValidationResult) -> dict[str, Any]:
+def difference(first: ValidationResult, second: ValidationResult) -> dict[str, Any]:
     """How much better `second` is. Both must be of the same images in the same order, to share their draws."""
     low, high = interval(second.bootstrap_maps - first.bootstrap_maps)
     if low > 0:
@@ -119,15 +119,16 @@ def compare(first: ValidationResult, second: ValidationResult) -> dict[str, Any]
         verdict = "worse"
     else:
         verdict = "no clear difference"
+    change = second.metrics["map50_95"] - first.metrics["map50_95"]
+    return {"difference": change, "interval": [low, high], "verdict": verdict}
 
+
+def compare(first: ValidationResult, second: ValidationResult) -> dict[str, Any]:
+    """Their difference, and the images on which they differ."""
     images: list[dict[str, Any]] = []
     for in_first, in_second in zip(first.image_errors, second.image_errors, strict=True):
         errors_a, errors_b = in_first.error_count(first.threshold), in_second.error_count(second.threshold)
         if errors_a != errors_b:
             images.append({"image": str(in_first.record.path), "errors_a": errors_a, "errors_b": errors_b})
-    return {
-        "difference": second.metrics["map50_95"] - first.metrics["map50_95"],
-        "interval": [low, high],
-        "verdict": verdict,
-        "images": sorted(images, key=lambda image: image["errors_b"] - image["errors_a"]),
-    }
+    images.sort(key=lambda image: image["errors_b"] - image["errors_a"])
+    return difference(first, second) | {"images": images}

@@ -65,8 +65,8 @@ def precision_by_recall(validation: ValidationResult, class_id: int) -> Floats:
 
 
 def write_report(folder: Path, findings: Mapping[str, Any] | None, rows: Sequence[Row] = (), **details: Any) -> Path:
-    """`details` holds those that are known of title, status, warnings, times, unit, device, settings, thresholds and
-    comparison. `rows` are those of results.csv.
+    """`details` holds those that are known of title, status, warnings, times, unit, device, settings, thresholds,
+    comparison and ranking. `rows` are those of results.csv.
     """
     validated = [row for row in rows if METRIC_COLUMNS["map50"] in row]
     history = {"losses": _thinned(rows), "loss_columns": loss_columns(rows), "scores": _thinned(validated)}

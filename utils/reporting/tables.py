@@ -35,6 +35,15 @@ def comparison_text(comparison: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def ranking_table(ranking: Sequence[Mapping[str, Any]]) -> str:
+    lines = [f"\nRank  mAP50-95  mAP50  ms/image  {'Against the best (95% of draws)':<47}Weights"]
+    for row in ranking:
+        against = "{difference:+.3f} ({interval[0]:+.3f} to {interval[1]:+.3f}): {verdict}".format_map(row)
+        figures = "{rank:4}{map50_95:10.3f}{map50:7.3f}{ms:10.1f}".format_map(row)
+        lines.append(f"{figures}  {against if row['rank'] > 1 else '':<47}{row['weights']}")
+    return "\n".join(lines)
+
+
 def _image_lines(fewer_or_more: str, images: Sequence[Mapping[str, Any]]) -> list[str]:
     heading = f"B makes {fewer_or_more} errors on {len(images):,} images"
     if not images:

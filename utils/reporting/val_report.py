@@ -50,6 +50,7 @@ def save_report(
         settings=shown_settings,
         thresholds=result["thresholds"],
         comparison=comparison,
+        ranking=result.get("ranking"),
     )
     log(f"Open {file} to see where it goes wrong, and what to do next.")
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, get_origin
 from utils.core.yaml_files import BOOLEANS
 from utils.errors import InputError, likely_meant
 from utils.settings.resolve import DEFAULTS, flag_name
-from utils.settings.schema import SECTIONS, RuntimeSettings, Settings
+from utils.settings.schema import SECTIONS, RuntimeSettings, Settings, sections_of, setting_names
 from utils.settings.settings_files import READ_ONLY
 
 SHORT_FORMS = {"imgsz": ["--img", "--img-size"], "enable_fp16": ["--half"]}
@@ -86,6 +86,8 @@ class Parser(argparse.ArgumentParser):
                 options = {"nargs": "?", "const": True, "metavar": "false", "help": comment.replace("%", "%%")}
             elif get_origin(types[key]) is tuple:
                 options["nargs"] = "+"
+            elif key in ("line", "zone"):
+                options |= {"nargs": "+", "action": "append"}
             elif key == "tile":
                 options |= {"nargs": "?", "const": "auto"}
             self.add_argument(flag_name(key), *SHORT_FORMS.get(key, []), dest=key, **options)
@@ -98,6 +100,8 @@ class Parser(argparse.ArgumentParser):
 def documented_defaults(kind: type[Settings]) -> list[tuple[str, str, str]]:
     """(key, default, comment) for each of a command's settings, as written in default.yaml."""
     parts = re.split(r"^(\w+):\n", DEFAULTS.read_text(encoding="utf-8"), flags=re.MULTILINE)
-    sections = [name for section_kind, name in SECTIONS.items() if issubclass(kind, section_kind)]
-    text = "".join(parts[parts.index(name) + 1] for name in reversed(sections)) or parts[0]
-    return re.findall(r"^ *(\w+): (.+?) +# (.+)$", text, flags=re.MULTILINE)
+    text = "".join(parts[parts.index(SECTIONS[section]) + 1] for section in reversed(sections_of(kind))) or parts[0]
+    rows: dict[str, tuple[str, str, str]] = {}
+    for row in re.findall(r"^ *(\w+): (.+?) +# (.+)$", text, flags=re.MULTILINE):
+        rows.setdefault(row[0], row)
+    return [row for key, row in rows.items() if key in setting_names(kind)]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Literal
 
 from utils.devices.grammar import DeviceRequest
+from utils.settings.regions import Lines, Zones
 from utils.settings.values import (
     Amount,
     Count,
@@ -22,6 +23,7 @@ from utils.settings.values import (
 )
 
 Predict = Literal["boxes", "masks", "oriented", "keypoints"]
+Anchor = Literal["center", "bottom"]
 ExportFormat = Literal[
     "onnx",
     "torchscript",
@@ -101,6 +103,7 @@ class TrainSettings(FolderSettings, DataSettings):
     seed: Annotated[int, Range(0, 2**63 - 1)]
     noplots: bool
     tensorboard: bool
+    mlflow: bool
     optimizer: Literal["Muon", "SGD", "Adam", "AdamW"]
     muon_lr: Amount
     adam_lr: Amount
@@ -162,13 +165,27 @@ class NmsSettings(Settings):
 
 
 @dataclass(frozen=True)
-class InferenceSettings(FolderSettings, RuntimeSettings, NmsSettings):
+class ModelSettings(RuntimeSettings, NmsSettings):
     weights: tuple[str, ...]
     imgsz: tuple[ImageSize, ...]
     square: bool
     tile: TileSize | None
     tile_overlap: Overlap | None
     augment: bool
+
+
+@dataclass(frozen=True)
+class DetectorSettings(ModelSettings):
+    """All that decides which objects are found. detect.py and serve.py share them."""
+
+    data: str | None
+    conf_thres: tuple[Threshold, ...]
+    classes: tuple[str, ...]
+    agnostic_nms: bool
+
+
+@dataclass(frozen=True)
+class InferenceSettings(FolderSettings, ModelSettings):
     save_txt: bool
     save_conf: bool
 
@@ -189,12 +206,8 @@ class ValSettings(InferenceSettings, DataSettings):
 
 
 @dataclass(frozen=True)
-class DetectSettings(InferenceSettings):
+class DetectSettings(InferenceSettings, DetectorSettings):
     source: tuple[str, ...]
-    data: str | None
-    conf_thres: tuple[Threshold, ...]
-    classes: tuple[str, ...]
-    agnostic_nms: bool
     vid_stride: Count
     time: Duration | None
     reconnect: Duration | None
@@ -208,6 +221,35 @@ class DetectSettings(InferenceSettings):
     line_thickness: Annotated[int, Range(1, 100)] | None
     hide_labels: bool
     hide_conf: bool
+    track: bool
+    look_ahead: bool
+    frame_rate: Annotated[float, Range(0.0001, 10_000)] | None
+    detections: str | None
+    save_mot: bool
+    line: Lines
+    zone: Zones
+    anchor: Anchor
+
+    @property
+    def is_tracking(self) -> bool:
+        return bool(self.track or self.save_mot or self.detections or self.is_counting)
+
+    @property
+    def is_counting(self) -> bool:
+        return bool(self.line.regions or self.zone.regions)
+
+
+@dataclass(frozen=True)
+class ServeSettings(DetectorSettings):
+    host: str
+    port: Annotated[int, Range(0, 65_535)]
+    token: str | None
+    max_body_mb: Annotated[float, Range(0.001, 1000)]
+    max_megapixels: Annotated[float, Range(0.001, 178)]
+    max_queue: Annotated[int, Range(1, 500)]
+    timeout: Duration
+    label_studio: str | None
+    label_studio_token: str | None
 
 
 @dataclass(frozen=True)
@@ -249,9 +291,17 @@ SECTIONS: dict[type[Settings], str] = {
     RuntimeSettings: "runtime",
     ValSettings: "val",
     DetectSettings: "detect",
+    ServeSettings: "serve",
     CheckSettings: "check",
     ExportSettings: "export",
 }
+
+
+def sections_of(kind: type[Settings]) -> list[type[Settings]]:
+    """Those whose keys a command takes, if it has such settings. Later ones win."""
+    if kind is ServeSettings:  # so that one file gives detect.py and the server the same answers
+        return [RuntimeSettings, DetectSettings, ServeSettings]
+    return [RuntimeSettings, kind] if kind in SECTIONS else []
 
 
 def setting_names(kind: type[Settings]) -> list[str]:

@@ -8,7 +8,7 @@ import yaml
 
 from utils.core.yaml_files import Node, read_yaml
 from utils.settings.conversion import plain_values
-from utils.settings.schema import SECTIONS, RuntimeSettings, Settings, TrainSettings, setting_names
+from utils.settings.schema import SECTIONS, Settings, TrainSettings, sections_of, setting_names
 
 FORMAT = 6  # of opt.yaml
 IMPLIED_BY_FORMAT = {1: {"holdout": "names", "focus": 0}, 2: {"focus": 0}}  # what such runs did, unlike today's default
@@ -31,8 +31,8 @@ def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
     }
     own = top_level
     if kind in sections:
-        runtime = {key: node for key, node in sections[RuntimeSettings].items() if key in setting_names(kind)}
-        own = runtime | sections[kind]
+        merged = {key: node for section in sections_of(kind) for key, node in sections[section].items()}
+        own = {key: node for key, node in merged.items() if key in setting_names(kind)}
     return {key: replace(node, place=f"{node.place}: {key}") for key, node in own.items()}
 
 

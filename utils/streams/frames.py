@@ -28,6 +28,7 @@ class Frame:
     seconds: float = 0.0  # from the start of its video
     rate: Fraction = Fraction(30)  # frames a second
     live: bool = False
+    model_began: float = 0.0  # by the monotonic clock
     model_seconds: float = 0.0  # how long the model took for it
 
     @property

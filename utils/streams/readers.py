@@ -5,12 +5,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
+from pathlib import Path
 
 from utils.core.files import FileError
 from utils.core.images import read_header, read_unchanged
 from utils.core.logs import log, warn
 from utils.core.tiling import Framing
+from utils.settings.schema import DetectSettings
 from utils.streams.frames import Frame, FrameQueue, Gap, SourceEnd
 from utils.streams.sources import Source
 from utils.streams.urls import fetch_image
@@ -38,6 +41,10 @@ class Reader:
         self._queue = FrameQueue()
         self.gaps: list[Gap] = []
 
+    @classmethod
+    def of(cls, framing: Framing, settings: DetectSettings) -> "Reader":
+        return cls(framing, settings.vid_stride, settings.reconnect.seconds if settings.reconnect else None)
+
     @contextmanager
     def reading(self, sources: Sequence[Source]) -> Iterator[FrameQueue]:
         """Each source puts its frames in the queue, and then one SourceEnd."""
@@ -62,6 +69,8 @@ class Reader:
             try:
                 if source.kind == "image":
                     self._read_image(source)
+                elif source.frame_files:
+                    self._read_frame_files(source, source.frame_files)
                 else:
                     self._read_video(source)
                 self._queue.put(self.end_of(source))
@@ -74,13 +83,31 @@ class Reader:
 
     def _read_image(self, source: Source) -> None:
         if source.path:
-            header = read_header(source.path)
-            if header.cut_off:
-                warn(f"{source.name}: is cut off, so its missing part is grey.")
-            self._put(Frame(source, self._framing, header.size, partial(read_unchanged, source.path, header.size)))
+            self._put(self._frame_of_file(source, source.path))
         else:
             image = fetch_image(source.address)
             self._put(Frame(source, self._framing, (image.shape[1], image.shape[0]), lambda: image))
+
+    def _read_frame_files(self, source: Source, files: Sequence[Path]) -> None:
+        """A frame that cannot be read leaves a gap, and is reported at the end."""
+        rate = Fraction(source.frame_rate) / self._vid_stride
+        failures = []
+        for index in range(0, len(files), self._vid_stride):
+            if self._queue.stop.is_set():
+                return
+            try:
+                frame = self._frame_of_file(source, files[index])
+                self._put(replace(frame, number=index + 1, seconds=index / source.frame_rate, rate=rate))
+            except FileError as error:
+                failures.append(str(error))
+        if failures:
+            raise FileError(source.name, f"{len(failures):,} of its frames were left out. The first is {failures[0]}")
+
+    def _frame_of_file(self, source: Source, path: Path) -> Frame:
+        header = read_header(path)
+        if header.cut_off:
+            warn(f"{path}: is cut off, so its missing part is grey.")
+        return Frame(source, self._framing, header.size, partial(read_unchanged, path, header.size))
 
     def _put(self, frame: Frame) -> None:
         if not frame.live:

@@ -32,12 +32,18 @@ class Source:
     address: str = field(repr=False)
     name: str  # for messages and tables: it holds no password
     stem: str  # of its outputs
-    path: Path | None = None  # if it is a file
+    path: Path | None = None  # if it is a file, or a folder of frames
+    # Of a folder of frames.
+    frame_files: tuple[Path, ...] = field(default=(), compare=False, repr=False)
+    frame_rate: float = 0.0
 
     @property
     def is_finite(self) -> bool:
         """Whether it is known to have an end before it is opened."""
         return self.kind in ("image", "video")
+
+    def file_of(self, frame_number: int | None) -> Path | None:
+        return self.frame_files[frame_number - 1] if self.frame_files and frame_number else self.path
 
 
 def list_sources(texts: Sequence[str]) -> list[Source]:
@@ -46,7 +52,7 @@ def list_sources(texts: Sequence[str]) -> list[Source]:
     for text in texts or [str(SAMPLES)]:
         for source in _expand(text, "--source", Path()):
             by_address[source.address] = source
-    return _with_unique_stems(_readable(list(by_address.values())))
+    return with_unique_stems(_readable(list(by_address.values())))
 
 
 def list_files(files: Sequence[Path], flag: str, text: str) -> list[Source]:
@@ -70,7 +76,7 @@ def _readable(sources: list[Source]) -> list[Source]:
     return sources
 
 
-def _with_unique_stems(sources: Sequence[Source]) -> list[Source]:
+def with_unique_stems(sources: Sequence[Source]) -> list[Source]:
     """The labels of video a's first frame are a_1.txt. If there is an image a_1.jpg too, the video becomes a-video."""
     stems = unique_stems([source.stem for source in sources])
     numbered_images = {

@@ -52,7 +52,7 @@ def crop_box(image: Pixels, box_xyxy: Floats) -> Pixels:
 
 
 def write_labels(file: Path, found: Instances, size: tuple[int, int], with_conf: bool, corners: bool = False) -> None:
-    """YOLO's rows for the box or the shape, then the confidence if asked for. No boxes, no file."""
+    """YOLO's rows for the box or the shape, then the confidence if asked for, then any id. No boxes, no file."""
     with writing(file.parent):
         file.parent.mkdir(exist_ok=True)
     if len(found) or file.exists():  # with --exist-ok, old boxes must not pass for new ones
@@ -61,6 +61,8 @@ def write_labels(file: Path, found: Instances, size: tuple[int, int], with_conf:
             rows = shape_rows(found, size, *extra_columns)
         else:
             rows = yolo_rows(found.classes, found.boxes_xyxy, size, *extra_columns, corners=corners)
+        if "track_id" in found:
+            rows = "".join(f"{row} {id_}\n" for row, id_ in zip(rows.splitlines(), found.track_id, strict=True))
         write_atomic(file, rows, sync=False)
 
 

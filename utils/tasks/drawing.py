@@ -1,4 +1,4 @@
-"""Draw boxes, outlines and points on images. Each function returns a copy, in which earlier objects lie on top."""
+"""Draw boxes, outlines and points. Each `draw_` function returns a copy, in which earlier objects lie on top."""
 
 import colorsys
 import math
@@ -33,21 +33,20 @@ def class_color(class_id: int) -> tuple[int, ...]:
 def draw_boxes(
     image: Pixels, boxes_xyxy: Floats, classes: Sequence[int], captions: Sequence[str], thickness: int | None = None
 ) -> Pixels:
-    image, thickness = image.copy(), _thickness(image, thickness)
+    image, thickness = image.copy(), line_width(image, thickness)
     labels = list(zip(boxes_xyxy.round().astype(int).tolist(), classes, captions, strict=True))
     for (left, top, right, bottom), class_id, caption in reversed(labels):
         color = class_color(class_id)
         cv2.rectangle(image, (left, top), (right, bottom), color, thickness)
         if caption:
-            tag = _tag(caption, color, thickness)
-            _paste(tag, image, left, top - tag.shape[0])
+            put_caption(image, caption, (left, top), color, thickness)
     return image
 
 
 def draw_lines(
     image: Pixels, lines: Lines, classes: Sequence[int], thickness: int | None, closed: bool = False
 ) -> Pixels:
-    image, thickness = image.copy(), _thickness(image, thickness)
+    image, thickness = image.copy(), line_width(image, thickness)
     for own_lines, class_id in zip(reversed(lines), reversed(classes), strict=True):
         cv2.polylines(
             image, _fixed_point(own_lines), closed, class_color(class_id), thickness, cv2.LINE_AA, FRACTION_BITS
@@ -66,7 +65,7 @@ def draw_filled(image: Pixels, outlines: Lines, classes: Sequence[int], thicknes
 
 def draw_points(image: Pixels, points: Floats, numbers: Sequence[int], thickness: int | None) -> Pixels:
     """Each point's number decides its colour."""
-    image, radius = image.copy(), _thickness(image, thickness) + 2
+    image, radius = image.copy(), line_width(image, thickness) + 2
     for (x, y), number in zip(points.clip(-FAR, FAR).round().astype(int).tolist(), numbers, strict=True):
         cv2.circle(image, (x, y), radius + 1, (0, 0, 0), cv2.FILLED, cv2.LINE_AA)
         cv2.circle(image, (x, y), radius, class_color(number), cv2.FILLED, cv2.LINE_AA)
@@ -77,16 +76,22 @@ def draw_captions(
     image: Pixels, corners: Floats, classes: Sequence[int], captions: Sequence[str], thickness: int | None
 ) -> Pixels:
     """Each stands on its corner."""
-    image, thickness = image.copy(), _thickness(image, thickness)
+    image, thickness = image.copy(), line_width(image, thickness)
     labels = list(zip(corners.round().astype(int).tolist(), classes, captions, strict=True))
     for (left, top), class_id, caption in reversed(labels):
         if caption:
-            tag = _tag(caption, class_color(class_id), thickness)
-            _paste(tag, image, left, top - tag.shape[0])
+            put_caption(image, caption, (left, top), class_color(class_id), thickness)
     return image
 
 
-def _thickness(image: Pixels, chosen: int | None) -> int:
+def put_caption(image: Pixels, caption: str, corner: tuple[int, int], color: tuple[int, ...], thickness: int) -> int:
+    """On the image itself, standing on the corner. Returns its height."""
+    tag = _tag(caption, color, thickness)
+    _paste(tag, image, corner[0], corner[1] - tag.shape[0])
+    return int(tag.shape[0])
+
+
+def line_width(image: Pixels, chosen: int | None) -> int:
     return chosen or max(round(max(image.shape[:2]) / 400), 1)
 
 
@@ -121,7 +126,7 @@ def draw_detections(
     with_conf: bool = True,
     thickness: int | None = None,
 ) -> Pixels:
-    """With no `names`, the boxes have no captions."""
+    """With no `names`, the boxes have no captions. A tracked object's colour goes by its id."""
     classes = found.classes.tolist()
     if not names:
         captions = [""] * len(found)
@@ -129,6 +134,9 @@ def draw_detections(
         captions = [f"{names[class_id]} {conf:.2f}" for class_id, conf in zip(classes, found.confidence, strict=True)]
     else:
         captions = [names[class_id] for class_id in classes]
+    if "track_id" in found:
+        captions = [text and f"#{id_} {text}" for id_, text in zip(found.track_id, captions, strict=True)]
+        found = found.with_columns(classes=found.track_id)
     return task.draw(image, found, captions, thickness)
 
 

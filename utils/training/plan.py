@@ -22,7 +22,8 @@ CHOSEN_IF_EMPTY = ("freeze", "pretrained_rate", "fix_statistics", "mosaic", "sca
 # These say where and on what a run happens, not what it learns.
 CHANGEABLE_ON_RESUME = (
     *("device", "data", "images", "strict", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
-    *("augment_on", "workers", "cache_gb", "noplots", "save_every", "save_period", "tensorboard", "unlabelled"),
+    *("augment_on", "workers", "cache_gb", "noplots", "save_every", "save_period", "unlabelled"),
+    *("tensorboard", "mlflow"),
 )
 
 

@@ -117,13 +117,17 @@ class Run:
         totals = self.ranks.total(torch.stack(list(sums.values())))
         return dict(zip(sums, totals.unbind(), strict=True))
 
-    def record_epoch(self, image_size: int, losses: Mapping[str, float], metrics: Mapping[str, Any] | None) -> None:
-        """Add a row to the results, and print it. `metrics` is None if the epoch was not validated."""
+    def row(self, image_size: int, losses: Mapping[str, float], metrics: Mapping[str, Any] | None) -> dict[str, float]:
+        """The present epoch's. `metrics` is None if it was not validated."""
         state = self.state
         multiplier = self.schedule.hyperparameters(state).lr_multiplier
         conv_lr, other_lr = (peak * multiplier for peak in self.updater.peak_learning_rates())
-        row = epoch_row(state.epoch, self.elapsed(), image_size, (conv_lr, other_lr), losses, metrics)
-        if metrics or not state.rows or row["time"] // LINE_SECONDS > state.rows[-1]["time"] // LINE_SECONDS:
+        return epoch_row(state.epoch, self.elapsed(), image_size, (conv_lr, other_lr), losses, metrics)
+
+    def record_epoch(self, row: dict[str, float], is_validated: bool) -> None:
+        """Add a row to the results, and print it."""
+        rows = self.state.rows
+        if is_validated or not rows or row["time"] // LINE_SECONDS > rows[-1]["time"] // LINE_SECONDS:
             log(self.table.line(row, self.seconds_left()))
         self.writer.add_row(row)
 

@@ -17,6 +17,7 @@ from utils.metrics.limits import limit_warning
 from utils.metrics.thresholds import class_thresholds
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.epoch_table import EpochTable
+from utils.reporting.mlflow_log import MlflowLog
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.results import METRIC_COLUMNS, plot_results
 from utils.reporting.tensorboard_log import TensorBoardLog
@@ -84,6 +85,7 @@ class RunWriter:
         draw_targets: Callable[[Pixels, Targets], Pixels],
         checkpoints: CheckpointWriter | None,
         report: ReportWriter | None,
+        mlflow: MlflowLog | None,
     ) -> None:
         self._folder = folder
         self._settings = settings
@@ -92,6 +94,7 @@ class RunWriter:
         self._draw_targets = draw_targets
         self._checkpoints = checkpoints
         self._report = report
+        self._mlflow = mlflow
         self._writes = checkpoints is not None
         self._plots = self._writes and not settings.noplots
         self._optional = OptionalFiles()
@@ -171,9 +174,15 @@ class RunWriter:
             raise LookonceError(f"{self._failure} The run is saved in {self._folder / LAST}: go on with --resume.")
         if self._board:
             self._board.flush(close=state.finished)
+        if self._mlflow:  # only rows that are saved, since a resume would repeat any others
+            self._mlflow.add(state.rows)
         if self._report and not state.finished:
             self._report.refresh()
         self._next_save = time.monotonic() + self._period
+
+    def close(self) -> None:
+        if self._mlflow:
+            self._mlflow.close(self._state.finished)
 
     def _try_to_save(self, file: Path, metrics: dict[str, float], thresholds: dict[str, float]) -> bool:
         try:

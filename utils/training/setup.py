@@ -25,6 +25,7 @@ from utils.geometry.task_spec import TaskSpec
 from utils.labels.records import Dataset
 from utils.metrics.evaluate import require_scored_labels
 from utils.reporting.epoch_table import EpochTable
+from utils.reporting.mlflow_log import MlflowLog
 from utils.settings.conversion import plain_values
 from utils.settings.schema import TrainSettings
 from utils.settings.subset import subset_of
@@ -231,10 +232,12 @@ def create_run(
     criterion = task.criterion(settings)
     first_zoom = start_zoom(batches.records, settings.imgsz, settings.start_size)
 
-    checkpoints, report = None, None
+    checkpoints, report, mlflow = None, None, None
     if ranks.is_first:
         stored_settings = plain_values(settings)
         checkpoints = CheckpointWriter(updater, settings.imgsz, stored_settings, data.fingerprint, data.seen)
+        if settings.mlflow:
+            mlflow = MlflowLog(folder, stored_settings, is_resumed=state.step > 0)
         if not settings.noplots:
             hardware = describe_device(device)
             if ranks.count > 1:
@@ -242,7 +245,8 @@ def create_run(
             report = ReportWriter(folder, stored_settings, settings.val, state, data.train, cache.framing, hardware)
     table = EpochTable(list(criterion.weights))
     draw_targets = partial(task.draw_targets, names=model.names)
-    writer = RunWriter(folder, subset_of(settings, WriterSettings), state, table, draw_targets, checkpoints, report)
+    writer_settings = subset_of(settings, WriterSettings)
+    writer = RunWriter(folder, writer_settings, state, table, draw_targets, checkpoints, report, mlflow)
     writer.prepare_folder(held_out=data.val if data.is_held_out else [])
 
     return Run(

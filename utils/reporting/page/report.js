@@ -16,6 +16,7 @@ function summary({ metrics, interval, steps, level }) {
         figure(fixed(metrics.map50_95), "mAP50-95"), figure(fixed(metrics.map50), "mAP50"),
         figure(percent(metrics.precision), "precision"), figure(percent(metrics.recall), "recall"),
         figure(fixed(level / 100, 2), "best confidence"), figure(whole(metrics.boxes), "labelled objects"))),
+    data.ranking && ranking(data.ranking),
     data.comparison && comparison(data.comparison),
     html("h2", {}, "What to do next"),
     html("div", { class: "grid", id: "steps" }, steps.map((step, index) =>
@@ -23,8 +24,16 @@ function summary({ metrics, interval, steps, level }) {
   ];
 }
 
+const signed = value => (value < 0 ? "" : "+") + fixed(value);
+
+function ranking(rows) {
+  const against = ({ difference, interval, verdict }) => `${signed(difference)} (${signed(interval[0])} to ${signed(interval[1])}): ${verdict}`;
+  return html("section", { id: "ranking" }, html("h2", {}, "The ranking"),
+    card("All are scored on the same images", table(["Weights", "mAP50-95", "mAP50", "ms per image", "Against the best, in 95% of draws"],
+      rows.map(row => [`${row.rank}. ${row.weights}`, fixed(row.map50_95), fixed(row.map50), fixed(row.ms, 1), row.rank > 1 ? against(row) : ""]))));
+}
+
 function comparison({ a, b, difference, interval, verdict, images }) {
-  const signed = value => (value < 0 ? "" : "+") + fixed(value);
   return html("section", { id: "comparison" },
     html("h2", {}, { better: "B is better than A", worse: "B is worse than A" }[verdict] || "A and B do not clearly differ"),
     note(`A is ${a}, and B is ${b}, which the rest of this page is about.`),

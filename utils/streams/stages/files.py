@@ -28,7 +28,8 @@ class Crops(FrameStage):
     names: Sequence[str]
 
     def process(self, frame: Frame, found: Instances) -> Instances:
-        for box, class_id in zip(found.boxes_xyxy, found.classes, strict=True):
-            path = self.folder / folder_name(self.names[class_id]) / f"{frame.stem}.jpg"
+        for row, (box, class_id) in enumerate(zip(found.boxes_xyxy, found.classes, strict=True)):
+            stem = f"{frame.stem}_id{found.track_id[row]}" if "track_id" in found else frame.stem
+            path = self.folder / folder_name(self.names[class_id]) / f"{stem}.jpg"
             write_image(free_name(path), crop_box(frame.pixels, box))
         return found

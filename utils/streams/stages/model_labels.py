@@ -21,7 +21,6 @@ from utils.labels.records import Dataset, Record
 from utils.streams.frames import Frame
 from utils.streams.stages.stage import FrameStage
 
-CANDIDATE_SHARE = 0.4  # boxes down to this share of their threshold still make an image doubtful
 DOUBTFUL_BOXES = 5  # an image's doubt is the mean of this many of its most doubtful boxes
 
 
@@ -33,7 +32,7 @@ class LabelledImage(NamedTuple):
 
 
 class ModelLabels(FrameStage):
-    """It takes candidates down to CANDIDATE_SHARE of the thresholds, and passes on only those above the thresholds."""
+    """It takes weak boxes too, since they make an image doubtful. It passes on only those that a tracker has kept."""
 
     def __init__(
         self,
@@ -57,7 +56,7 @@ class ModelLabels(FrameStage):
 
     def process(self, frame: Frame, found: Instances) -> Instances:
         thresholds = self._thresholds[found.classes]
-        confident = found[found.confidence > thresholds]
+        confident = found if "track_id" in found else found[found.confidence > thresholds]
         boxes = confident.boxes_xyxy.astype(np.float64)
         labels = confident.with_columns(boxes_xyxy=boxes, crowd=np.zeros(len(boxes), np.bool_), area=areas(boxes))
         record = Record(self._image_file(frame), frame.size, labels, 0)

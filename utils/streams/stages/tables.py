@@ -1,44 +1,42 @@
-"""The stages that write one table for the whole run: predictions.csv and predictions.jsonl."""
+"""The stages that write tables: predictions.csv, predictions.jsonl, and tracks in MOTChallenge's format."""
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from utils.core.csv_files import csv_bytes
 from utils.core.files import writing
 from utils.core.instances import Instances
-from utils.geometry.shape_columns import SHAPE_COLUMNS
-from utils.streams.frames import Frame
+from utils.geometry.boxes import xyxy_to_xywh
+from utils.streams.frames import Frame, SourceEnd
+from utils.streams.json_lines import basic_boxes, prediction_line
+from utils.streams.sources import Source
 from utils.streams.stages.stage import FrameStage
 from utils.tasks.boxes import BOXES
 from utils.tasks.task import Task
 
 # YOLOv5's three columns come first.
 CSV_HEADER = ("Image Name", "Prediction", "Confidence", "Frame", "Seconds", "x1", "y1", "x2", "y2", "Source")
-JSONL_FORMAT = 1
-BASIC_COLUMNS = ("boxes_xyxy", "confidence", "classes")
 
 
 class CsvTable(FrameStage):
     """A row for each box."""
 
-    def __init__(self, path: Path, names: Sequence[str]) -> None:
+    def __init__(self, path: Path, names: Sequence[str], with_ids: bool) -> None:
         self._names = names
         self._file = RowFile(path)
-        self._file.write(csv_bytes([CSV_HEADER]))
+        self._file.write(csv_bytes([(*CSV_HEADER, "Track") if with_ids else CSV_HEADER]))
 
     def process(self, frame: Frame, found: Instances) -> Instances:
         source_name = frame.source.name
         file_name, seconds = Path(source_name).name, _seconds(frame)
         rows = [
             [file_name, box["name"], f"{box['conf']:.2f}", frame.number, seconds, *box["xyxy"], source_name]
-            for box in _basic_boxes(found, self._names)
+            for box in basic_boxes(found, self._names)
         ]
+        if "track_id" in found:
+            rows = [[*row, track_id] for row, track_id in zip(rows, found.track_id.tolist(), strict=True)]
         self._file.write(csv_bytes(rows))
         return found
 
@@ -47,7 +45,7 @@ class CsvTable(FrameStage):
 
 
 class JsonLines(FrameStage):
-    """A line for each frame. Each further column of the detections is a key of every box."""
+    """A line for each frame."""
 
     def __init__(self, path: Path, names: Sequence[str], task: Task = BOXES) -> None:
         self._names = names
@@ -55,26 +53,43 @@ class JsonLines(FrameStage):
         self._file = RowFile(path)
 
     def process(self, frame: Frame, found: Instances) -> Instances:
-        boxes = _basic_boxes(found, self._names)
-        for key, shapes in self._task.shape_values(found).items():
-            for box, shape in zip(boxes, shapes, strict=True):
-                box[key] = shape.astype(float).round(4).tolist()
-        for key, column in found.columns.items():
-            if key not in (*BASIC_COLUMNS, *SHAPE_COLUMNS):
-                _add_key(boxes, key, column)
-        line = {
-            "format": JSONL_FORMAT,
-            "source": frame.source.name,
-            "frame": frame.number,
-            "seconds": _seconds(frame),
-            "size": frame.size,
-            "boxes": boxes,
-        }
+        line = prediction_line(found, self._names, self._task, frame.source.name, frame.size)
+        line |= {"frame": frame.number, "seconds": _seconds(frame)}
         self._file.write(json.dumps(line).encode() + b"\n")
         return found
 
     def close(self, failed: bool) -> None:
         self._file.close()
+
+
+class MotFiles(FrameStage):
+    """A file for each source, with rows of: frame, id, left, top, width, height, confidence, -1, -1, -1."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[Source, RowFile] = {}
+        with writing(folder):
+            folder.mkdir(exist_ok=True)
+
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        if frame.source not in self._files:
+            self._files[frame.source] = RowFile(self._folder / f"{frame.source.stem}.txt")
+        objects = zip(found.track_id.tolist(), xyxy_to_xywh(found.boxes_xyxy).tolist(), found.confidence, strict=True)
+        rows = [
+            f"{frame.number or 1},{track_id},{left:.2f},{top:.2f},{width:.2f},{height:.2f},{conf:.4f},-1,-1,-1\n"
+            for track_id, (left, top, width, height), conf in sorted(objects)
+        ]
+        self._files[frame.source].write("".join(rows).encode())
+        return found
+
+    def end_source(self, end: SourceEnd) -> None:
+        if end.source in self._files:
+            self._files.pop(end.source).close()
+
+    def close(self, failed: bool) -> None:
+        with ExitStack() as stack:
+            for file in self._files.values():
+                stack.callback(file.close)
 
 
 class RowFile:
@@ -106,22 +121,3 @@ class RowFile:
 
 def _seconds(frame: Frame) -> float | None:
     return None if frame.is_still else round(frame.seconds, 3)
-
-
-def _basic_boxes(found: Instances, names: Sequence[str]) -> list[dict[str, Any]]:
-    corners = found.boxes_xyxy.astype(float).round(2).tolist()
-    return [
-        {"xyxy": xyxy, "conf": round(confidence, 4), "cls": class_id, "name": names[class_id]}
-        for xyxy, confidence, class_id in zip(corners, found.confidence.tolist(), found.classes.tolist(), strict=True)
-    ]
-
-
-def _add_key(boxes: Sequence[dict[str, Any]], key: str, column: NDArray[Any]) -> None:
-    """The values are not rounded, since their scale is unknown. JSON has no NaN or infinity, so those are null."""
-    values = column.astype(object)
-    if np.issubdtype(column.dtype, np.floating):
-        values[~np.isfinite(column)] = None
-    for box, value in zip(boxes, values.tolist(), strict=True):
-        if key in box:
-            raise ValueError(f"the column {key} has the name of a key that every box has")
-        box[key] = value

@@ -26,6 +26,7 @@ class Totals:
     gaps: list[Gap] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     unfinished_files: int = 0
+    tracks: int = 0
 
     def __add__(self, other: Totals) -> Totals:
         return Totals(**{name: value + getattr(other, name) for name, value in vars(self).items()})
@@ -51,6 +52,7 @@ class Tally(FrameStage):
         # Of videos only.
         self._began_at: dict[Source, float] = {}
         self._logged_at: dict[Source, float] = {}
+        self._highest_ids: Counter[Source] = Counter()  # ids count from 1, and none is left out
 
     def process(self, frame: Frame, found: Instances) -> Instances:
         source, now = frame.source, time.monotonic()
@@ -58,10 +60,12 @@ class Tally(FrameStage):
         self.totals.images += 1
         self.totals.classes += counts
         self._frame_counts[source] += 1
+        if "track_id" in found:
+            self._highest_ids[source] = int(found.track_id.max(initial=self._highest_ids[source]))
         if frame.is_still:
             self._log_frame(frame, counts)
         elif source not in self._logged_at or now - self._logged_at[source] >= LOG_INTERVAL:
-            self._began_at.setdefault(source, now - frame.model_seconds)
+            self._began_at.setdefault(source, frame.model_began)
             self._logged_at[source] = now
             self._log_frame(frame, counts)
         return found
@@ -69,6 +73,7 @@ class Tally(FrameStage):
     def end_source(self, end: SourceEnd) -> None:
         source = end.source
         self.totals.dropped += end.dropped
+        self.totals.tracks += self._highest_ids[source]
         if end.failure:
             self.totals.failures.append(end.failure)
         if end.stopped_early and source.is_finite:
@@ -77,7 +82,8 @@ class Tally(FrameStage):
             count = self._frame_counts[source]
             rate = count / (time.monotonic() - self._began_at[source])
             dropped = f"; {end.dropped:,} more were dropped to keep up" if end.dropped else ""
-            log(f"{self._titles[source]}: {count:,} frames, {rate:.1f} a second{dropped}.")
+            tracks = f" {self._highest_ids[source]:,} tracks." if source in self._highest_ids else ""
+            log(f"{self._titles[source]}: {count:,} frames, {rate:.1f} a second{dropped}.{tracks}")
 
     def close(self, failed: bool) -> None:
         if self.totals.unfinished_files:
@@ -90,6 +96,6 @@ class Tally(FrameStage):
             title += f" frame {frame.number}"
         listed = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing found"
         details = f"{frame.model_seconds * 1000:.0f} ms"
-        if source.path and source.stem != Path(source.name).stem:
+        if source.path and source.stem not in (Path(source.name).stem, source.path.name):
             details += f", saved as {source.stem}"
         log(f"{title}: {listed} ({details})")

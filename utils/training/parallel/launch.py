@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
@@ -45,14 +45,16 @@ class _Links:
             connection.close()
 
 
-def launch_ranks(command: Sequence[str], count: int, started: float) -> None:
+def launch_ranks(
+    command: Sequence[str], count: int, started: float, variables: Mapping[str, str] | None = None
+) -> None:
     """Run `command` as `count` ranks, until all have ended or one has failed."""
     ranks: list[subprocess.Popen[bytes]] = []
     with stop_requests() as stop, closing(_Links()) as links:
         shared = _shared_environment(count) | {STARTED_VARIABLE: repr(started), PORT_VARIABLE: str(links.port)}
         try:
             for rank in range(count):
-                environment = {**shared, "RANK": str(rank), "LOCAL_RANK": str(rank)}
+                environment = {**shared, **(variables or {}), "RANK": str(rank), "LOCAL_RANK": str(rank)}
                 process = subprocess.Popen(
                     [sys.executable, *command], env=environment, stdin=subprocess.DEVNULL, **_own_process_group()
                 )

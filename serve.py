@@ -1,0 +1,52 @@
+"""Answer HTTP requests with a model's detections, the same as detect.py's.
+
+python serve.py --weights runs/train/exp
+curl --data-binary @photo.jpg http://127.0.0.1:8000/predict
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from utils.compat.flags import yolov5_flags
+from utils.core.extras import require
+from utils.core.logs import log
+from utils.settings.cli import run_command
+from utils.settings.parser import Parser
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import ServeSettings
+
+
+def run(**flags: Any) -> dict[str, Any]:
+    """Serve with these flags, named as in configs/default.yaml, until Ctrl-C or SIGTERM. Returns what --json prints."""
+    settings = resolve_settings(ServeSettings, flags)
+    require("serve.py", "fastapi", "uvicorn", "python_multipart", "prometheus_client")
+    from utils.serving.app import create_app
+    from utils.serving.gate import access_token
+    from utils.serving.label_studio import LabelStudio
+    from utils.serving.listening import bound_socket, serve_until_stopped, url_of
+    from utils.serving.metrics import Metrics
+    from utils.serving.model_queue import ModelQueue
+    from utils.streams.pipeline.finders import ModelFinder, cores_left_to
+
+    token = access_token(settings.token)
+    label_studio = LabelStudio.of(settings)
+    with bound_socket(settings.host, settings.port, has_token=bool(token)) as listener:
+        url = url_of(listener)
+        finder = ModelFinder.load(settings)
+        metrics = Metrics()
+        with cores_left_to(finder), ModelQueue(finder, settings, metrics) as queue:
+            app = create_app(queue, settings, token, label_studio, metrics)
+            listener.listen()
+            log(f"Serving {finder.path} at {url}. Open that to try a picture. Ctrl-C stops it.")
+            serve_until_stopped(app, listener, settings.timeout.seconds, metrics)
+    log(f"Stopped, after {queue.images_done:,} images.")
+    return {"weights": str(finder.path), "url": url, **finder.runtime(), "images": queue.images_done}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command(Parser(ServeSettings, __doc__, yolov5_flags("serve")), run, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

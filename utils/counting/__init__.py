@@ -1,0 +1,1 @@
+"""Counting tracked objects where they cross a line or enter a zone."""

@@ -1,0 +1,99 @@
+"""The routes."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
+
+from utils.core.files import OverLimit
+from utils.core.logs import warn
+from utils.errors import InputError, LookonceError
+from utils.serving.bodies import Bodies, unless_client_leaves, upload_in
+from utils.serving.gate import Gate
+from utils.serving.label_studio import LabelStudio
+from utils.serving.metrics import Metrics
+from utils.serving.model_queue import ModelQueue
+from utils.serving.pre_labels import PreLabeller, is_json
+from utils.serving.refusals import Refusal
+from utils.serving.schemas import PREDICT_ROUTE
+from utils.settings.schema import ServeSettings
+from utils.streams.json_lines import JSONL_FORMAT, prediction_line
+
+PAGE = Path(__file__).with_name("page.html")
+PAGE_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src blob: data:; connect-src 'self'"
+)
+PATHS = ("/", "/predict", "/health", "/metrics", "/setup", "/openapi.json")
+
+
+def create_app(
+    queue: ModelQueue, settings: ServeSettings, token: str | None, label_studio: LabelStudio | None, metrics: Metrics
+) -> ASGIApp:
+    # FastAPI's own pages of documentation load their scripts from the internet.
+    app = FastAPI(title="Lookonce", version=str(JSONL_FORMAT), docs_url=None, redoc_url=None)
+    for kind in (Refusal, LookonceError, ClientDisconnect):
+        app.add_exception_handler(kind, _refuse)
+    bodies = Bodies(round(settings.max_body_mb * 1e6))
+    pre_labeller = PreLabeller(queue, label_studio)
+    page = PAGE.read_text("utf-8")
+
+    @app.post("/predict", **PREDICT_ROUTE)
+    async def predict(request: Request) -> Response:
+        """The objects in one image. Label Studio sends its tasks here too, as JSON."""
+        queue.refuse_if_full()
+        finder = queue.finder_for({key: request.query_params.getlist(key) for key in request.query_params})
+        async with bodies.read(request) as body:
+            with queue.place():
+                if is_json(body):
+                    return _json(await unless_client_leaves(request, pre_labeller.predict(body, finder)))
+                upload = await upload_in(request, body)
+                found, size = await unless_client_leaves(request, queue.predict(upload, finder))
+        return _json(prediction_line(found, finder.names, finder.task, upload.name, size))
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """It answers once the model is ready, and needs no token."""
+        return {"status": "UP"}
+
+    @app.get("/metrics", response_class=Response)
+    async def prometheus_metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.post("/setup")
+    async def setup(request: Request) -> dict[str, str]:
+        """For Label Studio, which calls it when the model is connected."""
+        async with bodies.read(request) as body:
+            return pre_labeller.setup(body)
+
+    @app.post("/webhook", include_in_schema=False)
+    async def webhook() -> dict[str, str]:
+        """Label Studio reports each annotation here, for servers that learn from them. This one does not."""
+        return {"status": "ignored"}
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return HTMLResponse(page, headers={"Content-Security-Policy": PAGE_POLICY})
+
+    return Gate(app, token, PATHS, metrics)
+
+
+def _json(value: Any) -> Response:
+    """As predictions.jsonl has it."""
+    return Response(json.dumps(value) + "\n", media_type="application/json")
+
+
+async def _refuse(_request: Request, error: Exception) -> Response:
+    if isinstance(error, Refusal):
+        return error.response()
+    if isinstance(error, OverLimit):
+        return Refusal(413, str(error)).response()
+    if isinstance(error, InputError | ClientDisconnect):
+        return Refusal(400, str(error)).response()
+    warn(f"a request failed: {error}")
+    return Refusal(500, "The model has failed. The server's log says why.").response()

@@ -1,0 +1,105 @@
+"""What happens around every request: its token is checked, its answer is counted, and its unread body is drained."""
+
+import asyncio
+import base64
+import binascii
+import os
+import re
+import secrets
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from utils.errors import InputError
+from utils.serving.metrics import Metrics
+from utils.serving.refusals import Refusal
+
+TOKEN_VARIABLE = "LOOKONCE_TOKEN"
+OPEN_PATHS = ("/", "/health")  # they tell nothing of the model
+OTHER_PATH = "other"
+DRAIN_SECONDS = 5
+
+
+def access_token(given: str | None, variable: str = TOKEN_VARIABLE) -> str | None:
+    """The flag's, else the variable's. A file that it was read from may have left a line break on it."""
+    token = (given or os.environ.get(variable, "")).strip()
+    if not re.fullmatch(r"[!-~]*", token):
+        raise InputError(
+            f"the token ({variable}, or its flag) has a space or a character that is not ASCII. Change it."
+        )
+    return token or None
+
+
+@dataclass
+class Gate:
+    app: ASGIApp
+    token: str | None
+    paths: Collection[str]  # that the metrics tell apart
+    metrics: Metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange, began = Exchange(receive, send), time.perf_counter()
+        try:
+            if self._admits(scope):
+                await self.app(scope, exchange.receive, exchange.send)
+            else:
+                refusal = Refusal(401, "The token is missing or wrong. Send the header 'Authorization: Bearer TOKEN'.")
+                await refusal.response()(scope, exchange.receive, exchange.send)
+        finally:
+            if exchange.status and not exchange.was_abandoned:
+                path = scope["path"] if scope["path"] in self.paths else OTHER_PATH
+                self.metrics.requests.labels(path, exchange.status).inc()
+                self.metrics.request_seconds.labels(path).observe(time.perf_counter() - began)
+
+    def _admits(self, scope: Scope) -> bool:
+        """The token may also be the password of a basic login, which is all that Label Studio can send."""
+        if not self.token or scope["path"] in OPEN_PATHS:
+            return True
+        scheme, _, value = Headers(scope=scope).get("authorization", "").partition(" ")
+        given = value.strip().encode()
+        if scheme.lower() == "basic":
+            with suppress(binascii.Error):
+                given = base64.b64decode(given).partition(b":")[2]
+        return secrets.compare_digest(given, self.token.encode())
+
+
+class Exchange:
+    """One request and its answer. A client that is cut off while it sends sees a broken pipe, and not why.
+
+    So an early refusal is sent at once, and the rest of the body is read and thrown away for a while.
+    """
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self.status = 0
+        self.was_abandoned = False  # the connection ended before the answer began
+        self._receive = receive
+        self._send = send
+        self._has_unread_body = True
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        self._has_unread_body = message.get("more_body", False)
+        if message["type"] == "http.disconnect" and not self.status:
+            self.was_abandoned = True
+        return message
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+        if self.status < 400 or not self._has_unread_body:
+            await self._send(message)
+        elif message["type"] == "http.response.start":
+            await self._send({**message, "headers": [*message["headers"], (b"connection", b"close")]})
+        else:
+            await self._send({**message, "more_body": True})
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._drain(), DRAIN_SECONDS)
+            await self._send({"type": "http.response.body"})
+
+    async def _drain(self) -> None:
+        while self._has_unread_body:
+            await self.receive()

@@ -1,0 +1,120 @@
+"""The values of --line and --zone: named places in the picture, typed as flags or in YAML."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from utils.core.yaml_files import Node
+from utils.settings.values import ParsedValue
+
+MAX_REGIONS, MAX_POINTS = 100, 1000
+MAX_COORDINATE = 1e6
+
+Point = tuple[float, float]
+
+
+class Region(NamedTuple):
+    name: str
+    points: tuple[Point, ...]
+
+    def in_pixels(self, size: tuple[int, int]) -> list[Point]:
+        """Where no number is above 1, they are shares of the frame's width and height."""
+        if max(map(max, self.points)) > 1:
+            return list(self.points)
+        return [(x * size[0], y * size[1]) for x, y in self.points]
+
+
+@dataclass(frozen=True)
+class Regions(ParsedValue):
+    regions: tuple[Region, ...]
+
+    kind: ClassVar[str]
+    form: ClassVar[str]  # for messages
+
+    @classmethod
+    def parse(cls, node: Node) -> Regions:
+        typed = list(_typed_regions(node))
+        if len(typed) > MAX_REGIONS:
+            raise node.error(f"has {len(typed):,} {cls.kind}s, and the limit is {MAX_REGIONS}. Keep fewer.")
+        regions = [
+            Region(name or f"{cls.kind}{number}", cls._points(numbers))
+            for number, (name, numbers) in enumerate(typed, 1)
+        ]
+        return cls(" ".join(numbers.text() for _, numbers in typed), tuple(regions))
+
+    @classmethod
+    def _points(cls, node: Node) -> tuple[Point, ...]:
+        try:
+            numbers = [float(word) for word in _words(node.text())]
+        except ValueError:
+            raise node.expected(cls.form) from None
+        if len(numbers) % 2 or not all(abs(number) <= MAX_COORDINATE for number in numbers):
+            raise node.expected(cls.form)
+        points = tuple(zip(numbers[::2], numbers[1::2], strict=True))
+        cls._check(points, node)
+        return points
+
+    @classmethod
+    def _check(cls, points: tuple[Point, ...], node: Node) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Lines(Regions):
+    kind = "line"
+    form = "two points, as x1,y1,x2,y2 or door=x1,y1,x2,y2"
+
+    @classmethod
+    def _check(cls, points: tuple[Point, ...], node: Node) -> None:
+        if len(points) != 2:
+            raise node.expected(cls.form)
+        if points[0] == points[1]:
+            raise node.error(f"both ends of {node.text()} are the same point. Give two different ones.")
+
+
+@dataclass(frozen=True)
+class Zones(Regions):
+    kind = "zone"
+    form = f"3 to {MAX_POINTS:,} corners, as x1,y1,x2,y2,x3,y3 or yard=x1,y1,x2,y2,x3,y3"
+
+    @classmethod
+    def _check(cls, points: tuple[Point, ...], node: Node) -> None:
+        if not 3 <= len(points) <= MAX_POINTS:
+            raise node.expected(cls.form)
+        edges = zip(points, (*points[1:], points[0]), strict=True)
+        if math.isclose(sum(x1 * y2 - x2 * y1 for (x1, y1), (x2, y2) in edges), 0, abs_tol=1e-12):
+            raise node.error(f"{node.text()} encloses no area. List the corners in order, around the zone.")
+
+
+def _typed_regions(node: Node) -> Iterator[tuple[str, Node]]:
+    """Each one's name, which may be empty, and its numbers as one text."""
+    if node.is_null or node.value == []:
+        return
+    if isinstance(node.value, dict):
+        for name, numbers in node.value.items():
+            yield name, Node(_joined(numbers), numbers.place)
+    elif isinstance(node.value, list) and not all(map(_is_part, node.value)):
+        for item in node.value:
+            yield from _typed_regions(item)
+    else:
+        name, _, text = _joined(node).rpartition("=")
+        yield name.strip(), Node(text, node.place)
+
+
+def _is_part(node: Node) -> bool:
+    """Whether it is a number or a point, and so less than a region."""
+    if any(isinstance(item.value, dict) for item in node.one_or_many()):
+        return False
+    return len(_words(_joined(node).rpartition("=")[2])) <= 2
+
+
+def _joined(node: Node) -> str:
+    return ",".join(map(_joined, node.value)) if isinstance(node.value, list) else node.text()
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\s,;()\[\]]+", text)

@@ -1,0 +1,1 @@
+"""From sources to frames with their objects: finding them, and following them."""
