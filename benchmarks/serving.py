@@ -88,8 +88,8 @@ async def overload(port: int, pid: int, contents: Sequence[bytes], rate: float, 
     answered = sum(1 for reply in replies if reply.status == 200)
     return (
         f"of {count:,} requests, {answered:,} were answered and {len(refusals):,} refused, in a median of "
-        f"{statistics.median(refusals):.0f} ms and at most {refusals[-1]:.0f} ms. Memory: {int(memory[0]) / 1e3:.0f} MB "
-        f"after a quarter of them, {int(memory[1]) / 1e3:.0f} MB at the end."
+        f"{statistics.median(refusals):.0f} ms and at most {refusals[-1]:.0f} ms. Memory: "
+        f"{int(memory[0]) / 1e3:.0f} MB after a quarter of them, {int(memory[1]) / 1e3:.0f} MB at the end."
     )
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SAMPLE, record, write
-from playwright.sync_api import sync_playwright
 from shape_samples import TASKS, shapes_for, weights_for
 from streams import write_video
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -33,15 +32,6 @@ from utils.training import report_writer
 
 ODD_NAMES = ["</script><script>window.ran=1</script>", "=1+1", "../x", "$a_$ 猫"]
 FIGURES = ["confusion_matrix.png", "PR_curve.png", "P_curve.png", "R_curve.png", "F1_curve.png", "val_batch0_pred.jpg"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not program:
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
 
 
 @pytest.fixture

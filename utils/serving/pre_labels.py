@@ -39,9 +39,7 @@ class PreLabeller:
         finder = self.queue.finder
         config = LabelConfig.parse(_parsed(body).get("schema"), finder.names, finder.task.spec)
         if missing := [name for class_id, name in enumerate(finder.names) if class_id not in config.labels]:
-            warn(
-                f"Label Studio's project has no label for {len(missing)} classes, such as {missing[0]}. They are left out."
-            )
+            warn(f"the project has no label for {len(missing)} classes, such as {missing[0]}. They are left out.")
         return {"model_version": self.model_version}
 
     async def predict(self, body: bytes, finder: ModelFinder) -> dict[str, Any]:

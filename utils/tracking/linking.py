@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from utils.geometry.boxes import Floats
 from utils.tracking.appearance import look_costs
@@ -14,7 +15,7 @@ from utils.tracking.motion import BOX_NOISE, FIRST_SPEED, misfit, sizes_of
 
 END_SECONDS, END_ROWS = 1.0, 3  # how much of a piece tells where it is going; the longer counts
 END_NOISE = 2.0  # times BOX_NOISE: an object is half hidden where its piece ends, and averaging does not mend that
-MAX_COST = 10.0
+MAX_COST = 9.0
 LOOK_WEIGHT = 2.0  # a piece's mean look is surer than one frame's
 GAP_COST = 1.0  # for each second
 ROUNDS = (0.15, 0.4, 1.0)  # shares of the longest gap: short gaps go first, so that longer pieces decide the long ones
@@ -26,11 +27,13 @@ class Detections(NamedTuple):
     frames: Indices
     keys: Indices  # of the matcher's tracks
     seconds: Floats
-    positions: Floats  # (n, 4)
-    looks: Floats
-    clearness: Floats
     classes: Indices
     confidence: Floats
+    # As in `Matches`.
+    positions: Floats
+    looks: Floats
+    clearness: Floats
+    is_alone: NDArray[np.bool_]
 
 
 class End(NamedTuple):

@@ -1,15 +1,17 @@
 """Tracking that answers each frame at once."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from utils.core.instances import Instances
 from utils.geometry.boxes import Floats
-from utils.tracking.matching import Matcher, Matches, Sighting
+from utils.tracking.matching import Indices, Matcher, Matches, Sighting
 from utils.tracking.motion import corners_of, sizes_of
 from utils.tracking.placing import for_users, placed
 
-LOST_SECONDS = 2.0
+LOST_SECONDS = 2.0  # an object that is hidden for longer gets a new id
 SHOWN_HITS = 2  # a detection that the next frame does not repeat is mostly false
+CROWDED_SECONDS = 0.4  # a new track that is not alone waits so long
 COASTING_SECONDS = 0.2  # for so long, a track that is not detected is shown where it should be
 COASTING_HITS = 5
 MOST_CORRECTION = 3.0  # times the jitter
@@ -28,8 +30,7 @@ class LiveTracker:
         matches = self._matcher.match(sighting)
         tracks = self._matcher.tracks
         self._remember(matches)
-        is_shown = tracks["hits"][matches.tracks] >= (1 if self._is_first_frame else SHOWN_HITS)
-        self._is_first_frame = False
+        is_shown = self._is_shown(matches, sighting.seconds)
 
         coasting = self._coasting(sighting)
         earlier = [found[[row]] for found, row in map(self._last_seen.__getitem__, tracks["key"][coasting].tolist())]
@@ -43,6 +44,15 @@ class LiveTracker:
 
     def finish(self) -> list[Instances]:
         return []
+
+    def _is_shown(self, matches: Matches, seconds: float) -> NDArray[np.bool_]:
+        if self._is_first_frame:
+            self._is_first_frame = False
+            return np.ones(len(matches.tracks), np.bool_)
+        keys, hits, born_at = (self._matcher.tracks[field][matches.tracks] for field in ("key", "hits", "born_at"))
+        has_id = np.array([key in self._ids for key in keys.tolist()], np.bool_)
+        is_likely = matches.is_alone | (seconds - born_at >= CROWDED_SECONDS)
+        return has_id | (is_likely & (hits >= SHOWN_HITS))
 
     def _remember(self, matches: Matches) -> None:
         keys = self._matcher.tracks["key"]
@@ -65,10 +75,11 @@ class LiveTracker:
         limit = MOST_CORRECTION * self._matcher.motion.jitter
         return matches.positions + corrections.clip(-limit, limit) * sizes
 
-    def _coasting(self, sighting: Sighting) -> np.ndarray:
+    def _coasting(self, sighting: Sighting) -> Indices:
         """The rows of the tracks that have just been missed. One at the frame's edge has more likely left."""
         tracks = self._matcher.tracks
         is_recent = (tracks["misses"] > 0) & (sighting.seconds - tracks["seen_at"] <= COASTING_SECONDS)
         rows = np.flatnonzero(is_recent & (tracks["hits"] >= COASTING_HITS))
+        rows = rows[[key in self._ids for key in tracks["key"][rows].tolist()]]
         boxes = corners_of(tracks["position"][rows]) + np.tile(self._matcher.camera.offset, 2)
         return rows[(boxes[:, :2] > 0).all(1) & (boxes[:, 2:] < sighting.size).all(1)]

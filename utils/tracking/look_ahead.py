@@ -21,7 +21,8 @@ LOST_SECONDS = 0.3  # a longer gap is left to the linking, which sees both of it
 GAP_SECONDS, GAP_FRAMES = 3.0, 8  # the longest gap that is bridged; the longer counts
 MARGIN = 1.5  # times that gap: so much is held before and after the frames that are given out
 BLOCK = 3.0  # times that gap: so much is given out at once
-SHORTEST_SECONDS = 0.2  # a track with fewer detections than this time has frames is mostly false
+SHORTEST_SECONDS = 0.2  # a track that is detected for less time is mostly false
+SHORTEST_CROWDED_SECONDS = 0.7  # the same, for one that is mostly not alone
 
 
 class HeldFrame(NamedTuple):
@@ -106,11 +107,13 @@ class LookAheadTracker:
         longest_gap = max(GAP_SECONDS, GAP_FRAMES * step_seconds)
         after_seconds = seconds[begin - 1] if begin else -math.inf
         scene = Scene(longest_gap, after_seconds, motion.acceleration, self._class_count)
-        fewest_rows = min(max(round(SHORTEST_SECONDS / step_seconds), 2), len(seconds))
 
         for track in sorted(linked(self._pieces(detections), scene), key=lambda track: track.rows[0]):
             own_frames = detections.frames[track.rows]
             wanted = np.arange(max(own_frames[0], begin), min(own_frames[-1] + 1, end))
+            is_alone = detections.is_alone[track.rows].mean() > 0.5
+            shortest_seconds = SHORTEST_SECONDS if is_alone else SHORTEST_CROWDED_SECONDS
+            fewest_rows = min(max(round(shortest_seconds / step_seconds), 2), len(seconds))
             is_real = len(track.rows) >= fewest_rows or track.keys[0] in self._identities
             if len(wanted) and is_real:
                 track_id, class_id = self._identify(track, end)
@@ -159,7 +162,8 @@ def _detections(frames: list[HeldFrame], found: Instances) -> Detections:
     seconds = np.array([frame.seconds for frame in frames])
     keys = np.concatenate([frame.keys for frame in frames])
     indices = np.repeat(np.arange(len(frames)), [len(frame.keys) for frame in frames])
-    positions = np.concatenate([frame.matches.positions for frame in frames])
-    looks = np.concatenate([frame.matches.looks for frame in frames])
-    clearness = np.concatenate([frame.matches.clearness for frame in frames])
-    return Detections(indices, keys, seconds[indices], positions, looks, clearness, found.classes, found.confidence)
+    columns = {
+        name: np.concatenate([getattr(frame.matches, name) for frame in frames])
+        for name in ("positions", "looks", "clearness", "is_alone")
+    }
+    return Detections(indices, keys, seconds[indices], found.classes, found.confidence, **columns)

@@ -23,6 +23,7 @@ CONFIRMING_HITS = 3
 LOST_FRAMES = 3  # a track is not lost sooner, however long its last frame is ago, as after a reconnect
 LOOK_SECONDS = 0.5  # how long a track's look takes to follow a change
 DUPLICATE_IOU = 0.35  # a detection that covers a matched one so far is a second box on the same object
+ALONE_SHARE = 0.3  # a box is alone if none of its class covers this much of it
 
 Indices = NDArray[np.intp]
 
@@ -44,6 +45,7 @@ class Matches(NamedTuple):
     positions: Floats  # (n, 4) centres and sides, with the camera's offset taken off
     looks: Floats  # (n, LOOK_LENGTH)
     clearness: Floats  # (n,) the share of the box that no other covers; 0 where the frame shows nothing
+    is_alone: NDArray[np.bool_]  # if not, it is often a second box on an object, or one box around two
 
 
 class Matcher:
@@ -54,6 +56,7 @@ class Matcher:
             ("key", int),  # unique among this matcher's tracks
             ("hits", int),
             ("misses", int),  # frames since it was last seen
+            ("born_at", float),
             ("seen_at", float),
             ("look", float, (LOOK_LENGTH,)),
             ("look_weight", float),
@@ -79,7 +82,9 @@ class Matcher:
         positions = centers_and_sides(boxes)
         positions[:, :2] -= self.camera.offset
         looks = looks_of(image, boxes, size)
-        clearness = _clearness(boxes, is_strong) if np.ptp(image[::16, ::16]) else np.zeros(len(boxes))
+        covered = _covered_shares(boxes, is_strong)
+        clearness = 1 - covered.max(1, initial=0) if np.ptp(image[::16, ::16]) else np.zeros(len(boxes))
+        is_alone = covered.max(1, initial=0, where=found.classes[:, None] == found.classes) < ALONE_SHARE
 
         costs = self._costs(positions, looks, clearness, found.classes, is_strong)
         rows, matched = cheapest_pairs(costs, MAX_COST)
@@ -90,7 +95,7 @@ class Matcher:
         new = _newcomers(boxes, is_strong, matched)
         rows = np.concatenate([rows, self._add_tracks(positions[new])])
         kept = np.concatenate([matched, new])
-        matches = Matches(found[kept], rows, positions[kept], looks[kept], clearness[kept])
+        matches = Matches(found[kept], rows, positions[kept], looks[kept], clearness[kept], is_alone[kept])
         self._remember(matches, step_seconds)
         return matches
 
@@ -122,6 +127,7 @@ class Matcher:
             new = np.zeros(count, self.tracks.dtype)
             self.motion.start(new, positions)
             new["key"] = self._next_key + np.arange(count)
+            new["born_at"] = self._seconds
             self._next_key += count
             self.tracks = np.concatenate([self.tracks, new])
         return first_row + np.arange(count)
@@ -149,10 +155,12 @@ def cheapest_pairs(costs: Floats, max_cost: float) -> tuple[Indices, Indices]:
     return rows[is_good], columns[is_good]
 
 
-def _clearness(boxes_xyxy: Floats, is_strong: NDArray[np.bool_]) -> Floats:
+def _covered_shares(boxes_xyxy: Floats, is_strong: NDArray[np.bool_]) -> Floats:
+    """(n, n): how much of each box each other strong one covers."""
     shared = intersections(boxes_xyxy, boxes_xyxy)
     np.fill_diagonal(shared, 0)
-    return 1 - shared[:, is_strong].max(1, initial=0) / np.maximum(areas(boxes_xyxy), 1e-9)
+    shared[:, ~is_strong] = 0
+    return shared / np.maximum(areas(boxes_xyxy), 1e-9)[:, None]
 
 
 def _newcomers(boxes_xyxy: Floats, is_strong: NDArray[np.bool_], matched: Indices) -> Indices:

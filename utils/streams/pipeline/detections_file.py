@@ -94,14 +94,15 @@ def read_mot_rows(path: Path) -> Floats:
 
 
 def _cells(line: str) -> list[str]:
-    if ";" in line or "\t" in line:  # a spreadsheet that writes decimal commas parts its cells so
-        return [cell.replace(",", ".") for cell in re.split(r"[;\s]+", line.replace('"', "")) if cell.strip(",")]
-    return line.replace('"', "").replace(",", " ").split()
+    if ";" in line:  # a spreadsheet that writes decimal commas parts its cells so
+        line = line.replace(",", ".").replace(";", ",")
+    text = line.replace('"', "").strip().rstrip(",")
+    return re.split(r"\s*,\s*|\s+", text) if text else []
 
 
 def _row(words: Sequence[str], place: Place) -> list[float]:
     try:
-        frame, left, top, width, height, *rest = (float(word.rstrip(".")) for word in (words[0], *words[2:7]))
+        frame, left, top, width, height, *rest = map(float, (words[0], *words[2:7]))
     except ValueError:
         raise FileError(place, f"is not a row of numbers: {ROW}. Give a file in MOTChallenge's format.") from None
     row = [frame, left, top, width, height, rest[0] if rest else NO_CONFIDENCE]
