@@ -241,9 +241,10 @@ def test_a_detector_and_a_result_have_only_the_released_names(detector):
     def public_names(value):
         return {name for name in dir(value) if not name.startswith("_")}
 
-    assert public_names(detector) == {"names", "task", "imgsz", "backend", "device", "from_texture"}
+    assert public_names(detector) == {"names", "task", "imgsz", "backend", "device", "stream", "from_texture"}
     shapes = {"masks", "polygons", "obb", "keypoints"}
-    assert public_names(detector(PIXELS)) == {"xyxy", "conf", "cls", "names", "plot", "save", "to_json", *shapes}
+    of_streams, methods = {"frame", "seconds", "track_id"}, {"plot", "save", "to_json", "to_supervision"}
+    assert public_names(detector(PIXELS)) == {"xyxy", "conf", "cls", "names", *shapes, *of_streams, *methods}
 
 
 def test_results_are_drawn_by_the_predictors_task(monkeypatch):

@@ -11,7 +11,14 @@ import train
 from utils.errors import InputError
 from utils.settings.parser import Parser, documented_defaults
 from utils.settings.resolve import DEFAULTS, resolve_settings
-from utils.settings.schema import CheckSettings, DetectSettings, ExportSettings, TrainSettings, ValSettings
+from utils.settings.schema import (
+    CheckSettings,
+    DetectSettings,
+    ExportSettings,
+    ServeSettings,
+    TrainSettings,
+    ValSettings,
+)
 from utils.settings.settings_files import settings_yaml
 
 
@@ -80,7 +87,9 @@ def test_the_demo_is_short_unless_told_otherwise():
     assert (resolve().time, resolve().imgsz) == (None, 640)
 
 
-@pytest.mark.parametrize("kind", [TrainSettings, ValSettings, DetectSettings, CheckSettings, ExportSettings])
+@pytest.mark.parametrize(
+    "kind", [TrainSettings, ValSettings, DetectSettings, ServeSettings, CheckSettings, ExportSettings]
+)
 def test_every_setting_has_a_comment_and_a_flag(kind):
     keys = {field.name for field in fields(kind)} - {"val"}  # which is a section
     assert {key for key, _, _ in documented_defaults(kind)} == keys

@@ -10,7 +10,9 @@ import torch
 import yaml
 from foreign import YOLOV5_YAML, random_detector, save_yolov5
 from helpers import ROOT, SAMPLE, write
+from streams import write_video
 
+import detect
 import lookonce
 import train
 from utils.errors import InputError, LookonceError
@@ -80,3 +82,13 @@ def test_the_calls_in_the_interfaces_table():
     for command in ("train", "val", "detect", "export", "check"):
         with pytest.raises(InputError, match="no_such_flag"):
             getattr(lookonce, command).run(no_such_flag=1)
+
+
+def test_the_examples_of_counting(demo_onnx):
+    shutil.copy(demo_onnx, "best.onnx")
+    write_video(Path("street.mp4"))
+    (code,) = python_examples("counting.md")
+    assert len(run_example(code)["detections"].tracker_id) > 0
+    (settings,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "counting.md").read_text("utf-8"), re.DOTALL)
+    result = detect.run(hyp=write(Path("site.yaml"), settings), weights="best.onnx", classes=[], source="street.mp4")
+    assert list(result["counts"]) == ["gate", "crane"]

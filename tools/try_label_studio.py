@@ -24,6 +24,8 @@ ROOT = Path(__file__).resolve().parents[1]
 IMAGE, WEIGHTS = ROOT / "data" / "images" / "shapes1.jpg", ROOT / "data" / "demo.safetensors"
 USER, PASSWORD, SERVER_TOKEN = "user@localhost", secrets.token_hex(), secrets.token_hex()
 OFFLINE = {"COLLECT_ANALYTICS": "false", "LATEST_VERSION_CHECK": "false", "SENTRY_DSN": "", "FRONTEND_SENTRY_DSN": ""}
+# By default, Label Studio connects to no model at a local address.
+LOCAL_MODELS = {"ML_BLOCK_LOCAL_IP": "false", "SSRF_PROTECTION_ENABLED": "false"}
 START_SECONDS = 600
 
 
@@ -55,7 +57,7 @@ def main() -> None:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         command = [program, "start", "--no-browser", "--internal-host", "127.0.0.1", "--data-dir", folder]
         command += ["--username", USER, "--password", PASSWORD, "--port"]
-        studio = start(stack, command, OFFLINE | {"ML_BLOCK_LOCAL_IP": "false"})
+        studio = start(stack, command, OFFLINE | LOCAL_MODELS)
         browser = stack.enter_context(sync_playwright()).chromium.launch(
             executable_path=shutil.which("chromium"), args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         )

@@ -10,6 +10,11 @@ def areas(boxes_xyxy: Floats) -> Floats:
     return (boxes_xyxy[:, 2] - boxes_xyxy[:, 0]) * (boxes_xyxy[:, 3] - boxes_xyxy[:, 1])
 
 
+def box_corners(box_xyxy: Floats) -> Floats:
+    """(4, 2) of one box, clockwise from its top left."""
+    return box_xyxy[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
+
+
 def intersections(first_xyxy: Floats, second_xyxy: Floats) -> Floats:
     """(M, 4) and (N, 4) boxes -> the (M, N) areas that each pair shares."""
     first, second = first_xyxy.T[:, :, None], second_xyxy.T[:, None, :]  # (4, M, 1), (4, 1, N)

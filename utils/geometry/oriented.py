@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from utils.geometry.affine import hulls
-from utils.geometry.boxes import Floats, intersections
+from utils.geometry.boxes import Floats, box_corners, intersections
 
 CORNER_SIGNS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]], np.float32)
 PAIRS_AT_ONCE = 50_000
@@ -44,7 +44,7 @@ def smallest_rectangle(points: Floats) -> Floats:
 def cut_to_window(corners: Floats, window_xyxy: Floats) -> Floats:
     """One box, shrunk along its own sides to the part that lies in the window. A point, if no part does."""
     origin, sides = corners[0], corners[[1, 3]] - corners[0]
-    window = window_xyxy[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
+    window = box_corners(window_xyxy)
     area, shared = cv2.intersectConvexConvex(
         (corners - origin).astype(np.float32), (window - origin).astype(np.float32)
     )

@@ -104,12 +104,17 @@ class BoxTask:
         return BoxCriterion(settings.box_gain, settings.label_smoothing)
 
 
+def slots_of(images: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Each object's place among those of its image."""
+    return np.arange(len(images)) - np.searchsorted(images, images)
+
+
 def padded(
     values: NDArray[Any], images: NDArray[np.int64], image_count: int, slot_count: int, padding: int = 0
 ) -> NDArray[Any]:
     """(n, ...) values of objects -> (B, slots, ...). `images`, which is sorted, has each object's image."""
     batch = np.full((image_count, slot_count, *values.shape[1:]), padding, values.dtype)
-    batch[images, np.arange(len(images)) - np.searchsorted(images, images)] = values
+    batch[images, slots_of(images)] = values
     return batch
 
 

@@ -12,7 +12,7 @@ from utils.core.arrays import Array, on_host
 from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.geometry.affine import determinants
-from utils.geometry.boxes import Floats
+from utils.geometry.boxes import Floats, box_corners
 from utils.geometry.keypoints import CONFIDENT, NOT_LABELLED, KeypointLayout, keypoint_similarity
 from utils.tasks.boxes import BoxTask, padded
 from utils.tasks.drawing import draw_lines, draw_points
@@ -70,7 +70,7 @@ class KeypointTask(BoxTask):
     def sketches(self, instances: Instances) -> list[list[Floats]]:
         sketches = []
         for points, box in zip(instances.keypoints, instances.boxes_xyxy, strict=True):
-            frame = box[[0, 1, 2, 1, 2, 3, 0, 3, 0, 1]].reshape(5, 2)
+            frame = box_corners(box)[[0, 1, 2, 3, 0]]
             sketches.append([frame, *self._limbs(points), *points[points[:, 2] >= CONFIDENT, None, :2]])
         return sketches
 

@@ -15,10 +15,10 @@ from utils.core.extras import require
 from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.geometry.affine import IDENTITY, chained, inverted, scale_and_shift
-from utils.geometry.boxes import Floats, areas, intersections, transform_boxes
+from utils.geometry.boxes import Floats, areas, box_corners, intersections, transform_boxes
 from utils.geometry.masks import Heatmap, Patch, mask_column, sampled
 from utils.geometry.outlines import joined
-from utils.tasks.boxes import BoxTask, padded
+from utils.tasks.boxes import BoxTask, padded, slots_of
 from utils.tasks.drawing import draw_captions, draw_filled
 from utils.tasks.task import Criterion, Outputs, Targets, View
 
@@ -107,7 +107,7 @@ class MaskTask(BoxTask):
         targets = dict(super().targets(labels, image_count))
         objects = labels[~labels.crowd]
         slot_count = min(targets["classes"].shape[1], MOST_LEARNT)
-        objects = objects[np.arange(len(objects)) - np.searchsorted(objects.image, objects.image) < slot_count]
+        objects = objects[slots_of(objects.image) < slot_count]
         grids = sampled(objects.mask.tolist(), objects.mask_matrix, objects.boxes_xyxy, GRID_SIDE)
         targets["masks"] = padded(grids, objects.image, image_count, slot_count)
         targets["has_mask"] = padded(objects.mask.astype(np.bool_), objects.image, image_count, slot_count)
@@ -136,7 +136,7 @@ def _mask_columns(instances: Instances) -> tuple[NDArray[np.object_], Floats, Fl
 def _outlines(instances: Instances) -> list[list[Floats]]:
     """A label with no mask has its box."""
     return [
-        mask.outlines(matrix, box) if mask else [box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)]
+        mask.outlines(matrix, box) if mask else [box_corners(box)]
         for mask, matrix, box in zip(*_mask_columns(instances), strict=True)
     ]
 

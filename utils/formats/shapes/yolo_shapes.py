@@ -8,7 +8,7 @@ import numpy as np
 from utils.core.files import FileError, Place
 from utils.core.instances import Instances
 from utils.formats.shapes.yolo_rows import is_parallelogram
-from utils.geometry.boxes import Floats, clip_boxes, xyxy_to_yolo
+from utils.geometry.boxes import Floats, box_corners, clip_boxes, xyxy_to_yolo
 from utils.geometry.keypoints import NOT_LABELLED, VISIBLE, visibilities
 from utils.geometry.masks import Polygons
 from utils.geometry.outlines import joined
@@ -65,6 +65,6 @@ def _shape_values(instances: Instances, size: tuple[int, int]) -> list[Floats]:
         if not mask:  # a label that has only a box keeps that
             values.append(xyxy_to_yolo(box[None], *size)[0])
             continue
-        outlines = mask.outlines(matrix, box) or [box[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)]
+        outlines = mask.outlines(matrix, box) or [box_corners(box)]
         values.append((joined(outlines) / size).clip(0, 1).ravel())
     return values
