@@ -66,10 +66,11 @@ def run(**flags: Any) -> dict[str, Any]:
 def read_data(settings: CheckSettings) -> Dataset:
     """With the shapes that --predict names. A copy in COCO's format keeps every kind, if all can be read."""
     from utils.datasets.load import read_dataset, refusal, shapes_for
+    from utils.geometry.task_spec import SHAPE_TITLES
 
     if settings.masks_from and (settings.convert != "coco" or settings.predict not in (None, "masks")):
         raise InputError("--masks-from writes masks into a copy of the data. Use it with --convert coco alone.")
-    every_kind = "masks", "oriented", "keypoints"
+    every_kind = tuple(SHAPE_TITLES)
     if settings.masks_from:
         return read_dataset(settings.data, settings.images, every_kind)
     dataset = read_dataset(settings.data, settings.images, shapes_for(settings.predict or "boxes"))

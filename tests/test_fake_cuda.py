@@ -98,9 +98,9 @@ def test_unlike_cards_share_one_precision(gpus, tiny, capsys):
 
 
 def test_only_the_final_boxes_come_back_to_the_host(gpus):
-    found = lookonce.load(DEMO_WEIGHTS, device="0")(SAMPLE)
-    assert gpus.largest_read == found.xyxy.size
-    found = lookonce.load(DEMO_WEIGHTS, device="0", augment=True)(SAMPLE)
+    detector = lookonce.load(DEMO_WEIGHTS, device="0")
+    assert detector(SAMPLE).xyxy.size == gpus.largest_read
+    found = detector(SAMPLE, augment=True)  # each view's boxes come back apart
     assert "nms" in gpus.operations
     assert 0 < gpus.largest_read <= found.xyxy.size
     assert not any(conv.tf32 for conv in gpus.convolutions[1:])
