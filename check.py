@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from utils.compat.flags import translate, yolov5_flags
+from utils.core.csv_files import csv_bytes
 from utils.core.files import typed_path, write_atomic
 from utils.core.logs import log
 from utils.core.shell import shell_quote
@@ -21,6 +22,7 @@ from utils.settings.cli import run_command, typed_as
 from utils.settings.parser import Parser
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import CheckSettings
+from utils.settings.subset import subset_of
 from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
@@ -29,12 +31,14 @@ if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that
     from utils.labels.problems import Problem
     from utils.labels.records import Dataset
 
-SHEET, REPORT, COPY = "labels.jpg", "report.txt", "data"
+SHEET, REPORT, COPY, DROPPED = "labels.jpg", "report.txt", "data", "dropped.csv"
 
 
 def run(**flags: Any) -> dict[str, Any]:
     """Check with these flags, named as under `check` in configs/default.yaml. Returns what --json prints."""
     settings = resolve_settings(CheckSettings, translate("check", flags))
+    if settings.drop and not settings.convert:
+        raise InputError("--drop leaves images out of a copy, and never deletes yours. Add --convert yolo.")
 
     from utils.datasets.findings import find_advice
     from utils.datasets.load import refusal, require_shapes
@@ -65,19 +69,19 @@ def run(**flags: Any) -> dict[str, Any]:
 
 def read_data(settings: CheckSettings) -> Dataset:
     """With the shapes that --predict names. A copy in COCO's format keeps every kind, if all can be read."""
-    from utils.datasets.load import read_dataset, refusal, shapes_for
+    from utils.datasets.load import Edits, read_dataset, refusal, shapes_for
     from utils.geometry.task_spec import SHAPE_TITLES
 
     if settings.masks_from and (settings.convert != "coco" or settings.predict not in (None, "masks")):
         raise InputError("--masks-from writes masks into a copy of the data. Use it with --convert coco alone.")
-    every_kind = tuple(SHAPE_TITLES)
+    every_kind, edits = tuple(SHAPE_TITLES), subset_of(settings, Edits)
     if settings.masks_from:
-        return read_dataset(settings.data, settings.images, every_kind)
-    dataset = read_dataset(settings.data, settings.images, shapes_for(settings.predict or "boxes"))
+        return read_dataset(settings.data, settings.images, every_kind, edits)
+    dataset = read_dataset(settings.data, settings.images, shapes_for(settings.predict or "boxes"), edits)
     if settings.convert != "coco" or settings.predict or not dataset.shape_kinds:
         return dataset
     try:
-        with_shapes = read_dataset(settings.data, settings.images, every_kind)
+        with_shapes = read_dataset(settings.data, settings.images, every_kind, edits)
     except InputError:  # the copy says what it leaves out, and --predict then names the fault
         return dataset
     return dataset if refusal(with_shapes.problems, settings.strict) else with_shapes
@@ -112,10 +116,15 @@ def write_contact_sheet(dataset: Dataset, problems: Sequence[Problem], folder: P
 
 
 def write_clean_copy(dataset: Dataset, settings: CheckSettings, folder: Path) -> None:
+    from utils.datasets.dropping import without_repeats
     from utils.formats.convert import convert
 
     assert settings.convert
     note, predict = "", settings.predict
+    if settings.drop:
+        dataset, dropped = without_repeats(dataset, settings.drop, settings.decode)
+        write_atomic(folder.parent / DROPPED, csv_bytes([("image", "split", "kind", "repeats"), *dropped]))
+        log(f"{len(dropped):,} images are left out of the copy. {folder.parent / DROPPED} lists them.")
     if settings.masks_from:
         dataset, note = with_masks_from_boxes(dataset, settings.masks_from, settings.device)
         predict = "masks"

@@ -64,6 +64,7 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
             resumed = setup.load_resumed(folder)
             dataset = run_data.load_data(settings, resumed, folder)
             settings = choose_start(settings, flags, dataset, device)
+            dataset = run_data.add_kept_classes(dataset, settings, folder)
             model, pretrained = setup.create_model(settings, dataset, resumed)
             data = run_data.split_for_run(dataset, settings.holdout, resumed, pretrained)
             data = run_data.add_taught(data, dataset, settings, device, folder)
@@ -165,7 +166,7 @@ def wrap_model(model: DetectionModel, device: torch.device, placement: Placement
 
 def train(run: Run, callback: EpochCallback) -> None:
     """Take steps until the schedule ends, patience runs out or a stop is requested."""
-    from utils.training.validation import time_a_sample
+    from utils.training.validation import add_to_curve, time_a_sample
 
     state, schedule, writer = run.state, run.schedule, run.writer
     verify_precision(run)
@@ -198,6 +199,8 @@ def train(run: Run, callback: EpochCallback) -> None:
             if state.step % schedule.steps_per_epoch == 0 or progress >= 1:
                 verdict = end_epoch(run, max(host_batch.size), callback)
                 stopping = stopping or verdict is Verdict.FAILED
+            if not state.finished:
+                add_to_curve(run)
             if run.budget and not state.finished and run.budget.sample_due(state):
                 time_a_sample(run)
             if state.finished or stopping or writer.save_due():
@@ -244,8 +247,9 @@ def loss_sums(
     from utils.training.loader.feed import FEATURES
 
     outputs = network(images, precision, targets.get(FEATURES))
-    head = run.model.head
-    return run.criterion(outputs, targets, head.grids(*images.shape[1:3]))
+    grids = run.model.head.grids(*images.shape[1:3])
+    sums = run.criterion(outputs, targets, grids)
+    return sums | run.keeper.losses(images, precision, outputs, targets, grids) if run.keeper else sums
 
 
 def verify_precision(run: Run) -> None:
@@ -295,10 +299,11 @@ def end_epoch(run: Run, image_size: int, callback: EpochCallback) -> Verdict:
 
 def validate_and_keep_best(run: Run) -> Mapping[str, Any]:
     """Returns the metrics."""
-    from utils.training.validation import validate
+    from utils.training.validation import add_to_curve, validate
 
     began = time.monotonic()
     result = validate(run)
+    add_to_curve(run, result)
     if run.state.is_best(result.metrics):
         run.writer.save_best(result)
     run.count_validation(time.monotonic() - began)

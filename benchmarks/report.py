@@ -24,6 +24,7 @@ from utils.metrics.evaluate import card_dataset, validation_result
 from utils.metrics.scoring import score
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.advice import RunFacts
+from utils.reporting.commands import Commands
 from utils.reporting.figures import write_val_figures
 from utils.reporting.report import write_findings, write_report
 from utils.settings.resolve import resolve_settings
@@ -53,8 +54,8 @@ def planted_in_top(validation: ValidationResult, seed: int) -> tuple[int, int]:
     records, planted = plant_faults(validation.records, len(validation.names), seed)
     faults, shown = dict(zip(records, planted, strict=True)), set()
     for suspect in validation_result(validation.names, records, validation.found).suspects[:TOP]:
-        record, found = suspect.image.record, suspect.image.found
-        iou = overlaps(found.boxes_xyxy[[suspect.row]], faults[record])[0]
+        record = suspect.image.record
+        iou = overlaps(suspect.boxes_xyxy[-1:], faults[record])[0]
         if iou.max(initial=0) >= 0.5:
             shown.add((record, int(iou.argmax())))
     return len(shown), sum(map(len, planted))
@@ -72,7 +73,7 @@ def main() -> None:
     found, planted = zip(*(planted_in_top(validation, seed) for seed in range(9)), strict=True)
     median = statistics.median(found)
     print(f"Of the top {TOP} suspects, {median} ({min(found)} to {max(found)}) are among the {planted[0]} planted.")
-    facts = RunFacts(Framing(model.card.imgsz, model.card.tile))
+    facts = RunFacts(Framing(model.card.imgsz, model.card.tile), Commands(model.path, {}))
     for count in (len(validation.records), LARGE):
         indices = [index % len(validation.records) for index in range(count)]
         repeated = ValidationResult(

@@ -5,11 +5,15 @@
 data: []  # data set: a YAML, a folder, an annotation file or an archive; several merge; empty generates shapes
 images: []  # folders of the images, where they lie apart from the labels
 strict: false  # refuse the small faults in the data that are otherwise repaired in memory
+rename: []  # old=new renames a class, or merges it with another; junk= drops one
+fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
+complete_labels: false  # where merged sets differ in their classes, take one that a set lacks as absent from its images
 holdout: groups  # how to hold images out if there is no val split: groups keeps near-duplicates together; names does not
 predict: boxes  # boxes, masks, oriented or keypoints; with `weights` from a run of yours, the default is that run's
 cfg: null  # model: n, s, m, l or a YAML file; null takes the model in `weights`, or else n
 weights: null  # where to start: auto, dino_n, yolox_nano, scenes_n, or a checkpoint (ours, YOLOX's or YOLOv5's); '' is from scratch; null is scenes_n, or scratch with `cfg`
 freeze: []  # N freezes layers 0 to N-1, and several numbers freeze those layers; empty freezes the early layers when fine-tuning on a small set
+keep_classes: false  # the model keeps the classes of `weights` that the data lacks, which those weights teach it as it trains
 teacher: null  # an accurate model that labels the `unlabelled` images, to be trained on too
 unlabelled: []  # images, videos or folders of them, for the `teacher`
 imgsz: 640  # long side of the images, in pixels; auto chooses by the objects, the device and `time`; with `weights` from a run of yours, the default is that run's
@@ -58,6 +62,7 @@ cos_lr: false  # let the learning rate fall along a cosine, not a straight line
 ema: 0.04  # share of the run over which the weights are averaged (EMA); 0 turns averaging off
 box_gain: 2.5  # weight of the box loss; that of the class loss is 1
 shape_gain: 1.0  # multiplies the weights of the losses for masks, oriented boxes and keypoints
+keep_gain: 1.0  # weight of the loss of `keep_classes`; more keeps the old classes better, and less learns the new ones better
 start_size: null  # image size at the start of the run, as a share of `imgsz`; null is half, but at least 320 px; small objects raise it
 multi_scale: false  # give each batch a random size, from 0.5 to 1.5 times the present one
 label_smoothing: 0.0  # the target of an object's class becomes 1 - this / 2, and that of the other classes this / 2
@@ -107,6 +112,9 @@ val:
   data: []  # data set; empty takes the one that the checkpoint was trained on
   images: []  # folders of the images, where they lie apart from the labels
   strict: false  # refuse the small faults in the data that are otherwise repaired in memory
+  rename: []  # old=new renames a class, or merges it with another; junk= drops one
+  fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
+  complete_labels: false  # where merged sets differ in their classes, take one that a set lacks as absent from its images
   task: val  # split to score: train, val or test
   imgsz: []  # long side of the images, or a height and a width; empty takes the checkpoint's
   square: false  # pad each image to a square, as an export of fixed shape does
@@ -154,7 +162,7 @@ detect:
   save_csv: false  # write predictions.csv, with a row for each box
   save_jsonl: false  # write predictions.jsonl, with a line for each image or frame
   save_crop: false  # write each box's pixels under crops/<class>/
-  save_dataset: null  # yolo or coco: write a model-labelled data set to correct, least certain images first
+  save_dataset: null  # yolo, coco, label-studio or cvat: write a model-labelled data set to correct, least certain images first
   nosave: false  # write no drawn images or videos
   view_img: false  # show the drawn images in a window
   line_thickness: null  # line width of the drawn boxes, in pixels; null suits the image
@@ -188,10 +196,14 @@ check:
   data: []  # data set: a YAML, a folder, an annotation file or an archive; several merge
   images: []  # folders of the images, where they lie apart from the labels
   strict: false  # refuse the small faults that are otherwise repaired in memory
+  rename: []  # old=new renames a class, or merges it with another; junk= drops one
+  fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
+  complete_labels: false  # where merged sets differ in their classes, take one that a set lacks as absent from its images
   imgsz: 640  # long side that you will train at, to find objects that are too small for it
   decode: auto  # all or none: decode the images, to find near-duplicates and damage; auto does up to 20,000
   predict: null  # boxes, masks, oriented or keypoints: the shapes to check and copy; null is boxes, but a copy as coco keeps all
-  convert: null  # yolo, coco or voc: write a clean copy in that format to the output folder
+  convert: null  # yolo, coco, voc, label-studio or cvat: write a clean copy in that format to the output folder
+  drop: []  # leaks, copies: leave out of that copy the images that repeat one in a later split, or exactly in their own
   masks_from: null  # sam, or a folder with that model's files: give each box a model-labelled mask in the copy
   device: ""  # for masks_from: cpu, mps or a GPU's id; empty is the first GPU, else the CPU
   noplots: false  # write no contact sheet
@@ -211,6 +223,9 @@ export:
   data: []  # data set to calibrate and to check on; empty takes the one that the checkpoint was trained on
   images: []  # folders of the images, where they lie apart from the labels
   strict: false  # refuse the small faults in the data that are otherwise repaired in memory
+  rename: []  # old=new renames a class, or merges it with another; junk= drops one
+  fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
+  complete_labels: false  # where merged sets differ in their classes, take one that a set lacks as absent from its images
   layout: yolov5  # layout of the output: yolov5 is (batch, cells, 5 + classes), yolov8 is (batch, 4 + classes, cells)
   nms: false  # put NMS inside; the output is then (batch, max_det, 6)
   conf_thres: 0.25  # with nms: lowest confidence kept; auto takes each class's stored one; cat=0.3 sets one class's

@@ -31,7 +31,7 @@ class PretrainedWeights(NamedTuple):
 def transfer_weights(model: DetectionModel, checkpoint: Checkpoint, path: Path) -> PretrainedWeights:
     """Copy every tensor of equal name and shape. Class rows carry over by name."""
     head = model.head
-    shared = _shared_classes(model.names, checkpoint.names)
+    shared = shared_classes(model.names, checkpoint.names)
     new_rows = _output_rows(head, list(shared), len(model.names))
     old_rows = _output_rows(head, list(shared.values()), len(checkpoint.names))
     old_row_count = head.anchor_count * (head.rows_before_classes + len(checkpoint.names))
@@ -93,7 +93,7 @@ def load_dino(model: DetectionModel, already_copied: Collection[str]) -> None:
             model.origins.append(origin)
 
 
-def _shared_classes(new_names: Sequence[str], old_names: Sequence[str]) -> dict[int, int]:
+def shared_classes(new_names: Sequence[str], old_names: Sequence[str]) -> dict[int, int]:
     """The old id for each new id that has one. Where no name is the same, one that differs only in case will do."""
     ids_ignoring_case = {name.casefold(): old_id for old_id, name in enumerate(old_names)}
     shared = {}

@@ -12,12 +12,12 @@ from helpers import SAMPLE, serving
 from moving import found
 from servers import running_server
 
+from utils.formats.shapes.studio_regions import regions_of
 from utils.geometry.keypoints import KeypointLayout
 from utils.geometry.task_spec import TaskSpec
 from utils.serving.label_config import LabelConfig
 from utils.serving.label_studio import LabelStudio
 from utils.serving.refusals import Refusal
-from utils.tasks.registry import task_for
 
 UPLOAD = "/data/upload/1/a b.jpg"
 
@@ -128,15 +128,16 @@ def test_a_config_that_cannot_be_served_is_refused_when_it_is_connected(server, 
     assert reply.status == 400 and message in reply.json()["detail"]
 
 
-def regions_of(objects, spec, *controls):
-    return LabelConfig.parse(config(*controls), ["cat"], spec).regions(objects, (200, 100), task_for(spec))
+def regions_under(objects, spec, *controls):
+    parsed = LabelConfig.parse(config(*controls), ["cat"], spec)
+    return regions_of(objects, (200, 100), parsed.objects, parsed.points)
 
 
 def test_a_turned_box_is_given_by_its_first_corner_and_its_clockwise_angle():
     along, across = np.array([[math.cos(0.5), math.sin(0.5)], [-math.sin(0.5), math.cos(0.5)]]) * [[60], [20]]
     corners = np.array([50, 10]) + np.array([0 * along, along, along + across, across])
     objects = found([[0, 0, 1, 1]]).with_columns(corners=corners[None])
-    (region,) = regions_of(objects, TaskSpec("oriented"), ("RectangleLabels", '<Label value="Cat"/>'))
+    (region,) = regions_under(objects, TaskSpec("oriented"), ("RectangleLabels", '<Label value="Cat"/>'))
     values = [region["value"][key] for key in ("x", "y", "width", "height", "rotation")]
     np.testing.assert_allclose(values, [25, 10, 30, 20, math.degrees(0.5)], atol=0.01)
 
@@ -145,6 +146,6 @@ def test_confident_keypoints_belong_to_their_box():
     spec = TaskSpec("keypoints", KeypointLayout((0.1, 0.1), names=("nose", "tail")))
     objects = found([[0, 0, 90, 90]]).with_columns(keypoints=np.array([[[20, 30, 0.1], [40, 50, 0.9]]]))
     points = "KeyPointLabels", '<Label value="Tail"/><Label value="Nose"/>'
-    box, point = regions_of(objects, spec, ("RectangleLabels", '<Label value="cat"/>'), points)
+    box, point = regions_under(objects, spec, ("RectangleLabels", '<Label value="cat"/>'), points)
     assert point["parentID"] == box["id"]
     assert point["value"] == {"x": 20, "y": 50, "width": 0.5, "keypointlabels": ["Tail"]}

@@ -63,6 +63,16 @@ class Node:
     def one_or_many(self) -> list[Node]:
         return self.value if isinstance(self.value, list) else [self]
 
+    def items(self) -> list[Node]:
+        """Of a setting that takes several values. {cat: 0.3} is a natural way to write cat=0.3."""
+        if isinstance(self.value, dict):
+            return [
+                Node(f"{key}={'' if item.is_null else item.text()}", item.place) for key, item in self.value.items()
+            ]
+        if isinstance(self.value, list):
+            return [item for node in self.value for item in (node.items() if isinstance(node.value, dict) else [node])]
+        return [] if self.is_null else [self]
+
     def text(self) -> str:
         if not isinstance(self.value, str):
             raise self.expected("one value")

@@ -77,7 +77,15 @@ def _cutouts_of(record: Record, framing: Framing) -> list[Cutout]:
         visible_areas = areas(cut.boxes_xyxy)
         labels = cut[(visible_areas > MIN_VISIBLE * areas(record.labels.boxes_xyxy)) & (visible_areas >= min_side**2)]
         size = right - left, bottom - top
-        return Cutout(record.path, size, labels, record.image_id, window=(left, top, right, bottom), source=source)
+        return Cutout(
+            record.path,
+            size,
+            labels,
+            record.image_id,
+            labelled_classes=record.labelled_classes,
+            window=(left, top, right, bottom),
+            source=source,
+        )
 
     tiles = [cutout(window) for window in tile_windows(record.size, framing.tile, framing.overlap).tolist()]
     with_objects = [tile for tile in tiles if len(tile.labels)]

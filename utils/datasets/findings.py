@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from utils.core.files import Place
 from utils.core.instances import Instances
-from utils.core.shell import shell_join
+from utils.core.shell import shell_join, shell_quote
 from utils.core.tiling import MOST_ENLARGED
 from utils.datasets.duplicates import Groups, join_alike
 from utils.datasets.image_findings import dark_images, repeated_images
-from utils.datasets.thumbnails import MAX_DECODED, thumbnails_of
+from utils.datasets.thumbnails import MAX_DECODED, Thumbnails, thumbnails_of
 from utils.geometry.boxes import areas
 from utils.labels.mirrored_names import likely_pairs, mirrored_classes
 from utils.labels.problems import Problem
@@ -71,16 +71,23 @@ def decodes(dataset: Dataset, decode: Decode) -> bool:
     return True
 
 
-def _image_problems(dataset: Dataset, decode: Decode) -> Iterator[Problem]:
+def repeats_of(dataset: Dataset, decode: Decode) -> tuple[Groups, Groups, Thumbnails | None]:
+    """The groups of exact copies and of look-alikes among `dataset.records`, and the thumbnails if they were made."""
     records = dataset.records
     copies, alike = Groups(len(records)), Groups(len(records))
     copies.join_equal(record.content for record in records)
-    if decodes(dataset, decode):
-        thumbnails = thumbnails_of(dataset.source, records)
-        yield from thumbnails.problems
-        yield from dark_images(records, thumbnails)
+    thumbnails = thumbnails_of(dataset.source, records) if decodes(dataset, decode) else None
+    if thumbnails:
         join_alike(alike, thumbnails.pixels)
-    yield from repeated_images(records, split_of_records(dataset), copies, alike)
+    return copies, alike, thumbnails
+
+
+def _image_problems(dataset: Dataset, decode: Decode) -> Iterator[Problem]:
+    copies, alike, thumbnails = repeats_of(dataset, decode)
+    if thumbnails:
+        yield from thumbnails.problems
+        yield from dark_images(dataset.records, thumbnails)
+    yield from repeated_images(dataset.records, split_of_records(dataset), copies, alike)
 
 
 def _class_counts(dataset: Dataset, train: Instances, place: Place) -> Iterator[Problem]:
@@ -90,7 +97,11 @@ def _class_counts(dataset: Dataset, train: Instances, place: Place) -> Iterator[
     for name, count, val_count in zip(dataset.names, counts.tolist(), val_counts.tolist(), strict=True):
         if count < enough:
             boxes = {0: "no box", 1: "only 1 box"}.get(count, f"only {count} boxes")
-            yield Problem("rare_class", place, f"'{name}' has {boxes} to train on. Label more, or join it to another.")
+            yield Problem(
+                "rare_class",
+                place,
+                f"'{name}' has {boxes} to train on. Label more, or merge it with another by --rename.",
+            )
         if count and not val_count:
             detail = f"'{name}' has no box in val, so no score covers it. Move some there."
             yield Problem("unscored_class", place, detail)
@@ -101,7 +112,7 @@ def _similar_names(names: Sequence[str], place: Place) -> Iterator[Problem]:
     for name in names:
         first = first_spellings.setdefault(re.sub("[ _-]", "", name.casefold()), name)
         if first != name:
-            detail = f"'{first}' and '{name}' are two classes. If one is meant, rename it."
+            detail = f"'{first}' and '{name}' are two classes. If one is meant, add --rename {shell_quote(f'{name}={first}')}"
             yield Problem("similar_names", place, detail)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from utils.core.files import ROOT, typed_path
 from utils.core.logs import log
+from utils.core.yaml_files import Node
 from utils.datasets.duplicates import tell_copies_apart
 from utils.datasets.findings import decodes, find_advice
 from utils.datasets.first_release import FirstReleaseDisk, first_release_formats
@@ -19,6 +20,8 @@ from utils.datasets.shapes import shapes_dataset
 from utils.datasets.snapshot import load_snapshot, save_snapshot, snapshot_path
 from utils.datasets.summary import brief_summary
 from utils.devices.cpu import collector_paused
+from utils.edits.fixing import with_fixes
+from utils.edits.renaming import new_names, with_new_names
 from utils.errors import InputError
 from utils.formats.recognise import DataReader
 from utils.formats.registry import FORMATS, Formats, formats_hint, label_suffixes
@@ -46,12 +49,25 @@ class DataArgument(NamedTuple):
     shapes: Sequence[str]  # the kinds that are kept beside the boxes, as values of --predict
 
 
+@dataclass(frozen=True)
+class Edits:
+    """The settings that are laid over the data."""
+
+    rename: Sequence[str] = ()
+    fixes: Sequence[str] = ()
+    complete_labels: bool = False
+
+
+NO_EDITS = Edits()
+
+
 def load_dataset(
     data: str | Sequence[str] | None,
     images: Sequence[str] = (),
     strict: bool = False,
     resumed_digest: str = "",
     predict: str = "boxes",
+    edits: Edits = NO_EDITS,
 ) -> Dataset:
     """A data set that can be trained on or scored. With no `data`, the generated shapes.
 
@@ -59,9 +75,9 @@ def load_dataset(
     """
     shapes = shapes_for(predict)
     if resumed_digest:
-        dataset = _read_for_resuming(_data_arguments(data, images, shapes), resumed_digest)
+        dataset = _read_for_resuming(_data_arguments(data, images, shapes), resumed_digest, edits)
     else:
-        dataset = read_dataset(data, images, shapes)
+        dataset = read_dataset(data, images, shapes, edits)
     problems = dataset.problems
     if was_trained_on(resumed_digest, dataset):
         problems = [problem for problem in problems if problem.kind not in DOUBTS]
@@ -86,11 +102,13 @@ def require_shapes(dataset: Dataset, predict: str) -> None:
         raise InputError(f"{dataset.source}: has no {SHAPE_TITLES[predict]}, as --predict {predict} needs. {fix}")
 
 
-def read_dataset(data: str | Sequence[str] | None, images: Sequence[str] = (), shapes: Sequence[str] = ()) -> Dataset:
+def read_dataset(
+    data: str | Sequence[str] | None, images: Sequence[str] = (), shapes: Sequence[str] = (), edits: Edits = NO_EDITS
+) -> Dataset:
     """As much as can be read. Every fault of a single label or file is among its problems."""
     arguments = _data_arguments(data, images, shapes)
     with collector_paused():
-        return merge([_read_with_snapshot(argument) for argument in arguments])
+        return _edited([_read_with_snapshot(argument) for argument in arguments], edits)
 
 
 def refusal(problems: Sequence[Problem], strict: bool) -> InputError | None:
@@ -132,11 +150,21 @@ def as_one_class(dataset: Dataset) -> Dataset:
     return replace(dataset, names=("item",), splits=splits, category_ids=())
 
 
-def _read_for_resuming(arguments: Sequence[DataArgument], digest: str) -> Dataset:
+def _edited(datasets: Sequence[Dataset], edits: Edits) -> Dataset:
+    """Classes are renamed before the sets merge, so that two names for one thing leave neither set partly labelled."""
+    all_names = list(dict.fromkeys(name for dataset in datasets for name in dataset.names))
+    renamed = new_names([Node(text, "--rename") for text in edits.rename], all_names)
+    dataset = merge([with_new_names(dataset, renamed) for dataset in datasets], edits.complete_labels)
+    for file in filter(None, edits.fixes):
+        dataset = with_fixes(dataset, typed_path(file))
+    return dataset
+
+
+def _read_for_resuming(arguments: Sequence[DataArgument], digest: str, edits: Edits) -> Dataset:
     """The data as it is read today, unless only the first release's reading has this fingerprint."""
     with collector_paused():
         try:
-            dataset = merge([_read_with_snapshot(argument) for argument in arguments])
+            dataset = _edited([_read_with_snapshot(argument) for argument in arguments], edits)
         except InputError:  # the fault may be in a file that the first release did not see
             if earlier := _read_as_first_release(arguments, digest):
                 return earlier
@@ -150,7 +178,10 @@ def _read_as_first_release(arguments: Sequence[DataArgument], digest: str) -> Da
     """None unless that reading has this fingerprint."""
     formats = first_release_formats()
     try:
-        dataset = merge([_read(argument, FirstReleaseDisk(label_suffixes()), formats) for argument in arguments])
+        dataset = merge(
+            [_read(argument, FirstReleaseDisk(label_suffixes()), formats) for argument in arguments],
+            complete_labels=True,
+        )
     except InputError:
         return None
     if not was_trained_on(digest, dataset):
@@ -220,4 +251,4 @@ def _read(argument: DataArgument, disk: Disk, formats: Formats) -> Dataset:
         cause = dataset.problems[0] if dataset.problems else formats_hint()
         raise refusal(dataset.problems, strict=False) or InputError(f"{given}: no labelled image was found. {cause}")
     tell_copies_apart(dataset.splits.values())
-    return dataset
+    return with_new_names(dataset, new_names(builder.rules.rename, dataset.names))

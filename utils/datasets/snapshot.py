@@ -23,7 +23,7 @@ from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
 MIN_IMAGES = 1000  # a smaller set is read afresh in under a second
 # All the packages that the readers import, since their code decides what is read.
-READING_PACKAGES = ("geometry", "core", "devices", "settings", "storage", "labels", "formats", "datasets")
+READING_PACKAGES = ("geometry", "core", "devices", "settings", "storage", "labels", "formats", "edits", "datasets")
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -54,6 +54,7 @@ def load_snapshot(path: Path) -> Dataset | None:
         earlier_digest=facts["earlier_digest"],
         shape_kinds=tuple(facts["shape_kinds"]),
         keypoints=facts["keypoints"] and KeypointLayout.from_dict(facts["keypoints"]),
+        renamed=facts["renamed"],
     )
 
 

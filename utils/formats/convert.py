@@ -38,6 +38,8 @@ def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered:
     if not label_format.writes_crowds:
         _warn_of_crowds(dataset)
     _warn_of_lost_shapes(dataset, label_format)
+    if any(record.labelled_classes is not None for record in dataset.records):
+        warn("the copy cannot say which images lack which classes' labels. To keep that, convert each set alone.")
 
     description: dict[str, Any] = {}
     taken_stems: dict[Path, set[str]] = defaultdict(lambda: {RESERVED_STEM})  # by folder, which splits may share
@@ -49,7 +51,7 @@ def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered:
     description["names"] = list(dataset.names)
     if dataset.keypoints and label_format.writes_shapes != "none":
         description |= _keypoint_keys(dataset.keypoints)
-    elif label_format.writes_shapes == "one kind" and any(record.labels.has_shapes for record in dataset.records):
+    elif form == "yolo" and any(record.labels.has_shapes for record in dataset.records):
         description["columns"] = "polygon"
     if note:
         description["labels"] = note

@@ -5,6 +5,7 @@ from typing import Any
 
 from utils.core.files import FileError
 from utils.core.logs import progress_bar
+from utils.formats.for_tools import write_cvat
 from utils.formats.format import Format, Listing, Match
 from utils.formats.shapes.bitmaps import cvat_bitmap
 from utils.formats.shapes.points import LoosePoint, with_points
@@ -163,4 +164,13 @@ def _box_around(points: Sequence[LoosePoint]) -> Box:
     return left - margin, top - margin, right + margin, bottom + margin
 
 
-CVAT = Format("cvat", "CVAT", (".xml",), recognise, read)
+CVAT = Format(
+    "cvat",
+    "CVAT",
+    (".xml",),
+    recognise,
+    read,
+    write=write_cvat,
+    image_folder="{split}/images",
+    writes_shapes="one kind",
+)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from utils.core.files import FileError, Place
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
+from utils.formats.for_tools import write_label_studio
 from utils.formats.format import Format, Listing, Match
 from utils.formats.shapes.bitmaps import brush_bitmap
 from utils.formats.shapes.points import LoosePoint, with_points
@@ -207,4 +208,6 @@ def _pixels(percents: Sequence[object], size: tuple[int, int], place: Place) -> 
     return [parse_number(percent, place) * size[index % 2] / 100 for index, percent in enumerate(percents)]
 
 
-LABEL_STUDIO = Format("label-studio", "Label Studio", (".json",), recognise, read)
+LABEL_STUDIO = Format(
+    "label-studio", "Label Studio", (".json",), recognise, read, write=write_label_studio, writes_shapes="one kind"
+)

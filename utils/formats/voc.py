@@ -19,7 +19,7 @@ from utils.labels.disk import fold, stem, with_suffix
 from utils.labels.documents import Element, parse_number, read_xml
 from utils.labels.geometry import UNKNOWN_ROTATION, Box, Point, cvat_rotation, hull, turned_about_center
 from utils.labels.locate import image_names, nearby_folders, split_of_folder
-from utils.labels.records import SPLIT_WORDS, split_named_in
+from utils.labels.records import SPLIT_WORDS, Dataset, split_named_in
 
 Assigned = list[tuple[str | None, str]]  # a split, or None for no split, and a file
 
@@ -210,12 +210,16 @@ def _split_lists(builder: Builder, root: str) -> dict[str, str]:
     return {}
 
 
-def write(copy: SplitCopy) -> str:
-    dataset = copy.dataset
+def require_xml_names(dataset: Dataset) -> None:
     for name in dataset.names:
         if re.search(r"[\x00-\x1f\ufffe\uffff]", name):
             reason = f"XML cannot hold the control character in the class {name!r}. Rename it."
             raise InputError(f"{dataset.source}: {reason}")
+
+
+def write(copy: SplitCopy) -> str:
+    dataset = copy.dataset
+    require_xml_names(dataset)
     for record, path, boxes in copy.images:
         root = ElementTree.Element("annotation")
         _add_texts(root, folder="JPEGImages", filename=path.name)

@@ -43,6 +43,7 @@ REPAIRS = {
     "point_outside": "point far outside its image, taken as unlabelled",
     "several_annotations": "image that was annotated more than once",
     "no_names": "classes with no names, called by their ids",
+    "unmatched_fix": "fix that does not match the data, not applied",
     "val_is_train": "val list that is the train list, left out",
 }
 # Nothing is changed for these: only the user can judge them.
@@ -50,6 +51,7 @@ ADVICE = {
     "no_labels": "data with no labels",
     "other_labels": "second set of labels, not read",
     "model_labelled": "set of labels that a model made",
+    "partly_labelled": "set that labels only some of the classes",
     "crowds": "set with crowd regions, which are not trained on",
     "crossed_outline": "outline that crosses itself",
     "unused_class": "category that is no class, left out",

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -38,12 +40,19 @@ class Record:
     labels: Instances  # as labelled: boxes may overhang the image a little
     image_id: int | str  # names the image in COCO's results format
     content: int = 0  # a hash that only copies of the file share
+    # The ids of the classes that its set labels, if those are not all. Any other may be in the image, with no label.
+    labelled_classes: frozenset[int] | None = None
+    judged: tuple[tuple[float, ...], ...] = ()  # the boxes that a person has decided on, in --fixes
+
+    def scored(self, found: Instances) -> Instances:
+        """Without the detections that its labels cannot call right or wrong."""
+        return found if self.labelled_classes is None else found[np.isin(found.classes, list(self.labelled_classes))]
 
 
 def with_class_map(
     records: Sequence[Record], new_ids: NDArray[np.int64], like: Instances | None = None
 ) -> list[Record]:
-    """`new_ids` has the new id of each class. The new records share one table, which saves time and memory.
+    """`new_ids` has the new id of each class, or -1 to drop it. The new records share one table, which saves memory.
 
     They also get any columns of shapes that `like`, an empty table, has.
     """
@@ -52,8 +61,26 @@ def with_class_map(
     table = Instances.concatenate([record.labels for record in records])
     if like is not None and like.has_shapes:
         table = Instances.concatenate([table, like])
-    parts = table.with_columns(classes=new_ids[table.classes]).split([len(record.labels) for record in records])
-    return [replace(record, labels=labels) for record, labels in zip(records, parts, strict=True)]
+    table = table.with_columns(classes=new_ids[table.classes])
+    counts = np.array([len(record.labels) for record in records])
+    if (new_ids < 0).any():
+        is_kept = table.classes >= 0
+        counts = np.bincount(np.repeat(np.arange(len(records)), counts)[is_kept], minlength=len(records))
+        table = table[is_kept]
+    labelled = {
+        old: None if old is None else frozenset(new_ids[list(old)].tolist()) - {-1}
+        for old in {record.labelled_classes for record in records}
+    }
+    return [
+        replace(record, labels=labels, labelled_classes=labelled[record.labelled_classes])
+        for record, labels in zip(records, table.split(counts), strict=True)
+    ]
+
+
+def labelled_only_for(records: Sequence[Record], class_count: int) -> list[Record]:
+    """Call it before `with_class_map` gives them further classes, which are then not taken for background."""
+    own = frozenset(range(class_count))
+    return [replace(record, labelled_classes=own) if record.labelled_classes is None else record for record in records]
 
 
 def label_place(labels: Instances, row: int) -> Place | None:
@@ -103,6 +130,7 @@ class Dataset:
     earlier_digest: str = ""
     shape_kinds: tuple[str, ...] = ()  # what its files hold beside boxes, kept or not, as values of --predict
     keypoints: KeypointLayout | None = None  # where keypoints are kept
+    renamed: dict[str, str] = field(default_factory=dict)  # the present name of each that was changed; "" if dropped
 
     @property
     def result_ids(self) -> Sequence[int | str]:
@@ -117,6 +145,11 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes with the classes, the images' names or the labels, but not when the folder moves."""
         return self.digest
+
+
+def edited_digest(digest: str, changes: Sequence[str]) -> str:
+    """The fingerprint of a data set after these changes."""
+    return hashlib.sha256(json.dumps([digest, *changes]).encode()).hexdigest()[:16]
 
 
 def plain_name(name: str) -> str:

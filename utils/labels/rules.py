@@ -19,6 +19,7 @@ class LabelRules:
     polygons: bool = False  # every long YOLO row is a polygon
     keypoints: bool = False  # a YOLO row's box is followed by points
     crowds: str = ""  # "objects" or "ignore"
+    rename: Sequence[Node] = ()  # each is old=new
 
     @property
     def describes_rows(self) -> bool:
@@ -40,7 +41,8 @@ def parse_rules(path: str, keys: dict[str, Node], names: Sequence[str] | None) -
     if "columns" in keys and not polygons:
         columns = _parse_columns(keys["columns"])
     crowds = keys["crowds"].choice(("objects", "ignore")) if "crowds" in keys else ""
-    return LabelRules(path, names, columns, polygons, "kpt_shape" in keys, crowds)
+    rename = keys["rename"].items() if "rename" in keys else ()
+    return LabelRules(path, names, columns, polygons, "kpt_shape" in keys, crowds, rename)
 
 
 def _parse_columns(node: Node) -> list[str]:

@@ -47,6 +47,7 @@ class ImageErrors:
 
 
 def classify_errors(found: Instances, record: Record, task: Task) -> ImageErrors:
+    found = record.scored(found)
     found = found[np.argsort(-found.confidence, kind="stable")]
     confidence = found.confidence.astype(np.float64)
     found = found.with_columns(confidence=confidence)
@@ -96,10 +97,13 @@ def confusion_pairs(images: Sequence[ImageErrors], class_count: int, threshold: 
     no_class = class_count
     pairs = []
     for image in images:
-        is_on_label = (image.kind == HIT) | (image.kind == CLASS)
+        is_kept = image.found.confidence > threshold
         labelled = np.full(len(image.found), no_class)
-        labelled[is_on_label] = image.labels.classes[image.label_index[is_on_label]]
-        pairs.append(np.column_stack([image.found.classes, labelled])[image.found.confidence > threshold])
+        # Each label counts once: for its hit, or else for the most confident box of another class on it.
+        rows = np.concatenate([np.flatnonzero(is_kept & (image.kind == kind)) for kind in (HIT, CLASS)])
+        labels, first_rows = np.unique(image.label_index[rows], return_index=True)
+        labelled[rows[first_rows]] = image.labels.classes[labels]
+        pairs.append(np.column_stack([image.found.classes, labelled])[is_kept])
         missed = image.labels.classes[image.missed(threshold)]
         pairs.append(np.column_stack([np.full_like(missed, no_class), missed]))
     return np.concatenate(pairs)

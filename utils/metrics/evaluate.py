@@ -1,8 +1,9 @@
 """Run a predictor over labelled images, and match its detections to the labels."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from utils.core.instances import Instances
 from utils.core.logs import progress_bar, warn
 from utils.datasets.cache import ImageCache
-from utils.datasets.load import load_dataset
+from utils.datasets.load import Edits, load_dataset
 from utils.errors import InputError
 from utils.geometry.task_spec import SHAPE_TITLES
 from utils.inference.nms import Nms
@@ -19,6 +20,7 @@ from utils.labels.records import Dataset, Record
 from utils.metrics.matching import match
 from utils.metrics.validation_result import ValidationResult
 from utils.settings.schema import DataSettings, Scoring, ValSettings
+from utils.settings.subset import subset_of
 from utils.storage.card import ModelCard
 from utils.tasks.boxes import BOXES
 from utils.tasks.registry import task_for
@@ -37,15 +39,28 @@ def training_nms(scoring: Scoring) -> Nms:
 
 
 def card_dataset(card: ModelCard, settings: DataSettings, weights: Path, predict: str = "boxes") -> Dataset:
-    """The data set that the settings name, or else the one that the model was trained on."""
+    """The data set that the settings name, or else the one that the model was trained on, as its run saw it."""
+    edits = subset_of(settings, Edits)
     if settings.data:
-        return load_dataset(settings.data, settings.images or (), settings.strict, predict=predict)
+        return load_dataset(settings.data, settings.images or (), settings.strict, predict=predict, edits=edits)
     if "data" not in card.settings:
         raise InputError(f"{weights}: does not say what it was trained on. Name a data set with --data.")
     images = settings.images or card.settings.get("images", ())
     if not card.settings["data"]:  # each task has generated images of its own
         predict = card.task.name
-    return load_dataset(card.settings["data"], images, settings.strict, predict=predict)
+    edits = _with_edits_of_run(edits, card.settings)
+    return load_dataset(card.settings["data"], images, settings.strict, predict=predict, edits=edits)
+
+
+def _with_edits_of_run(given: Edits, stored: Mapping[str, Any]) -> Edits:
+    """Each setting that is not given is the run's."""
+    fixes = given.fixes or stored.get("fixes", ())
+    if not given.fixes and (gone := [file for file in fixes if not Path(file).is_file()]):
+        raise InputError(
+            f"{gone[0]}: the run's fixes are gone. Give their place with --fixes, or none with --fixes ''."
+        )
+    complete_labels = given.complete_labels or stored.get("complete_labels", False)
+    return Edits(given.rename or stored.get("rename", ()), fixes, complete_labels)
 
 
 def scoring_task(predictor: Predictor, dataset: Dataset) -> Task:
@@ -70,7 +85,11 @@ def require_scored_labels(records: Sequence[Record], task: Task) -> None:
 
 
 def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.int64]:
-    """For each of the model's classes, the data's class of the same name, or -1. Their orders may differ."""
+    """For each of the model's classes, the data's class of the same name, or -1. Their orders may differ.
+
+    Where the data's classes were renamed, a class of the model that has an old name follows.
+    """
+    model_names = [name if name in dataset.names else dataset.renamed.get(name, name) for name in model_names]
     names_are_ids = list(model_names) == [str(class_id) for class_id in range(len(dataset.names))]
     if names_are_ids and set(model_names).isdisjoint(dataset.names):
         warn("the model's classes have no names, so they are taken to be the data's, in the same order.")
@@ -79,7 +98,8 @@ def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.in
     if len(unknown) == len(dataset.names):
         raise InputError(
             f"{dataset.source}: none of its classes ({', '.join(unknown[:5])}) is one of the model's "
-            f"({', '.join(model_names[:5])}). Classes are matched by name: check --weights and --data."
+            f"({', '.join(model_names[:5])}). Classes are matched by name: check --weights and --data, "
+            "or give the data the model's names with --rename old=new."
         )
     if unknown:
         warn(f"the model lacks these classes of the data, so their boxes count as missed: {', '.join(unknown)}.")

@@ -42,6 +42,7 @@ class Matches:
 def match(detections: Instances, record: Record, max_scored: int | None = None, task: Task = BOXES) -> Matches:
     """Only the `max_scored` most confident detections of each class are matched. None is COCO's limit."""
     max_scored = max_scored or task.max_scored
+    detections = record.scored(detections)
     detections = detections[np.lexsort((-detections.confidence, detections.classes))]
     rank = np.arange(len(detections)) - np.searchsorted(detections.classes, detections.classes)
     detections, rank = detections[rank < max_scored], rank[rank < max_scored]

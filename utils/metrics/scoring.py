@@ -66,6 +66,8 @@ def score(predictor: Predictor, dataset: Dataset, records: Sequence[Record], set
     speed = {step: 1000 * total / len(records) for step, total in seconds.items()}
 
     found = [detections.with_columns(classes=to_data_class[detections.classes]) for detections in found]
+    if len(set(to_data_class[list(shared_classes)])) < len(shared_classes) and not settings.single_cls:
+        found = [options.nms.suppress(detections) for detections in found]  # merged classes find an object twice
     validation = validation_result(dataset.names, records, found, settings.max_scored, task)
     return ScoredModel(predictor, validation, options.framing, speed)
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from utils.core.csv_files import csv_bytes
 from utils.metrics.error_kinds import KINDS, NO_LABEL, ImageErrors
-from utils.metrics.suspects import LIKELY_SCORE
+from utils.metrics.suspects import LIKELY_SCORE, Suspect
 from utils.metrics.validation_result import ValidationResult
+from utils.reporting.suspect_pictures import label_file
 
 HEADER = ("image", "kind", "predicted", "labelled", "confidence", "iou", "x1", "y1", "x2", "y2")
-TOP_SUSPECTS = 200  # are listed whatever their scores; after them, only the likely ones are
+TOP_SUSPECTS = 2000  # are listed whatever their scores; after them, only the likely ones are
 
 
 def errors_csv(validation: ValidationResult) -> bytes:
@@ -26,13 +27,19 @@ def errors_csv(validation: ValidationResult) -> bytes:
     return csv_bytes([HEADER, *rows])
 
 
-def suspects_csv(validation: ValidationResult) -> bytes:
+def suspects_csv(suspects: Sequence[Suspect], names: Sequence[str]) -> bytes:
     rows = []
-    for rank, suspect in enumerate(validation.suspects):
-        if rank < TOP_SUSPECTS or suspect.score >= LIKELY_SCORE:
-            cells = _detection_row(suspect.image, suspect.row, suspect.fault, validation.names)
-            rows.append([*cells, round(float(suspect.score), 3)])
-    return csv_bytes([(*HEADER, "score"), *rows])
+    for rank, suspect in enumerate(suspects):
+        if rank >= TOP_SUSPECTS and suspect.score < LIKELY_SCORE:
+            break
+        image, label_box = suspect.image, [] if suspect.label is None else suspect.boxes_xyxy[0].round(2).tolist()
+        if suspect.row is None:
+            labelled = names[image.labels.classes[suspect.label]]
+            cells = [str(image.record.path), suspect.fault, "", labelled, "", "", *label_box]
+        else:
+            cells = _detection_row(image, suspect.row, suspect.fault, names)
+        rows.append([*cells, round(float(suspect.score), 3), *(label_box or [""] * 4), label_file(suspect)])
+    return csv_bytes([(*HEADER, "score", "label_x1", "label_y1", "label_x2", "label_y2", "label_file"), *rows])
 
 
 def _detection_row(image: ImageErrors, row: int, kind: str, names: Sequence[str]) -> list[object]:

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from utils.core.files import write_atomic
+from utils.core.shell import shell_quote
+from utils.edits.fixes_file import COLUMNS as FIXES_COLUMNS
+from utils.edits.fixes_file import FORMAT as FIXES_FORMAT
 from utils.geometry.boxes import Floats
 from utils.metrics.average_precision import RECALL_POINTS
 from utils.metrics.bootstrap import interval
@@ -15,31 +18,51 @@ from utils.metrics.error_kinds import KINDS
 from utils.metrics.validation_result import SLIDER_STEPS, ValidationResult
 from utils.reporting.advice import RunFacts, next_steps
 from utils.reporting.error_table import errors_csv, suspects_csv
-from utils.reporting.gallery import gallery, level_counts, suspect_crops
+from utils.reporting.gallery import box_counts, gallery, label_counts
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.results import METRIC_COLUMNS, Row, loss_columns
+from utils.reporting.suspect_pictures import suspect_entries
 
 PAGE_FOLDER = Path(__file__).with_name("page")
-REPORT_FILE = "report.html"
+REPORT_FILE, FIXES_FILE = "report.html", "fixes.csv"
+PAGE_PARTS = (
+    "report.css",
+    "charts.js",
+    "tally.js",
+    "thresholds.js",
+    "gallery.js",
+    "decisions.js",
+    "review.js",
+    "report.js",
+)
 # These bounds and those of the gallery keep the page under 10 MB.
 LISTED_CLASSES, CURVE_CLASSES, MATRIX_CLASSES = 150, 10, 24
 HISTORY_POINTS, LONGEST_TEXT = 300, 400
-UNCUT_KEYS = ("jpeg", "warning")  # their texts may be longer than LONGEST_TEXT
+PAGE_BYTES = 9_000_000  # of its findings; the suspects get what the rest leaves
+UNCUT_KEYS = (
+    "jpeg",
+    "warning",
+    "command",
+    "image",
+    "key",
+    "exact_names",
+)  # their texts may be longer than LONGEST_TEXT
 
 
 def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) -> dict[str, Any]:
     """Write errors.csv and suspects.csv, and return what the page shows of this validation."""
-    for name, make_table in (("errors.csv", errors_csv), ("suspects.csv", suspects_csv)):
+    suspects = facts.all_suspects(validation)
+    tables = {"errors.csv": errors_csv(validation), "suspects.csv": suspects_csv(suspects, validation.names)}
+    for name, table in tables.items():
         with OptionalFiles().writing():  # a spreadsheet may hold it open
-            write_atomic(folder / name, make_table(validation))
+            write_atomic(folder / name, table)
 
     names, name_index = validation.listed_classes(LISTED_CLASSES)
     class_metrics = list(validation.metrics["classes"].values())
-    matrix_titles, matrix = validation.confusion_matrix(MATRIX_CLASSES)
-    return {
+    findings = {
         "metrics": {key: value for key, value in validation.metrics.items() if key != "classes"},
         "interval": interval(validation.bootstrap_maps),
-        "steps": [advice._asdict() for advice in next_steps(validation, facts)],
+        "steps": [advice._asdict() for advice in next_steps(validation, facts, folder / FIXES_FILE)],
         "names": names,
         "classes": [class_metrics[class_id] for class_id in validation.commonest_classes(LISTED_CLASSES)],
         "curves": [
@@ -47,14 +70,28 @@ def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) 
             for class_id in validation.commonest_classes(CURVE_CLASSES)
             if validation.label_counts[class_id]
         ],
-        "matrix": {"titles": matrix_titles, "counts": matrix.tolist()},
+        "matrix_size": MATRIX_CLASSES,
         "costs": validation.error_costs,
         "kinds": KINDS,
         "level": round(validation.threshold * SLIDER_STEPS),
-        "counts": level_counts(validation, name_index),
+        "box_counts": box_counts(validation, name_index),
+        "label_counts": label_counts(validation, name_index),
         "gallery": gallery(validation, name_index),
-        "suspects": suspect_crops(validation),
+        "detect": {"command": facts.commands.detect(), "exact_names": [shell_quote(f"{name}=0.00") for name in names]},
     }
+    review = {
+        "key": f"{folder.absolute()} {facts.fingerprint}",  # under which the browser keeps the decisions
+        "format": FIXES_FORMAT,
+        "columns": FIXES_COLUMNS,
+        "exact_names": validation.names,
+        "has_shapes": validation.task.spec.has_shapes,
+        "coverage": facts.coverage,
+        "file": str(folder / FIXES_FILE),
+        "apply": {"command": facts.commands.with_fixes(folder / FIXES_FILE)},
+        "rest": None if facts.covers_training else {"command": facts.commands.val(task="train")},
+    }
+    free_bytes = PAGE_BYTES - len(_as_json([findings, review]))
+    return findings | {"review": review | suspect_entries(suspects, validation.task, free_bytes)}
 
 
 def precision_by_recall(validation: ValidationResult, class_id: int) -> Floats:
@@ -65,23 +102,24 @@ def precision_by_recall(validation: ValidationResult, class_id: int) -> Floats:
 
 
 def write_report(folder: Path, findings: Mapping[str, Any] | None, rows: Sequence[Row] = (), **details: Any) -> Path:
-    """`details` holds those that are known of title, status, warnings, times, unit, device, settings, thresholds,
+    """`details` holds those that are known of title, status, warnings, times, unit, device, settings, sample,
     comparison and ranking. `rows` are those of results.csv.
     """
     validated = [row for row in rows if METRIC_COLUMNS["map50"] in row]
     history = {"losses": _thinned(rows), "loss_columns": loss_columns(rows), "scores": _thinned(validated)}
-    # Only the listed classes' thresholds go in, as there may be thousands of others.
-    listed_names = findings["names"] if findings else []
-    details["thresholds"] = [details.get("thresholds", {}).get(name) for name in listed_names]
     details["warnings"] = [{"warning": text} for text in details.get("warnings", ()) if text]
-    data = json.dumps(_shortened({"findings": findings, **history, **details}), separators=(",", ":"))
-    data = data.replace("<", "\\u003c")  # so that no text in the data can end its script element
+    data = _as_json({"findings": findings, **history, **details})
 
     page = (PAGE_FOLDER / REPORT_FILE).read_text("utf-8")
-    for name in ("report.css", "charts.js", "gallery.js", "report.js"):
+    for name in PAGE_PARTS:
         page = page.replace(f"/*{name}*/", (PAGE_FOLDER / name).read_text("utf-8"))
     write_atomic(folder / REPORT_FILE, page.replace("/*data*/", data), sync=False)
     return folder / REPORT_FILE
+
+
+def _as_json(value: Any) -> str:
+    """No text in it can end its script element."""
+    return json.dumps(_shortened(value), separators=(",", ":")).replace("<", "\\u003c")
 
 
 def _thinned(rows: Sequence[Row]) -> Sequence[Row]:
@@ -97,7 +135,7 @@ def _shortened(value: Any, key: str = "") -> Any:
     if isinstance(value, list | tuple):
         if value and isinstance(value[0], int):  # a row of whole numbers; there are very many
             return value
-        return [_shortened(item) for item in value]
+        return [_shortened(item, key) for item in value]
     if isinstance(value, float):
         return float(f"{value:.5g}") if np.isfinite(value) else None
     if isinstance(value, str) and key not in UNCUT_KEYS:

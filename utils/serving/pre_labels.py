@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from utils.core.logs import warn
+from utils.formats.shapes.studio_regions import regions_of
 from utils.serving.bodies import HOW_TO_SEND
 from utils.serving.label_config import LabelConfig
 from utils.serving.label_studio import LabelStudio
@@ -38,7 +39,8 @@ class PreLabeller:
             raise Refusal(400, NOT_STARTED_FOR_IT)
         finder = self.queue.finder
         config = LabelConfig.parse(_parsed(body).get("schema"), finder.names, finder.task.spec)
-        if missing := [name for class_id, name in enumerate(finder.names) if class_id not in config.labels]:
+        labelled = config.objects.labels if config.objects else {}
+        if missing := [name for class_id, name in enumerate(finder.names) if class_id not in labelled]:
             warn(f"the project has no label for {len(missing)} classes, such as {missing[0]}. They are left out.")
         return {"model_version": self.model_version}
 
@@ -62,7 +64,7 @@ class PreLabeller:
                 raise Refusal(400, f"Task {number} has no image under data.{config.image_key}. Check its data.")
             content = await asyncio.to_thread(self.label_studio.fetch, address)
             found, size = await self.queue.predict(Upload(f"the image of task {number}", content), finder)
-            regions = config.regions(found, size, finder.task)
+            regions = regions_of(found, size, config.objects, config.points)
             score = sum(region["score"] for region in regions) / max(len(regions), 1)
             results.append({"model_version": self.model_version, "score": score, "result": regions})
         return {"results": results}

@@ -32,7 +32,7 @@ def convert(node: Node, kind: Any) -> Any:
     if origin is Literal:
         return node.choice(arguments)
     if origin is tuple:
-        return tuple(convert(item, arguments[0]) for item in _items(node))
+        return tuple(convert(item, arguments[0]) for item in node.items())
     if kind is DeviceRequest:  # `device: [0, 1]` is a natural way to write 0,1
         return parse_device(",".join(item.text() for item in node.one_or_many()))
     if issubclass(kind, ParsedValue):
@@ -43,14 +43,6 @@ def convert(node: Node, kind: Any) -> Any:
 def plain_values(settings: Settings) -> dict[str, Any]:
     """The settings as a file holds them: text, numbers and tuples of those."""
     return {field.name: _plain(getattr(settings, field.name)) for field in fields(settings)}
-
-
-def _items(node: Node) -> list[Node]:
-    if node.is_null:
-        return []
-    if isinstance(node.value, dict):  # {cat: 0.3} is a natural way to write cat=0.3
-        return [Node(f"{key}={item.text()}", item.place) for key, item in node.value.items()]
-    return node.one_or_many()
 
 
 def _plain(value: object) -> object:

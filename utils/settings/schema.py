@@ -57,6 +57,9 @@ class DataSettings(Settings):
     data: tuple[str, ...]
     images: tuple[str, ...]
     strict: bool
+    rename: tuple[str, ...]
+    fixes: tuple[str, ...]
+    complete_labels: bool
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,7 @@ class TrainSettings(FolderSettings, DataSettings):
     holdout: Literal["groups", "names"]
     cfg: str | None
     freeze: tuple[CountOrZero, ...]
+    keep_classes: bool
     teacher: str | None
     unlabelled: tuple[str, ...]
     imgsz: ImageSizeOrAuto
@@ -116,6 +120,7 @@ class TrainSettings(FolderSettings, DataSettings):
     ema: Share
     box_gain: Amount
     shape_gain: Amount
+    keep_gain: Amount
     label_smoothing: Share
     multi_scale: bool
     lr0: Amount
@@ -216,7 +221,7 @@ class DetectSettings(InferenceSettings, DetectorSettings):
     save_csv: bool
     save_jsonl: bool
     save_crop: bool
-    save_dataset: Literal["yolo", "coco"] | None
+    save_dataset: Literal["yolo", "coco", "label-studio", "cvat"] | None
     nosave: bool
     line_thickness: Annotated[int, Range(1, 100)] | None
     hide_labels: bool
@@ -256,7 +261,8 @@ class ServeSettings(DetectorSettings):
 class CheckSettings(FolderSettings, DataSettings):
     imgsz: ImageSize
     predict: Predict | None
-    convert: Literal["yolo", "coco", "voc"] | None
+    convert: Literal["yolo", "coco", "voc", "label-studio", "cvat"] | None
+    drop: tuple[Literal["leaks", "copies"], ...]
     masks_from: str | None
     device: DeviceRequest
     decode: Literal["auto", "all", "none"]

@@ -61,6 +61,8 @@ def _in_present_format(nodes: dict[str, Node], path: Path) -> dict[str, Node]:
         raise version.error(f"format {version.text()} comes from a newer Lookonce. Upgrade to read it.")
     if version.integer() < 4 and "optimizer" in nodes and nodes["optimizer"].text() == "SGD":
         nodes = {key: node for key, node in nodes.items() if key not in UNUSED_BY_SGD_BEFORE_FORMAT_4}
+    if version.integer() < 6:
+        nodes.setdefault("complete_labels", Node.of(True, str(path)))
     if version.integer() < 5:
         nodes.setdefault("crop", Node.of(0, str(path)))
         if "weights" in nodes and nodes["weights"].is_null:  # which meant from scratch

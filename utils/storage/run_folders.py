@@ -16,6 +16,7 @@ BEST = Path("weights", "best.safetensors")
 LAST = Path("weights", "last.safetensors")
 PREVIOUS = LAST.with_stem("previous")
 OPTIONS = Path("opt.yaml")
+START = Path("weights", "start.safetensors")  # with --keep-classes
 HELD_OUT = Path("held_out.txt")
 TEACHER_LABELS = Path("teacher_labels.json")
 DEMO_WEIGHTS = ROOT / "data" / "demo.safetensors"

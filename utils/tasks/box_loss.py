@@ -32,8 +32,13 @@ class BoxCriterion:
         true_boxes, true_classes = targets["boxes_xyxy"], targets["classes"]
         assignment = assign(boxes, logits, grids, true_boxes, true_classes)
         class_losses = _class_losses(logits, true_classes, assignment, self.label_smoothing)
+        if "unlabelled" in targets:
+            class_ids = torch.arange(logits.shape[2], device=logits.device)
+            own_classes = true_classes.gather(1, assignment.objects).masked_fill(assignment.quality == 0, -1)  # (B, N)
+            is_unknown = _unlabelled(targets, grids) & (own_classes[..., None] != class_ids)  # mixup blends two sets
+            class_losses = class_losses.masked_fill(is_unknown, 0)
         if "ignored_xyxy" in targets:  # a cell there is not taken for background, but may still learn an object
-            is_ignored = _cells_inside(targets["ignored_xyxy"], grids) & (assignment.quality == 0)
+            is_ignored = cells_inside(targets["ignored_xyxy"], grids) & (assignment.quality == 0)
             class_losses = class_losses.masked_fill(is_ignored[..., None], 0)
         box_loss = _box_loss(boxes, true_boxes, assignment)
         shape_losses = self.shape_losses(outputs, targets, assignment, grids)
@@ -71,7 +76,7 @@ def _class_losses(logits: Tensor, true_classes: Tensor, assignment: Assignment, 
     return entropy * (soft_labels - logits.sigmoid()).square()
 
 
-def _cells_inside(boxes: Tensor, grids: Sequence[Grid]) -> Tensor:
+def cells_inside(boxes: Tensor, grids: Sequence[Grid]) -> Tensor:
     """(B, G, 4) -> (B, N): whether each cell's centre lies in any of its image's boxes."""
     left, top, right, bottom = boxes[..., None].unbind(2)  # (B, G, 1) each
     inside = []
@@ -80,6 +85,14 @@ def _cells_inside(boxes: Tensor, grids: Sequence[Grid]) -> Tensor:
         in_columns, in_rows = (x > left) & (x < right), (y > top) & (y < bottom)
         inside.append((in_rows.mT.float() @ in_columns.float()).flatten(1) > 0)
     return torch.cat(inside, 1)
+
+
+def _unlabelled(targets: Mapping[str, Tensor], grids: Sequence[Grid]) -> Tensor:
+    """(B, N, classes): whether each cell shows an image whose set does not label each class."""
+    windows = targets["patches_xyxy"][:, None]  # (B, 1, P, 4)
+    centers = torch.cat([grid.centers_xy(windows.device) for grid in grids])[:, None]  # (N, 1, 2)
+    in_patches = ((centers >= windows[..., :2]) & (centers < windows[..., 2:])).all(3)  # (B, N, P)
+    return in_patches.float() @ targets["unlabelled"].float() > 0
 
 
 def learning_cells(assignment: Assignment, slot_count: int) -> tuple[Tensor | slice, Tensor, Tensor]:

@@ -23,7 +23,7 @@ CHOSEN_IF_EMPTY = ("freeze", "pretrained_rate", "fix_statistics", "mosaic", "sca
 CHANGEABLE_ON_RESUME = (
     *("device", "data", "images", "strict", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
     *("augment_on", "workers", "cache_gb", "noplots", "save_every", "save_period", "unlabelled"),
-    *("tensorboard", "mlflow"),
+    *("tensorboard", "mlflow", "fixes"),
 )
 
 
@@ -50,6 +50,8 @@ def _check_pairs(settings: TrainSettings) -> None:
         raise InputError("--unlabelled needs a model to label the images. Add --teacher runs/train/exp")
     if settings.teacher and settings.predict != "boxes":
         raise InputError("--teacher teaches only upright boxes. Leave it out, or use --predict boxes.")
+    if settings.keep_classes and (settings.predict != "boxes" or settings.single_cls or settings.teacher):
+        raise InputError("--keep-classes is for upright boxes, with no --single-cls and no --teacher. Leave one out.")
     if settings.weights == AUTO_START and settings.cfg:
         raise InputError("--weights auto chooses the model too. Leave out --cfg, or name the weights for it.")
 
@@ -105,6 +107,7 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> 
         settings,
         data=tuple(map(_absolute, settings.data)),
         images=tuple(map(_absolute, settings.images)),
+        fixes=tuple(map(_absolute, settings.fixes)),
         cfg=_absolute(settings.cfg) if settings.cfg else None,
         weights=_absolute(settings.weights),
         teacher=_absolute(settings.teacher) if settings.teacher else None,

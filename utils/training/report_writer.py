@@ -9,15 +9,21 @@ from utils.core.tiling import Framing
 from utils.datasets.findings import box_counts
 from utils.labels.records import Record
 from utils.metrics.limits import limit_warning
+from utils.metrics.sample_curve import SampleCurve
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.advice import RunFacts
+from utils.reporting.commands import Commands
 from utils.reporting.figures import write_label_figures, write_val_figures
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.report import write_findings, write_report
+from utils.reporting.results import METRIC_COLUMNS
 from utils.settings.schema import Scoring
+from utils.storage.run_folders import BEST, OPTIONS
 from utils.training.start_score import regression_warning
 from utils.training.state import RunState
 
+MAP = METRIC_COLUMNS["map50_95"]
+ENOUGH_VALIDATIONS = 4  # for a curve
 FIRST_SECONDS = 30  # a run shorter than this has its findings only at the end
 PAUSE_FACTOR = 50  # the next findings wait this many times as long as the last took, so they cost 2% of a run
 
@@ -32,9 +38,13 @@ class ReportWriter:
         records: Sequence[Record],
         framing: Framing,
         device: str,
+        fingerprint: str,
+        curve: SampleCurve,
     ) -> None:
         """`stored_settings` is only shown. `records` are the training images."""
         self.best: ValidationResult | None = None
+        self.curve = curve
+        self._fingerprint = fingerprint
         self._folder = folder
         self._stored_settings = dict(stored_settings)
         self._scoring = scoring
@@ -56,24 +66,45 @@ class ReportWriter:
                 self._next_analysis = began + PAUSE_FACTOR * (time.monotonic() - began)
             self._write(f"Training: {self._state.progress:.0%} done. Reload for news.")
 
-    def finish(self, train_map: float | None) -> Path:
-        """`train_map` is the mAP50-95 on some training images."""
+    def finish(self, on_training: ValidationResult) -> Path:
+        """`on_training` is of the best weights, on the training images or on some."""
         assert self.best
-        self._analyse_best(train_map)
+        self._analyse_best(on_training)
         with self._optional.writing():
             write_val_figures(self._folder, self.best)
         with self._optional.writing():
             write_label_figures(self._folder, self._records, self.best.names)
-        return self._write(f"The best weights, from epoch {self._state.best_epoch} of 0 to {self._state.epoch - 1}")
+        best, last = self._state.best_epoch + 1, self._state.epoch
+        when = f"at the end of its {last:,} epochs" if best == last else f"after {best:,} of its {last:,} epochs"
+        return self._write(f"The best weights of this run, {when}. An epoch is one pass over the training images.")
 
-    def _analyse_best(self, train_map: float | None) -> None:
+    def _analyse_best(self, on_training: ValidationResult | None) -> None:
         assert self.best
         counts = box_counts(self._records, len(self.best.names))
-        facts = RunFacts(self._framing, counts, self._state.rows, train_map)
+        commands = Commands(self._folder / BEST, self._stored_settings, self._folder / OPTIONS)
+        facts = RunFacts(self._framing, commands, self._fingerprint, counts)
+        facts = facts._replace(coverage=f"the {len(self.best.records):,} val images")
+        if on_training:
+            done, total = len(on_training.records), len(self._records)
+            share = f"all {total:,}" if done == total else f"{done:,} of the {total:,}"
+            coverage = f"{facts.coverage} and {share} training images"
+            facts = facts._replace(
+                curve=self._accuracy_curve(), on_training=on_training, coverage=coverage, covers_training=done == total
+            )
         self._findings = write_findings(self._folder, self.best, facts)
         self._analysed = self.best
         scoring = self._scoring
         self._limit_warning = limit_warning(self.best, scoring.max_det, scoring.max_scored, in_training=True)
+
+    def _sample_points(self) -> list[dict[str, float]]:
+        """None where the validations themselves make a curve."""
+        validated = [row for row in self._state.rows if MAP in row]
+        points = self.curve.points() if len(validated) < ENOUGH_VALIDATIONS else []
+        return points if len(points) > len(validated) else []
+
+    def _accuracy_curve(self) -> list[tuple[float, float]]:
+        of_sample = [(point["epochs"], point["map50_95"]) for point in self._sample_points()]
+        return of_sample or [(row["epoch"] + 1, row[MAP]) for row in self._state.rows if MAP in row]
 
     def _write(self, status: str) -> Path:
         state = self._state
@@ -83,7 +114,8 @@ class ReportWriter:
             "Validation": state.total_validation_seconds,
         }
         times["Start-up and saving"] = max(state.seconds - sum(times.values()), 0)
-        facts = {"status": status, "times": times, "unit": "s", "device": self._device, "thresholds": state.thresholds}
+        sample = {"points": self._sample_points(), "images": self.curve.image_count, "of": len(self.curve.order)}
+        facts = {"status": status, "times": times, "unit": "s", "device": self._device, "sample": sample}
         warnings = [self._limit_warning, regression_warning(state.start) if state.finished else None]
         return write_report(
             self._folder,

@@ -30,6 +30,7 @@ from utils.training.report_writer import ReportWriter
 from utils.training.run_writer import RunWriter
 from utils.training.schedule import Schedule
 from utils.training.state import RunState
+from utils.training.teacher.keeping import Keeper
 from utils.training.time_budget import SETTLING_STEPS, TimeBudget
 
 LINE_SECONDS = 5  # short epochs do not each get a line in the terminal
@@ -48,6 +49,8 @@ class Run:
     model: DetectionModel
     network: nn.Module  # the model under autocast, inside its DDP or DataParallel wrap if it has one
     criterion: Criterion
+    keeper: Keeper | None  # with --keep-classes
+    scored_classes: tuple[int, ...]  # empty for all
     splitter: BatchSplitter
     autotuner: Autotuner
     updater: WeightUpdater

@@ -10,15 +10,17 @@ import torch
 
 from models.transfer import PretrainedWeights
 from utils.core.logs import warn
-from utils.datasets.load import as_one_class, load_dataset, report_training_data
+from utils.datasets.load import Edits, as_one_class, load_dataset, report_training_data
 from utils.datasets.seen_images import SeenImages, was_trained_on
 from utils.datasets.splits import has_train_and_val, recall_images, stored_splits, training_splits
 from utils.errors import InputError
-from utils.labels.records import Dataset, Record, plain_name, with_class_map
+from utils.labels.records import Dataset, Record, labelled_only_for, plain_name, with_class_map
 from utils.settings.schema import TrainSettings
+from utils.settings.subset import subset_of
 from utils.settings.values import AUTO_SIZE, tile_side
 from utils.storage.checkpoints import Checkpoint
 from utils.storage.run_folders import LAST, is_shipped
+from utils.training.teacher.keeping import names_with_kept, start_path
 from utils.training.teacher.teaching import mixed, taught_images
 
 
@@ -31,6 +33,12 @@ class RunData(NamedTuple):
     taught: Sequence[Record] = ()  # model-labelled by --teacher
 
     @property
+    def labelled_classes(self) -> frozenset[int] | None:
+        """None for all of the model's."""
+        of_sets = {record.labelled_classes for record in (*self.train, *self.val)}
+        return None if None in of_sets else frozenset().union(*filter(None, of_sets))
+
+    @property
     def epoch(self) -> list[Record]:
         """The images of one epoch. Beside many taught ones, the labelled ones come several times."""
         return mixed(self.train, self.taught)
@@ -39,7 +47,8 @@ class RunData(NamedTuple):
 def load_data(settings: TrainSettings, resumed: Checkpoint | None, folder: Path | None) -> Dataset:
     """Read the data set, and say what is in it. A resumed run must find the data that it began with."""
     resumed_digest = resumed.fingerprint if resumed else ""
-    dataset = load_dataset(settings.data, settings.images, settings.strict, resumed_digest, settings.predict)
+    edits = subset_of(settings, Edits)
+    dataset = load_dataset(settings.data, settings.images, settings.strict, resumed_digest, settings.predict, edits)
     if settings.single_cls:
         dataset = as_one_class(dataset)
     flip_pairs = settings.flip_pairs if settings.fliplr else None
@@ -52,7 +61,15 @@ def load_data(settings: TrainSettings, resumed: Checkpoint | None, folder: Path 
             f"{dataset.source}: its images, labels or classes have changed since {folder} began. Restore them, "
             f"or start a new run on them: --weights {folder / LAST}"
         )
-    return with_classes(dataset, resumed.names)
+    return dataset if settings.keep_classes else with_classes(dataset, resumed.names)
+
+
+def add_kept_classes(dataset: Dataset, settings: TrainSettings, folder: Path | None) -> Dataset:
+    """For --keep-classes. The data does not label them."""
+    if not settings.keep_classes:
+        return dataset
+    splits = {split: labelled_only_for(records, len(dataset.names)) for split, records in dataset.splits.items()}
+    return with_classes(replace(dataset, splits=splits), names_with_kept(dataset.names, start_path(settings, folder)))
 
 
 def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:

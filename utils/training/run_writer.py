@@ -17,10 +17,10 @@ from utils.metrics.limits import limit_warning
 from utils.metrics.thresholds import class_thresholds
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.epoch_table import EpochTable
-from utils.reporting.mlflow_log import MlflowLog
+from utils.reporting.loggers.mlflow_log import MlflowLog
+from utils.reporting.loggers.tensorboard_log import TensorBoardLog
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.results import METRIC_COLUMNS, plot_results
-from utils.reporting.tensorboard_log import TensorBoardLog
 from utils.settings.schema import Scoring, TrainSettings
 from utils.settings.settings_files import settings_yaml
 from utils.settings.values import Duration, Goal
@@ -32,6 +32,7 @@ from utils.training.loader.feed import Batch
 from utils.training.report_writer import ReportWriter
 from utils.training.start_score import with_best
 from utils.training.state import RunState
+from utils.training.teacher.keeping import save_start
 from utils.training.teacher.stored_labels import save_labels
 
 DRAWN_BATCHES = 3
@@ -59,6 +60,8 @@ def create_folder(
         (folder / TEACHER_LABELS).unlink(missing_ok=True)
         if taught:
             save_labels(folder / TEACHER_LABELS, taught, names)
+        if settings.keep_classes:
+            save_start(settings, folder)
         write_atomic(folder / OPTIONS, settings_yaml(settings))
     return ranks.gather(folder)[0]
 

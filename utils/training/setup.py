@@ -24,8 +24,9 @@ from utils.errors import InputError
 from utils.geometry.task_spec import TaskSpec
 from utils.labels.records import Dataset
 from utils.metrics.evaluate import require_scored_labels
+from utils.metrics.sample_curve import SampleCurve
 from utils.reporting.epoch_table import EpochTable
-from utils.reporting.mlflow_log import MlflowLog
+from utils.reporting.loggers.mlflow_log import MlflowLog
 from utils.settings.conversion import plain_values
 from utils.settings.schema import TrainSettings
 from utils.settings.subset import subset_of
@@ -56,7 +57,9 @@ from utils.training.run import Run
 from utils.training.run_data import RunData
 from utils.training.run_writer import RunWriter, WriterSettings
 from utils.training.schedule import Schedule, ScheduleSettings, start_zoom
+from utils.training.start_score import scoring_order
 from utils.training.state import RunState
+from utils.training.teacher.keeping import LOSS_NAME, Keeper, start_path
 
 
 def load_resumed(folder: Path | None) -> Checkpoint | None:
@@ -198,8 +201,12 @@ def create_updater(
         pretrained_rate=settings.pretrained_rate,
         fix_statistics=bool(settings.fix_statistics),
     )
-    loss_weights = task_for(model.task).criterion(settings).weights
+    loss_weights = _loss_weights(settings, task_for(model.task))
     return WeightUpdater(model, subset_of(settings, OptimizerSettings), loss_weights, precision, fine_tuning)
+
+
+def _loss_weights(settings: TrainSettings, task: Task) -> dict[str, float]:
+    return {**task.criterion(settings).weights, **({LOSS_NAME: settings.keep_gain} if settings.keep_classes else {})}
 
 
 def restore_state(resumed: Checkpoint | None, updater: WeightUpdater, folder: Path | None, ranks: Ranks) -> RunState:
@@ -229,7 +236,12 @@ def create_run(
     """Add the criterion, the schedule and the writers to the parts that train.py has made."""
     model, batches = updater.model, feed.batches
     task = task_for(model.task)
-    criterion = task.criterion(settings)
+    keeper = None
+    scored_classes: tuple[int, ...] = ()
+    if settings.keep_classes:
+        scored_classes = tuple(sorted(data.labelled_classes or ()))
+        kept = [class_id for class_id in range(len(model.names)) if class_id not in scored_classes]
+        keeper = Keeper(start_path(settings, folder), model, kept, device)
     first_zoom = start_zoom(batches.records, settings.imgsz, settings.start_size)
 
     checkpoints, report, mlflow = None, None, None
@@ -242,8 +254,19 @@ def create_run(
             hardware = describe_device(device)
             if ranks.count > 1:
                 hardware += f", {ranks.count} ranks"
-            report = ReportWriter(folder, stored_settings, settings.val, state, data.train, cache.framing, hardware)
-    table = EpochTable(list(criterion.weights))
+            curve = SampleCurve(model.names, scoring_order(len(data.val)))
+            report = ReportWriter(
+                folder,
+                stored_settings,
+                settings.val,
+                state,
+                data.train,
+                cache.framing,
+                hardware,
+                data.fingerprint,
+                curve,
+            )
+    table = EpochTable(list(_loss_weights(settings, task)))
     draw_targets = partial(task.draw_targets, names=model.names)
     writer_settings = subset_of(settings, WriterSettings)
     writer = RunWriter(folder, writer_settings, state, table, draw_targets, checkpoints, report, mlflow)
@@ -260,7 +283,9 @@ def create_run(
         val_records=data.val,
         model=model,
         network=network,
-        criterion=criterion,
+        criterion=task.criterion(settings),
+        keeper=keeper,
+        scored_classes=scored_classes,
         splitter=BatchSplitter(network, may_split=not settings.sync_bn),
         # cuDNN keeps what it has tuned for each thread, and DataParallel starts new threads at every step.
         autotuner=Autotuner(enabled=not settings.data_parallel),

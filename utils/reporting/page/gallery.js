@@ -1,23 +1,6 @@
-// The worst images and the suspect labels. A box's level is the highest slider step at which it is still kept.
-// A detection's row is [x1, y1, x2, y2, class, kind, level], a label's [x1, y1, x2, y2, class, level],
-// and a count's [class, kind, level, count].
-const KINDS = {
-  hit: ["Correct", "#40c057"],
-  class: ["Wrong class", "#cc5de8"],
-  location: ["Bad fit", "#ff922b"],
-  both: ["Class and fit", "#f06595"],
-  duplicate: ["Duplicate", "#22b8cf"],
-  background: ["Background", "#fa5252"],
-  missed: ["Missed", "#fcc419"],
-};
+// The worst images. A detection's row is [x1, y1, x2, y2, class, kind, level, the class of the label that it is on].
+// A label's is [x1, y1, x2, y2], and then what Tally.fate takes.
 const PAGE_OF_IMAGES = 9;
-const PAGE_OF_SUSPECTS = 12;
-
-function annotatedImage(entry, ...shapes) {
-  const [width, height] = entry.size;
-  const image = svg("image", { href: entry.jpeg, width, height, preserveAspectRatio: "none" });
-  return svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img" }, image, ...shapes);
-}
 
 function rectangle([left, top, right, bottom], stroke, attributes, title) {
   const shape = { x: left, y: top, width: Math.max(right - left, 1), height: Math.max(bottom - top, 1) };
@@ -32,97 +15,115 @@ function outline(box, lines, dotRadius, stroke, attributes, title) {
   return svg("path", { d, stroke, "stroke-width": 2, ...attributes }, title && svg("title", {}, title));
 }
 
-function gallerySection(findings) {
-  const { kinds, names } = findings;
-  const slider = html("input", { id: "confidence", type: "range", min: 1, max: 99, value: findings.level });
-  const value = html("output", { id: "threshold" });
-  const classes = html("select", { id: "class" }, html("option", { value: -1 }, "all"),
+// Each item is [box, text, colour]. A caption takes the first place by its box that is free and in view, if any is.
+function captions(items, [viewLeft, viewTop, viewRight, viewBottom], unit) {
+  const taken = [];
+  return items.flatMap(([[left, top, , bottom], text, fill]) => {
+    const width = 0.6 * unit * text.length;
+    const x = Math.max(Math.min(left, viewRight - width), viewLeft);
+    const isFree = y => y - unit >= viewTop && y <= viewBottom &&
+      taken.every(([otherX, otherY, otherWidth]) => Math.abs(y - otherY) > 1.2 * unit || x > otherX + otherWidth || otherX > x + width);
+    const y = [top - unit / 4, bottom + unit, top + unit, bottom - unit / 4, top - 1.5 * unit, bottom + 2.3 * unit].find(isFree);
+    if (y === undefined) return [];
+    taken.push([x, y, width]);
+    return [svg("text", { x, y, fill, textLength: width, "font-size": unit, "stroke-width": unit / 6 }, text)];
+  });
+}
+
+function gallerySection(tally) {
+  const { kinds, names, gallery, metrics } = tally.findings;
+  const classes = html("select", { id: "class" }, html("option", { value: ALL }, "all"),
     names.map((name, index) => html("option", { value: index }, name)));
-  const buttons = kinds.map(kind => html("button", { "data-kind": kind }, dot(KINDS[kind][1]), `${KINDS[kind][0]} `, html("b")));
+  const buttons = Object.entries(KINDS).map(([kind, [title, color, meaning]]) =>
+    html("button", { "data-kind": kind, title: meaning }, dot(color), `${title} `, html("b")));
+  const sums = html("p", { class: "soft", id: "sums" });
   const images = html("div", { id: "images", class: "grid" });
   const more = html("button", { id: "more" });
+  const viewer = html("dialog", { id: "viewer", "aria-label": "The picture, large" });
   let chosen = null;
   let limit = PAGE_OF_IMAGES;
 
-  const ofClass = index => classes.value === "-1" || index === +classes.value;
-  const counted = (kind, level) => (kind === "missed" ? level < +slider.value : level >= +slider.value);
+  const short = index => names[index].slice(0, 24);
+  const isError = box => (chosen ? box.kind === chosen : !["hit", "label"].includes(box.kind));
 
   function boxesOf(entry) {
-    const labels = entry.labels.map((row, index) => (
-      { row, lines: entry.label_shapes[index], kind: counted("missed", row[5]) ? "missed" : "label" }));
-    const found = entry.found.map((row, index) => ({ row, lines: entry.found_shapes[index], kind: kinds[row[5]], level: row[6] }))
-      .filter(box => box.level >= +slider.value);
-    return [...labels, ...found].filter(box => ofClass(box.row[4]));
+    const labels = entry.labels.map((row, index) => {
+      const [kind, other] = tally.fate(row.slice(4));
+      const text = { hit: short(row[4]), missed: `missed ${short(row[4])}` }[kind] ?? `${short(row[4])}, taken for ${short(other)}`;
+      return { row, lines: entry.label_shapes[index], kind: kind === "hit" ? "label" : kind, text, isLabel: true };
+    });
+    const found = entry.found.map((row, index) => {
+      const truth = row[7] >= 0 && row[7] !== row[4] ? `, is ${short(row[7])}` : "";
+      return { row, lines: entry.found_shapes[index], kind: kinds[row[5]], text: `${short(row[4])} ${confidence(row[6])}${truth}` };
+    }).filter(box => box.row[6] >= tally.threshold(box.row[4]));
+    return [...labels, ...found].filter(box => +classes.value === ALL || box.row[4] === +classes.value);
   }
 
-  function figure(entry, boxes, count) {
-    const unit = Math.max(entry.size[0], (entry.size[1] * 4) / 3) / 36;
-    const shown = boxes.filter(box => !chosen || box.kind === chosen || box.kind === "label" || box.kind === "missed");
-    const faint = box => box.kind === "label" || (chosen && box.kind !== chosen);
-    const caption = box => names[box.row[4]].slice(0, 24) + (box.level == null ? "" : ` ${(box.level / 100).toFixed(2)}`);
-    const shapes = shown.map(box => outline(box.row, box.lines, unit / 5, faint(box) ? "#fff" : KINDS[box.kind][1], {
-      "data-kind": faint(box) ? "label" : box.kind,
-      "stroke-width": faint(box) ? 1 : box.kind === "hit" ? 1.2 : 2,
-      "stroke-dasharray": box.level == null ? "4 3" : "none",
-    }, `${caption(box)}: ${box.kind === "label" ? "label" : KINDS[box.kind][0].toLowerCase()}`));
-    const captions = shown.filter(box => !faint(box) && box.kind !== "hit").map(box => svg("text", {
-      x: box.row[0], y: Math.max(box.row[1] - unit / 4, unit), "font-size": unit, "stroke-width": unit / 6, fill: KINDS[box.kind][1],
-    }, caption(box)));
-    const noun = chosen ? KINDS[chosen][0].toLowerCase() : `error${count === 1 ? "" : "s"}`;
-    const node = html("figure", { class: "card" }, annotatedImage(entry, shapes, captions.length <= 8 ? captions : []),
-      html("figcaption", {}, html("b", {}, `${count} ${noun}`), entry.partial && ` (only its first boxes are here)`,
-        html("span", { class: "soft", title: entry.name }, entry.name)));
-    node.firstChild.onclick = () => node.classList.toggle("wide");
-    return node;
+  function picture(entry, boxes, letters) {
+    const [width, height] = entry.size;
+    const unit = Math.max(width, (height * 4) / 3) / letters;
+    const shown = boxes.filter(box => !chosen || box.kind === chosen || box.isLabel);
+    const isFaint = box => box.kind === "label" || (chosen && box.kind !== chosen);
+    const shapes = shown.map(box => outline(box.row, box.lines, unit / 5, isFaint(box) ? "#fff" : KINDS[box.kind][1], {
+      "data-kind": isFaint(box) ? "label" : box.kind,
+      "stroke-width": isFaint(box) ? 1 : box.kind === "hit" ? 1.2 : 2,
+      "stroke-dasharray": box.isLabel ? "4 3" : "none",
+    }, box.text));
+    // Among all classes, a wrong box's caption says all that its object's would.
+    const isRepeated = box => box.kind === "confused" && !chosen && +classes.value === ALL;
+    const texts = shown.filter(box => isError(box) && !isRepeated(box)).map(box => [box.row, box.text, KINDS[box.kind][1]]);
+    return svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": entry.name },
+      svg("image", { href: entry.jpeg, width, height, preserveAspectRatio: "none" }), shapes, captions(texts, [0, 0, width, height], unit));
+  }
+
+  function open(entry, boxes) {
+    const close = html("button", {}, "Close");
+    close.onclick = () => viewer.close();
+    viewer.replaceChildren(html("div", { class: "row" }, html("h3", {}, entry.name), close), picture(entry, boxes, innerWidth < 600 ? 36 : 70),
+      html("ul", {}, boxes.filter(isError).map(box => html("li", {}, dot(KINDS[box.kind][1]), `${KINDS[box.kind][0]}: ${box.text}`))));
+    viewer.showModal();
+  }
+
+  function figure(entry, boxes) {
+    const counts = Object.keys(KINDS).map(kind => [kind, boxes.filter(box => isError(box) && box.kind === kind).length]);
+    const button = html("button", { class: "picture", "aria-label": `Open ${entry.name}` }, picture(entry, boxes, 36));
+    button.onclick = () => open(entry, boxes);
+    return html("figure", { class: "card" }, button, html("figcaption", {},
+      counts.filter(([, count]) => count).map(([kind, count]) => `${count} ${KINDS[kind][0].toLowerCase()}`).join(", "),
+      entry.partial && " (only its first boxes are here)", html("span", { class: "soft" }, entry.name)));
   }
 
   function update() {
-    value.textContent = (slider.value / 100).toFixed(2);
-    buttons.forEach((button, index) => {
-      const rows = findings.counts.filter(row => row[1] === index && ofClass(row[0]) && counted(kinds[index], row[2]));
-      button.lastChild.textContent = whole(rows.reduce((sum, row) => sum + row[3], 0));
-      button.setAttribute("aria-pressed", kinds[index] === chosen);
-    });
-    const entries = findings.gallery.map(entry => {
-      const boxes = boxesOf(entry);
-      return [entry, boxes, boxes.filter(box => (chosen ? box.kind === chosen : !["hit", "label"].includes(box.kind))).length];
-    }).filter(([, , count]) => count).sort(([, , a], [, , b]) => b - a);
-    images.replaceChildren(...entries.slice(0, limit).map(([entry, boxes, count]) => figure(entry, boxes, count)));
+    const totals = tally.totals(+classes.value);
+    for (const button of buttons) {
+      button.lastChild.textContent = whole(totals[button.dataset.kind]);
+      button.setAttribute("aria-pressed", button.dataset.kind === chosen);
+    }
+    sums.textContent = `Its ${whole(totals.objects)} objects are correct, taken for another or missed. Its ${whole(totals.boxes)} boxes are ` +
+      `correct, or of the last five kinds.${chosen ? ` ${KINDS[chosen][0]}: ${KINDS[chosen][2]}.` : " Press a kind for its meaning and its pictures."}`;
+    const entries = gallery.map(entry => [entry, boxesOf(entry)]).map(([entry, boxes]) => [entry, boxes, boxes.filter(isError).length])
+      .filter(([, , count]) => count).sort(([, , a], [, , b]) => b - a);
+    images.replaceChildren(...entries.slice(0, limit).map(([entry, boxes]) => figure(entry, boxes)));
     if (!entries.length) images.append(note("No image here has any."));
     more.hidden = entries.length <= limit;
     more.textContent = `Show all ${entries.length}`;
   }
 
-  slider.oninput = classes.onchange = update;
-  buttons.forEach((button, index) => (button.onclick = () => { chosen = chosen === kinds[index] ? null : kinds[index]; update(); }));
-  more.onclick = () => { limit = Infinity; update(); };
-  update();
-  return html("section", {}, html("h2", {}, "The worst images"),
-    note(`The counts are over all ${whole(findings.metrics.images)} images, of which ${findings.gallery.length} are shown. ` +
-      "Press a count to see only that kind, and an image to enlarge it. Labels are dashed. errors.csv lists every error."),
-    html("div", { id: "controls", class: "card" },
-      html("div", {}, html("label", {}, "Confidence", slider, value), html("label", {}, "Class ", classes)), html("div", {}, buttons)),
-    images, more);
-}
+  // A shorter gallery would slide away from under the controls, which stay at the top.
+  function refilter() {
+    update();
+    const overshoot = controls.getBoundingClientRect().bottom - images.getBoundingClientRect().top;
+    if (overshoot > 0) scrollBy(0, images.getBoundingClientRect().top - controls.offsetHeight - 14);
+  }
 
-function suspectsSection({ suspects }) {
-  const figures = suspects.map((suspect, index) => {
-    const text = {
-      unlabelled: ["No label", `The model sees ${suspect.found}`],
-      class: ["Wrong class?", `Labelled ${suspect.label}, but it sees ${suspect.found}`],
-      loose: ["Loose box?", `It draws ${suspect.found} differently`],
-    }[suspect.fault];
-    const shapes = suspect.boxes.map((box, number) =>
-      outline(box, suspect.shapes[number], suspect.size[0] / 60, number ? "#fff" : "#ff922b", number ? { "stroke-dasharray": "4 3" } : {}));
-    return html("figure", { class: "card" }, annotatedImage(suspect, shapes), html("figcaption", {},
-      html("b", {}, `${index + 1}. ${text[0]}`), html("br"), `${text[1]} (${fixed(suspect.conf, 2)})`,
-      html("span", { class: "soft", title: suspect.name }, suspect.name)));
-  });
-  const list = html("div", { id: "suspects", class: "grid" }, figures.slice(0, PAGE_OF_SUSPECTS));
-  const more = html("button", {}, `Show all ${figures.length}`);
-  more.onclick = () => { list.append(...figures); more.remove(); };
-  return figures.length > 0 && html("section", {}, html("h2", {}, "Labels to check"),
-    note("Where the model disagrees with a label, the likeliest faults first. Either may be wrong. " +
-      "Its box is orange, and the label is dashed. suspects.csv has more."),
-    list, figures.length > PAGE_OF_SUSPECTS && more);
+  const controls = html("div", { id: "controls", class: "card" },
+    html("div", { class: "row" }, sharedSlider(tally, "gallery-confidence"), html("label", {}, "Class ", classes)), html("div", { class: "row kinds" }, buttons));
+  classes.onchange = refilter;
+  for (const button of buttons) button.onclick = () => { chosen = chosen === button.dataset.kind ? null : button.dataset.kind; refilter(); };
+  more.onclick = () => { limit = Infinity; update(); };
+  viewer.onclick = event => event.target === viewer && viewer.close();
+  tally.watch(update);
+  return html("section", {}, html("h2", {}, "The worst images"),
+    note(`The counts are over all ${whole(metrics.images)} images, of which ${gallery.length} are here. Labels are dashed. Press a picture to open it.`),
+    sums, controls, images, more, viewer);
 }

@@ -1,26 +1,40 @@
 // The page, from top to bottom.
 const data = JSON.parse(document.getElementById("data").textContent);
 
-const withFlags = text => text.split(/(--[a-z-]+(?: \d+| yolox_nano)?)/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+// Each is the lowest mAP50-95 for its word. The steps lie around those of published detectors on COCO.
+const GRADES = [[0.6, "very good"], [0.4, "good"], [0.25, "fair"], [0.1, "weak"], [0, "not usable yet"]];
 
-function summary({ metrics, interval, steps, level }) {
-  const figure = (value, name) => html("div", {}, html("b", {}, value), html("span", { class: "soft" }, name));
-  const plain = metrics.recall
-    ? `For a typical class, the model finds ${percent(metrics.recall)} of the objects, and ${percent(metrics.precision)} of its boxes are right.`
-    : "The model finds none of the objects yet.";
+function summary(tally) {
+  const { metrics, interval, steps } = tally.findings;
+  const figure = (id, name, meaning, value) => html("div", {}, html("b", { id }, value), html("strong", {}, name), note(meaning));
+  const grade = GRADES.find(([lowest]) => +fixed(metrics.map50_95) >= lowest)[1];
+  const plain = html("span", { id: "plain" });
+  const figures = [
+    figure("map", "mAP50-95", "How many objects it finds, how few false boxes it gives, and how tightly its boxes fit, from 0 to 1. It is a mean over the classes and all thresholds.", fixed(metrics.map50_95)),
+    figure("map50", "mAP50", "The same, where any box counts that overlaps its object by half.", fixed(metrics.map50)),
+    figure("precision", "Precision", "The share of its boxes that are right, at the thresholds below."),
+    figure("recall", "Recall", "The share of the objects that it finds, at those thresholds."),
+  ];
+  tally.watch(() => {
+    const { hit, objects, boxes } = tally.totals();
+    plain.textContent = boxes
+      ? `It finds ${whole(hit)} of the ${whole(objects)} objects, and ${whole(boxes - hit)} of its ${whole(boxes)} boxes are wrong.`
+      : `At this threshold, it finds none of the ${whole(objects)} objects.`;
+    figures[2].firstChild.textContent = percent(hit / boxes);
+    figures[3].firstChild.textContent = percent(hit / objects);
+  });
   return [
     html("div", { class: "card", id: "summary" },
-      html("p", { class: "lead" }, `${plain} Its mAP50-95 is ${fixed(metrics.map50_95)}; other images like these ` +
-        `${whole(metrics.images)} would give between ${fixed(interval[0])} and ${fixed(interval[1])}, 95 times in 100.`),
-      html("div", { class: "grid figures" },
-        figure(fixed(metrics.map50_95), "mAP50-95"), figure(fixed(metrics.map50), "mAP50"),
-        figure(percent(metrics.precision), "precision"), figure(percent(metrics.recall), "recall"),
-        figure(fixed(level / 100, 2), "best confidence"), figure(whole(metrics.boxes), "labelled objects"))),
+      html("p", { class: "lead" }, html("b", {}, `This model is ${grade}. `), plain),
+      note("The yardstick is mAP50-95: weak from 0.1, fair from 0.25, good from 0.4 and very good from 0.6. On COCO's everyday photos, published " +
+        `detectors score from 0.26 (YOLOX-Nano) to 0.51 (YOLOX-X). Other images like these ${whole(metrics.images)} would give this one ` +
+        `${fixed(interval[0])} to ${fixed(interval[1])}, 95 times in 100.`),
+      html("div", { class: "grid figures" }, figures)),
     data.ranking && ranking(data.ranking),
     data.comparison && comparison(data.comparison),
     html("h2", {}, "What to do next"),
-    html("div", { class: "grid", id: "steps" }, steps.map((step, index) =>
-      html("div", { class: "card step", "data-key": step.key }, html("h3", {}, `${index + 1}. ${step.title}`), html("p", {}, withFlags(step.text))))),
+    html("div", { class: "grid", id: "steps" }, steps.map((step, index) => html("div", { class: "card step", "data-key": step.key },
+      html("h3", {}, `${index + 1}. ${step.title}`), html("p", {}, step.text), commandBox(step.command)))),
   ];
 }
 
@@ -42,48 +56,66 @@ function comparison({ a, b, difference, interval, verdict, images }) {
         images.map(row => [row.image.split(/[\\/]/).at(-1), row.errors_a, row.errors_b]))));
 }
 
-function errorsSection({ costs, metrics, curves, matrix, classes, names, level }) {
-  const sizes = { small: "Under 32 px", medium: "32 to 96 px", large: "Over 96 px" };
-  const totals = matrix.titles.map((_, column) => matrix.counts.reduce((sum, row) => sum + row[column], 0));
+function matrixTable({ titles, counts }) {
+  const totals = titles.map((_, column) => counts.reduce((sum, row) => sum + row[column], 0));
   const cell = (count, row, column) => {
-    const share = count / (totals[column] || 1);
     const color = row === column ? "47,158,68" : "232,89,12";
-    return html("td", { style: `background:rgba(${color},${count ? 0.08 + 0.6 * share : 0})` }, count ? whole(count) : "");
+    return html("td", { style: `background:rgba(${color},${count ? 0.08 + (0.6 * count) / totals[column] : 0})` }, count ? whole(count) : "");
   };
+  return table(["", ...titles], counts.map((cells, row) => [titles[row], ...cells.map((count, column) => cell(count, row, column))]), { id: "matrix" });
+}
+
+function errorsSection(tally) {
+  const { costs, metrics, curves } = tally.findings;
+  const sizes = { small: "Under 32 px", medium: "32 to 96 px", large: "Over 96 px" };
+  const [matrix, why] = [html("div"), html("p", { class: "soft", id: "why" })];
+  tally.watch(() => {
+    const { missed, faint } = tally.totals();
+    matrix.replaceChildren(matrixTable(tally.matrix()));
+    why.textContent = `Missed objects cost only if the model never sees them. Of the ${whole(missed)} that are missed now, it has a box for ` +
+      `${whole(faint)} below the threshold, and mAP counts those boxes too.`;
+  });
+  const kindTitle = kind => (kind === "missed"
+    ? ["Never seen", html("small", {}, "an object with no box near it at any confidence")]
+    : [KINDS[kind][0], html("small", {}, KINDS[kind][2])]);
   return [
     html("h2", {}, "Where the accuracy is lost"),
     grid(
       card("What each kind of error costs", note("The mAP50 that putting it right alone would gain."),
-        bars(Object.entries(costs).map(([kind, cost]) => [KINDS[kind][0], cost, fixed(cost), KINDS[kind][1]]))),
+        bars(Object.entries(costs).map(([kind, cost]) => [kindTitle(kind), cost, fixed(cost), KINDS[kind][1]])), why),
       card("mAP50-95 by object size", note("Sizes are in the original images."),
         bars(Object.entries(sizes).map(([key, name]) => [name, metrics[`map_${key}`], fixed(metrics[`map_${key}`])]), 1)),
-      card("Precision against recall", lineChart(
+      card("Precision against recall", note("What the threshold can trade, for each class. The top right corner is perfect."), lineChart("Precision against recall",
         curves.map(curve => [curve.name, curve.precision.map((value, index) => [index / 100, value])]), "recall", 1))),
-    html("div", { class: "grid", style: "--column:480px" },
-      card("Classes", note(`A class's threshold is what --conf auto uses.${classes.length < names.length ? " Only the commonest classes are listed." : ""}`),
-        table(["Class", "Objects", "Precision", "Recall", "mAP50", "mAP50-95", "Threshold"], classes.map((row, index) => [
-          names[index], whole(row.boxes), fixed(row.precision, 2), fixed(row.recall, 2), fixed(row.map50), fixed(row.map50_95),
-          fixed(data.thresholds[index], 2),
-        ]), { id: "classes" })),
-      card("Confusion matrix", note(`Rows are what it predicts above confidence ${fixed(level / 100, 2)}, and columns what is labelled.`),
-        table(["", ...matrix.titles], matrix.counts.map((counts, row) =>
-          [matrix.titles[row], ...counts.map((count, column) => cell(count, row, column))]), { id: "matrix" }))),
+    card("What is taken for what", note("A column has a class's objects, and a row its boxes. The last row has the missed objects, and the last column the boxes that found no object."), matrix),
   ];
 }
 
+function accuracyCard() {
+  const { points = [], images, of } = data.sample ?? {};
+  const series = points.length
+    ? [["mAP50-95", points.map(point => [point.epochs, point.map50_95])], ["mAP50", points.map(point => [point.epochs, point.map50])]]
+    : epochSeries(data.scores, { "mAP50-95": "metrics/mAP_0.5:0.95", mAP50: "metrics/mAP_0.5" });
+  const ofSample = points.length && images < of
+    ? ` To save time, this curve is of ${whole(images)} of the ${whole(of)} val images, so its end may differ from the score above.` : "";
+  return series[0][1].length > 0 && html("div", { class: "card", id: "accuracy" }, html("h3", {}, "Accuracy"),
+    note(`On the val images, which it does not learn from. If this still rises at the end, train longer.${ofSample}`), lineChart("Accuracy", series, "epochs done"));
+}
+
+function epochSeries(rows, columns) {
+  return Object.entries(columns).map(([name, key]) => [name, rows.filter(row => row[key] != null).map(row => [row.epoch + 1, row[key]])]);
+}
+
 function runSection() {
-  const series = (rows, columns) => Object.entries(columns).map(([name, key]) =>
-    [name, rows.filter(row => row[key] != null).map(row => [row.epoch, row[key]])]);
   const total = Object.values(data.times).reduce((sum, value) => sum + value, 0);
   const items = value => (Array.isArray(value) ? value : Object.entries(value).map(pair => pair.join(": ")));
   const text = value => (value instanceof Object ? items(value).join(", ") : String(value ?? "")) || "–";
   return [
     html("h2", {}, "The run"),
     grid(
-      data.scores.length > 0 && card("Accuracy", lineChart(
-        series(data.scores, { "mAP50-95": "metrics/mAP_0.5:0.95", mAP50: "metrics/mAP_0.5" }), "epoch")),
-      data.losses.length > 0 && card("Training loss", lineChart(
-        series(data.losses, data.loss_columns), "epoch")),
+      accuracyCard(),
+      data.losses.length > 0 && card("Training loss", note("How wrong it is on the images that it learns from: box is for the places, and cls for the classes. It should fall."),
+        lineChart("Training loss", epochSeries(data.losses, data.loss_columns), "epochs done")),
       card("Where the time went", note(`${fixed(total, 1)} ${data.unit}, with ${data.device}.`),
         bars(Object.entries(data.times).map(([name, value]) => [name, value, `${fixed(value, 1)} (${percent(value / (total || 1))})`])))),
     html("details", { class: "card" }, html("summary", {}, "Settings"),
@@ -91,13 +123,14 @@ function runSection() {
   ];
 }
 
+const tally = data.findings && new Tally(data.findings);
 document.title = `${data.title}: Lookonce report`;
 fill(document.querySelector("main"), {}, [
   html("h1", {}, `Lookonce report: ${data.title}`),
   html("p", { class: "soft", id: "status" }, data.status),
   data.warnings.map(({ warning }) => html("p", { class: "card warning" }, html("b", {}, "Warning: "), warning)),
-  data.findings
-    ? [summary(data.findings), errorsSection(data.findings), gallerySection(data.findings), suspectsSection(data.findings)]
+  tally
+    ? [summary(tally), thresholdsSection(tally), errorsSection(tally), gallerySection(tally), suspectsSection(data.findings)]
     : html("p", { class: "card" }, "The findings appear after a validation."),
   runSection(),
 ]);

@@ -19,7 +19,7 @@ from utils.geometry.boxes import Floats, areas
 from utils.labels.mirrored_names import mirrored_classes
 from utils.labels.records import Record, all_labels
 from utils.tasks.boxes import BOXES
-from utils.tasks.task import Task
+from utils.tasks.task import Targets, Task
 from utils.training.loader.repeats import focus_weights, repeat_factors
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom on the canvas
@@ -92,6 +92,10 @@ class Augmenter:
     @cached_property
     def _mirrored_classes(self) -> NDArray[np.int64]:
         return mirrored_classes(self.names, self.settings.flip_pairs)
+
+    @cached_property
+    def _has_partial_labels(self) -> bool:
+        return any(record.labelled_classes is not None for record in self.records)
 
     def draw(self, rng: Random, record: Record, size: tuple[int, int], zoom: float, mixing: bool) -> Sample:
         """Plan one image of `size` around `record`. `mixing` allows mosaic and mixup."""
@@ -203,6 +207,24 @@ class Augmenter:
             cut = cut.with_columns(classes=np.where(mirrored, self._mirrored_classes[cut.classes], cut.classes))
         is_visible = areas(cut.boxes_xyxy) > MIN_VISIBLE * areas(whole.boxes_xyxy)
         return cut[is_visible]
+
+    def unlabelled(self, samples: Sequence[Sample]) -> Targets:
+        """`patches_xyxy` (B, P, 4), and `unlabelled` (B, P, classes): those that each patch's set does not label.
+
+        With no partly labelled set, there are none.
+        """
+        if not self._has_partial_labels:
+            return {}
+        patch_count = 8 if self.settings.mixup else 4
+        windows = np.zeros((len(samples), patch_count, 4), np.float32)
+        unlabelled = np.zeros((len(samples), patch_count, len(self.names)), np.bool_)
+        for index, sample in enumerate(samples):
+            for slot, patch in enumerate(patch for layer in sample.layers for patch in layer):
+                windows[index, slot] = patch.window
+                if (labelled := patch.record.labelled_classes) is not None:
+                    is_unlabelled = ~np.isin(np.arange(len(self.names)), list(labelled))
+                    unlabelled[index, slot] = is_unlabelled[self._mirrored_classes] if patch.mirrored else is_unlabelled
+        return {"patches_xyxy": windows, "unlabelled": unlabelled}
 
 
 def _draw_mosaic_windows(rng: Random, size: tuple[int, int]) -> list[Window]:

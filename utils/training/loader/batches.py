@@ -77,7 +77,8 @@ class Batches:
             rng = Random(f"{settings.seed} {step} {place}")
             record = self.records[members[place]]
             samples.append(self._augmenter.draw(rng, record, (width, height), zoom, phase.mixing))
-        targets = self._task.targets(self._augmenter.labels(samples), len(samples))
+        labels = self._augmenter.labels(samples)
+        targets = {**self._task.targets(labels, len(samples)), **self._augmenter.unlabelled(samples)}
         return BatchPlan((width, height), samples, targets, is_full_size=zoom == 1 and not settings.multi_scale)
 
     def render(self, plan: BatchPlan) -> Pixels:

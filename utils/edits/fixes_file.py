@@ -1,0 +1,96 @@
+"""fixes.csv: decisions on labels, as the report's page writes them and as a spreadsheet saves them again."""
+
+import csv
+import io
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+from utils.core.files import FileError, Place, read_text
+from utils.core.yaml_files import Node
+
+FORMAT = 1
+MAX_BYTES = 100_000_000
+CORNERS = ("x1", "y1", "x2", "y2")
+NEW_CORNERS = tuple(f"new_{corner}" for corner in CORNERS)
+COLUMNS = ("format", "image", "action", "class", *CORNERS, "new_class", *NEW_CORNERS, "image_hash")
+
+Action = Literal["add", "change", "delete", "keep"]
+Box = tuple[float, ...]
+
+
+class Fix(NamedTuple):
+    """The cells are as they stand in the file. An empty one is '' or None."""
+
+    place: Place
+    image: str
+    image_hash: str
+    action: Action
+    old_class: str
+    old_box: Box | None
+    new_class: str
+    new_box: Box | None
+
+
+def image_hash(content: int) -> str:
+    """The letter keeps a spreadsheet from taking it for a number."""
+    return f"h{content:016x}"
+
+
+def read_fixes(path: Path) -> list[Fix]:
+    """Columns go by their names, so they may be in any order, among others."""
+    text = read_text(path, MAX_BYTES)
+    header = next((line for line in text.splitlines() if "action" in line.lower()), "")
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=header.count), skipinitialspace=True)
+    fixes: list[Fix] = []
+    columns: list[str] = []
+    try:
+        for cells in reader:
+            cells = [cell.strip() for cell in cells]
+            if not columns:
+                names = [cell.lower() for cell in cells]
+                columns = names if {"image", "action"} <= set(names) else []
+            elif any(cells):
+                place = Place(str(path), reader.line_num)
+                if any(cells[len(columns) :]):
+                    raise FileError(place, "has more cells than the header. Put a cell with a comma in quotes.")
+                fixes.append(_fix(dict.fromkeys(COLUMNS, "") | dict(zip(columns, cells, strict=False)), place))
+    except csv.Error as error:
+        raise FileError(Place(str(path), reader.line_num), f"is not CSV ({error}). Save it as CSV.") from None
+    if not columns:
+        raise FileError(path, "has no header with the columns image and action. Give the report's fixes.csv.")
+    return fixes
+
+
+def _fix(row: Mapping[str, str], place: Place) -> Fix:
+    if row["format"] and _number(row, "format", place) > FORMAT:
+        raise FileError(place, f"format {row['format']} comes from a newer Lookonce. Upgrade to read it.")
+    if not row["image"]:
+        raise FileError(place, "names no image. Fill that cell, or delete the row.")
+    chosen = Node(row["action"], str(place)).choice(get_args(Action))
+    action: Action = next(action for action in get_args(Action) if action == chosen)
+    old_box, new_box = _box(row, CORNERS, place), _box(row, NEW_CORNERS, place)
+    if new_box and (new_box[2] <= new_box[0] or new_box[3] <= new_box[1]):
+        raise FileError(place, "the new box has no area. new_x2 and new_y2 must be past new_x1 and new_y1.")
+    if action == "add" and not (row["new_class"] and new_box):
+        raise FileError(place, "to add a label, fill new_class and new_x1 to new_y2.")
+    if action in ("change", "delete") and not (row["class"] and old_box):
+        raise FileError(place, f"to {action} a label, fill class and x1 to y2 with what it is now.")
+    if action == "change" and not (row["new_class"] or new_box):
+        raise FileError(place, "to change a label, fill new_class, or new_x1 to new_y2, or both.")
+    return Fix(place, row["image"], row["image_hash"].lower(), action, row["class"], old_box, row["new_class"], new_box)
+
+
+def _box(row: Mapping[str, str], columns: tuple[str, ...], place: Place) -> Box | None:
+    return tuple(_number(row, column, place) for column in columns) if any(map(row.get, columns)) else None
+
+
+def _number(row: Mapping[str, str], column: str, place: Place) -> float:
+    try:
+        number = float(row[column].replace(",", "."))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise FileError(place, f"{column} is '{row[column]}', which is no number. Format that column as numbers.")
+    return number

@@ -1,0 +1,77 @@
+"""Whole commands for the report to offer, which go on from the run or the weights that it is about."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from utils.core.shell import relative_to_working_folder, shell_join
+from utils.inference.loading import BACKENDS
+from utils.settings.cli import typed_as
+from utils.settings.resolve import flag_name
+from utils.settings.values import AUTO_START
+
+DATA_KEYS = ("data", "images", "rename", "fixes", "complete_labels", "single_cls")
+FIRST_TIME = "10m"  # for weights that have no run to go by
+NEW_IMAGES = "path/to/new/images"
+
+
+@dataclass(frozen=True)
+class Commands:
+    weights: Path
+    settings: Mapping[str, Any]  # the run's plain values, with the keys of the data as the report has used them
+    options_file: Path | None = None  # the run's opt.yaml, if it holds those settings
+
+    def train(self, **changes: object) -> str:
+        """The run again, with these changes. Another start gets its own recipe, so that goes without opt.yaml."""
+        settings = self.settings
+        if self.options_file and "weights" not in changes:
+            new_folder = {"exist_ok": "false"} if settings.get("exist_ok") else {}
+            return _command("train", {"hyp": self.options_file, **new_folder, **changes})
+        flags = {key: settings.get(key) for key in (*DATA_KEYS, "imgsz", "tile", "keep_classes")}
+        is_export = self.weights.suffix.lower() in BACKENDS  # which cannot be trained on
+        flags |= {"weights": AUTO_START if is_export else self.weights, "time": FIRST_TIME}
+        if self.options_file:
+            flags |= {key: settings.get(key) for key in ("time", "epochs", "device")}
+        if settings.get("predict", "boxes") != "boxes":
+            flags["predict"] = settings["predict"]
+        return _command("train", flags | changes)
+
+    def val(self, **changes: object) -> str:
+        return _command(
+            "val", {"weights": self.weights, **{key: self.settings.get(key) for key in DATA_KEYS}, **changes}
+        )
+
+    def detect(self, **changes: object) -> str:
+        return _command("detect", {"weights": self.weights, "source": NEW_IMAGES, **changes})
+
+    def label_more(self) -> str:
+        return self.detect(save_dataset="label-studio")
+
+    def with_fixes(self, file: Path) -> str:
+        return self.train(fixes=[*filter(None, self.settings.get("fixes", ())), file])
+
+    def with_merged(self, old: str, new: str) -> str:
+        """--rename's pairs all apply at once, so a class that they lead to stays, where it can."""
+        pairs = self.settings.get("rename", ())
+        if any(pair.endswith(f"={old}") for pair in pairs):
+            old, new = new, old
+        return self.train(rename=[*pairs, f"{old}={new}"])
+
+
+def _command(name: str, flags: Mapping[str, object]) -> str:
+    words = []
+    for key, value in flags.items():
+        if value is True:
+            words.append(flag_name(key))
+        elif value:
+            values = value if isinstance(value, list | tuple) else [value]
+            words += [flag_name(key), *map(_short, values)]
+    return f"{typed_as(name)} {shell_join(words)}"
+
+
+def _short(value: object) -> str:
+    is_path = isinstance(value, Path) or (isinstance(value, str) and Path(value).is_absolute())
+    return str(relative_to_working_folder(Path(str(value)))) if is_path else str(value)

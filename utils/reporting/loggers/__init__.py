@@ -1,0 +1,1 @@
+"""Other programs that a run may also log to."""
