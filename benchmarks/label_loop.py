@@ -142,10 +142,9 @@ def keep(lab: Lab, options: argparse.Namespace) -> None:
     old_data = ["--data", options.old_data, "--imgsz", "416", "--device", "cpu", "--noplots"]
     before = _run("val", "--weights", "yolox_nano", *old_data)["map50_95"]
     after = _run("val", "--weights", kept["weights"], *old_data)["map50_95"]
+    with_old, alone = kept["map50_95"], plain["map50_95"]
     print(f"Old classes: {after:.3f}, from {before:.3f}: {after / before:.0%}.")
-    print(
-        f"New classes: {kept['map50_95']:.3f}, plain {plain['map50_95']:.3f}: {kept['map50_95'] / plain['map50_95']:.0%}."
-    )
+    print(f"New classes: {with_old:.3f}, plain {alone:.3f}: {with_old / alone:.0%}.")
     print(f"It took {kept['time']:.0f} s, and the plain fine-tune {plain['time']:.0f} s.")
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import TINY_MODEL, command_line, write
 from hypothesis import settings
+from pages import LOOKS
 
 import export
 import train
@@ -101,3 +102,23 @@ def browser():
         pytest.skip("needs Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file, in one of the `LOOKS`. Any console message, error or further request fails the test."""
+    page, trouble = browser.new_page(), []
+    page.on("console", lambda message: trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url[:50]))
+
+    def visit(file, look="phone"):
+        width, scheme = LOOKS[look]
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(color_scheme=scheme)
+        page.goto(Path(file).absolute().as_uri())
+        return page
+
+    yield visit
+    page.close()
+    assert trouble == []

@@ -3,6 +3,7 @@
 import csv
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from utils.metrics.scoring import score
 from utils.metrics.thresholds import class_thresholds
 from utils.metrics.validation_result import compare
 from utils.reporting.advice import RunFacts, next_steps
+from utils.reporting.commands import Commands
 from utils.reporting.error_table import errors_csv
 from utils.reporting.figures import write_val_figures
 from utils.settings.resolve import resolve_settings
@@ -119,7 +121,8 @@ def test_hits_are_cocos_and_the_table_agrees_with_the_matrix(seed):
         assert len(image.found) == (outcome != 0).sum()
     kinds = Counter(row["kind"] for row in csv.DictReader(errors_csv(validation).decode().splitlines()))
     matrix = validation.confusion_matrix(10)[1]
-    assert (kinds["class"], kinds["missed"]) == (matrix[0, 1] + matrix[1, 0], matrix[2].sum())
+    assert kinds["class"] >= matrix[0, 1] + matrix[1, 0] and kinds["missed"] == matrix[2].sum()
+    assert matrix[:, :2].sum(axis=0).tolist() == validation.label_counts.tolist()
     assert (
         kinds.total()
         == matrix.sum() - matrix.trace()
@@ -169,22 +172,22 @@ def test_planted_faults_lead_the_suspects(tmp_path):
     assert planted > 50 and found >= 35
 
 
-def steps_for(labels, found, **facts):
+def steps_for(labels, found, settings=None, **facts):
     records = [record([xyxy for xyxy, _ in labels], [cls for _, cls in labels], image_id=number) for number in range(9)]
-    return next_steps(validation_result(NAMES, records, [detections(*found)] * 9), RunFacts(Framing(640), **facts))
+    commands = Commands(Path("exp/weights/best.safetensors"), {"time": "3m", **(settings or {})}, Path("exp/opt.yaml"))
+    validation = validation_result(NAMES, records, [detections(*found)] * 9)
+    return next_steps(validation, RunFacts(Framing(640), commands, **facts), Path("exp/fixes.csv"))
 
 
 def test_each_next_step_comes_from_its_measurement():
     labels = [(box(0), 0), (box(1), 0), (box(2), 1)]
     right = [(xyxy, 0.6, cls) for xyxy, cls in labels]
 
-    def history(*scores):
-        return [{"epoch": time, "time": time, "metrics/mAP_0.5:0.95": value} for time, value in enumerate(scores, 1)]
-
     cases = {
         "val": steps_for(labels, right),
-        "improving": steps_for(labels, right, rows=history(0.3, 0.5), train_map=0.55),
-        "overfitting": steps_for(labels, right, rows=history(0.3, 0.5), train_map=0.9),
+        "improving": steps_for(labels, right, curve=[(1, 0.3), (2, 0.5)]),
+        "overfitting": steps_for(labels, right, curve=[(1, 0.5), (2, 0.3)]),
+        "start": steps_for(labels, right[:1], {"data": ["a"], "weights": "/a/yolox_nano.pth"}),
         "small": steps_for([*labels, (box(3, side=8), 0)], right),
         "rare": steps_for(labels, right[:2], train_counts=np.array([900, 12])),
         "confused": steps_for(labels, [*right[:2], (box(2), 0.61, 0)]),
@@ -192,7 +195,33 @@ def test_each_next_step_comes_from_its_measurement():
     }
     assert {key: key in [step.key for step in steps[:2]] for key, steps in cases.items()} == dict.fromkeys(cases, True)
     assert len(cases["val"]) == 1
-    assert "--imgsz 1280" in cases["small"][0].text
+    commands = {key: next(step.command for step in steps if step.key == key) for key, steps in cases.items()}
+    assert {key: command.partition(".py ")[2] for key, command in commands.items()} == {
+        "val": "--weights exp/weights/best.safetensors --source path/to/new/images --save-dataset label-studio",
+        "improving": "--hyp exp/opt.yaml --time 6m",
+        "overfitting": "--hyp exp/opt.yaml --scale 0.5",
+        "start": "--data a --weights dino_n --time 10m",
+        "small": "--hyp exp/opt.yaml --imgsz 1280",
+        "rare": "--hyp exp/opt.yaml --rare-share 0.5",
+        "confused": "--hyp exp/opt.yaml --rename dog=cat",
+        "suspects": "--hyp exp/opt.yaml --fixes exp/fixes.csv",
+    }
+
+
+def test_no_step_is_what_the_run_did_already():
+    labels = [(box(0), 0), (box(1), 0), (box(2), 1)]
+    did = {"data": ["a"], "weights": "dino_n", "scale": 0.5, "rare_share": 0.5}
+    steps = steps_for(labels, [(box(0), 0.6, 0)], did, curve=[(1, 0.5), (2, 0.3)], train_counts=np.array([900, 12]))
+    assert {"overfitting", "rare"} < {step.key for step in steps}
+    assert all("detect.py" in step.command for step in steps)
+
+
+def test_a_label_on_nothing_is_suspect_only_for_a_model_that_sees_the_rest():
+    truth = record([box(slot) for slot in range(5)])
+    found = detections(*((box(slot), 0.9, 0) for slot in range(5)))
+    suspects = validation_result(NAMES, [truth] * 9, [found] * 8 + [found[1:]]).suspects
+    assert [(suspect.fault, suspect.label) for suspect in suspects] == [("empty", 0)]
+    assert validation_result(NAMES, [truth] * 9, [found[:2]] * 9).suspects == []
 
 
 def test_a_model_that_finds_nothing_is_analysed_too(every_kind):

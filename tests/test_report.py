@@ -2,13 +2,16 @@
 
 import csv
 import json
+import re
+import shlex
 import shutil
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SAMPLE, record, write
+from helpers import PRETRAINED, SAMPLE, SHARED, last_tensors, needs_pretrained, record, results, same_tensors, write
+from pages import LOOKS, check_agreement, check_page, counts_on
 from shape_samples import TASKS, shapes_for, weights_for
 from streams import write_video
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -25,30 +28,19 @@ from utils.core.tiling import Framing
 from utils.errors import InputError
 from utils.metrics.evaluate import validation_result
 from utils.reporting.advice import RunFacts
+from utils.reporting.commands import Commands
 from utils.reporting.report import write_findings, write_report
+from utils.settings.parser import Parser
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import DetectSettings, TrainSettings
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
+from utils.streams.pipeline.finders import ModelFinder
 from utils.training import report_writer
+from utils.training import validation as training_validation
 
 ODD_NAMES = ["</script><script>window.ran=1</script>", "=1+1", "../x", "$a_$ 猫"]
 FIGURES = ["confusion_matrix.png", "PR_curve.png", "P_curve.png", "R_curve.png", "F1_curve.png", "val_batch0_pred.jpg"]
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a file. Any console message, error or further request fails the test."""
-    page, trouble = browser.new_page(viewport={"width": 390, "height": 800}), []
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url[:50]))
-
-    def visit(file):
-        page.goto(Path(file).absolute().as_uri())
-        return page
-
-    yield visit
-    page.close()
-    assert trouble == []
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +62,6 @@ def odd_run(shapes, tmp_path_factory):
         "save_period": 10,
     }
     return train.run(data=data, project=folder, **flags)
-
-
-def counts_on(page):
-    return {
-        button.get_attribute("data-kind"): int(button.locator("b").inner_text().replace(",", ""))
-        for button in page.locator("#controls button").all()
-    }
 
 
 def drawn_on(page):
@@ -104,19 +89,14 @@ def test_a_run_leaves_yolov5s_files(odd_run):
     assert {file for file in files if "epoch" in file} == {"weights/epoch0.safetensors", "weights/epoch10.safetensors"}
 
 
-def test_the_gallery_the_table_and_the_matrix_agree(odd_run, visit):
-    page = visit(Path(odd_run.save_dir, "report.html"))
-    assert f"{odd_run['map50_95']:.3f}" in page.inner_text("#summary")
-    assert page.locator("#steps .step").count() == 3
+@pytest.mark.parametrize("look", LOOKS)
+def test_every_figure_agrees_with_every_other(odd_run, visit, look):
+    page = visit(Path(odd_run.save_dir, "report.html"), look)
+    assert f"{odd_run['map50_95']:.3f}" == page.inner_text("#map")
     counts, listed = counts_on(page), Counter(row["kind"] for row in errors_in(odd_run.save_dir))
-    hits = counts.pop("hit")
-    assert +Counter(counts) == listed == drawn_on(page)
-    assert hits and listed["class"] and listed["missed"]
-    cells = page.locator("#matrix td + td").all_inner_texts()
-    matrix = np.array([int(cell or 0) for cell in cells]).reshape(5, 5)
-    assert (matrix.trace(), matrix[:4, :4].sum() - hits, matrix[4].sum()) == (hits, listed["class"], listed["missed"])
-    assert matrix.sum() == hits + listed.total()
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert counts.pop("hit") and listed["class"] and listed["missed"]
+    assert +Counter(counts) == drawn_on(page) == listed + Counter(confused=counts["confused"])
+    check_page(page, look)
 
 
 def test_the_slider_and_the_filters(odd_run, visit):
@@ -124,28 +104,76 @@ def test_the_slider_and_the_filters(odd_run, visit):
     rows, first = errors_in(odd_run.save_dir), counts_on(page)
     page.select_option("#class", label="../x")
     expected = Counter(row["kind"] for row in rows if (row["predicted"] or row["labelled"]) == "../x")
-    assert drawn_on(page) == expected != Counter()
+    assert drawn_on(page) == expected + Counter(confused=counts_on(page)["confused"]) != Counter()
     page.select_option("#class", label="all")
+    page.locator("#images figure").last.scroll_into_view_if_needed()
     page.click("button[data-kind=class]")
+    assert page.locator("#images figure").first.bounding_box()["y"] > 0  # the gallery has not scrolled away
     assert drawn_on(page) == {"class": first["class"]}
+    page.locator("#images button").first.press("Enter")
+    assert re.search(r"Wrong class: .+ 0\.\d\d, is .+", page.inner_text("#viewer"))
+    page.keyboard.press("Escape")
     page.click("button[data-kind=class]")
 
     page.fill("#confidence", "99")
-    assert page.inner_text("#threshold") == "0.99"
-    assert (
-        +Counter(counts_on(page))
-        == drawn_on(page)
-        == {"missed": val.run(weights=odd_run["weights"], noplots=True)["boxes"]}
-    )
-    page.fill("#confidence", "3")
+    assert page.inner_text("#gallery-confidence-value") == "0.99"
+    objects = val.run(weights=odd_run["weights"], noplots=True)["boxes"]
+    assert +Counter(counts_on(page)) == drawn_on(page) == {"missed": objects}
+    page.fill("#gallery-confidence", "3")
     low = counts_on(page)
     assert low["missed"] < first["missed"] and low["class"] > first["class"] and drawn_on(page)["class"] == low["class"]
+
+
+def test_the_flag_for_each_classs_goal_is_one_that_detect_takes(odd_run, visit):
+    page = visit(Path(odd_run.save_dir, "report.html"), "desktop")
+    page.select_option("#goal", "recall=80")
+    page.get_by_label("Goal for =1+1").select_option("precision=90")
+    page.get_by_label("Threshold for ../x").fill("0.77")
+    page.keyboard.press("Tab")
+    thresholds = [float(field.input_value()) for field in page.locator("#classes input").all()]
+    assert thresholds[2] == 0.77
+    flags = Parser(DetectSettings, "").parse_flags(shlex.split(page.inner_text("#flag"))[2:])
+    assert ModelFinder.load(resolve_settings(DetectSettings, flags)).thresholds.tolist() == thresholds
+    check_agreement(page)
+
+
+def test_each_piece_of_advice_is_a_command_that_is_taken(odd_run, visit):
+    page = visit(Path(odd_run.save_dir, "report.html"))
+    commands = [shlex.split(text) for text in page.locator("#steps code, #apply code").all_inner_texts()]
+    assert len(commands) == 4
+    for _python, script, *words in commands:
+        kind = {"train": TrainSettings, "detect": DetectSettings}[Path(script).stem]
+        settings = resolve_settings(kind, Parser(kind, "").parse_flags(words))
+        assert kind is DetectSettings or settings.data == odd_run.data
+
+
+def test_a_short_run_has_an_accuracy_curve(tiny, visit, monkeypatch):
+    monkeypatch.setattr(training_validation, "CURVE_SHARE", 1)
+    result = train.run(**tiny | {"noplots": False, "epochs": 6})
+    page = visit(Path(result.save_dir, "report.html"))
+    assert len([row for row in results(result.save_dir) if row["metrics/mAP_0.5"]]) == 1
+    assert page.locator("#accuracy circle").count() >= 2 * 5
+    assert same_tensors(last_tensors(result.save_dir), last_tensors(train.run(**tiny | {"epochs": 6}).save_dir))
+
+
+@needs_pretrained
+@pytest.mark.parametrize("look", LOOKS)
+def test_a_report_of_80_classes(coco_report, visit, look):
+    page = visit(coco_report, look)
+    assert page.locator("#classes tbody tr").count() > 50 and "(others)" in page.inner_text("#matrix")
+    check_page(page, look)
+
+
+@pytest.fixture(scope="module")
+def coco_report(tmp_path_factory):
+    flags = {"weights": PRETRAINED / "yolox_nano.pth", "data": SHARED / "coco80", "imgsz": 256}
+    return Path(val.run(**flags, project=tmp_path_factory.mktemp("coco"))["save_dir"], "report.html")
 
 
 def test_odd_class_names_stay_text(odd_run, visit, tmp_path):
     page = visit(Path(odd_run.save_dir, "report.html"))
     assert page.evaluate("window.ran") is None
-    assert page.locator("#classes td:first-child").all_text_contents() == ODD_NAMES
+    assert page.locator("#classes td:first-child").all_text_contents() == ["All", *ODD_NAMES]
     folder = Path(
         detect.run(
             weights=odd_run["weights"],
@@ -172,6 +200,8 @@ def test_the_report_is_current_during_a_run_and_whole_after_a_resume(tiny, inter
     interrupt(lambda state: state.step == 10, **tiny | {"noplots": False, "val_period": 1})
     page = visit("runs/train/exp2/report.html")
     assert "83% done" in page.inner_text("#status") and page.locator("#summary").is_visible()
+    for look in LOOKS:
+        check_page(visit("runs/train/exp2/report.html", look), look)
     train.run(resume=True)
     assert "The best weights" in visit("runs/train/exp2/report.html").inner_text("#status")
 
@@ -181,6 +211,8 @@ def test_a_comparison_says_which_is_better_and_where(shapes, tiny, visit, capsys
     result = val.run(weights=[weak, DEMO_WEIGHTS], data=shapes, compare=True)
     assert result["comparison"]["verdict"] == "better" and "B makes fewer errors on 9 images" in capsys.readouterr().err
     assert "B is better than A" in visit(Path(result["save_dir"], "report.html")).inner_text("#comparison")
+    for look in LOOKS:
+        check_page(visit(Path(result["save_dir"], "report.html"), look), look)
     assert {*FIGURES, "compare.csv"} < {path.name for path in Path(result["save_dir"]).iterdir()}
     with pytest.raises(InputError, match="needs two weights"):
         val.run(weights=weak, compare=True)
@@ -204,8 +236,13 @@ def test_the_page_stays_under_10_mb(tmp_path, visit):
     rows = [
         {"epoch": epoch, "time": epoch, "train/box_loss": 1 / 3, "metrics/mAP_0.5": 1 / 3} for epoch in range(30_000)
     ]
-    facts = {"title": "a", "times": {}, "settings": {}, "thresholds": dict.fromkeys(names, 0.5)}
-    file = write_report(tmp_path, write_findings(tmp_path, validation, RunFacts(Framing(640))), rows, **facts)
+    facts = {"title": "a", "times": {}, "settings": {}}
+    file = write_report(
+        tmp_path,
+        write_findings(tmp_path, validation, RunFacts(Framing(640), Commands(DEMO_WEIGHTS, {}))),
+        rows,
+        **facts,
+    )
     assert 4e6 < file.stat().st_size < 1e7
     assert visit(file).locator("#images figure").count() == 9
 

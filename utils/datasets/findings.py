@@ -112,7 +112,8 @@ def _similar_names(names: Sequence[str], place: Place) -> Iterator[Problem]:
     for name in names:
         first = first_spellings.setdefault(re.sub("[ _-]", "", name.casefold()), name)
         if first != name:
-            detail = f"'{first}' and '{name}' are two classes. If one is meant, add --rename {shell_quote(f'{name}={first}')}"
+            pair = shell_quote(f"{name}={first}")
+            detail = f"'{first}' and '{name}' are two classes. If one is meant, add --rename {pair}"
             yield Problem("similar_names", place, detail)
 
 

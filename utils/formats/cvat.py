@@ -1,21 +1,26 @@
 """CVAT's XML: 'CVAT for images', and 'CVAT for video' where the frames were exported with it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
+from xml.etree import ElementTree
 
-from utils.core.files import FileError
+from utils.core.files import FileError, write_atomic
+from utils.core.instances import Instances
 from utils.core.logs import progress_bar
-from utils.formats.for_tools import write_cvat
-from utils.formats.format import Format, Listing, Match
+from utils.formats.format import Format, Listing, Match, SplitCopy, require_xml_names, xml_text
 from utils.formats.shapes.bitmaps import cvat_bitmap
 from utils.formats.shapes.points import LoosePoint, with_points
-from utils.geometry.keypoints import HIDDEN, VISIBLE
+from utils.formats.shapes.studio_regions import outline_of
+from utils.geometry.boxes import Floats, clip_boxes
+from utils.geometry.keypoints import HIDDEN, VISIBLE, visibilities
+from utils.geometry.oriented import xywhr_of
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.documents import Element, parse_number, read_xml
 from utils.labels.geometry import Box, ellipse_box, ellipse_outline, hull, turned_box
 from utils.labels.locate import folders_for_file, split_of_file
-from utils.labels.records import split_named_in
+from utils.labels.records import Dataset, split_named_in
 from utils.labels.shapes import ShapeCollector
 
 BOXED_TYPES = ("box", "ellipse", "mask", "polygon")
@@ -164,13 +169,64 @@ def _box_around(points: Sequence[LoosePoint]) -> Box:
     return left - margin, top - margin, right + margin, bottom + margin
 
 
+def write(copy: SplitCopy) -> str:
+    """'CVAT for images 1.1'. An object's points are grouped with its box."""
+    dataset = copy.dataset
+    require_xml_names(dataset)
+    root = ElementTree.Element("annotations")
+    ElementTree.SubElement(root, "version").text = "1.1"
+    declared = ElementTree.SubElement(ElementTree.SubElement(ElementTree.SubElement(root, "meta"), "task"), "labels")
+    for names, kind in ((dataset.names, "any"), (dataset.point_names, "points")):
+        for name in names:
+            label = ElementTree.SubElement(declared, "label")
+            ElementTree.SubElement(label, "name").text, ElementTree.SubElement(label, "type").text = name, kind
+
+    for number, (record, path, _) in enumerate(copy.images):
+        width, height = record.size
+        image = ElementTree.SubElement(
+            root, "image", id=str(number), name=path.name, width=str(width), height=str(height)
+        )
+        labels = record.labels[~record.labels.crowd]
+        for row in range(len(labels)):
+            common = {"source": "auto" if copy.note else "manual", "occluded": "0", "z_order": "0"}
+            if dataset.keypoints:
+                common["group_id"] = str(row + 1)
+            for tag, attributes in _written_shapes(labels[[row]], record.size, dataset):
+                ElementTree.SubElement(image, tag, common | attributes)
+    write_atomic(copy.folder / copy.split / "annotations.xml", xml_text(root))
+    return f"{copy.split}/annotations.xml"
+
+
+def _written_shapes(one: Instances, size: tuple[int, int], dataset: Dataset) -> Iterator[tuple[str, dict[str, str]]]:
+    label = {"label": dataset.names[one.classes[0]]}
+    if "mask" in one and one.mask[0]:
+        yield "polygon", label | {"points": _points_text(outline_of(one, size))}
+        return
+    box = clip_boxes(one.boxes_xyxy, size)[0].tolist()
+    if "corners" in one:  # CVAT turns a box about its centre
+        x, y, width, height, angle = xywhr_of(one.corners)[0].tolist()
+        box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        label["rotation"] = f"{math.degrees(angle) % 360:.2f}"
+    yield "box", label | {key: f"{value:.2f}" for key, value in zip(("xtl", "ytl", "xbr", "ybr"), box, strict=True)}
+    if dataset.keypoints:
+        points = one.keypoints[0]
+        for name, point, visibility in zip(dataset.point_names, points, visibilities(points), strict=True):
+            if visibility:
+                is_hidden = "1" if visibility == HIDDEN else "0"
+                yield "points", {"label": name, "points": _points_text(point[None, :2]), "occluded": is_hidden}
+
+
+def _points_text(points: Floats) -> str:
+    return ";".join(f"{x:.2f},{y:.2f}" for x, y in points.tolist())
+
+
 CVAT = Format(
     "cvat",
     "CVAT",
     (".xml",),
     recognise,
     read,
-    write=write_cvat,
+    write=write,
     image_folder="{split}/images",
     writes_shapes="one kind",
 )

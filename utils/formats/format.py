@@ -1,10 +1,13 @@
 """What a label format is: how its files are recognised, how they are read, and perhaps how they are written."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from xml.etree import ElementTree
 
+from utils.errors import InputError
 from utils.geometry.boxes import Floats
 from utils.labels.builder import Builder
 from utils.labels.disk import Disk, with_suffix
@@ -104,3 +107,15 @@ class Format(Generic[Content]):
     image_folder: str = "images/{split}"
     writes_crowds: bool = False
     writes_shapes: Literal["none", "one kind", "all"] = "none"
+
+
+def require_xml_names(dataset: Dataset) -> None:
+    for name in dataset.names:
+        if re.search(r"[\x00-\x1f\ufffe\uffff]", name):
+            reason = f"XML cannot hold the control character in the class {name!r}. Rename it."
+            raise InputError(f"{dataset.source}: {reason}")
+
+
+def xml_text(root: ElementTree.Element) -> str:
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "unicode")

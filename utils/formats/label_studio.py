@@ -1,17 +1,19 @@
 """Label Studio's JSON and JSON-MIN exports: a list of tasks, with coordinates in percent of the image."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
+from xml.etree import ElementTree
 
-from utils.core.files import FileError, Place
+from utils.core.files import FileError, Place, write_atomic
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
-from utils.formats.for_tools import write_label_studio
-from utils.formats.format import Format, Listing, Match
+from utils.formats.format import Format, Listing, Match, SplitCopy, require_xml_names, xml_text
 from utils.formats.shapes.bitmaps import brush_bitmap
 from utils.formats.shapes.points import LoosePoint, with_points
+from utils.formats.shapes.studio_regions import POINTS, POLYGONS, RECTANGLES, Control, regions_of
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.documents import Document, check_box_count, member, parse_number
@@ -22,6 +24,8 @@ from utils.labels.shapes import ShapeCollector
 CLASS_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "labels")
 OWN_ID, PARENT = "id", "parentID"  # a point that was put under a region has that region's id
 SHAPE_KEYS = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points")
+CONFIG_FILE = "label_config.xml"
+TAGS = {RECTANGLES: "RectangleLabels", POLYGONS: "PolygonLabels", POINTS: "KeyPointLabels"}
 Region = tuple[Place, Document]  # the values of one drawn shape
 Tasks = list[Document]
 
@@ -208,6 +212,33 @@ def _pixels(percents: Sequence[object], size: tuple[int, int], place: Place) -> 
     return [parse_number(percent, place) * size[index % 2] / 100 for index, percent in enumerate(percents)]
 
 
+def write(copy: SplitCopy) -> str:
+    """Tasks whose images are Label Studio's local files, under the copy's folder. A model's labels are predictions."""
+    dataset = copy.dataset
+    require_xml_names(dataset)
+    has_masks = any("mask" in record.labels for record in dataset.records[:1])
+    shapes = Control(POLYGONS if has_masks else RECTANGLES, "label", "image", dict(enumerate(dataset.names)))
+    points = Control(POINTS, "point", "image", dict(enumerate(dataset.point_names))) if dataset.keypoints else None
+    tasks = []
+    for record, path, _ in copy.images:
+        url = f"/data/local-files/?d={quote(path.relative_to(copy.folder).as_posix())}"
+        result = {"result": regions_of(record.labels[~record.labels.crowd], record.size, shapes, points)}
+        labels = (
+            {"predictions": [result | {"model_version": "model-labelled"}]} if copy.note else {"annotations": [result]}
+        )
+        tasks.append({"data": {"image": url}, "annotations": [], **labels})
+    write_atomic(copy.folder / f"{copy.split}.json", json.dumps(tasks))
+
+    view = ElementTree.Element("View")
+    ElementTree.SubElement(view, "Image", name="image", value="$image", zoomControl="true")
+    for control in filter(None, (shapes, points)):
+        tag = ElementTree.SubElement(view, TAGS[control.kind], name=control.name, toName=control.image_name)
+        for label in control.labels.values():
+            ElementTree.SubElement(tag, "Label", value=label)
+    write_atomic(copy.folder / CONFIG_FILE, xml_text(view))
+    return f"{copy.split}.json"
+
+
 LABEL_STUDIO = Format(
-    "label-studio", "Label Studio", (".json",), recognise, read, write=write_label_studio, writes_shapes="one kind"
+    "label-studio", "Label Studio", (".json",), recognise, read, write=write, writes_shapes="one kind"
 )

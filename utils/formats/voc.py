@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -11,15 +10,14 @@ from xml.etree import ElementTree
 from utils.core.files import FileError, OverLimit, Place, read_lines, write_atomic
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
-from utils.errors import InputError
-from utils.formats.format import Format, Listing, Match, SplitCopy
+from utils.formats.format import Format, Listing, Match, SplitCopy, require_xml_names, xml_text
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.disk import fold, stem, with_suffix
 from utils.labels.documents import Element, parse_number, read_xml
 from utils.labels.geometry import UNKNOWN_ROTATION, Box, Point, cvat_rotation, hull, turned_about_center
 from utils.labels.locate import image_names, nearby_folders, split_of_folder
-from utils.labels.records import SPLIT_WORDS, Dataset, split_named_in
+from utils.labels.records import SPLIT_WORDS, split_named_in
 
 Assigned = list[tuple[str | None, str]]  # a split, or None for no split, and a file
 
@@ -210,13 +208,6 @@ def _split_lists(builder: Builder, root: str) -> dict[str, str]:
     return {}
 
 
-def require_xml_names(dataset: Dataset) -> None:
-    for name in dataset.names:
-        if re.search(r"[\x00-\x1f\ufffe\uffff]", name):
-            reason = f"XML cannot hold the control character in the class {name!r}. Rename it."
-            raise InputError(f"{dataset.source}: {reason}")
-
-
 def write(copy: SplitCopy) -> str:
     dataset = copy.dataset
     require_xml_names(dataset)
@@ -230,9 +221,7 @@ def write(copy: SplitCopy) -> str:
             _add_texts(element, name=dataset.names[class_id], pose="Unspecified", truncated=0, difficult=0)
             xmin, ymin, xmax, ymax = (f"{value:.10g}" for value in box)
             _add_texts(ElementTree.SubElement(element, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
-        ElementTree.indent(root)
-        text = ElementTree.tostring(root, "unicode")
-        write_atomic(copy.folder / "Annotations" / f"{path.stem}.xml", text, sync=False)
+        write_atomic(copy.folder / "Annotations" / f"{path.stem}.xml", xml_text(root), sync=False)
     list_file = f"ImageSets/Main/{copy.split}.txt"
     write_atomic(copy.folder / list_file, "".join(f"{image.path.stem}\n" for image in copy.images))
     return list_file

@@ -138,6 +138,12 @@ class Dataset:
         return self.category_ids or range(len(self.names))
 
     @property
+    def point_names(self) -> list[str]:
+        """Points that have no names are numbered."""
+        layout = self.keypoints
+        return list(layout.names or (f"point{number}" for number in range(1, layout.count + 1))) if layout else []
+
+    @property
     def records(self) -> list[Record]:
         """All of them, train first."""
         return [record for split in SPLITS for record in self.splits.get(split, [])]

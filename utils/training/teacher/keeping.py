@@ -55,9 +55,7 @@ def names_with_kept(data_names: Sequence[str], path: Path) -> list[str]:
     for data_id, start_id in shared.items():
         names[start_id] = data_names[data_id]
     new = [name for name in data_names if name not in names]
-    log(
-        f"Keeping {len(names) + len(new) - len(data_names):,} classes of {path}, which teaches them. They are not scored."
-    )
+    log(f"Keeping {len(names) - len(shared):,} classes of {path}, which teaches them. They are not scored.")
     return names + new
 
 
