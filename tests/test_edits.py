@@ -15,7 +15,7 @@ import detect
 import train
 import val
 from utils.datasets.load import Edits, load_dataset
-from utils.datasets.shapes import shapes_dataset
+from utils.datasets.shapes import write_shapes
 from utils.errors import InputError
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
@@ -220,10 +220,7 @@ def test_a_copy_can_drop_leaks_and_copies(shapes):
 @pytest.mark.parametrize("form", ["cvat", "label-studio"])
 @pytest.mark.parametrize("task", ["masks", "oriented", "keypoints"])
 def test_a_copy_for_a_tool_keeps_the_shapes(task, form, tmp_path):
-    source = load_dataset(str(shapes_dataset(task)), predict=task)
-    listed = write(tmp_path / "list.txt", "\n".join(str(record.path) for record in source.splits["val"][:3]))
-    text = source.source.read_text().replace("images/train", str(listed)).replace("val: images/val", "")
-    data = write(tmp_path / "few.yaml", text)
+    data = write_shapes(tmp_path / "set", {"train": 3}, predict=task)[-1]
     before = load_dataset(str(data), predict=task)
     after = load_dataset(check.run(data=data, predict=task, convert=form, noplots=True)["converted"], predict=task)
     for old, new in zip(before.records, after.records, strict=True):

@@ -22,6 +22,7 @@ import export
 import lookonce
 import train
 import val
+from utils.compat.flags import yolov5_flags
 from utils.core.images import write_image
 from utils.core.instances import Instances
 from utils.core.tiling import Framing
@@ -132,7 +133,7 @@ def test_the_flag_for_each_classs_goal_is_one_that_detect_takes(odd_run, visit):
     page.keyboard.press("Tab")
     thresholds = [float(field.input_value()) for field in page.locator("#classes input").all()]
     assert thresholds[2] == 0.77
-    flags = Parser(DetectSettings, "").parse_flags(shlex.split(page.inner_text("#flag"))[2:])
+    flags = Parser(DetectSettings, "", yolov5_flags("detect")).parse_flags(shlex.split(page.inner_text("#flag"))[2:])
     assert ModelFinder.load(resolve_settings(DetectSettings, flags)).thresholds.tolist() == thresholds
     check_agreement(page)
 

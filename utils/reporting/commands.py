@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class Commands:
     weights: Path
     settings: Mapping[str, Any]  # the run's plain values, with the keys of the data as the report has used them
     options_file: Path | None = None  # the run's opt.yaml, if it holds those settings
+    framing: Mapping[str, Any] = field(default_factory=dict)  # val.py's own size and tiles, which its scores rest on
 
     def train(self, **changes: object) -> str:
         """The run again, with these changes. Another start gets its own recipe, so that goes without opt.yaml."""
@@ -41,11 +42,12 @@ class Commands:
 
     def val(self, **changes: object) -> str:
         return _command(
-            "val", {"weights": self.weights, **{key: self.settings.get(key) for key in DATA_KEYS}, **changes}
+            "val",
+            {"weights": self.weights, **{key: self.settings.get(key) for key in DATA_KEYS}, **self.framing, **changes},
         )
 
     def detect(self, **changes: object) -> str:
-        return _command("detect", {"weights": self.weights, "source": NEW_IMAGES, **changes})
+        return _command("detect", {"weights": self.weights, "source": NEW_IMAGES, **self.framing, **changes})
 
     def label_more(self) -> str:
         return self.detect(save_dataset="label-studio")

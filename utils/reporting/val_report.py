@@ -1,6 +1,7 @@
 """The report of a val.py run, with its plots and tables."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ def save_report(
     records = model.validation.records
     is_training = shown_settings["task"] == "train" or not train_records or set(train_records) <= set(records)
     commands = _commands(model.predictor, dataset, shown_settings)
+    commands = replace(commands, framing={key: shown_settings[key] for key in ("imgsz", "tile", "augment")})
     facts = RunFacts(model.framing, commands, dataset.fingerprint(), train_counts)
     facts = facts._replace(coverage=f"the {len(records):,} scored images", covers_training=is_training)
     findings = write_findings(folder, model.validation, facts)

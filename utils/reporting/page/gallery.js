@@ -49,7 +49,7 @@ function gallerySection(tally) {
   function boxesOf(entry) {
     const labels = entry.labels.map((row, index) => {
       const [kind, other] = tally.fate(row.slice(4));
-      const text = { hit: short(row[4]), missed: `missed ${short(row[4])}` }[kind] ?? `${short(row[4])}, taken for ${short(other)}`;
+      const text = kind === "confused" ? `${short(row[4])}, taken for ${short(other)}` : short(row[4]);
       return { row, lines: entry.label_shapes[index], kind: kind === "hit" ? "label" : kind, text, isLabel: true };
     });
     const found = entry.found.map((row, index) => {
@@ -59,7 +59,8 @@ function gallerySection(tally) {
     return [...labels, ...found].filter(box => +classes.value === ALL || box.row[4] === +classes.value);
   }
 
-  function picture(entry, boxes, letters) {
+  // A small picture has room for a few captions. The large one lists every error below it.
+  function picture(entry, boxes, letters, mostCaptions) {
     const [width, height] = entry.size;
     const unit = Math.max(width, (height * 4) / 3) / letters;
     const shown = boxes.filter(box => !chosen || box.kind === chosen || box.isLabel);
@@ -71,7 +72,8 @@ function gallerySection(tally) {
     }, box.text));
     // Among all classes, a wrong box's caption says all that its object's would.
     const isRepeated = box => box.kind === "confused" && !chosen && +classes.value === ALL;
-    const texts = shown.filter(box => isError(box) && !isRepeated(box)).map(box => [box.row, box.text, KINDS[box.kind][1]]);
+    const texts = shown.filter(box => isError(box) && !isRepeated(box)).sort((a, b) => !!a.isLabel - !!b.isLabel)
+      .slice(0, mostCaptions).map(box => [box.row, box.text, KINDS[box.kind][1]]);
     return svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": entry.name },
       svg("image", { href: entry.jpeg, width, height, preserveAspectRatio: "none" }), shapes, captions(texts, [0, 0, width, height], unit));
   }
@@ -86,7 +88,7 @@ function gallerySection(tally) {
 
   function figure(entry, boxes) {
     const counts = Object.keys(KINDS).map(kind => [kind, boxes.filter(box => isError(box) && box.kind === kind).length]);
-    const button = html("button", { class: "picture", "aria-label": `Open ${entry.name}` }, picture(entry, boxes, 36));
+    const button = html("button", { class: "picture", "aria-label": `Open ${entry.name}` }, picture(entry, boxes, 36, 6));
     button.onclick = () => open(entry, boxes);
     return html("figure", { class: "card" }, button, html("figcaption", {},
       counts.filter(([, count]) => count).map(([kind, count]) => `${count} ${KINDS[kind][0].toLowerCase()}`).join(", "),
@@ -99,7 +101,7 @@ function gallerySection(tally) {
       button.lastChild.textContent = whole(totals[button.dataset.kind]);
       button.setAttribute("aria-pressed", button.dataset.kind === chosen);
     }
-    sums.textContent = `Its ${whole(totals.objects)} objects are correct, taken for another or missed. Its ${whole(totals.boxes)} boxes are ` +
+    sums.textContent = `The ${whole(totals.objects)} objects are correct, taken for another or missed. The ${whole(totals.boxes)} boxes are ` +
       `correct, or of the last five kinds.${chosen ? ` ${KINDS[chosen][0]}: ${KINDS[chosen][2]}.` : " Press a kind for its meaning and its pictures."}`;
     const entries = gallery.map(entry => [entry, boxesOf(entry)]).map(([entry, boxes]) => [entry, boxes, boxes.filter(isError).length])
       .filter(([, , count]) => count).sort(([, , a], [, , b]) => b - a);
