@@ -115,7 +115,7 @@ def main() -> None:
     expected = detected_cases(options.weights, options.images)
     cases = [(file.read_bytes(), boxes) for file, boxes in expected.items()]
 
-    command = [sys.executable, ROOT / "serve.py", "--weights", options.weights, "--device", "cpu", "--port", "0"]
+    command = [sys.executable, str(ROOT / "serve.py"), "--weights", options.weights, "--device", "cpu", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             assert server.stderr

@@ -47,6 +47,7 @@ def peer_rows(sequence: Path, stride: int) -> Floats:
         own = detections[detections[:, 0] == number]
         boxes = np.concatenate([own[:, 2:4], own[:, 2:4] + own[:, 4:6]], axis=1)
         found = tracker.update(supervision.Detections(boxes, confidence=own[:, 6]))
+        assert found.tracker_id is not None
         for box, track_id in zip(found.xyxy, found.tracker_id, strict=True):
             if track_id >= 0:
                 rows.append([number, track_id + 1, *box[:2], *(box[2:] - box[:2]), 1, -1, -1, -1])
@@ -62,7 +63,9 @@ def hota(truth: Floats, tracked: Floats, stride: int = 1) -> float:
             kept = rows[(rows[:, 0] - 1) % stride == 0]
             table = np.column_stack([(kept[:, 0] - 1) // stride + 1, kept[:, 1:6], np.ones((len(kept), 3))])
             np.savetxt(Path(scratch, name), table, delimiter=",", fmt=["%d", "%d", *["%.2f"] * 4, "%d", "%d", "%d"])
-        return float(100 * evaluate_mot_sequence(Path(scratch, "truth"), Path(scratch, "tracked"), ["HOTA"]).HOTA.HOTA)
+        metrics = evaluate_mot_sequence(Path(scratch, "truth"), Path(scratch, "tracked"), ["HOTA"]).HOTA
+    assert metrics
+    return float(100 * metrics.HOTA)
 
 
 def true_crossings(truth: Floats, x: float) -> int:

@@ -119,7 +119,7 @@ class ImageEdit:
 
     def _row_of(self, fix: Fix, class_id: int) -> int:
         labels = self._record.labels
-        distances = np.abs(labels.boxes_xyxy - fix.old_box).max(axis=1, initial=0)
+        distances = np.abs(labels.boxes_xyxy - np.array(fix.old_box)).max(axis=1, initial=0)
         rows = [row for row in np.argsort(distances).tolist() if labels.classes[row] == class_id]
         if not rows or distances[rows[0]] > TOLERANCE:
             raise Misfit(f"{self._record.path.name} no longer has a '{fix.old_class}' at that place")

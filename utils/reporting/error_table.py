@@ -34,7 +34,7 @@ def suspects_csv(suspects: Sequence[Suspect], names: Sequence[str]) -> bytes:
             break
         image, label_box = suspect.image, [] if suspect.label is None else suspect.boxes_xyxy[0].round(2).tolist()
         if suspect.row is None:
-            labelled = names[image.labels.classes[suspect.label]]
+            labelled = names[int(image.labels.classes[suspect.label])]
             cells = [str(image.record.path), suspect.fault, "", labelled, "", "", *label_box]
         else:
             cells = _detection_row(image, suspect.row, suspect.fault, names)

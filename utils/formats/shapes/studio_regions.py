@@ -44,7 +44,7 @@ def regions_of(
     """Labels or detections. A class or a point that its control has no label for is left out."""
     regions = []
     for row, class_id in enumerate(objects.classes.tolist()):
-        extra = {"score": round(float(objects.confidence[row]), 4)} if "confidence" in objects else {}
+        extra: Region = {"score": round(float(objects.confidence[row]), 4)} if "confidence" in objects else {}
         if shapes and class_id in shapes.labels:
             value = _value(objects[[row]], shapes.kind, size)
             regions.append({"id": f"object{row}", **shapes.region(class_id, value, size), **extra})
