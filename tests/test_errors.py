@@ -224,6 +224,27 @@ def test_a_label_on_nothing_is_suspect_only_for_a_model_that_sees_the_rest():
     assert validation_result(NAMES, [truth] * 9, [found[:2]] * 9).suspects == []
 
 
+def test_a_missed_label_is_judged_against_labels_of_its_size():
+    truth = record([(0, 0, 40, 40), (50, 50, 54, 54)])
+    large, both = (
+        detections(((0, 0, 40, 40), 0.9, 0)),
+        detections(*((xyxy, 0.9, 0) for xyxy in truth.labels.boxes_xyxy)),
+    )
+    found = [both[1:]] + [large] * 30 + [both] * 69
+    suspects = validation_result(NAMES, [truth] * 100, found).suspects
+    assert [(suspect.fault, suspect.label) for suspect in suspects] == [("empty", 0)]
+
+
+@pytest.mark.parametrize(
+    ("other_box", "fault"), [((10, 10, 35, 35), "loose"), ((20, 0, 60, 40), "unlabelled")], ids=["inside", "beside"]
+)
+def test_a_surer_box_inside_a_label_that_the_model_has_learnt_makes_it_loose(other_box, fault):
+    label = (0, 0, 40, 40)
+    found = detections((other_box, 0.6, 0), (label, 0.4, 0))
+    suspects = validation_result(NAMES, [record([label])], [found]).suspects
+    assert [suspect.fault for suspect in suspects] == [fault]
+
+
 def test_a_model_that_finds_nothing_is_analysed_too(every_kind):
     validation = validation_result(NAMES, every_kind.records, [detections()])
     assert (interval(validation.bootstrap_maps), validation.suspects, validation.confusion_pairs.tolist()) == (
