@@ -105,7 +105,7 @@ def _still_improving(curve: Curve, commands: Commands) -> Advice | None:
     if settings.get("time"):
         seconds = round(2 * Duration.parse(Node(settings["time"], "time")).seconds)
         longer["time"] = f"{seconds}s" if seconds % 60 else f"{seconds // 60}m"
-    text = f"mAP50-95 was still rising after {epochs:.3g} of its {curve[-1][0]:.3g} epochs. Give it twice as long:"
+    text = f"mAP50-95 was still rising in the last {1 - epochs / curve[-1][0]:.0%} of the run. Give it twice as long:"
     return Advice(last - before, "improving", "Train longer: it is still improving", text, commands.train(**longer))
 
 
