@@ -79,15 +79,17 @@ def accepted(suspects: Path, planted: Sequence[Planted], names: Sequence[str]) -
         image = Path(suspect["image"])
         if image.parent.name != "train" or not suspect["predicted"]:
             continue
-        box, old_box = [suspect[key] for key in CORNERS], [suspect[f"label_{key}"] for key in CORNERS]
+        box = [float(suspect[key]) for key in CORNERS]
         is_planted = any(
             (fault, names[class_id]) == (suspect["kind"], suspect["predicted"])
-            and overlaps(np.array([box], float), true_box[None])[0, 0] >= 0.5
+            and overlaps(np.array([box]), true_box[None])[0, 0] >= 0.5
             for fault, class_id, true_box in planted[int(image.stem) - 1]
         )
         if is_planted:
             action = "add" if suspect["kind"] == "unlabelled" else "change"
-            old = [""] * 5 if action == "add" else [suspect["labelled"], *old_box]
+            old: list[object] = [""] * 5
+            if action == "change":
+                old = [suspect["labelled"], *(float(suspect[f"label_{key}"]) for key in CORNERS)]
             rows.append([image, action, *old, suspect["predicted"], *([""] * 4 if suspect["kind"] == "class" else box)])
     return rows
 
