@@ -159,7 +159,7 @@ def test_a_fix_that_does_not_match_is_named_and_not_applied(pets, row, cause):
     ("text", "message"),
     [
         ("image,kind\na,b", "has no header"),
-        (HEADER + "a.png,remove", "fixes.csv:2: unknown value 'remove'"),
+        (HEADER + "a.png,remove", "fixes.csv:2: action: unknown value 'remove'"),
         (HEADER + "a.png,delete,cat,20.Mai,10,60,30", "x1 is '20.Mai'"),
         (HEADER + "a.png,add", "to add a label, fill"),
         (HEADER + "a.png,add,,,,,,cat,9,9,5,5", "has no area"),

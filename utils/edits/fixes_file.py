@@ -68,7 +68,7 @@ def _fix(row: Mapping[str, str], place: Place) -> Fix:
         raise FileError(place, f"format {row['format']} comes from a newer Lookonce. Upgrade to read it.")
     if not row["image"]:
         raise FileError(place, "names no image. Fill that cell, or delete the row.")
-    chosen = Node(row["action"], str(place)).choice(get_args(Action))
+    chosen = Node(row["action"], f"{place}: action").choice(get_args(Action))
     action: Action = next(action for action in get_args(Action) if action == chosen)
     old_box, new_box = _box(row, CORNERS, place), _box(row, NEW_CORNERS, place)
     if new_box and (new_box[2] <= new_box[0] or new_box[3] <= new_box[1]):
