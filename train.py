@@ -246,10 +246,11 @@ def loss_sums(
     """Only the network runs in mixed precision. Its outputs and the losses are fp32."""
     from utils.training.loader.feed import FEATURES
 
-    outputs = network(images, precision, targets.get(FEATURES))
     grids = run.model.head.grids(*images.shape[1:3])
-    sums = run.criterion(outputs, targets, grids)
-    return sums | run.keeper.losses(images, precision, outputs, targets, grids) if run.keeper else sums
+    if run.keeper:
+        outputs, keeping_losses = run.keeper.forward(network, precision, images, targets, grids)
+        return run.criterion(outputs, targets, grids) | keeping_losses
+    return run.criterion(network(images, precision, targets.get(FEATURES)), targets, grids)
 
 
 def verify_precision(run: Run) -> None:

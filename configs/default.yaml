@@ -62,7 +62,7 @@ cos_lr: false  # let the learning rate fall along a cosine, not a straight line
 ema: 0.04  # share of the run over which the weights are averaged (EMA); 0 turns averaging off
 box_gain: 2.5  # weight of the box loss; that of the class loss is 1
 shape_gain: 1.0  # multiplies the weights of the losses for masks, oriented boxes and keypoints
-keep_gain: 1.0  # weight of the loss of `keep_classes`; more keeps the old classes better, and less learns the new ones better
+keep_gain: 0.15  # weight of the loss of `keep_classes`; more keeps the old classes better, and less learns the new ones better
 start_size: null  # image size at the start of the run, as a share of `imgsz`; null is half, but at least 320 px; small objects raise it
 multi_scale: false  # give each batch a random size, from 0.5 to 1.5 times the present one
 label_smoothing: 0.0  # the target of an object's class becomes 1 - this / 2, and that of the other classes this / 2

@@ -307,3 +307,14 @@ def test_a_run_stored_in_format_5_opens_and_resumes(tmp_path):
     resumed = train.run(resume=True)
     assert resumed["map50"] > 0.3
     assert (resumed.crop, resumed.feature_cache, len(results(FOLDER))) == (48, True, 20)
+
+
+def test_classes_are_kept_from_the_cached_features(trained, shapes, passes):
+    first, *rest = load_dataset(str(shapes)).names
+    rename = [f"{first}=new", *(f"{name}=" for name in rest)]
+    flags = {"data": shapes, "rename": rename, "weights": trained, "batch_size": 8, "device": "cpu", "noplots": True}
+    train.run(**flags, keep_classes=True, epochs=1)
+    passes.clear()
+    result = train.run(**flags, keep_classes=True, epochs=3)
+    assert float(results(result.save_dir)[-1]["train/keep_loss"]) > 0
+    assert not passes

@@ -102,6 +102,12 @@ def test_kept_classes_are_still_found_and_the_new_one_is_learnt(new_class, shape
     assert float(results(result.save_dir)[-1]["train/keep_loss"]) > 0
 
 
+def test_keeping_classes_turns_the_decay_off_unless_it_is_set():
+    flags = {"weights": "yolox_nano", "keep_classes": True}
+    assert resolve_settings(TrainSettings, flags).filter_decay == 0
+    assert resolve_settings(TrainSettings, flags | {"filter_decay": 2}).filter_decay == 2
+
+
 def test_a_run_that_keeps_classes_resumes_exactly_when_its_start_is_gone(new_class, interrupt):
     flags = new_class | {"keep_classes": True, "epochs": 2}
     whole = train.run(**flags)

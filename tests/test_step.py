@@ -18,24 +18,27 @@ from utils.errors import LookonceError
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
 from utils.storage.checkpoints import load_checkpoint
+from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.boxes import BOXES
 from utils.training.optimization.updater import WeightUpdater
 from utils.training.parallel.graphs import EAGER_STEPS, GraphedStep
 from utils.training.parallel.memory import BatchSplitter, bytes_per_image, fitting_batch_size
 from utils.training.parallel.network import MixedPrecision
 from utils.training.setup import create_updater
+from utils.training.teacher.keeping import Keeper
 
 
-def parts(device):
+def parts(device, keep_classes=False):
     torch.manual_seed(0)
     model = DetectionModel(read_definition("n"), "ab").to(device)
-    settings = resolve_settings(TrainSettings, {})
+    settings = resolve_settings(TrainSettings, {"keep_classes": keep_classes})
     network = MixedPrecision(model)
     run = SimpleNamespace(
         model=model,
         network=network,
         criterion=BOXES.criterion(settings),
         updater=create_updater(settings, model, PretrainedWeights(), "fp32"),
+        keeper=Keeper(DEMO_WEIGHTS, model, [1], torch.device(device)) if keep_classes else None,
         ranks=Ranks(),
         splitter=BatchSplitter(network, may_split=True),
         sum_over_ranks=lambda sums: sums,
@@ -58,9 +61,10 @@ def fail_above(monkeypatch, most):
     monkeypatch.setattr(DetectionModel, "forward", hungry)
 
 
-def test_a_whole_step_reads_nothing_from_the_device():
+@pytest.mark.parametrize("keep_classes", [False, True])
+def test_a_whole_step_reads_nothing_from_the_device(keep_classes):
     """Meta tensors have shapes and no values, so any read, or any shape that depends on values, raises."""
-    run, batch = parts("meta")
+    run, batch = parts("meta", keep_classes)
     train.train_step(run, *batch, torch.ones(4, device="meta"))
     with pytest.raises(RuntimeError, match="meta"):
         run.updater.check_health()

@@ -21,6 +21,7 @@ DEMO = ROOT / "configs" / "demo.yaml"
 FINE_TUNING = ROOT / "configs" / "finetune.yaml"
 BRIEF = ROOT / "configs" / "brief.yaml"
 SHAPES = ROOT / "configs" / "shapes.yaml"
+KEEPING = ROOT / "configs" / "keep.yaml"
 BRIEF_CORE_SECONDS = 40  # of --time, times the cores
 DEFAULT_START = "scenes_n"
 SGD_KEYS = ("lr0", "lrf", "momentum", "weight_decay", "warmup_epochs")
@@ -87,7 +88,7 @@ def _with_class_ids(flags: Mapping[str, object]) -> Mapping[str, object]:
 def _with_training_defaults(
     nodes: Mapping[str, Node], chosen: Mapping[str, Node], defaults_of_weights: DefaultsOfWeights | None
 ) -> dict[str, Node]:
-    """Add the defaults for fine-tuning, the demo, a brief run and shapes, and what the starting weights hand on."""
+    """Add the defaults for each kind of run, such as fine-tuning, and what the starting weights hand on."""
     nodes = dict(nodes)
     if nodes["weights"].is_null:
         has_cfg = bool(nodes["cfg"].value) and not nodes["cfg"].is_null
@@ -111,6 +112,8 @@ def _with_training_defaults(
         nodes |= _unless_chosen(BRIEF, chosen)
     if convert(nodes["predict"], Predict) != "boxes":
         nodes |= _unless_chosen(SHAPES, chosen)
+    if convert(nodes["keep_classes"], bool):
+        nodes |= _unless_chosen(KEEPING, chosen)
     return nodes
 
 

@@ -59,7 +59,7 @@ from utils.training.run_writer import RunWriter, WriterSettings
 from utils.training.schedule import Schedule, ScheduleSettings, start_zoom
 from utils.training.start_score import scoring_order
 from utils.training.state import RunState
-from utils.training.teacher.keeping import LOSS_NAME, Keeper, start_path
+from utils.training.teacher.keeping import LOSS_NAME, Keeper, raise_new_classes, start_path
 
 
 def load_resumed(folder: Path | None) -> Checkpoint | None:
@@ -90,6 +90,8 @@ def create_model(
         definition = read_definition(cfg) if cfg else stored_definition(stored, path)
         model = DetectionModel(definition, names, task)
         pretrained = transfer_weights(model, stored, path)
+        if settings.keep_classes:
+            raise_new_classes(model, len(stored.names))
     else:
         assert cfg
         model = DetectionModel(read_definition(cfg), names, task)

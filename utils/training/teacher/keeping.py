@@ -1,11 +1,13 @@
 """--keep-classes: the starting weights go on teaching their own classes, on every training batch."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from models.detector import DetectionModel
@@ -17,18 +19,14 @@ from utils.errors import InputError
 from utils.settings.schema import TrainSettings
 from utils.storage.checkpoints import save_checkpoint
 from utils.storage.run_folders import START, locate_start
-from utils.tasks.box_loss import cells_inside, giou
+from utils.tasks.box_loss import cells_inside
 from utils.training.loader.feed import FEATURES
 from utils.training.parallel.network import MixedPrecision
+from utils.training.teacher.keeping_loss import keeping_loss
 
 LOSS_NAME = "keep"
-import os
-
-LOGIT_WEIGHT = float(os.environ.get("KL", 0.05))  # for each cell, of the mean over the kept classes
-BOX_WEIGHT = float(os.environ.get("KB", 2.5))
-ALL_BOX = float(os.environ.get("KA", 0.02))
-SCORE_WEIGHT = float(os.environ.get("KS", 1))
-FLOOR = float(os.environ.get("KF", -30))
+COPY_SHARE = 0.5  # of a batch's images, which are taught on again in altered copies
+COPY_WEIGHT = 6
 
 
 def start_path(settings: TrainSettings, folder: Path | None) -> Path:
@@ -59,6 +57,15 @@ def names_with_kept(data_names: Sequence[str], path: Path) -> list[str]:
     return names + new
 
 
+@torch.no_grad()
+def raise_new_classes(model: DetectionModel, start_class_count: int) -> None:
+    """A new head shares each object's score among all its classes. The new ones get the share of a plain fine-tune."""
+    head, new_count = model.head, len(model.names) - start_class_count
+    if new_count:
+        for layer in getattr(head, head.class_layers):
+            layer.bias.view(head.anchor_count, -1)[:, -new_count:] += math.log(len(model.names) / max(new_count, 3))
+
+
 class Keeper:
     """Its loss holds the model's outputs for the kept classes to those of the start. It reads nothing back."""
 
@@ -71,31 +78,35 @@ class Keeper:
         self._takes_features = bool(start.dino) and start.definition.dino == model.definition.dino
         self._kept = torch.tensor([class_id for class_id in kept if class_id < len(start.names)], device=device)
 
-    def losses(
-        self,
-        images: Tensor,
-        precision: str,
-        outputs: Mapping[str, Tensor],
-        targets: Mapping[str, Tensor],
-        grids: Sequence[Grid],
-    ) -> dict[str, Tensor]:
-        """Summed over the batch, as a criterion's losses are."""
+    def forward(
+        self, network: nn.Module, precision: str, images: Tensor, targets: Mapping[str, Tensor], grids: Sequence[Grid]
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Returns the network's outputs for the batch, and this loss, summed over the batch as a criterion's are."""
+        count, copy_count = len(images), math.ceil(len(images) * COPY_SHARE)
+        images = torch.cat([images, altered(images[:copy_count])])
+        features = targets.get(FEATURES)
+        if features is not None:
+            features = torch.cat([features, features[:copy_count]])
+        outputs = network(images, precision, features)
         with torch.no_grad():
-            taught = self._start(images, precision, targets.get(FEATURES) if self._takes_features else None)
-        true_logits, logits = (one["logits"].index_select(2, self._kept) for one in (taught, outputs))  # (B, N, kept)
-        true_scores = true_logits.sigmoid()
-        is_free = ~cells_inside(targets["boxes_xyxy"], grids)  # (B, N); on a labelled object, the label has the say
+            taught = self._start(images, precision, features if self._takes_features else None)
 
-        # The divergence of the scores matters where the start sees something. The pictures hold few such places.
-        divergence = functional.binary_cross_entropy_with_logits(logits, true_scores, reduction="none")
-        divergence = divergence - functional.binary_cross_entropy_with_logits(
-            true_logits, true_scores, reduction="none"
-        )
-        # So the logits are held everywhere too, which keeps the features that unseen objects need.
-        drift = functional.smooth_l1_loss(logits.clamp(min=FLOOR), true_logits.clamp(min=FLOOR), reduction="none").mean(
-            2
-        )
-        boxes, true_boxes = (one["boxes_xyxy"].flatten(0, 1).T for one in (outputs, taught))
-        box_weights = (BOX_WEIGHT * true_scores.amax(2) + ALL_BOX) * is_free
-        box_loss = ((1 - giou(boxes, true_boxes)) * box_weights.flatten()).sum()
-        return {LOSS_NAME: SCORE_WEIGHT * divergence.sum() + LOGIT_WEIGHT * (drift * is_free).sum() + box_loss}
+        is_labelled = cells_inside(targets["boxes_xyxy"], grids)
+        is_labelled = functional.pad(is_labelled, (0, 0, 0, copy_count))  # the copies have no labels
+        losses = keeping_loss(outputs, taught, self._kept, is_labelled)
+        total = losses[:count].sum() + COPY_WEIGHT * losses[count:].sum()
+        return {name: output[:count] for name, output in outputs.items()}, {LOSS_NAME: total}
+
+
+def altered(images: Tensor) -> Tensor:
+    """(B, H, W, 3) uint8, with other colours and some upside down.
+
+    A user's pictures are much alike. Taught on those alone, a model is free to forget what other pictures need.
+    """
+    changes: list[Callable[[Tensor], Tensor]] = [
+        lambda image: image.flip(0, 2),  # upside down, with red and blue swapped
+        lambda image: 255 - image,
+        lambda image: image.roll(1, 2).flip(0),
+        lambda image: (image.flip(2).int() * 3 % 512 - 256).abs().clamp(max=255).byte(),  # thrice the contrast, folded
+    ]
+    return torch.stack([change(image) for image, change in zip(images, cycle(changes))])
