@@ -112,8 +112,7 @@ def test_a_system_error_is_one_line_and_blames_the_input_only_for_a_wrong_path(e
         (train, "--wandb", "See --help."),
         (train, "--track", "See --help."),
         (train, "--evolv3", "See --help."),  # --evolve is close, but refused
-        (detect, "--track", "See --help."),
-        (detect, "--save-mot", "See --help."),
+        (detect, "--segment", "See --help."),
         (detect, "--rank-idd", "See --help."),
         (export, "--optimise", "See --help."),
         (check, "--epo", "See --help."),

@@ -316,7 +316,7 @@ def test_run_returns_what_yolov5s_does_and_is_still_a_dict(tiny, shapes):
     assert plain_times == times == tuple(result["speed"].values())
     assert list(result) == [key for key in result] == list(json.loads(json.dumps(result)))  # noqa: C416
     assert detect.run(weights=DEMO_WEIGHTS, imgsz=(256, 256), nosave=True)["boxes"] == 12
-    with pytest.raises(InputError, match="Lookonce has no hooks"):
+    with pytest.raises(InputError, match=r"val\.run has no hooks"):
         val.run(data=shapes, dataloader=[])
     assert abs(time_sync() - time.time()) < 1
 

@@ -56,7 +56,8 @@ def _empty_scores(images: Sequence[ImageErrors], are_seen: Sequence[NDArray[np.b
     group_count = min(max(len(sizes) // FEWEST_IN_GROUP, 1), SIZE_GROUPS)
     for group in np.array_split(np.argsort(sizes, kind="stable"), group_count):
         seen_share = np.count_nonzero(is_seen[group]) / (len(group) + 1)
-        scores[group] = (seen_share - USUALLY_SEEN) / (1 - USUALLY_SEEN) * 0.6
+        reliability = max(seen_share - USUALLY_SEEN, 0) / (1 - USUALLY_SEEN)
+        scores[group] = 0.8 * reliability**1.5
     return np.split(scores, np.cumsum([len(seen) for seen in are_seen])[:-1])
 
 
