@@ -25,6 +25,7 @@ from utils.tasks.box_loss import BoxCriterion
 from utils.tasks.boxes import BOXES
 from utils.training.loader.augment import Augmenter, AugmentSettings
 from utils.training.loader.batches import Batches, BatchSettings, Phase
+from utils.training.loader.repeats import repeat_factors
 
 
 @pytest.fixture
@@ -76,6 +77,17 @@ def test_in_a_mosaic_each_cell_learns_only_what_its_own_image_labels(halves, til
             assert (gradient[is_inside][:, ~is_labelled] <= 0).all()  # a neighbour's small object may reach over
             kinds.add(patch.record.labelled_classes)
     assert len(kinds) == 2
+
+
+def test_an_empty_image_is_drawn_less_often_only_where_another_set_labels_more(halves):
+    records = load_dataset(halves).splits["train"]
+    is_empty = np.array([not len(record.labels) for record in records])
+    factors = repeat_factors(records, rare_share=0)
+    assert is_empty.any() and (factors[is_empty] == 0.15).all() and (factors[~is_empty] == 1).all()
+
+    first_set = [record for record in records if record.labelled_classes == records[0].labelled_classes]
+    complete = load_dataset(halves, edits=Edits(complete_labels=True)).splits["train"]
+    assert repeat_factors(first_set, rare_share=0) is None and repeat_factors(complete, rare_share=0) is None
 
 
 def test_a_run_from_before_partial_labels_takes_its_sets_as_complete():

@@ -8,22 +8,39 @@ from utils.geometry.boxes import Floats
 from utils.labels.records import Record, all_labels
 
 MOST_FOCUS = 5  # times the mean, or a crowded image or a class with one example would fill the run
+PARTLY_EMPTY_FACTOR = 0.15
 
 
 def repeat_factors(records: Sequence[Record], rare_share: float) -> Floats | None:
-    """Each image's weight: sqrt(rare_share / the share of images with its rarest class), and 1 at least.
+    """Each image's weight. None where all are 1."""
+    factors = np.where(_are_partly_empty(records), PARTLY_EMPTY_FACTOR, 1.0)
+    if rare_share:
+        factors *= _rare_class_factors(records, rare_share)
+    return factors if (factors != 1).any() else None
 
-    These are LVIS's repeat factors (arXiv 1908.03195). None where no class is that rare.
+
+def _are_partly_empty(records: Sequence[Record]) -> list[bool]:
+    """The images with no label, from a set that lacks some class of another set.
+
+    They teach no object, and are background to only some of the classes.
     """
-    if not rare_share:
-        return None
+    of_sets = {record.labelled_classes for record in records}
+    partial = {own for own in of_sets if own is not None and any(other is None or other - own for other in of_sets)}
+    return [record.labelled_classes in partial and not len(record.labels) for record in records]
+
+
+def _rare_class_factors(records: Sequence[Record], rare_share: float) -> Floats:
+    """sqrt(rare_share / the share of images with an image's rarest class), and 1 at least.
+
+    These are LVIS's repeat factors (arXiv 1908.03195).
+    """
     labels = all_labels(records)
     pairs = np.stack([labels.image, labels.classes])[:, ~labels.crowd]
     images, classes = np.unique(pairs, axis=1)  # each class once for each image that has it
     images_with_class = np.bincount(classes)
     factors = np.ones(len(records))
     np.maximum.at(factors, images, np.sqrt(rare_share * len(records) / images_with_class[classes]))
-    return factors if factors.max() > 1 else None
+    return factors
 
 
 def focus_weights(records: Sequence[Record]) -> tuple[Floats, Floats]:
