@@ -67,7 +67,7 @@ def test_in_a_mosaic_each_cell_learns_only_what_its_own_image_labels(halves, til
     logits = torch.zeros(6, len(centers), 4, requires_grad=True)
     outputs = {"logits": logits, "boxes_xyxy": torch.cat([centers - 8, centers + 8], 1).expand(6, -1, -1)}
     targets = {name: torch.from_numpy(array) for name, array in plan.targets.items()}
-    BoxCriterion()(outputs, targets, [grid])["cls"].backward()
+    BoxCriterion(classes_overlap=True)(outputs, targets, [grid])["cls"].backward()
     kinds = set()
     for sample, gradient in zip(plan.samples, logits.grad.numpy(), strict=True):
         for patch in sample.layers[0]:
@@ -77,6 +77,27 @@ def test_in_a_mosaic_each_cell_learns_only_what_its_own_image_labels(halves, til
             assert (gradient[is_inside][:, ~is_labelled] <= 0).all()  # a neighbour's small object may reach over
             kinds.add(patch.record.labelled_classes)
     assert len(kinds) == 2
+
+
+@pytest.mark.parametrize("keep_classes", [False, True])
+def test_a_labelled_object_is_of_no_unlabelled_class_unless_classes_are_kept(keep_classes):
+    grid = Grid(8, 8, 8)
+    centers = grid.centers_xy(torch.device("cpu"))
+    logits = torch.zeros(1, len(centers), 2, requires_grad=True)
+    outputs = {"logits": logits, "boxes_xyxy": torch.cat([centers - 8, centers + 8], 1)[None]}
+    targets = {
+        "boxes_xyxy": torch.tensor([[[12.0, 12, 28, 28]]]),
+        "classes": torch.tensor([[0]]),
+        "patches_xyxy": torch.tensor([[[0.0, 0, 64, 64]]]),
+        "unlabelled": torch.tensor([[[False, True]]]),
+    }
+    settings = resolve_settings(TrainSettings, {"weights": "yolox_nano", "keep_classes": keep_classes})
+    BOXES.criterion(settings)(outputs, targets, [grid])["cls"].backward()
+    taught = centers[logits.grad[0, :, 1] != 0]
+    if keep_classes:
+        assert len(taught) == 0
+    else:
+        assert [20, 20] in taught.tolist() and ((taught >= 12) & (taught <= 28)).all()
 
 
 def test_an_empty_image_is_drawn_less_often_only_where_another_set_labels_more(halves):

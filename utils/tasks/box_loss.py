@@ -1,7 +1,7 @@
 """Quality focal loss (arXiv 2006.04388) for classes and GIoU (arXiv 1902.09630) for boxes, in fp32."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import torch
@@ -20,6 +20,7 @@ class BoxCriterion:
 
     box_weight: float = 1.0
     label_smoothing: float = 0.0
+    classes_overlap: bool = field(default=False, kw_only=True)  # a labelled object may be of an unlabelled class too
 
     @property
     def weights(self) -> Mapping[str, float]:
@@ -33,9 +34,7 @@ class BoxCriterion:
         assignment = assign(boxes, logits, grids, true_boxes, true_classes)
         class_losses = _class_losses(logits, true_classes, assignment, self.label_smoothing)
         if "unlabelled" in targets:
-            class_ids = torch.arange(logits.shape[2], device=logits.device)
-            own_classes = true_classes.gather(1, assignment.objects).masked_fill(assignment.quality == 0, -1)  # (B, N)
-            is_unknown = _unlabelled(targets, grids) & (own_classes[..., None] != class_ids)  # mixup blends two sets
+            is_unknown = _unlabelled(targets, grids) & ~self._settled_by_label(logits, true_classes, assignment)
             class_losses = class_losses.masked_fill(is_unknown, 0)
         if "ignored_xyxy" in targets:  # a cell there is not taken for background, but may still learn an object
             is_ignored = cells_inside(targets["ignored_xyxy"], grids) & (assignment.quality == 0)
@@ -43,6 +42,14 @@ class BoxCriterion:
         box_loss = _box_loss(boxes, true_boxes, assignment)
         shape_losses = self.shape_losses(outputs, targets, assignment, grids)
         return {"box": box_loss, "cls": class_losses.sum(), **shape_losses, NORMALIZER: assignment.quality.sum()}
+
+    def _settled_by_label(self, logits: Tensor, true_classes: Tensor, assignment: Assignment) -> Tensor:
+        """(B, N, classes or 1). A cell on a fish also learns that it is no penguin, whatever its set labels."""
+        has_object = assignment.quality[..., None] > 0
+        if not self.classes_overlap:
+            return has_object
+        own_classes = true_classes.gather(1, assignment.objects)[..., None]
+        return has_object & (own_classes == torch.arange(logits.shape[2], device=logits.device))
 
     def shape_losses(
         self,

@@ -101,7 +101,8 @@ class BoxTask:
     def criterion(self, settings: TrainSettings) -> Criterion:
         from utils.tasks.box_loss import BoxCriterion  # it loads torch
 
-        return BoxCriterion(settings.box_gain, settings.label_smoothing)
+        # A new class, such as penguin, is often a kind of a kept one, such as bird.
+        return BoxCriterion(settings.box_gain, settings.label_smoothing, classes_overlap=settings.keep_classes)
 
 
 def slots_of(images: NDArray[np.int64]) -> NDArray[np.int64]:
