@@ -26,7 +26,7 @@ from utils.settings.subset import subset_of
 from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
-    from utils.datasets.findings import Decode
+    from utils.datasets.image_findings import Decode
     from utils.devices.grammar import DeviceRequest
     from utils.labels.problems import Problem
     from utils.labels.records import Dataset
@@ -88,7 +88,7 @@ def read_data(settings: CheckSettings) -> Dataset:
 
 
 def log_summary(dataset: Dataset, problems: Sequence[Problem], decode: Decode) -> None:
-    from utils.datasets.findings import decodes
+    from utils.datasets.image_findings import decodes
     from utils.datasets.splits import has_train_and_val
     from utils.datasets.summary import full_summary
 

@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
@@ -31,6 +32,16 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_downloads():
+    """Only the Hugging Face hub can be reached, so that a default start is the same on every machine."""
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        os.environ["https_proxy"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        os.environ["no_proxy"] = "127.0.0.1,localhost,huggingface.co,hf.co"
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -29,7 +29,7 @@ from helpers import picture, write
 
 import check
 from utils.core.yaml_files import read_yaml
-from utils.datasets import findings, snapshot
+from utils.datasets import findings, image_findings, snapshot
 from utils.datasets.load import load_dataset, read_dataset, report_training_data
 from utils.errors import InputError
 from utils.formats.convert import convert
@@ -342,7 +342,7 @@ def test_cvats_automatic_shapes_are_model_labelled(tmp_path):
 
 @pytest.mark.parametrize(("limit", "is_found"), [(1e8, True), (1, False)])
 def test_trainings_leak_advice_does_not_depend_on_an_earlier_check(tmp_path, monkeypatch, shapes, limit, is_found):
-    monkeypatch.setattr(findings, "QUICK_BYTES", limit)
+    monkeypatch.setattr(image_findings, "QUICK_BYTES", limit)
     monkeypatch.setattr("utils.labels.disk.SETTLED_SECONDS", -1)  # so that thumbnails are kept
     path, photo = yolo(tmp_path), next((shapes.parent / "images" / "train").iterdir()).read_bytes()
     write(tmp_path / "images" / "train" / "a.jpg", photo)

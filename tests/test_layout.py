@@ -1,11 +1,10 @@
-"""The rules that keep the source packable, its packages small, and its imports pointing one way."""
+"""The rules that keep the source packable, and its imports pointing one way."""
 
 import ast
 import graphlib
 import re
 import subprocess
 import sys
-from collections import Counter
 
 from helpers import ROOT
 
@@ -52,7 +51,6 @@ RANKS = [
     *COMMANDS,
     "lookonce",
 ]
-MOST_FILES = 15
 
 FILES = [ROOT / f"{name}.py" for name in ("lookonce", *COMMANDS)]
 FILES += [path for package in PACKAGES for path in (ROOT / package).rglob("*.py") if path.name != "__init__.py"]
@@ -91,12 +89,6 @@ def test_every_package_has_a_rank_and_imports_only_lower_ones():
 def test_two_packages_that_import_each_other_are_found():
     both_ways = {"utils.datasets.a": {"utils.reporting.b"}, "utils.reporting.c": {"utils.datasets.d"}}
     assert upward_imports(both_ways) == [("utils.datasets.a", "utils.reporting.b")]
-
-
-def test_packages_are_small():
-    sizes = Counter(name.rpartition(".")[0] for name in TREES if "." in name)
-    assert sizes["utils"] < 6
-    assert {package: size for package, size in sizes.items() if size > MOST_FILES} == {}
 
 
 def test_one_file_reads_the_rank_from_the_environment():

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from utils.datasets.findings import Decode, repeats_of, split_of_records
+from utils.datasets.image_findings import Decode, repeats_of, split_of_records
 from utils.errors import InputError
 from utils.labels.records import SPLITS, Dataset, Record
 

@@ -1,10 +1,8 @@
 """What is not a fault of any one file, but will still cost accuracy or make the scores misleading."""
 
 import math
-import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +11,12 @@ from utils.core.files import Place
 from utils.core.instances import Instances
 from utils.core.shell import shell_join, shell_quote
 from utils.core.tiling import MOST_ENLARGED
-from utils.datasets.duplicates import Groups, join_alike
-from utils.datasets.image_findings import dark_images, repeated_images
-from utils.datasets.thumbnails import MAX_DECODED, Thumbnails, thumbnails_of
+from utils.datasets.image_findings import Decode, image_problems
 from utils.geometry.boxes import areas
 from utils.labels.mirrored_names import likely_pairs, mirrored_classes
 from utils.labels.problems import Problem
-from utils.labels.records import SPLITS, Dataset, Record, all_labels, image_sizes
+from utils.labels.records import Dataset, Record, all_labels, image_sizes
 
-Decode = Literal["none", "quick", "auto", "all"]
-
-QUICK_BYTES, QUICK_IMAGES = 1e8, 5000  # the largest set whose images training compares before it starts
 # A class is rare with less than RARE_SHARE of the commonest class's boxes. That limit stays within these two bounds.
 FEW_BOXES, ENOUGH_BOXES, RARE_SHARE = 10, 200, 0.02
 SMALL_SIDE = 8  # pixels: a cell of the finest grid
@@ -36,7 +29,7 @@ def find_advice(dataset: Dataset, imgsz: int, flip_pairs: Sequence[str] | None, 
     records = dataset.splits.get("train") or dataset.records
     train = all_labels(records)
     advice = [
-        *_image_problems(dataset, decode),
+        *image_problems(dataset, decode),
         *_class_counts(dataset, train, place),
         *_similar_names(dataset.names, place),
         *_small_objects(dataset.names, train, image_sizes(records), imgsz, place),
@@ -54,40 +47,6 @@ def box_counts(records: Sequence[Record], class_count: int) -> NDArray[np.intp]:
 
 def crowd_count(records: Sequence[Record]) -> int:
     return int(Instances.concatenate([record.labels for record in records]).crowd.sum())
-
-
-def split_of_records(dataset: Dataset) -> list[str]:
-    """The split of each of `dataset.records`."""
-    return [split for split in SPLITS for _ in dataset.splits.get(split, [])]
-
-
-def decodes(dataset: Dataset, decode: Decode) -> bool:
-    """Whether the images are decoded. What is cached plays no part, so the same data always gets the same advice."""
-    max_images = {"none": 0, "quick": QUICK_IMAGES, "auto": MAX_DECODED, "all": math.inf}[decode]
-    if sum(map(len, dataset.splits.values())) > max_images:
-        return False
-    if decode == "quick":
-        return sum(os.path.getsize(record.path) for record in dataset.records) <= QUICK_BYTES
-    return True
-
-
-def repeats_of(dataset: Dataset, decode: Decode) -> tuple[Groups, Groups, Thumbnails | None]:
-    """The groups of exact copies and of look-alikes among `dataset.records`, and the thumbnails if they were made."""
-    records = dataset.records
-    copies, alike = Groups(len(records)), Groups(len(records))
-    copies.join_equal(record.content for record in records)
-    thumbnails = thumbnails_of(dataset.source, records) if decodes(dataset, decode) else None
-    if thumbnails:
-        join_alike(alike, thumbnails.pixels)
-    return copies, alike, thumbnails
-
-
-def _image_problems(dataset: Dataset, decode: Decode) -> Iterator[Problem]:
-    copies, alike, thumbnails = repeats_of(dataset, decode)
-    if thumbnails:
-        yield from thumbnails.problems
-        yield from dark_images(dataset.records, thumbnails)
-    yield from repeated_images(dataset.records, split_of_records(dataset), copies, alike)
 
 
 def _class_counts(dataset: Dataset, train: Instances, place: Place) -> Iterator[Problem]:

@@ -1,17 +1,57 @@
 """Advice on a data set's images: those that are nearly black, and those that are in it twice."""
 
+import math
+import os
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
 from utils.core.files import Place
 from utils.core.images import SIXTEEN_BIT_RULE, has_sixteen_bits
-from utils.datasets.duplicates import Groups
-from utils.datasets.thumbnails import Thumbnails
+from utils.datasets.duplicates import Groups, join_alike
+from utils.datasets.thumbnails import MAX_DECODED, Thumbnails, thumbnails_of
 from utils.labels.problems import Problem
-from utils.labels.records import Record
+from utils.labels.records import SPLITS, Dataset, Record
 
+Decode = Literal["none", "quick", "auto", "all"]
+
+QUICK_BYTES, QUICK_IMAGES = 1e8, 5000  # the largest set whose images training compares before it starts
 DARK = 24  # of 255: a thumbnail with no brighter pixel is nearly black
+
+
+def split_of_records(dataset: Dataset) -> list[str]:
+    """The split of each of `dataset.records`."""
+    return [split for split in SPLITS for _ in dataset.splits.get(split, [])]
+
+
+def decodes(dataset: Dataset, decode: Decode) -> bool:
+    """Whether the images are decoded. What is cached plays no part, so the same data always gets the same advice."""
+    max_images = {"none": 0, "quick": QUICK_IMAGES, "auto": MAX_DECODED, "all": math.inf}[decode]
+    if sum(map(len, dataset.splits.values())) > max_images:
+        return False
+    if decode == "quick":
+        return sum(os.path.getsize(record.path) for record in dataset.records) <= QUICK_BYTES
+    return True
+
+
+def repeats_of(dataset: Dataset, decode: Decode) -> tuple[Groups, Groups, Thumbnails | None]:
+    """The groups of exact copies and of look-alikes among `dataset.records`, and the thumbnails if they were made."""
+    records = dataset.records
+    copies, alike = Groups(len(records)), Groups(len(records))
+    copies.join_equal(record.content for record in records)
+    thumbnails = thumbnails_of(dataset.source, records) if decodes(dataset, decode) else None
+    if thumbnails:
+        join_alike(alike, thumbnails.pixels)
+    return copies, alike, thumbnails
+
+
+def image_problems(dataset: Dataset, decode: Decode) -> Iterator[Problem]:
+    copies, alike, thumbnails = repeats_of(dataset, decode)
+    if thumbnails:
+        yield from thumbnails.problems
+        yield from dark_images(dataset.records, thumbnails)
+    yield from repeated_images(dataset.records, split_of_records(dataset), copies, alike)
 
 
 def dark_images(records: Sequence[Record], thumbnails: Thumbnails) -> Iterator[Problem]:

@@ -12,8 +12,9 @@ from utils.core.files import ROOT, typed_path
 from utils.core.logs import log
 from utils.core.yaml_files import Node
 from utils.datasets.duplicates import tell_copies_apart
-from utils.datasets.findings import decodes, find_advice
+from utils.datasets.findings import find_advice
 from utils.datasets.first_release import FirstReleaseDisk, first_release_formats
+from utils.datasets.image_findings import decodes
 from utils.datasets.merge import merge
 from utils.datasets.seen_images import was_trained_on
 from utils.datasets.shapes import shapes_dataset

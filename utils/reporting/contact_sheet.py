@@ -10,7 +10,8 @@ import numpy as np
 
 from utils.core.files import FileError
 from utils.core.images import Pixels, read_image
-from utils.datasets.findings import box_counts, split_of_records
+from utils.datasets.findings import box_counts
+from utils.datasets.image_findings import split_of_records
 from utils.geometry.task_spec import TaskSpec
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, Record, all_labels
