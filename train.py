@@ -1,7 +1,8 @@
 """Train a detector.
 
 python train.py      a minute on generated shapes
-python train.py --data path/to/data --weights auto --imgsz auto --time 10m
+python train.py --data path/to/data
+python train.py --data path/to/data --weights auto --time 10m
 python train.py --data data.yaml --device 0,1 --batch-size 32
 python train.py --resume
 """
@@ -23,7 +24,7 @@ from utils.settings.cli import run_command
 from utils.settings.conversion import plain_values
 from utils.settings.parser import Parser
 from utils.settings.schema import TrainSettings
-from utils.settings.values import AUTO_START
+from utils.settings.values import AUTO_START, REAL_TIME_START
 from utils.training.parallel.epoch_callback import EpochCallback, OnEpoch, Verdict
 from utils.training.parallel.launch import exit_if_rank, launch_ranks, launched_at
 
@@ -55,6 +56,7 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
     settings, folder = read_settings(flags)  # only a resumed run has a folder yet
 
     from utils.training import baseline, run_data, run_writer, setup, validation
+    from utils.training.recipe.costs import Costs
 
     with ExitStack() as locks:  # they keep other runs out of this run's folder
         if folder and not has_launcher:
@@ -63,12 +65,13 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
             device, placement = choose_devices(settings)
             resumed = setup.load_resumed(folder)
             dataset = run_data.load_data(settings, resumed, folder)
-            settings = choose_start(settings, flags, dataset, device)
+            settings = choose_start(settings, flags, dataset, device, placement.is_launcher)
             dataset = run_data.add_kept_classes(dataset, settings, folder)
             model, pretrained = setup.create_model(settings, dataset, resumed)
             data = run_data.split_for_run(dataset, settings.holdout, resumed, pretrained)
             data = run_data.add_taught(data, dataset, settings, device, folder)
-            settings = setup.choose_recipe(settings, model, pretrained, data, device, is_new=not resumed)
+            costs = Costs.of(settings, device, placement.is_launcher)
+            settings = setup.choose_recipe(settings, model, pretrained, data, costs, is_new=not resumed)
 
         if placement.is_launcher:
             settings = setup.settings_for_ranks(settings, model, len(data.epoch), placement)
@@ -121,15 +124,18 @@ def choose_devices(settings: TrainSettings) -> tuple[torch.device, Placement]:
 
 
 def choose_start(
-    settings: TrainSettings, flags: Mapping[str, Any], dataset: Dataset, device: torch.device
+    settings: TrainSettings, flags: Mapping[str, Any], dataset: Dataset, device: torch.device, is_launcher: bool
 ) -> TrainSettings:
-    """With --weights auto, the settings as if the chosen start had been typed, since it brings its own defaults."""
+    """The settings as if the chosen start had been typed, since it brings its own defaults."""
     from utils.training.recipe.costs import Costs
-    from utils.training.recipe.start import best_start
+    from utils.training.recipe.start import best_start, real_time_start
 
-    if settings.weights != AUTO_START:
+    if settings.weights == AUTO_START:
+        start = best_start(dataset.records, settings.imgsz, Costs.of(settings, device, is_launcher))
+    elif settings.weights == REAL_TIME_START:
+        start = real_time_start(Costs.of(settings, device, is_launcher))
+    else:
         return settings
-    start = best_start(dataset.records, settings.imgsz, Costs.of(settings.time, device))
     with quiet(True):
         return read_settings({**flags, "weights": start})[0]
 
@@ -315,8 +321,7 @@ def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
     """Say how the run ended and what to type next."""
     from utils.training.conclusion import summarize_run
 
-    options = plain_values(settings) | {"val": settings.val, "weights": settings.weights or None}
-    return TrainResult(summarize_run(folder, settings), options)
+    return TrainResult(summarize_run(folder, settings), plain_values(settings) | {"val": settings.val})
 
 
 def main(argv: Sequence[str] | None = None) -> int:

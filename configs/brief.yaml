@@ -1,3 +1,2 @@
 # With a `time` of under 40 s on one core, or 20 s on two, these stand between default.yaml and your own settings.
 adam_lr: 0.025  # the output layers must learn the classes in a few dozen steps
-close_mosaic_share: 0.0  # a few steps on other images than it has learnt from only set a model back

@@ -9,16 +9,16 @@ rename: []  # old=new renames a class, or merges it with another; junk= drops on
 fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
 complete_labels: false  # where merged sets differ in their classes, take one that a set lacks as absent from its images
 holdout: groups  # how to hold images out if there is no val split: groups keeps near-duplicates together; names does not
-predict: boxes  # boxes, masks, oriented or keypoints; with `weights` from a run of yours, the default is that run's
+predict: null  # boxes, masks, oriented or keypoints; null is boxes, or with `weights` from a run of yours, that run's
 cfg: null  # model: n, s, m, l or a YAML file; null takes the model in `weights`, or else n
-weights: null  # where to start: auto, dino_n, yolox_nano, scenes_n, or a checkpoint (ours, YOLOX's or YOLOv5's); '' is from scratch; null is scenes_n, or scratch with `cfg`
+weights: null  # where to start: auto, dino_n, yolox_nano, scenes_n, or a checkpoint (ours, YOLOX's or YOLOv5's); '' is from scratch; null is yolox_nano, or scratch with `cfg`
 freeze: []  # N freezes layers 0 to N-1, and several numbers freeze those layers; empty freezes the early layers when fine-tuning on a small set
 keep_classes: false  # the model keeps the classes of `weights` that the data lacks, which those weights teach it as it trains
 teacher: null  # an accurate model that labels the `unlabelled` images, to be trained on too
 unlabelled: []  # images, videos or folders of them, for the `teacher`
-imgsz: 640  # long side of the images, in pixels; auto chooses by the objects, the device and `time`; with `weights` from a run of yours, the default is that run's
+imgsz: null  # long side of the images, in pixels; auto chooses by the objects, the device and `time`; null is auto, or with `weights` from a run of yours, that run's
 tile: null  # cut large images into tiles of this side, each scaled to imgsz; auto, or the flag alone, is imgsz
-tile_overlap: 0.2  # share of a tile that its neighbour also covers
+tile_overlap: null  # share of a tile that its neighbour also covers; null is 0.2, or with `weights` from a run of yours, that run's
 single_cls: false  # treat all classes as one
 thresholds: f1  # what each class's stored confidence threshold aims at: f1, precision=0.9 or recall=0.8
 
@@ -52,10 +52,10 @@ mlflow: false  # also log the settings, each epoch and the best weights to MLflo
 # The training recipe. Lengths are shares of the run, so they suit a minute and a day alike.
 optimizer: Muon  # Muon, Adam or AdamW for the convolution weights, with Adam for the rest; or SGD for all, with its own keys below
 muon_lr: 0.014  # peak learning rate of Muon, which trains the convolution weights
-adam_lr: 0.01  # peak learning rate of Adam, for the first layer, batch-norm scales, biases and output layers; convolution weights get a tenth of it
+adam_lr: null  # peak learning rate of Adam, for the first layer, batch-norm scales, biases and output layers; null is 0.01, or 0.025 in a brief run
 pretrained_rate: null  # learning-rate multiplier for pretrained weights; null is 0.2, or 0.7 for weights from an unlike task, or 1 with SGD
 fix_statistics: null  # pretrained layers keep their batch-norm statistics; null is yes, except with SGD or weights from an unlike task
-filter_decay: 6.0  # total weight decay of the convolution weights over the run; the decay per step follows from the run's length
+filter_decay: null  # total weight decay of the convolution weights over the run; null is 6, or 1 in fine-tuning, or 0 with `keep_classes`
 warmup: 0.03  # share of the run over which the learning rate rises
 cooldown: 0.7  # share of the run, at its end, over which the learning rate falls to zero
 cos_lr: false  # let the learning rate fall along a cosine, not a straight line
@@ -77,10 +77,10 @@ warmup_epochs: 3.0  # epochs over which the learning rate rises
 # Augmentation
 rare_share: 0.0  # sample a class more often if it is in under this share of the images; 0 is off
 focus: 1.0  # probability that images are chosen and cropped so as to hold objects, above all those of rare classes
-crop: null  # train on crops of at most this side, in pixels at `imgsz`; 0 is whole images; null chooses by the objects, on a CPU with `time`
+crop: null  # train on crops of at most this side, in pixels at `imgsz`; 0 is whole images; null chooses by the objects, on a CPU unless only `epochs` is given
 mosaic: null  # probability that a training image is a mosaic of four; null is 1, or 0.5 in fine-tuning, and less for large objects
 mixup: 0.0  # probability that a training image is blended with a second one
-close_mosaic_share: 0.05  # share of the run, at its end, without mosaic and mixup
+close_mosaic_share: 0.0  # share of the run, at its end, without mosaic and mixup; it has measured as neutral or harmful
 scale: null  # random zoom, by a factor of 1 +- this; null is 0.2, or up to 0.35 in fine-tuning if objects differ much in size
 translate: 0.0  # largest random shift, as a share of the image's side, on top of the random crop
 degrees: 0.0  # largest random rotation in degrees, either way

@@ -20,6 +20,7 @@ from utils.settings.schema import (
     ValSettings,
 )
 from utils.settings.settings_files import settings_yaml
+from utils.settings.values import AUTO_SIZE
 
 
 def resolve(**flags):
@@ -76,7 +77,7 @@ def test_durations(text, seconds):
 
 def test_a_copy_of_the_defaults_and_a_saved_run_both_load(tmp_path):
     assert resolve(hyp=DEFAULTS) == resolve()
-    settings = resolve(name="no", time="5m", device="0", adam_lr=1e-5, project="null")
+    settings = resolve(imgsz=320, name="no", time="5m", device="0", adam_lr=1e-5, project="null")
     assert resolve_settings(TrainSettings, {"hyp": write(tmp_path / "opt.yaml", settings_yaml(settings))}) == settings
 
 
@@ -84,7 +85,7 @@ def test_the_demo_is_short_unless_told_otherwise():
     assert resolve_settings(TrainSettings, {}).time.seconds <= 90
     chosen = resolve_settings(TrainSettings, {"epochs": 3, "imgsz": 640})
     assert (chosen.time, chosen.imgsz) == (None, 640)
-    assert (resolve().time, resolve().imgsz) == (None, 640)
+    assert (resolve().time, resolve().imgsz) == (None, AUTO_SIZE)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,11 @@ def test_every_setting_has_a_comment_and_a_flag(kind):
 
 
 def test_a_fine_tune_has_its_own_defaults_under_yours():
-    assert (resolve().start_size, resolve(weights="a").start_size, resolve(weights="").start_size) == (None, 1, None)
+    assert (
+        resolve(weights="scenes_n").start_size,
+        resolve(weights="a").start_size,
+        resolve(weights="").start_size,
+    ) == (None, 1, None)
     assert resolve(weights="a", start_size=0.7).start_size == 0.7
 
 

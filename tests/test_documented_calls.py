@@ -43,7 +43,7 @@ def test_the_example_of_the_interface(shapes, tiny, monkeypatch):
     shorten_training(monkeypatch, cfg=tiny["cfg"], epochs=1)
     (code,) = python_examples("interface.md")
     result = run_example(code)["result"]
-    assert result.best == result["weights"] != result.weights
+    assert result.best == result["weights"] == result.weights
     assert (Path(result.best).is_file(), result.imgsz) == (True, 320)
     assert Path("runs/detect/exp/a.jpg").is_file()
 
@@ -55,7 +55,7 @@ def test_the_example_for_yolov5s_users(shapes, monkeypatch):
     (code,) = python_examples("yolov5.md")
     variables = run_example(code)
     options = variables["options"]
-    assert (Path(options.weights).name, options.imgsz) == ("yolov5s.pt", 64)
+    assert (options.weights, options.imgsz) == (options.best, 64)
     assert (len(variables["results"]), len(variables["maps"]), len(variables["times"])) == (7, 4, 3)
     assert variables["results"][4:] == (0, 0, 0)
     assert variables["paths"] == [str(Path(options.best).with_suffix(".onnx"))]

@@ -1,10 +1,10 @@
 """The choices that a run makes from its data, its device and its time."""
 
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from helpers import PRETRAINED, needs_pretrained, record, results, write
 from hypothesis import given, strategies
@@ -24,16 +24,19 @@ from utils.training.recipe.image_size import choose_imgsz
 from utils.training.recipe.objects import ObjectSizes
 
 NANO, DINO = read_definition("yolox_nano"), read_definition("dino_n")
-GPU = Costs(is_gpu=True, seconds=None, may_measure=False)
+GPU = Costs(torch.device("cuda"), seconds=None, may_measure=False)
 
 
-@dataclass(frozen=True)
-class TwoCores(Costs):
-    flops = 1.7e11
+class Measured(Costs):
+    flops = 1.1e11  # two cores, or a slow GPU
 
 
 def cpu(seconds=None):
-    return TwoCores(is_gpu=False, seconds=seconds, may_measure=False)
+    return Measured(torch.device("cpu"), seconds, may_measure=False)
+
+
+def apple(seconds=None):
+    return Measured(torch.device("mps"), seconds, may_measure=False)
 
 
 def images(side, count=500, size=(2000, 1500)):
@@ -56,6 +59,7 @@ def stored_settings(result):
         (images(10, size=(100, 80)), NANO, cpu(), 128, "the images have no more pixels"),
         (images(20), NANO, cpu(20), 320, "--time is too short for more"),
         (images(20), DINO, cpu(300), 576, "--time is too short for more"),
+        (images(20), DINO, apple(300), 576, "--time is too short for more"),
         (images(20, count=100_000), DINO, cpu(), 352, "the feature cache holds no more"),
     ],
 )
@@ -99,12 +103,14 @@ def test_features_are_cached_on_a_cpu_that_has_the_time():
         return choose_feature_cache(None, DINO.dino, images(100), Framing(640), costs)
 
     assert [is_cached(costs) for costs in (cpu(), cpu(600), cpu(60), GPU)] == [True, True, False, False]
+    assert [is_cached(costs) for costs in (apple(), apple(600), apple(6000))] == [True, True, False]
 
 
 @pytest.mark.parametrize(
     ("count", "costs", "name"),
     [
-        (500, GPU, "dino_s"),
+        (500, GPU, "dino_n"),
+        (500, apple(60), "yolox_nano"),
         (500, cpu(), "dino_n"),
         (500, cpu(600), "dino_n"),
         (500, cpu(60), "yolox_nano"),
@@ -113,20 +119,21 @@ def test_features_are_cached_on_a_cpu_that_has_the_time():
     ],
 )
 def test_the_start_follows_the_device_and_the_time(count, costs, name, monkeypatch, capsys):
-    monkeypatch.setattr(start, "_fetch", lambda name: None)
+    monkeypatch.setattr(start, "published_weights", lambda name: None)
+    monkeypatch.setattr(start, "find_published", lambda name: None)
+    monkeypatch.setattr(start, "usable_cores", lambda: 2)
     assert start.best_start(images(100, count), AUTO_SIZE, costs) == name
-    assert f"--weights auto is {name}, as " in capsys.readouterr().err
+    assert name in capsys.readouterr().err
 
 
 def test_auto_goes_on_offline_and_resumes_by_the_same_command(tiny, interrupt, monkeypatch, capsys):
-    def offline(url, *_):
+    def offline(url, *_, **__):
         raise LookonceError(f"{url} could not be downloaded")
 
     monkeypatch.setattr(downloads, "download", offline)
     flags = tiny | {"cfg": None, "weights": "auto", "imgsz": "auto", "epochs": 1}
     interrupt(lambda state: state.step == 2, **flags)
-    messages = capsys.readouterr().err
-    assert "passes over dino_n" in messages and "--weights auto is scenes_n" in messages
+    assert "starting from scenes_n, which has seen no photos" in capsys.readouterr().err
     stored = stored_settings(train.run(**flags, resume=True))
     assert (stored["weights"], stored["imgsz"], stored["filter_decay"]) == ("scenes_n", 128, 6)
 
@@ -139,7 +146,7 @@ def test_auto_brings_the_defaults_of_the_start_that_it_chooses(tiny, tmp_path, m
     assert (Path(stored["weights"]).stem, stored["filter_decay"]) == ("yolox_nano", 1)
 
 
-def test_the_default_start_is_scenes_n_unless_a_model_is_named(tmp_path):
+def test_the_demos_start_is_scenes_n_unless_a_model_is_named(tmp_path):
     def weights(**flags):
         return plan_run(flags)[0].weights
 

@@ -25,6 +25,8 @@ def time_sync() -> float:
         for index in range(torch.cuda.device_count()):
             if torch.cuda.memory_reserved(index):  # waiting for any other would open a context on it
                 torch.cuda.synchronize(index)
+    if torch.backends.mps.is_available():
+        torch.mps.synchronize()
     return time.time()
 
 

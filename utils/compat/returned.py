@@ -7,14 +7,11 @@ from typing import Any
 
 
 class TrainResult(dict[str, Any]):
-    """Its keys and the run's settings are attributes too.
-
-    As in YOLOv5, `.weights` is the setting: the starting weights. The trained ones are `.best`, or `["weights"]`.
-    """
+    """Its keys are attributes too, and so are the run's other settings, as in YOLOv5."""
 
     def __init__(self, result: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         super().__init__(result)
-        vars(self).update({**result, **settings})
+        vars(self).update({**settings, **result})
         self.best: str = result["weights"]
 
 

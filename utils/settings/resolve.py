@@ -12,15 +12,14 @@ from utils.core.yaml_files import Node
 from utils.devices.cpu import usable_cores
 from utils.settings.conversion import convert, convert_all
 from utils.settings.data_dict import data_yaml_from_dict
-from utils.settings.schema import Predict, RuntimeSettings, Scoring, Settings, TrainSettings, ValSettings, setting_names
+from utils.settings.schema import RuntimeSettings, Scoring, Settings, TrainSettings, ValSettings, setting_names
 from utils.settings.settings_files import IGNORED_KEYS, check_keys, read_settings
-from utils.settings.values import ID_PREFIX, Duration
+from utils.settings.values import ID_PREFIX, REAL_TIME_START, Duration
 
 DEFAULTS = ROOT / "configs" / "default.yaml"
 DEMO = ROOT / "configs" / "demo.yaml"
 FINE_TUNING = ROOT / "configs" / "finetune.yaml"
 BRIEF = ROOT / "configs" / "brief.yaml"
-SHAPES = ROOT / "configs" / "shapes.yaml"
 KEEPING = ROOT / "configs" / "keep.yaml"
 BRIEF_CORE_SECONDS = 40  # of --time, times the cores
 DEFAULT_START = "scenes_n"
@@ -55,7 +54,7 @@ def resolve_settings(
     if kind is not TrainSettings:
         return kind(**convert_all(nodes, kind))
 
-    values = convert_all(_with_training_defaults(nodes, chosen, defaults_of_weights), kind)
+    values = convert_all(_with_training_defaults(nodes, defaults_of_weights), kind)
     settings = kind(**values, val=_scoring(files))  # type: ignore[call-arg]
     _warn_of_unused_keys(from_files, given, values["optimizer"])
     return settings
@@ -86,39 +85,32 @@ def _with_class_ids(flags: Mapping[str, object]) -> Mapping[str, object]:
 
 
 def _with_training_defaults(
-    nodes: Mapping[str, Node], chosen: Mapping[str, Node], defaults_of_weights: DefaultsOfWeights | None
+    nodes: Mapping[str, Node], defaults_of_weights: DefaultsOfWeights | None
 ) -> dict[str, Node]:
-    """Add the defaults for each kind of run, such as fine-tuning, and what the starting weights hand on."""
-    nodes = dict(nodes)
-    if nodes["weights"].is_null:
-        has_cfg = bool(nodes["cfg"].value) and not nodes["cfg"].is_null
-        nodes["weights"] = Node("" if has_cfg else DEFAULT_START, "--weights")
-    weights = nodes["weights"]
-    of_weights = WeightsDefaults(fine_tuning=False)
-    if weights.value:
-        of_weights = WeightsDefaults(fine_tuning=weights.value != DEFAULT_START)
-        if defaults_of_weights:
-            of_weights = defaults_of_weights(weights.text(), chosen)
+    """Fill in what is null: from the starting weights, then from the defaults for each kind of run."""
+    chosen = {key: node for key, node in nodes.items() if not node.is_null}
+    has_data = "data" in chosen and chosen["data"].value != []
+    has_cfg = "cfg" in chosen and bool(chosen["cfg"].value)
+    default_start = REAL_TIME_START if has_data else DEFAULT_START
+    weights = chosen.get("weights", Node("" if has_cfg else default_start, "--weights"))
+    of_weights = WeightsDefaults(fine_tuning=bool(weights.value) and weights.value != DEFAULT_START)
+    if weights.value and defaults_of_weights:
+        of_weights = defaults_of_weights(weights.text(), chosen)
+
+    usual = {"predict": "boxes", "imgsz": "auto", "tile_overlap": 0.2, "adam_lr": 0.01, "filter_decay": 6.0}
+    defaults = Node.of(usual, "").mapping() | {"weights": weights}
     if of_weights.fine_tuning:
-        nodes |= _unless_chosen(FINE_TUNING, chosen)
-
-    if nodes["data"].is_null or nodes["data"].value == []:
-        demo = read_settings(DEMO, TrainSettings)
-        if not (nodes["epochs"].is_null and nodes["time"].is_null):
-            del demo["time"]
-        nodes |= {key: node for key, node in demo.items() if key not in chosen or chosen[key].is_null}
-    nodes |= {key: Node.of(value, f"{weights.text()}: {key}") for key, value in of_weights.inherited.items()}
+        defaults |= read_settings(FINE_TUNING, TrainSettings)
+    if not has_data:
+        defaults |= read_settings(DEMO, TrainSettings)
+        if "epochs" in chosen:
+            del defaults["time"]
+    defaults |= {key: Node.of(value, f"{weights.text()}: {key}") for key, value in of_weights.inherited.items()}
     if is_brief(convert(nodes["time"], Duration | None)):
-        nodes |= _unless_chosen(BRIEF, chosen)
-    if convert(nodes["predict"], Predict) != "boxes":
-        nodes |= _unless_chosen(SHAPES, chosen)
+        defaults |= read_settings(BRIEF, TrainSettings)
     if convert(nodes["keep_classes"], bool):
-        nodes |= _unless_chosen(KEEPING, chosen)
-    return nodes
-
-
-def _unless_chosen(file: Path, chosen: Collection[str]) -> dict[str, Node]:
-    return {key: node for key, node in read_settings(file, TrainSettings).items() if key not in chosen}
+        defaults |= read_settings(KEEPING, TrainSettings)
+    return {**nodes, **defaults, **chosen}
 
 
 def _scoring(files: Collection[Path]) -> Scoring:

@@ -12,6 +12,7 @@ from utils.core.yaml_files import Node
 SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 AUTO_SIZE = 0  # stands for `auto` until a run has chosen its size
 AUTO_START = "auto"
+REAL_TIME_START = "real-time"  # stands for no `weights` until a run has chosen them
 ID_PREFIX = "id:"  # before a number that is a class's id, even if another class has that number as its name
 
 

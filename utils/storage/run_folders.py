@@ -9,7 +9,7 @@ from utils.core.files import ROOT, typed_path
 from utils.core.logs import log
 from utils.errors import InputError, LookonceError
 from utils.settings.schema import FolderSettings
-from utils.storage.pretrained import DINO_STARTS, SCENES, plain_start_name, published_weights
+from utils.storage.pretrained import DINO_STARTS, SCENES, YOLOX, plain_start_name, published_weights
 
 RUNS = Path("runs")
 BEST = Path("weights", "best.safetensors")
@@ -79,8 +79,9 @@ def locate_weights(weights: str) -> Path:
 def locate_start(weights: str, cfg: str | None) -> tuple[Path | None, str | None]:
     """The weights that a run starts from, if any, and its model's YAML, if that is not the weights' own."""
     name = plain_start_name(weights)
-    if name in DINO_STARTS and not local_weights(weights):
-        return locate_weights(DINO_STARTS[name]), cfg or name
+    if name in (*DINO_STARTS, *YOLOX.names, SCENES.stem) and not local_weights(weights):
+        # A start's model is its YAML, so that an edit to that takes effect.
+        return locate_weights(DINO_STARTS.get(name, name)), cfg or name.removeprefix("scenes_")
     return (locate_weights(weights), cfg) if weights else (None, cfg or "n")
 
 

@@ -13,7 +13,7 @@ from utils.errors import InputError
 from utils.inference.letterbox import fit_imgsz, round_up
 from utils.settings.resolve import WeightsDefaults, flag_name, resolve_settings
 from utils.settings.schema import TrainSettings
-from utils.settings.values import AUTO_SIZE, AUTO_START, TileSize, tile_side
+from utils.settings.values import AUTO_SIZE, AUTO_START, REAL_TIME_START, TileSize, tile_side
 from utils.storage.pretrained import is_scenes, shipped_weights
 from utils.storage.run_folders import LAST, OPTIONS, RUNS, is_shipped, local_weights, locate_start, newest
 
@@ -160,7 +160,7 @@ def _was_left_open(key: str, value: Any, saved: TrainSettings, folder: Path) -> 
     if key == "crop":
         return value is None or round_up(value, _model_stride(saved, folder)) == saved.crop
     if key == "weights":
-        return bool(value == AUTO_START)
+        return value in (AUTO_START, REAL_TIME_START)
     if key == "epochs":
         return value is None and saved.epochs == DEFAULT_EPOCHS and not saved.time
     if key == "batch_size":

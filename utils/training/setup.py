@@ -108,14 +108,13 @@ def choose_recipe(
     model: DetectionModel,
     pretrained: PretrainedWeights,
     data: RunData,
-    device: torch.device,
+    costs: Costs,
     is_new: bool,
 ) -> TrainSettings:
     """Choose what was left open, from the starting weights and from the data."""
     require_scored_labels(data.val, task_for(model.task))
     settings = choose_fine_tuning(settings, model, pretrained, len(data.train), is_new)
     is_fine_tuning = pretrained.path is not None and not is_scenes(pretrained.path)
-    costs = Costs.of(settings.time, device)
     return fit_to_data(settings, model.definition, [*data.train, *data.taught], data.val, costs, is_fine_tuning)
 
 

@@ -41,9 +41,9 @@ def fit_to_data(
     objects = ObjectSizes.of(cut_into_tiles(train, framing))
     crop, mosaic, scale = settings.crop, settings.mosaic, settings.scale
     if crop is None:
-        # An epoch stays a pass over whole images, and on a GPU a smaller step is hardly quicker.
+        # The epochs that a user asks for are passes over whole images, and on a GPU a smaller step is hardly quicker.
         crop = 0
-        if costs.seconds and not costs.is_gpu:
+        if (settings.time or not settings.epochs) and not costs.is_gpu:
             crop = choose_crop(objects, settings.imgsz, definition.stride, is_brief(settings.time))
     if mosaic is None:
         mosaic = choose_mosaic(objects, settings.imgsz, crop, is_fine_tuning)

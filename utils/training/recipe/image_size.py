@@ -11,7 +11,7 @@ from utils.inference.letterbox import round_up
 from utils.labels.records import Record, image_sizes
 from utils.settings.values import TileSize
 from utils.training.recipe.costs import Costs
-from utils.training.recipe.feature_plan import size_obstacle
+from utils.training.recipe.feature_plan import runs_live, size_obstacle
 from utils.training.recipe.objects import ObjectSizes
 
 SMALLEST, LARGEST_ON_CPU, LARGEST_ON_GPU = 320, 1024, 1280
@@ -19,7 +19,7 @@ TILE = 640  # the size for --tile with no side
 WANTED_PIXELS = 48  # for the side of the small objects: six cells of the finest grid
 TINY_PIXELS = 8
 DINO_TIME_SHARE = 0.55  # of --time, for caching its features: finer ones gain more than further steps do
-PASS_TIME_SHARE = 0.12  # of --time, for one forward pass over all images
+PASS_TIME_SHARE = 0.05  # of --time, for one forward pass over all images
 
 
 def choose_imgsz(
@@ -27,7 +27,7 @@ def choose_imgsz(
 ) -> int:
     """`records` are the training and the val images. It says why."""
     step = definition.stride
-    largest = LARGEST_ON_GPU if costs.is_gpu else LARGEST_ON_CPU
+    largest = LARGEST_ON_GPU if costs.device.type == "cuda" else LARGEST_ON_CPU
     if tile and tile.pixels != 0:
         imgsz = round_up(min(tile.pixels or TILE, largest), step)
         log(f"--imgsz auto is {imgsz}, for tiles at the scale of the images themselves.")
@@ -39,11 +39,10 @@ def choose_imgsz(
         "the images have no more pixels": round_up(int(np.median(image_sizes(records).max(axis=1))), step),
         f"a {'GPU' if costs.is_gpu else 'CPU'} is slow beyond it": largest,
     }
-    if not costs.is_gpu:
-        sizes = range(round_up(SMALLEST, step), largest + 1, step)
-        affordable = [size for size in sizes if is_affordable(size, records, definition, costs)]
-        cause = "--time is too short for more" if costs.seconds else "the feature cache holds no more"
-        limits[cause] = max(affordable, default=sizes[0])
+    sizes = range(round_up(SMALLEST, step), largest + 1, step)
+    affordable = [size for size in sizes if is_affordable(size, records, definition, costs)]
+    cause = "--time is too short for more" if costs.seconds else "the feature cache holds no more"
+    limits[cause] = max(affordable, default=sizes[0])
     cause, limit = min(limits.items(), key=lambda item: item[1])
     imgsz = max(min(wanted, limit), 2 * step)
 
@@ -57,12 +56,13 @@ def choose_imgsz(
 
 
 def is_affordable(imgsz: int, records: Sequence[Record], definition: Definition, costs: Costs) -> bool:
-    """On a CPU."""
     dino, framing = definition.dino, Framing(imgsz)
+    if dino and runs_live(dino, records, framing, costs):
+        return True
     if dino and size_obstacle(dino, records, framing):
         return False
     if costs.seconds is None:
         return True
     if dino:
         return costs.fits(costs.dino_seconds(dino, records, framing), DINO_TIME_SHARE)
-    return costs.fits(costs.small_network_seconds(records, imgsz), PASS_TIME_SHARE)
+    return costs.fits(costs.network_seconds(definition, records, imgsz), PASS_TIME_SHARE)

@@ -1,58 +1,66 @@
-"""--weights auto: the start that is likely to end as the most accurate model."""
+"""The weights that a run starts from, where the user has not named any."""
 
 from collections.abc import Sequence
 
 from models.definition import read_definition
 from models.dino_weights import find_published
+from models.importers.restore import open_checkpoint, stored_definition
 from utils.core.logs import log, warn
+from utils.devices.cpu import usable_cores
 from utils.errors import LookonceError
 from utils.labels.records import Record
+from utils.settings.resolve import BRIEF_CORE_SECONDS
 from utils.settings.values import AUTO_SIZE
-from utils.storage.pretrained import DINO_STARTS, published_weights
+from utils.storage.pretrained import DINO_STARTS, SCENES, published_weights
 from utils.training.recipe.costs import Costs
 from utils.training.recipe.image_size import SMALLEST, is_affordable
 
-FEWEST_COCO_FLOPS = 6e12  # of a whole run, which is 40 s on two cores; a shorter one needs model n's quicker steps
-# What each start costs at inference. docs/models.md has the figures.
-INFERENCE = {
-    "dino_s": "It is slow to run, as it holds DINOv2. --weights yolox_s gives a faster model",
-    "dino_n": "It takes about ten times as long for an image as --weights yolox_nano",
-    "yolox_s": "--weights yolox_nano gives a model that is several times as fast on a CPU",
-    "yolox_nano": "It takes about twice as long for an image as --weights scenes_n",
-    "scenes_n": "No other start gives a faster model",
-}
+NANO, SHIPPED = "yolox_nano", "scenes_n"
+OTHER_REAL_TIME_STARTS = ("yolox_tiny", "yolox_s")
 
 
-def best_start(records: Sequence[Record], imgsz: int, costs: Costs) -> str:
-    """The best that can be had here. It says why."""
-    candidates, reason = _ranked_starts(records, SMALLEST if imgsz == AUTO_SIZE else imgsz, costs)
-    for name in candidates:
-        try:
-            _fetch(name)
-        except LookonceError as error:
-            warn(f"--weights auto passes over {name}: {error}")
-            reason = "the more accurate starts cannot be had"
-        else:
-            break
-    log(f"--weights auto is {name}, as {reason}. {INFERENCE[name]}.")
+def real_time_start(costs: Costs) -> str:
+    """With no --weights. It says why."""
+    if read_definition("n") != stored_definition(open_checkpoint(SCENES), SCENES):
+        log(f"Starting from {SHIPPED}, since configs/models/n.yaml is edited. --weights {NANO} learns photos better.")
+        return SHIPPED
+    name = _plain_start(costs)
+    if name != SHIPPED:
+        log(f"Starting from {name}, which runs in real time. --weights auto may be more accurate, and slower.")
     return name
 
 
-def _ranked_starts(records: Sequence[Record], imgsz: int, costs: Costs) -> tuple[list[str], str]:
-    """The best first, and why that one is. The last needs no download."""
-    if costs.is_gpu:
-        return ["dino_s", "yolox_s", "scenes_n"], "it is the most accurate on a GPU"
-    if costs.seconds and costs.seconds * costs.flops < FEWEST_COCO_FLOPS:
-        return ["scenes_n"], "it learns the most in so short a --time"
-    if is_affordable(imgsz, records, read_definition("dino_n"), costs):
-        return ["dino_n", "yolox_nano", "scenes_n"], "it is the most accurate on a CPU"
-    limit = "in this --time" if costs.seconds else "in the cache"
-    return ["yolox_nano", "scenes_n"], f"dino_n's features of {len(records):,} images do not fit {limit}"
+def best_start(records: Sequence[Record], imgsz: int, costs: Costs) -> str:
+    """--weights auto: the most accurate that can be had here, and that there is time for. It says why."""
+    name = _plain_start(costs)
+    with_dino = next((start for start, detector in DINO_STARTS.items() if detector == name), None)
+    if with_dino is None:
+        return name
+    definition = read_definition(with_dino)
+    if not is_affordable(SMALLEST if imgsz == AUTO_SIZE else imgsz, records, definition, costs):
+        limit = "in this --time" if costs.seconds else "in the cache"
+        log(f"--weights auto is {name}, as {with_dino}'s features of {len(records):,} images do not fit {limit}.")
+        return name
+    try:
+        assert definition.dino
+        find_published(definition.dino.weights)
+    except LookonceError as error:
+        warn(f"--weights auto is {name}, which is less accurate than {with_dino}: {error}")
+        return name
+    log(f"--weights auto is {with_dino}. For an image, it takes about ten times as long as --weights {name}.")
+    return with_dino
 
 
-def _fetch(name: str) -> None:
-    published_weights(DINO_STARTS.get(name, name))
-    if name in DINO_STARTS:
-        dino = read_definition(name).dino
-        assert dino
-        find_published(dino.weights)
+def _plain_start(costs: Costs) -> str:
+    """YOLOX-Nano, or else what is at hand."""
+    if costs.seconds and not costs.is_gpu and costs.seconds * usable_cores() < BRIEF_CORE_SECONDS:
+        log(f"Starting from {SHIPPED}, whose quick steps learn the most in so short a --time.")
+        return SHIPPED
+    try:
+        published_weights(NANO)
+    except LookonceError as error:
+        name = next(filter(lambda name: False, OTHER_REAL_TIME_STARTS), SHIPPED)
+        cost = "has seen no photos, and reaches about half the mAP on them" if name == SHIPPED else "is slower"
+        warn(f"starting from {name}, which {cost}. {error}")
+        return name
+    return NANO
