@@ -54,7 +54,10 @@ def resolve_settings(
     if kind is not TrainSettings:
         return kind(**convert_all(nodes, kind))
 
-    values = convert_all(_with_training_defaults(nodes, defaults_of_weights), kind)
+    nodes = _with_training_defaults(nodes, defaults_of_weights)
+    if "start_size" in chosen:  # a stored run's null stays
+        nodes["start_size"] = chosen["start_size"]
+    values = convert_all(nodes, kind)
     settings = kind(**values, val=_scoring(files))  # type: ignore[call-arg]
     _warn_of_unused_keys(from_files, given, values["optimizer"])
     return settings
