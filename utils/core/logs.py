@@ -28,10 +28,11 @@ def quiet(enabled: bool) -> Iterator[None]:
 
 
 def redacted(text: str) -> str:
-    """Without the passwords of its URLs. Cameras take them before the host, or as a parameter."""
-    text = re.sub(r"(?<=://)([^\s/:]*):\S*@", r"\1:***@", text)
+    """Without the logins and the queries of its URLs. Some cameras take a password in the path, too."""
     if "://" not in text:
         return text
+    text = re.sub(r"(?<=://)(?:[^\s/:]*:(?!\d+/)\S*|[^\s/]*)@", "***@", text)
+    text = re.sub(r"(://[^\s?]*\?)\S*[^\s.,:;'\")]", r"\1***", text)
     return re.sub(r"(?i)((?:pass(?:word|wd|phrase)?|pwd|pas|token|secret|key|auth|signature)=)[^\s&]+", r"\1***", text)
 
 

@@ -3,30 +3,74 @@
 import re
 from pathlib import Path
 
+import safetensors
+
 from utils.core.extras import require
 from utils.core.logs import log
 from utils.errors import LookonceError
 
 WEIGHTS_FILE = "model.safetensors"
+# The commits of the repositories that we name ourselves, so that their owners' later edits never reach a run.
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
 
 
 def is_hub_name(text: str) -> bool:
-    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text) is not None
+    """owner/name, or owner/name@revision."""
+    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*)?", text) is not None
 
 
-def hub_weights(repository: str, what: str, licence: str, fix: str) -> Path:
+def cached_hub_weights(name: str) -> Path | None:
+    """The file, if it is in the cache and opens. This needs no network."""
+    try:
+        from huggingface_hub import try_to_load_from_cache
+    except ImportError:
+        return None
+    repository, revision = _with_revision(name)
+    cached = try_to_load_from_cache(repository, WEIGHTS_FILE, revision=revision)
+    return Path(cached) if isinstance(cached, str) and _opens(cached) else None
+
+
+def hub_weights(name: str, what: str, licence: str, fix: str) -> Path:
     """The network is touched only if the file is not in the cache. `fix` says where to put one fetched by hand."""
     require(f"Downloading {what}", "huggingface_hub")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    if cached := cached_hub_weights(name):
+        return cached
+    from huggingface_hub import constants, hf_hub_download
 
-    cached = try_to_load_from_cache(repository, WEIGHTS_FILE)
-    if isinstance(cached, str):
-        return Path(cached)
-    url = f"https://huggingface.co/{repository}"
+    from utils.storage.downloads import is_reachable
+
+    repository, revision = _with_revision(name)
+    url = f"{constants.ENDPOINT}/{repository}/tree/{revision}"
+
+    def failure(reason: str) -> LookonceError:
+        return LookonceError(
+            f"{repository} could not be downloaded ({reason}). Fetch {WEIGHTS_FILE} from {url} and {fix}"
+        )
+
+    if constants.HF_HUB_OFFLINE or not is_reachable(url):  # the hub's client would try for minutes
+        raise failure("the hub cannot be reached")
     log(f"Downloading {what} (licence: {licence}) from {url}")
     try:
-        return Path(hf_hub_download(repository, WEIGHTS_FILE))
+        file = Path(hf_hub_download(repository, WEIGHTS_FILE, revision=revision, force_download=True))
     except Exception as error:  # the hub's client raises many kinds
-        raise LookonceError(
-            f"{repository} could not be downloaded ({type(error).__name__}). Fetch {WEIGHTS_FILE} from {url} and {fix}"
-        ) from None
+        raise failure(type(error).__name__) from None
+    if not _opens(file):
+        file.resolve().unlink()
+        raise failure("what came does not open")
+    return file
+
+
+def _with_revision(name: str) -> tuple[str, str]:
+    repository, _, revision = name.partition("@")
+    return repository, revision or REVISIONS.get(repository, "main")
+
+
+def _opens(path: Path | str) -> bool:
+    try:
+        with safetensors.safe_open(path, "np"):
+            return True
+    except (OSError, safetensors.SafetensorError):
+        return False

@@ -1,6 +1,7 @@
 """The pretrained weights that --weights takes by name: published COCO weights, and our own from generated scenes."""
 
 import filecmp
+import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,16 +56,34 @@ def is_scenes(path: Path) -> bool:
 
 def published_weights(name: str) -> Path | None:
     """The file for a bare name such as 'yolox_nano' or 'yolov5s.pt': in the working folder, else in the cache."""
-    if shipped := shipped_weights(name):
-        return shipped
+    family, path = _locate(name)
+    if family and path and path.parent != Path() and not _opens(path):
+        from utils.storage.downloads import download
+
+        what = f"{family.title}'s COCO weights"
+        download(f"{family.url}/{path.name}", path, what, family.licence, opens=_opens, brief=True)
+    return path
+
+
+def is_at_hand(name: str) -> bool:
+    """Whether these published or shipped weights can be had with no network. Of a DINOv2 start, its detector's."""
+    family, path = _locate(DINO_STARTS.get(plain_start_name(name), name))
+    return path is not None and (family is None or _opens(path))
+
+
+def _locate(name: str) -> tuple[Family | None, Path | None]:
     for family in FAMILIES:
         stem = plain_start_name(name).removesuffix(family.suffix)
         if stem in family.names:
             file = Path(stem + family.suffix)
-            path = file if file.is_file() else cache_folder() / "weights" / file
-            if not path.is_file():
-                from utils.storage.downloads import download
+            return family, file if file.is_file() else cache_folder() / "weights" / file
+    return None, shipped_weights(name)
 
-                download(f"{family.url}/{file}", path, f"{family.title}'s COCO weights", family.licence)
-            return path
-    return None
+
+def _opens(path: Path) -> bool:
+    """Whether it is a whole file from torch.save, which is a zip with a checksum for each member."""
+    try:
+        with zipfile.ZipFile(path) as zipped:
+            return any(name.endswith("data.pkl") for name in zipped.namelist()) and zipped.testzip() is None
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
+        return False

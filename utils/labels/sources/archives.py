@@ -54,13 +54,13 @@ def unpacked(archive: str) -> Path:
     return folder
 
 
-def unpack_once(folder: Path, archives: Callable[[], Sequence[Path]]) -> bool:
+def unpack_once(folder: Path, archives: Callable[[], Sequence[Path]], again: bool = False) -> bool:
     """Fill `folder` unless it is complete, and return whether that was needed. It appears only once it is complete."""
     try:
-        if not _is_complete(folder):
+        if again or not is_complete(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.with_name(f".{folder.name}.lock")):
-                if not _is_complete(folder):
+                if again or not is_complete(folder):
                     _fill(folder, archives())
                     return True
     except OSError as error:
@@ -73,7 +73,7 @@ def unpack_once(folder: Path, archives: Callable[[], Sequence[Path]]) -> bool:
 
 
 def _fill(folder: Path, archives: Sequence[Path]) -> None:
-    for stale in (folder, *folder.parent.glob(f".{folder.name}-*")):  # a run may have been killed while unpacking
+    for stale in folder.parent.glob(f".{folder.name}-*"):  # a run may have been killed while unpacking
         shutil.rmtree(stale, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
         target = Path(scratch, "files")
@@ -82,6 +82,7 @@ def _fill(folder: Path, archives: Sequence[Path]) -> None:
             log(f"Unpacking {archive} into {folder}")
             _unpack(archive, target)
         (target / COUNT_FILE).write_text(str(_count(target)))
+        shutil.rmtree(folder, ignore_errors=True)
         target.rename(folder)
 
 
@@ -89,7 +90,7 @@ def _count(folder: Path) -> int:
     return sum(name != COUNT_FILE for _, _, names in os.walk(folder) for name in names)
 
 
-def _is_complete(folder: Path) -> bool:
+def is_complete(folder: Path) -> bool:
     """Programs that clean caches may have deleted some of its files."""
     return (folder / COUNT_FILE).exists() and (folder / COUNT_FILE).read_text() == str(_count(folder))
 
