@@ -7,7 +7,7 @@ images: []  # folders of the images, where they lie apart from the labels
 strict: false  # refuse the small faults in the data that are otherwise repaired in memory
 rename: []  # old=new renames a class, or merges it with another; junk= drops one
 fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
-complete_labels: false  # where merged sets differ in their classes, take one that a set lacks as absent from its images
+complete_labels: false  # what has no label is absent: classes that a merged set lacks, and images with no label file
 holdout: groups  # how to hold images out if there is no val split: groups keeps near-duplicates together; names does not
 predict: null  # boxes, masks, oriented or keypoints; null is boxes, or with `weights` from a run of yours, that run's
 cfg: null  # model: n, s, m, l or a YAML file; null takes the model in `weights`, or else n
@@ -85,8 +85,8 @@ scale: null  # random zoom, by a factor of 1 +- this; null is 0.2, or up to 0.35
 translate: 0.0  # largest random shift, as a share of the image's side, on top of the random crop
 degrees: 0.0  # largest random rotation in degrees, either way
 shear: 0.0  # largest random shear in degrees, either way
-fliplr: 0.5  # probability of a left-right flip
-flip_pairs: []  # classes that a left-right flip swaps, such as left_hand=right_hand
+fliplr: null  # probability of a left-right flip; null is 0.5, or 0 for classes such as digits and letters
+flip_pairs: []  # classes that a left-right flip swaps, as a=b, beyond those that their names tell
 flipud: 0.0  # probability of an up-down flip
 hsv_h: 0.015  # largest hue shift, as a share of the colour circle
 hsv_s: 0.2  # random saturation, by a factor of 1 +- this
@@ -114,7 +114,7 @@ val:
   strict: false  # refuse the small faults in the data that are otherwise repaired in memory
   rename: []  # old=new renames a class, or merges it with another; junk= drops one
   fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
-  complete_labels: false  # where merged sets differ in their classes, take one that a set lacks as absent from its images
+  complete_labels: false  # what has no label is absent: classes that a merged set lacks, and images with no label file
   task: val  # split to score: train, val or test
   imgsz: []  # long side of the images, or a height and a width; empty takes the checkpoint's
   square: false  # pad each image to a square, as an export of fixed shape does
@@ -198,7 +198,7 @@ check:
   strict: false  # refuse the small faults that are otherwise repaired in memory
   rename: []  # old=new renames a class, or merges it with another; junk= drops one
   fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
-  complete_labels: false  # where merged sets differ in their classes, take one that a set lacks as absent from its images
+  complete_labels: false  # what has no label is absent: classes that a merged set lacks, and images with no label file
   imgsz: 640  # long side that you will train at, to find objects that are too small for it
   decode: auto  # all or none: decode the images, to find near-duplicates and damage; auto does up to 20,000
   predict: null  # boxes, masks, oriented or keypoints: the shapes to check and copy; null is boxes, but a copy as coco keeps all
@@ -225,7 +225,7 @@ export:
   strict: false  # refuse the small faults in the data that are otherwise repaired in memory
   rename: []  # old=new renames a class, or merges it with another; junk= drops one
   fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
-  complete_labels: false  # where merged sets differ in their classes, take one that a set lacks as absent from its images
+  complete_labels: false  # what has no label is absent: classes that a merged set lacks, and images with no label file
   layout: yolov5  # layout of the output: yolov5 is (batch, cells, 5 + classes), yolov8 is (batch, 4 + classes, cells)
   nms: false  # put NMS inside; the output is then (batch, max_det, 6)
   conf_thres: 0.25  # with nms: lowest confidence kept; auto takes each class's stored one; cat=0.3 sets one class's

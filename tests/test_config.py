@@ -31,7 +31,7 @@ def test_flags_beat_files_which_beat_defaults(tmp_path):
     first = write(tmp_path / "a.yaml", "mosaic: 0.1\nmixup: 0.1\nflipud: 0.1\n")
     second = write(tmp_path / "b.yaml", "mixup: 0.2\nflipud: 0.2\n")
     settings = resolve(hyp=[first, second], flipud=0.3)
-    assert (settings.fliplr, settings.mosaic, settings.mixup, settings.flipud) == (0.5, 0.1, 0.2, 0.3)
+    assert (settings.hsv_s, settings.mosaic, settings.mixup, settings.flipud) == (0.2, 0.1, 0.2, 0.3)
     with pytest.raises(FrozenInstanceError):
         settings.mosaic = 1
 

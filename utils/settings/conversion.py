@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+from utils.core.credentials import without_secrets
 from utils.core.yaml_files import Node
 from utils.devices.grammar import DeviceRequest, parse_device
 from utils.settings.schema import Settings, setting_names
@@ -42,7 +43,7 @@ def convert(node: Node, kind: Any) -> Any:
 
 def plain_values(settings: Settings) -> dict[str, Any]:
     """The settings as a file holds them: text, numbers and tuples of those."""
-    return {field.name: _plain(getattr(settings, field.name)) for field in fields(settings)}
+    return without_secrets({field.name: _plain(getattr(settings, field.name)) for field in fields(settings)})
 
 
 def _plain(value: object) -> object:

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from utils.core.credentials import without_secrets
 from utils.core.files import cache_folder, typed_path, write_atomic
 from utils.errors import InputError
 
@@ -17,7 +18,7 @@ def data_yaml_from_dict(data: Mapping[str, Any]) -> Path:
 
     As in a YAML, the splits start from `path`. That starts from the working folder, and is written out in full.
     """
-    keys = _plain(data)
+    keys = without_secrets(_plain(data))
     if all(value is None for value in keys.values()):
         raise InputError("data: the dict is empty. Give it a data YAML's keys, such as 'train', 'val' and 'names'.")
     keys["path"] = os.path.abspath(typed_path(str(keys.get("path") or ".")))

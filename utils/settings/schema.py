@@ -139,7 +139,7 @@ class TrainSettings(FolderSettings, DataSettings):
     translate: Share
     degrees: Annotated[float, Range(0, 180)]
     shear: Annotated[float, Range(0, 45)]
-    fliplr: Share
+    fliplr: Share | None
     flip_pairs: tuple[str, ...]
     flipud: Share
     hsv_h: Share

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from utils.core.files import ROOT, typed_path
-from utils.core.logs import log
+from utils.core.logs import log, redacted
 from utils.errors import InputError, LookonceError
 from utils.settings.schema import FolderSettings
 from utils.storage.pretrained import DINO_STARTS, SCENES, YOLOX, plain_start_name, published_weights
@@ -71,7 +71,7 @@ def locate_weights(weights: str) -> Path:
         )
     if found is None:
         raise InputError(
-            f"--weights {weights}: no such file. Give a run's folder, a checkpoint, or a name such as yolox_nano."
+            f"--weights {redacted(weights)}: no such file. Give a run's folder, a checkpoint, or a name such as yolox_nano."
         )
     return found
 

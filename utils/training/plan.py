@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from utils.core.credentials import without_secrets
 from utils.core.files import typed_path
 from utils.core.logs import log
 from utils.core.tiling import Framing
@@ -18,7 +19,16 @@ from utils.storage.pretrained import is_scenes, shipped_weights
 from utils.storage.run_folders import LAST, OPTIONS, RUNS, is_shipped, local_weights, locate_start, newest
 
 DEFAULT_EPOCHS = 100
-CHOSEN_IF_EMPTY = ("freeze", "pretrained_rate", "fix_statistics", "mosaic", "scale", "feature_cache")
+CHOSEN_IF_EMPTY = (
+    "freeze",
+    "pretrained_rate",
+    "fix_statistics",
+    "mosaic",
+    "scale",
+    "feature_cache",
+    "fliplr",
+    "flip_pairs",
+)
 # These say where and on what a run happens, not what it learns.
 CHANGEABLE_ON_RESUME = (
     *("device", "data", "images", "strict", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
@@ -86,7 +96,7 @@ def rank_flags(settings: TrainSettings, folder: Path) -> list[str]:
     """The flags with which a rank joins the run in `folder`."""
     flags = [f"--resume={folder}"]
     for key in CHANGEABLE_ON_RESUME:
-        value = getattr(settings, key)
+        value = without_secrets(getattr(settings, key))  # ranks read the cache, so no key shows in `ps`
         if value in (None, ()):
             continue
         if isinstance(value, tuple):

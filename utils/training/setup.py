@@ -1,6 +1,7 @@
 """The steps that prepare a run."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,15 +14,18 @@ from models.definition import read_definition
 from models.detector import DetectionModel
 from models.importers.restore import open_checkpoint, restore_model, stored_definition
 from models.transfer import PretrainedWeights, load_backbone, load_dino, transfer_weights
+from utils.core.input_spec import OWN_RANGE
 from utils.core.logs import log, quiet
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import check_tiled_boxes, cut_into_tiles
+from utils.datasets.value_range import choose_input_spec
 from utils.devices.cpu import keep_freed_memory
 from utils.devices.cudnn import Autotuner
 from utils.devices.ranks import Ranks
 from utils.errors import InputError
 from utils.geometry.task_spec import TaskSpec
+from utils.labels.mirrored_names import safe_flips
 from utils.labels.records import Dataset
 from utils.metrics.evaluate import require_scored_labels
 from utils.metrics.sample_curve import SampleCurve
@@ -96,6 +100,9 @@ def create_model(
         assert cfg
         model = DetectionModel(read_definition(cfg), names, task)
         pretrained = PretrainedWeights()
+    model.input_spec = choose_input_spec(
+        dataset, pretrained.checkpoint.input_spec if pretrained.checkpoint else OWN_RANGE
+    )
     of_backbone = load_backbone(model, pretrained.tensor_names)
     load_dino(model, pretrained.tensor_names)
     for origin in model.origins:
@@ -114,8 +121,19 @@ def choose_recipe(
     """Choose what was left open, from the starting weights and from the data."""
     require_scored_labels(data.val, task_for(model.task))
     settings = choose_fine_tuning(settings, model, pretrained, len(data.train), is_new)
+    if settings.fliplr is None or is_new:
+        settings = _with_safe_flips(settings, model.names)
     is_fine_tuning = pretrained.path is not None and not is_scenes(pretrained.path)
     return fit_to_data(settings, model.definition, [*data.train, *data.taught], data.val, costs, is_fine_tuning)
+
+
+def _with_safe_flips(settings: TrainSettings, names: Sequence[str]) -> TrainSettings:
+    """A probability that the user has set stays."""
+    fliplr = 0.5 if settings.fliplr is None else settings.fliplr
+    safe = safe_flips(names, fliplr, settings.flipud, settings.flip_pairs)
+    if safe.note and (settings.fliplr is None or safe.fliplr):
+        log(safe.note)
+    return replace(settings, fliplr=safe.fliplr if settings.fliplr is None else fliplr, flip_pairs=safe.flip_pairs)
 
 
 def fit_settings(
@@ -151,7 +169,9 @@ def create_feed(
 ) -> tuple[Feed, ImageCache]:
     """The feed of training batches, and the cache of decoded images, which validation uses too."""
     ranks = placement.ranks
-    framing = Framing.of(settings.imgsz, tile_side(settings.tile, settings.imgsz), settings.tile_overlap)
+    framing = Framing.of(
+        settings.imgsz, tile_side(settings.tile, settings.imgsz), settings.tile_overlap, model.input_spec
+    )
     records = cut_into_tiles(data.epoch, framing)
     if framing.tile:
         log(f"Tiles of {framing.tile} px: {len(records):,} crops from {len(data.epoch):,} training images.")

@@ -11,7 +11,7 @@ from utils.errors import LookonceError
 from utils.labels.records import Record
 from utils.settings.resolve import BRIEF_CORE_SECONDS
 from utils.settings.values import AUTO_SIZE
-from utils.storage.pretrained import DINO_STARTS, SCENES, published_weights
+from utils.storage.pretrained import DINO_STARTS, SCENES, is_at_hand, published_weights
 from utils.training.recipe.costs import Costs
 from utils.training.recipe.image_size import SMALLEST, is_affordable
 
@@ -59,7 +59,7 @@ def _plain_start(costs: Costs) -> str:
     try:
         published_weights(NANO)
     except LookonceError as error:
-        name = next(filter(lambda name: False, OTHER_REAL_TIME_STARTS), SHIPPED)
+        name = next(filter(is_at_hand, OTHER_REAL_TIME_STARTS), SHIPPED)
         cost = "has seen no photos, and reaches about half the mAP on them" if name == SHIPPED else "is slower"
         warn(f"starting from {name}, which {cost}. {error}")
         return name
