@@ -71,7 +71,7 @@ def locate_weights(weights: str) -> Path:
         )
     if found is None:
         raise InputError(
-            f"--weights {redacted(weights)}: no such file. Give a run's folder, a checkpoint, or a name such as yolox_nano."
+            f"--weights {redacted(weights)}: no such file. Give a run's folder, a checkpoint, or a name: yolox_nano"
         )
     return found
 
