@@ -83,6 +83,10 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
             staged = writer.stage(format_name)
             backend = open_backend(staged, "auto", device, settings.mindspore_python)
             difference = check.verify(backend, format_name)
+            if not check.expects_boxes(card):
+                log("The model finds nothing at this confidence, so a copy that keeps any score is compared too.")
+                copy = writer.without_threshold().stage(format_name)
+                difference = check.verify(open_backend(copy, "auto", device, settings.mindspore_python), format_name)
             path = writer.publish(format_name, folder)  # only now, so that a failure leaves an earlier export whole
             figures = check.report(backend, path, difference)
             records.append({"weights": str(weights), "format": format_name, "path": str(path), **figures})

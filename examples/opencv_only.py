@@ -28,13 +28,23 @@ def read_metadata(model_path: str) -> dict[str, Any]:
     metadata = json.JSONDecoder().raw_decode(found[1].decode())[0]
     if metadata["nms"] or not metadata["size"] or metadata["precision"] != "fp32":
         sys.exit(f"{model_path}: OpenCV needs an export made without --dynamic, --nms, --half and --int8.")
-    if "task" in metadata:
+    if metadata.get("task", {"name": "boxes"})["name"] != "boxes":
         sys.exit(
             f"{model_path}: predicts {metadata['task']['name']}, and this example only boxes. Use detect.py --dnn."
         )
     if str(metadata["settings"].get("tile")).lower() not in ("none", "false", "0", "0.0"):
         sys.exit(f"{model_path}: was trained on tiles, which this example does not cut. Use detect.py --dnn.")
     return metadata
+
+
+def to_eight_bits(image: np.ndarray, metadata: dict[str, Any]) -> np.ndarray:
+    """A 12-bit or a thermal image, by the range of values that the model was trained with."""
+    value_range = metadata["preprocessing"].get("value_range", (0, 65536))
+    if value_range is None:
+        sys.exit(f"The model has no fixed range for images of {image.dtype}. Give 8 bits, or use detect.py --dnn.")
+    low, high = value_range
+    levels = (image.astype(np.float32) - low) * (256 / (high - low))
+    return np.nan_to_num(levels).clip(0, 255).astype(np.uint8)
 
 
 def scale_to(image: np.ndarray, long_side: int) -> np.ndarray:
@@ -87,7 +97,8 @@ def detect(net: cv2.dnn.Net, metadata: dict[str, Any], image: np.ndarray) -> tup
     survivors = cv2.dnn.NMSBoxesBatched(
         boxes_xywh[candidates].tolist(), confidences[candidates].tolist(), classes[candidates].tolist(), 0, IOU_THRES
     )
-    kept = candidates[list(survivors)[:MAX_DET]]
+    max_det = max(MAX_DET, metadata["settings"].get("val", {}).get("max_det") or 0)  # more, if trained on crowds
+    kept = candidates[list(survivors)[:max_det]]
     boxes_xyxy = np.hstack([top_left, bottom_right])[kept]
     if metadata["preprocessing"]["anchor"] == "center":
         boxes_xyxy = boxes_xyxy.round()  # as YOLOv5 does
@@ -99,9 +110,11 @@ def main(model_path: str, image_path: str) -> None:
         if not Path(path).is_file():
             sys.exit(f"{path}: no such file.")
     metadata = read_metadata(model_path)
-    image = cv2.imread(image_path)
+    image = cv2.imread(image_path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     if image is None:
         sys.exit(f"{image_path}: cannot be read as an image.")
+    if image.dtype != np.uint8:
+        image = to_eight_bits(image, metadata)
     net = cv2.dnn.readNetFromONNX(np.fromfile(model_path, np.uint8))
     for class_id, (x1, y1, x2, y2), confidence in zip(*detect(net, metadata, image), strict=True):
         print(f"{class_id} {x1:.1f} {y1:.1f} {x2:.1f} {y2:.1f} {confidence:.3f}")

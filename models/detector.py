@@ -17,6 +17,7 @@ from models.dino import Dino
 from models.fusion import Fusion, on_feature_grid
 from models.heads import BaseHead, Cells
 from models.shape_heads import build_shape_head
+from utils.core.input_spec import OWN_RANGE
 from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.torch_utils import memory_format
 
@@ -30,6 +31,7 @@ class DetectionModel(nn.Module):
         self.names = tuple(names)
         self.task = task
         self.origins: list[dict[str, str]] = []  # as in a checkpoint
+        self.input_spec = OWN_RANGE
         self.model = nn.ModuleList(build_layer(definition, layer, len(names)) for layer in definition.layers)
         self.fusion = Fusion(definition.dino, definition.layers, len(names)) if definition.dino else None
         self.dino = Dino(definition.dino) if definition.dino else None

@@ -7,8 +7,9 @@ import pytest
 from helpers import picture, record, serving, write
 from PIL import ExifTags, Image, ImageOps
 
-from utils.core.image_decoding import pillow_pixels
+from utils.core.image_decoding import pillow_samples
 from utils.core.images import decode_image, image_size, read_header, read_image
+from utils.core.input_spec import OWN_RANGE
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache, Spill
 from utils.datasets.cutouts import cut_into_tiles
@@ -150,7 +151,7 @@ def test_header_and_pixels_are_upright_whatever_the_name(tmp_path, kind, orienta
     path = write(tmp_path / "a.jpg", content)
     assert image_size(path) == upright.shape[1::-1]
     assert np.abs(read_image(path) - upright).mean() < 3
-    assert np.abs(pillow_pixels(Image.open(io.BytesIO(content))) - upright).mean() < 3
+    assert np.abs(OWN_RANGE.pixels(pillow_samples(Image.open(io.BytesIO(content)))) - upright).mean() < 3
 
 
 @pytest.mark.parametrize("suffix", [".avif", ".gif", ".jfif", ".jpe", ".jp2", ".ppm", ".qoi", ".tga"])
@@ -181,15 +182,12 @@ def test_a_format_that_is_not_read_is_named_and_stops_no_data_set(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.jpg", lambda: HEIC, "is in the HEIC format"),
-        ("a.png", lambda: b"\xff\x0a" + bytes(64), "is in the JPEG XL format"),
+        ("a.heic", lambda: HEIC, "is in the HEIC format"),
+        ("a.jxl", lambda: b"\xff\x0a" + bytes(64), "is in the JPEG XL format"),
         ("a.jpg", lambda: encoded(Image.fromarray(CORNER), "EPS"), "is in the EPS format"),
         ("a.dng", lambda: encoded(Image.fromarray(CORNER), "TIFF"), "is in the camera RAW format"),
-        ("a.tif", lambda: cv2.imencode(".tif", CORNER / np.float32(255))[1].tobytes(), "floating-point samples"),
-        ("a.tif", lambda: cv2.imencode(".tif", CORNER.astype(np.int16))[1].tobytes(), "has signed"),
-        ("a.tif", lambda: encoded(Image.new("F", (8, 8)), "TIFF"), "floating-point samples"),
         ("a.mp4", lambda: b"\0\0\0\x20ftypisom" + bytes(64), "is a video"),
-        ("a.jpg", lambda: b"\x1a\x45\xdf\xa3" + bytes(64), "is a video"),
+        ("a.mkv", lambda: b"\x1a\x45\xdf\xa3" + bytes(64), "is a video"),
         ("a.jpg", lambda: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.jpg", lambda: b"", "it is empty"),
         ("a.txt", lambda: b"0 0.5 0.5 0.2 0.2", "in no format that Lookonce knows"),

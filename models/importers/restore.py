@@ -1,5 +1,6 @@
 """Open a checkpoint of any family, and build its detector."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,9 +10,11 @@ from models.detector import DetectionModel
 from models.importers.torch_file import ADVICE, Inert, open_torch_file
 from models.importers.yolov5 import import_yolov5
 from models.importers.yolox import STEM, import_yolox
+from utils.core.input_spec import OWN_RANGE
 from utils.core.yaml_files import Node
 from utils.errors import InputError
 from utils.storage.checkpoints import Checkpoint, load_checkpoint
+from utils.storage.run_folders import is_shipped
 
 ZIP_START, PICKLE_START = b"PK\x03\x04", b"\x80"
 
@@ -24,7 +27,9 @@ def open_checkpoint(path: Path) -> Checkpoint:
     if start.startswith(PICKLE_START) and path.suffix.lower() != ".safetensors":
         raise InputError(f"{path}: is refused, as a bare pickle could run code. Nothing was run. {ADVICE}")
     if start != ZIP_START:
-        return load_checkpoint(path)
+        checkpoint = load_checkpoint(path)
+        # The shipped weights saw only 8-bit images, but their format cannot say so.
+        return replace(checkpoint, input_spec=OWN_RANGE) if is_shipped(path) else checkpoint
     with open_torch_file(path) as file:
         content = file.load()
         model = content.get("model", content)
@@ -42,7 +47,7 @@ def stored_definition(checkpoint: Checkpoint, path: Path) -> Definition:
 def restore_model(checkpoint: Checkpoint, path: Path) -> DetectionModel:
     with torch.random.fork_rng([]):  # drawing the initial weights must not change the caller's random state
         model = DetectionModel(stored_definition(checkpoint, path), checkpoint.names, checkpoint.task)
-    model.origins = checkpoint.origins
+    model.origins, model.input_spec = checkpoint.origins, checkpoint.input_spec
     try:
         model.load_state_dict(checkpoint.weights)
     except RuntimeError:

@@ -44,7 +44,7 @@ class Detector:
     def __call__(self, source: Any, **settings: Any) -> Any:
         """A Result for one image, and a list of them for a list or a 4-D batch. `settings` hold for this call."""
         options = self._session.options(settings) if settings else self._options
-        predictions = self._session.detect(input_images(source), options)
+        predictions = self._session.detect(input_images(source, options.framing.input_spec), options)
         results = [Result(prediction, self.names) for prediction in predictions]
         return results if is_batch(source) else results[0]
 

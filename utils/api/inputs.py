@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from utils.core.files import FileError, typed_path
-from utils.core.image_decoding import pillow_pixels
+from utils.core.image_decoding import pillow_samples
 from utils.core.images import (
     PILLOW_ERRORS,
     Pixels,
@@ -18,6 +18,7 @@ from utils.core.images import (
     read_unchanged,
     scale_image,
 )
+from utils.core.input_spec import OWN_RANGE, InputSpec, Samples
 from utils.errors import InputError
 from utils.streams.frames import Frame
 from utils.streams.urls import fetch_image, is_url, url_stem
@@ -31,7 +32,8 @@ ACCEPTED_INPUTS = (
 class InputImage:
     """An image that a caller has given. A path is decoded only when needed, so a long list takes little memory."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, spec: InputSpec = OWN_RANGE) -> None:
+        self._spec = spec
         self.path: Path | None = None
         self._pixels: Pixels | None = None
         self._frame: Frame | None = None
@@ -39,27 +41,28 @@ class InputImage:
             self.path, self.size, self._frame = source.source.file_of(source.number), source.size, source
             return
         if isinstance(source, str) and is_url(source):
-            self.path, self._pixels = Path(url_stem(source)), fetch_image(source)
+            self.path, self._pixels = Path(url_stem(source)), fetch_image(source, spec)
         elif isinstance(source, str | PathLike):
             self.path = typed_path(fspath(source))
             self.size = image_size(self.path)
             return
         elif isinstance(source, bytes | bytearray | memoryview):
-            self._pixels = decode_image(bytes(source), "the bytes object")
+            self._pixels = decode_image(bytes(source), "the bytes object", spec=spec)
         elif isinstance(source, Image.Image):
             self.path = _path_in(getattr(source, "filename", None))
-            self._pixels = _decode_pillow(source, self.path or "the PIL image")
+            self._pixels = spec.pixels(_decode_pillow(source, self.path or "the PIL image"))
         elif hasattr(source, "read"):
             self.path = _path_in(getattr(source, "name", None))
-            self._pixels = _decode_open_file(source, self.path or "the open file")
+            name = self.path or "the open file"
+            self._pixels = decode_image(_read_open_file(source, name), name, spec=spec)
         else:
-            self._pixels = _rgb(source)
+            self._pixels = _rgb(source, spec)
         self.size = self._pixels.shape[1], self._pixels.shape[0]
 
     def pixels(self) -> Pixels:
         if self._frame:
             return self._frame.pixels
-        return read_unchanged(str(self.path), self.size) if self._pixels is None else self._pixels
+        return read_unchanged(str(self.path), self.size, spec=self._spec) if self._pixels is None else self._pixels
 
     def scaled(self, long_side: int) -> Pixels:
         """From all the pixels: a JPEG that is decoded at a fraction of its size gives other boxes than its array."""
@@ -70,10 +73,10 @@ class InputImage:
             raise InputError(f"{target}: is the source image, which must not be overwritten. Choose another name.")
 
 
-def input_images(source: Any) -> list[InputImage]:
+def input_images(source: Any, spec: InputSpec = OWN_RANGE) -> list[InputImage]:
     """From one image, a list of them or a 4-D batch."""
     sources = source if is_batch(source) else [source]
-    return [InputImage(image) for image in sources]
+    return [InputImage(image, spec) for image in sources]
 
 
 def is_batch(source: Any) -> bool:
@@ -85,14 +88,16 @@ def _path_in(name: object) -> Path | None:
     return Path(name) if isinstance(name, str | Path) and name else None
 
 
-def _decode_pillow(image: Image.Image, name: Path | str) -> Pixels:
+def _decode_pillow(image: Image.Image, name: Path | str) -> Samples:
+    if not image.width * image.height:
+        raise FileError(name, f"has no pixels. {ACCEPTED_INPUTS}")
     try:
-        return _rgb(pillow_pixels(image))
+        return pillow_samples(image)
     except PILLOW_ERRORS as error:
         raise FileError(name, f"cannot be decoded by Pillow ({error}). Give the path of a whole image.") from None
 
 
-def _decode_open_file(file: Any, name: Path | str) -> Pixels:
+def _read_open_file(file: Any, name: Path | str) -> bytes:
     """It is read from its start, as Pillow does, since a buffer that was just written to is positioned at its end."""
     if isinstance(file, TextIOBase):
         raise FileError(name, "is open as text. Open it with the mode 'rb'.")
@@ -104,10 +109,10 @@ def _decode_open_file(file: Any, name: Path | str) -> Pixels:
         raise FileError(name, f"cannot be read ({error}). Give a file that is open with the mode 'rb'.") from None
     if not isinstance(content, bytes | bytearray):  # such as a video capture, whose read() gives a frame
         raise InputError(f"a {type(file).__name__} is not an image. {ACCEPTED_INPUTS}")
-    return decode_image(bytes(content), name)
+    return bytes(content)
 
 
-def _rgb(source: Any) -> Pixels:
+def _rgb(source: Any, spec: InputSpec) -> Pixels:
     """A copy, since a camera's buffer may be overwritten before the result is drawn."""
     if hasattr(source, "detach"):  # a tensor, recognised without importing torch
         source = source.detach().cpu()
@@ -119,13 +124,11 @@ def _rgb(source: Any) -> Pixels:
         array = array.transpose(1, 2, 0)
     if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
         raise InputError(f"an array of shape {source.shape} is not an image. {ACCEPTED_INPUTS}")
-    if array.dtype.kind == "f" and 0 <= array.min() <= array.max() <= 1.001:
-        array = (array * 255).round()
-    elif array.dtype.kind == "u" and array.itemsize == 2:
-        array = array >> 8
-    elif array.dtype != np.uint8:
+    kind, bits = array.dtype.kind, 8 * array.itemsize
+    is_sensor_type = (kind, bits) in (("u", 8), ("u", 16)) or array.dtype.name == spec.dtype
+    if not (is_sensor_type or (kind in "uif" and spec.range_for(array))):
         raise InputError(
             f"an image of {array.dtype} from {array.min()} to {array.max()} has no known scale. "
             "Give uint8, uint16, or floats from 0 to 1, with no mean taken off."
         )
-    return np.array(np.broadcast_to(array[..., :3], (*array.shape[:2], 3)), np.uint8, order="C")
+    return spec.pixels(array).copy()

@@ -22,6 +22,10 @@ from utils.core.images import Pixels, write_image
 from utils.core.instances import Selection
 from utils.errors import InputError
 from utils.geometry.boxes import Floats
+from utils.geometry.masks import Patch
+
+MAX_MASK_BYTES = 4e9  # of `masks`, which has a byte for each pixel of the image and each object
+COMPACT_FROM_BYTES = 2.5e8  # from here on, supervision gets its compact masks
 
 
 class Result:
@@ -65,13 +69,17 @@ class Result:
     @cached_property
     def masks(self) -> NDArray[np.bool_] | None:
         """(n, H, W), as large as the image."""
-        found = self._instances
-        if "mask" not in found:
+        if "mask" not in self._instances:
             return None
         width, height = self._prediction.image.size
-        masks = np.zeros((len(found), height, width), np.bool_)
-        for canvas, mask, matrix, box in zip(masks, found.mask, found.mask_matrix, found.boxes_xyxy, strict=True):
-            mask.patch(matrix, box).paste(canvas)
+        if self._mask_bytes > MAX_MASK_BYTES:
+            raise InputError(
+                f"masks: {len(self):,} of {width}x{height} take {self._mask_bytes / 1e9:.1f} GB, and the limit is "
+                f"{MAX_MASK_BYTES / 1e9:g}. Take some at a time, as in result[:10].masks, or use result.polygons."
+            )
+        masks = np.zeros((len(self), height, width), np.bool_)
+        for canvas, patch in zip(masks, self._patches(), strict=True):
+            patch.paste(canvas)
         return masks
 
     @property
@@ -92,6 +100,16 @@ class Result:
     @cached_property
     def _shapes(self) -> dict[str, list[Floats]]:
         return self._prediction.task.shape_values(self._instances)
+
+    @property
+    def _mask_bytes(self) -> int:
+        width, height = self._prediction.image.size
+        return len(self) * width * height if "mask" in self._instances else 0
+
+    def _patches(self) -> Iterator[Patch]:
+        found = self._instances
+        for mask, matrix, box in zip(found.mask, found.mask_matrix, found.boxes_xyxy, strict=True):
+            yield mask.patch(matrix, box)
 
     def __len__(self) -> int:
         return len(self._instances)
@@ -139,7 +157,19 @@ class Result:
         if self.keypoints is not None:
             data["keypoints"] = self.keypoints.copy()
         ids = None if self.track_id is None else self.track_id.copy()
-        return supervision.Detections(self.xyxy.copy(), self.masks, self.conf.copy(), self.cls.copy(), ids, data)
+        is_compact = self._mask_bytes > COMPACT_FROM_BYTES and hasattr(supervision, "CompactMask")
+        masks = self._compact_masks(supervision.CompactMask) if is_compact else self.masks
+        return supervision.Detections(self.xyxy.copy(), masks, self.conf.copy(), self.cls.copy(), ids, data)
+
+    def _compact_masks(self, compact_mask: Any) -> Any:
+        """Each is encoded inside its own box, so none is ever as large as the image."""
+        image_shape = self._prediction.image.size[::-1]
+        masks = []
+        for left, top, pixels in self._patches():
+            crop = pixels if pixels.size else np.zeros((1, 1), np.bool_)
+            mask = compact_mask.from_dense(crop[None], np.array([[0, 0, *crop.shape[::-1]]]), crop.shape)
+            masks.append(mask.with_offset(left, top, image_shape))
+        return compact_mask.merge(masks)
 
     def __getattr__(self, name: str) -> NoReturn:
         """supervision's from_ultralytics looks for `boxes`, and would give no detections in silence."""

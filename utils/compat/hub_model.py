@@ -19,6 +19,7 @@ from utils.core.images import fitted_size
 from utils.core.logs import quiet
 from utils.errors import InputError
 from utils.inference.letterbox import padded_size
+from utils.inference.nms import DETECT_MAX_DET
 from utils.inference.predictor import PredictOptions
 
 
@@ -31,7 +32,7 @@ class HubModel:
     def __init__(
         self, path: str, device: object, verbose: bool, importing: Callable[[], AbstractContextManager]
     ) -> None:
-        self.conf, self.iou, self.max_det = 0.25, 0.45, 1000
+        self.conf, self.iou = 0.25, 0.45
         self.agnostic = self.multi_label = False
         self.amp = False  # on a GPU, the same as half()
         self.classes: Sequence[int] | None = None
@@ -43,6 +44,7 @@ class HubModel:
         card = self._session.predictor.card
         self.names = dict(enumerate(card.names))
         self.stride = card.stride
+        self.max_det = card.max_det(DETECT_MAX_DET)
 
     def __call__(self, images: Any, size: int | None = None, augment: bool = False) -> HubResults | Tensor:
         """`size` defaults to what the model was trained at."""
@@ -54,7 +56,7 @@ class HubModel:
 
         began = time.perf_counter()
         options = self._options(size, augment)
-        inputs = input_images(images)
+        inputs = input_images(images, options.framing.input_spec)
         prepared = time.perf_counter()
         predictions = self._session.detect(inputs, options)
         # YOLOv5's three stages. Here the second includes the third, which is NMS.

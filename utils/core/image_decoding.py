@@ -1,4 +1,4 @@
-"""Open and decode an image's bytes with Pillow and OpenCV, and turn the pixels upright."""
+"""Open and decode an image's bytes with Pillow, OpenCV or tifffile, and turn the samples upright."""
 
 import io
 import os
@@ -7,29 +7,23 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from utils.core.files import FileError, OverLimit
-from utils.core.image_formats import (
-    DECODED_FORMATS,
-    RAW_SUFFIXES,
-    UNSCALED_SAMPLES,
-    unread_format,
-    why_unreadable,
-)
-
-Pixels = NDArray[np.uint8]
+from utils.core.image_formats import DECODED_FORMATS, RAW_SUFFIXES, unread_format, why_unreadable
+from utils.core.input_spec import Samples
+from utils.core.tiff import first_page, is_plain, page_samples
 
 MAX_PIXELS = 178_956_970  # Pillow's own limit
+MAX_TIFF_BYTES = 8 * MAX_PIXELS  # decoded: as much as four bands of 16 bits take
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 MAX_EXIF_BYTES = 70_000  # a JPEG's limit, with room for what follows it in a PNG
 PILLOW_COMPRESSIONS = ("lzma", "webp", "zstd")  # of TIFFs; OpenCV's wheels are built without them
-# What Pillow's many parsers raise for a damaged file.
+# What the many parsers raise for a damaged file.
 PILLOW_ERRORS = (
     OSError,
     ValueError,
@@ -39,9 +33,20 @@ PILLOW_ERRORS = (
     EOFError,
     LookupError,
     TypeError,
+    AttributeError,
+    ZeroDivisionError,
     struct.error,
 )
 FLIP_CODES = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # cv2.flip's, by EXIF orientation, once the sides are swapped
+
+
+class Opened(NamedTuple):
+    """An image that is not yet decoded. Headers and pixels both go by this, so they agree on which way is up."""
+
+    image: Any  # Pillow's, or a page of tifffile's
+    size: tuple[int, int]  # upright
+    orientation: int  # EXIF's, where the decoder leaves the turning to us
+    is_deep: bool = False  # whether its samples are other than 8 bits or fewer, unsigned
 
 
 @contextmanager
@@ -54,30 +59,56 @@ def explaining_failure(file: BinaryIO, path: Path | str) -> Iterator[None]:
         raise FileError(path, why_unreadable(file, path)) from None
 
 
-def open_image(file: BinaryIO, path: Path | str) -> tuple[Image.Image, tuple[int, int], int]:
-    """-> the image, not yet decoded, its upright size and its orientation.
+def open_image(file: BinaryIO, path: Path | str) -> Opened:
+    file.seek(0)
+    head = file.read(32)
+    opened = _open_tiff(file, path) if head[:4] in TiffImagePlugin.PREFIXES else _open_other(file, path, head)
+    if opened.size[0] * opened.size[1] > MAX_PIXELS:  # a program that calls us may have lifted Pillow's limit
+        raise Image.DecompressionBombError
+    return opened
 
-    Headers and pixels both go by this, so they agree on which way is up.
-    """
+
+def _open_other(file: BinaryIO, path: Path | str, head: bytes) -> Opened:
     image = Image.open(file)
     if image.format not in DECODED_FORMATS:
         raise FileError(path, unread_format(str(image.format)))
-    if image.width * image.height > MAX_PIXELS:  # a program that calls us may have lifted Pillow's limit
-        raise Image.DecompressionBombError
-    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
-        raise FileError(path, UNSCALED_SAMPLES)
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        if str(path).lower().endswith(RAW_SUFFIXES):  # the TIFF in it is only a preview
-            raise FileError(path, unread_format("camera RAW"))
-        # Both libraries turn a TIFF's pixels themselves, but older Pillows do not turn its size.
-        width, height = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
-        is_sideways = image.tag_v2.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return image, (height, width) if is_sideways else (width, height), 1
     exif_block = image.info.get("exif", b"")
     if image.format == "PNG" and not exif_block:
         exif_block = _trailing_exif(file)
     orientation = _orientation(exif_block)
-    return image, (image.height, image.width) if orientation > 4 else image.size, orientation
+    # Pillow opens deep colour as 8-bit RGB. A PNG states its bits, and a PPM's decoder is given its greatest value.
+    is_deep_png = image.format == "PNG" and head[24] == 16
+    is_deep_ppm = image.format == "PPM" and image.tile[0][0] == "ppm" and image.tile[0][3][-1] > 255  # type: ignore[index,operator]
+    is_deep = _has_deep_mode(image) or is_deep_png or is_deep_ppm
+    return Opened(image, _upright_size(image.size, orientation), orientation, is_deep)
+
+
+def _open_tiff(file: BinaryIO, path: Path | str) -> Opened:
+    if str(path).lower().endswith(RAW_SUFFIXES):  # the TIFF in it is only a preview
+        raise FileError(path, unread_format("camera RAW"))
+    with suppress(*PILLOW_ERRORS):
+        image = Image.open(file)
+        if isinstance(image, TiffImagePlugin.TiffImageFile) and is_plain(image):
+            # Pillow and OpenCV turn a TIFF's pixels themselves, but older Pillows do not turn its size.
+            tags, names = image.tag_v2, ExifTags.Base
+            stored_size = tags[names.ImageWidth], tags[names.ImageLength]
+            return Opened(image, _upright_size(stored_size, tags.get(names.Orientation, 1)), 1)
+    page = first_page(file, path)
+    if page.nbytes > MAX_TIFF_BYTES:
+        raise OverLimit(path, f"has over {MAX_TIFF_BYTES:,} bytes of samples. Cut it into parts, or drop some bands.")
+    if not page.nbytes:
+        raise ValueError("it has no samples")
+    orientation = int(page.tags.valueof("Orientation", 1))
+    size = _upright_size((page.imagewidth, page.imagelength), orientation)
+    return Opened(page, size, orientation, page.dtype != np.uint8)
+
+
+def _upright_size(stored: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return stored[::-1] if orientation in (5, 6, 7, 8) else stored
+
+
+def _has_deep_mode(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
 
 
 def _trailing_exif(png: BinaryIO) -> bytes:
@@ -100,67 +131,68 @@ def _orientation(exif_block: bytes) -> int:
 
 
 def decode_upright(
-    path: Path | str, content: bytes, mode: int, expected_size: tuple[int, int] | None = None
-) -> cv2.typing.MatLike:
-    """-> upright BGR uint8."""
+    path: Path | str, content: bytes, mode: int = cv2.IMREAD_COLOR, expected_size: tuple[int, int] | None = None
+) -> Samples:
+    """-> grey, RGB or a TIFF's bands, at the depth that they are stored with."""
     if content.startswith(JPEG_START) and not content.endswith(JPEG_END):
         content += JPEG_END  # with it, the decoder keeps the part that is there
     file = io.BytesIO(content)
     with explaining_failure(file, path):
-        image, size, orientation = open_image(file, path)
+        image, size, orientation, is_deep = open_image(file, path)
         if expected_size and size != tuple(expected_size):
             raise FileError(
                 path,
                 f"was {expected_size[0]}x{expected_size[1]} when it was first read, but is {size[0]}x{size[1]}, "
                 "so its boxes do not fit. Put the first image back, or start again with this one.",
             )
-        bgr = _decode_with_opencv(image, content, mode)
-        if bgr is None:
-            bgr = cv2.cvtColor(_stored_pixels(image), cv2.COLOR_RGB2BGR)
-        bgr = _turn_upright(bgr, orientation)
-    if mode == cv2.IMREAD_COLOR and bgr.shape[1::-1] != size:
+        if isinstance(image, Image.Image):
+            samples = _decode_with_opencv(image, content, mode | (cv2.IMREAD_ANYDEPTH if is_deep else 0))
+        else:
+            samples = page_samples(image)
+        samples = _turn_upright(_decode_with_pillow(image) if samples is None else samples, orientation)
+    if mode == cv2.IMREAD_COLOR and samples.shape[1::-1] != size:
         raise FileError(path, "states another size or rotation than its pixels have. Save it again, as JPEG or PNG.")
-    return bgr
+    return samples
 
 
-def _decode_with_opencv(image: Image.Image, content: bytes, mode: int) -> cv2.typing.MatLike | None:
-    """-> BGR uint8, or None for a file that is left to Pillow."""
-    if image.format == "TIFF":
-        # OpenCV would darken a TIFF by its alpha, and no other format.
-        if image.mode == "RGBA" or image.info.get("compression") in PILLOW_COMPRESSIONS:
-            return None
-        mode |= cv2.IMREAD_ANYDEPTH  # left to itself, it scales colour TIFFs by another rule
-    else:
+def _decode_with_opencv(image: Image.Image, content: bytes, mode: int) -> Samples | None:
+    """None for a file that is left to Pillow."""
+    if image.format != "TIFF":
         mode |= cv2.IMREAD_IGNORE_ORIENTATION
+    elif image.mode == "RGBA" or image.info.get("compression") in PILLOW_COMPRESSIONS:
+        return None  # OpenCV would darken a TIFF by its alpha, and no other format
+    if _has_deep_mode(image):
+        mode &= ~cv2.IMREAD_COLOR  # one band is a third of the work
     try:
-        bgr = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
+        decoded = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
     except cv2.error:
         return None
-    if bgr is None or bgr.dtype == np.uint8:
-        return bgr
-    if bgr.dtype != np.uint16:
-        raise ValueError("the samples have no known scale")
-    return (bgr.astype(np.uint16) >> 8).astype(np.uint8)
+    return decoded if decoded is None or decoded.ndim == 2 else cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB)
 
 
-def pillow_pixels(image: Image.Image) -> Pixels:
+def pillow_samples(image: Image.Image) -> Samples:
     """An image that Pillow has opened, by the rules that its file would be read by."""
-    rgb = _stored_pixels(image)  # first, since a PNG's EXIF may follow its pixels
-    orientation = 1 if image.format == "TIFF" else _orientation(image.info.get("exif", b""))
-    return np.asarray(_turn_upright(rgb, orientation), np.uint8)
+    file = getattr(image, "fp", None)
+    if file and not file.closed and image.format in ("PNG", "PPM", "TIFF") and getattr(image, "tile", None):
+        file.seek(0)  # it is not yet decoded, so not edited, and Pillow would drop the low bits of deep colour
+        content = file.read()
+        opened = open_image(io.BytesIO(content), "the PIL image")
+        if opened.is_deep and not image.tell():
+            return decode_upright("the PIL image", content)
+    samples = _decode_with_pillow(image)  # first, since a PNG's EXIF may follow its pixels
+    return _turn_upright(samples, 1 if image.format == "TIFF" else _orientation(image.info.get("exif", b"")))
 
 
-def _stored_pixels(image: Image.Image) -> Pixels:
-    """-> RGB uint8, with no EXIF rotation applied."""
+def _decode_with_pillow(image: Image.Image) -> Samples:
+    """With no EXIF rotation applied."""
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        grey = (np.asarray(image) >> 8).astype(np.uint8)
-        return np.dstack([grey] * 3)
-    return np.asarray(image.convert("RGB"))
+        return np.asarray(image).astype(np.uint16)
+    return np.asarray(image if _has_deep_mode(image) else image.convert("RGB"))
 
 
-def _turn_upright(pixels: cv2.typing.MatLike, orientation: int) -> cv2.typing.MatLike:
-    if orientation > 4:
-        pixels = cv2.transpose(pixels)
-    if orientation in FLIP_CODES:
-        pixels = cv2.flip(pixels, FLIP_CODES[orientation])
-    return pixels
+def _turn_upright(samples: Samples, orientation: int) -> Samples:
+    if orientation != 1 and samples.dtype not in (np.uint8, np.uint16):
+        samples = samples.astype(np.float32)  # OpenCV does not turn every type
+    if orientation in (5, 6, 7, 8):
+        samples = cv2.transpose(samples)
+    return cv2.flip(samples, FLIP_CODES[orientation]) if orientation in FLIP_CODES else samples

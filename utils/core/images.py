@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -15,7 +15,6 @@ from utils.core.image_decoding import (
     JPEG_END,
     JPEG_START,
     PILLOW_ERRORS,
-    Pixels,
     decode_upright,
     explaining_failure,
     open_image,
@@ -25,11 +24,11 @@ from utils.core.image_formats import (
     READ_SUFFIXES,
     UNREAD_FORMATS,
 )
+from utils.core.input_spec import OWN_RANGE, InputSpec, Pixels, Samples
 from utils.errors import LookonceError
 
 IMAGE_SUFFIXES = (*READ_SUFFIXES, *UNREAD_FORMATS)  # the unread are listed so that a message can name their format
 PAD_VALUE = 114
-SIXTEEN_BIT_RULE = "divide by 256"  # the same for every image, so that a brightness means the same in all of them
 HEAD_BYTES, TAIL_BYTES = 16_384, 2048
 JPEG_REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 
@@ -39,6 +38,7 @@ class Header(NamedTuple):
     orientation: int  # EXIF's: 1 is stored upright, and 5 to 8 are stored with their sides swapped
     cut_off: bool  # a JPEG that ends early: what is missing decodes as grey
     sample: int  # a 64-bit hash of the file's length and both its ends; checkpoints store it, so it must never change
+    is_deep: bool = False  # whether its samples have over 8 bits
 
 
 def image_size(path: Path) -> tuple[int, int]:
@@ -71,20 +71,20 @@ def _read_header(file: BinaryIO, path: Path | str) -> Header:
     head = file.read(HEAD_BYTES)
     file.seek(max(length - TAIL_BYTES, 0))
     tail = file.read()
-    image, size, orientation = open_image(file, path)
+    image, size, orientation, is_deep = open_image(file, path)
     cut_off = _is_cut_jpeg(file, head, tail)
     if cut_off or not (head.startswith(JPEG_START) or _is_whole(image, head, tail, length)):
-        read_image(path)
+        read_samples(path)
+    orientation = orientation if isinstance(image, Image.Image) else 1  # any reader turns a TIFF
     sample = hashlib.sha1(b"%d " % length + head + tail, usedforsecurity=False).digest()
-    return Header(size, orientation, cut_off, int.from_bytes(sample[:8], "little"))
+    return Header(size, orientation, cut_off, int.from_bytes(sample[:8], "little"), is_deep)
 
 
 def header_of_bytes(content: bytes, name: str) -> tuple[tuple[int, int], bool]:
     """The upright size, and whether it is a JPEG that is cut off. Nothing is decoded."""
     file = io.BytesIO(content)
     with explaining_failure(file, name):
-        _image, size, _ = open_image(file, name)
-        return size, _is_cut_jpeg(file, content, content)
+        return open_image(file, name).size, _is_cut_jpeg(file, content, content)
 
 
 def _is_cut_jpeg(opened: BinaryIO, head: bytes, tail: bytes) -> bool:
@@ -92,7 +92,9 @@ def _is_cut_jpeg(opened: BinaryIO, head: bytes, tail: bytes) -> bool:
     return head.startswith(JPEG_START) and not tail.endswith(JPEG_END) and JPEG_END not in opened.read()
 
 
-def _is_whole(image: Image.Image, head: bytes, tail: bytes, length: int) -> bool:
+def _is_whole(image: Any, head: bytes, tail: bytes, length: int) -> bool:
+    if not isinstance(image, Image.Image):  # a page of tifffile's
+        return max(map(sum, zip(image.dataoffsets, image.databytecounts, strict=True))) <= length
     if image.format == "PNG":
         return b"IEND" in tail
     if image.format == "AVIF":
@@ -114,14 +116,23 @@ def fitted_size(size: tuple[int, int], long_side: int) -> tuple[int, int]:
     return max(round(size[0] * ratio), 1), max(round(size[1] * ratio), 1)
 
 
-def read_image(path: Path | str, size: tuple[int, int] | None = None, long_side: int | None = None) -> Pixels:
-    """Decode a file. Given its `size` and a `long_side`, also scale it to that."""
-    return decode_image(read_bytes(path), path, size, long_side)
+def read_image(
+    path: Path | str, size: tuple[int, int] | None = None, long_side: int | None = None, spec: InputSpec = OWN_RANGE
+) -> Pixels:
+    """Decode a file. Given its `size` and a `long_side`, also scale it to that. `spec` is the model's that sees it."""
+    return decode_image(read_bytes(path), path, size, long_side, spec)
 
 
-def read_unchanged(path: Path | str, size: tuple[int, int], long_side: int | None = None) -> Pixels:
+def read_unchanged(
+    path: Path | str, size: tuple[int, int], long_side: int | None = None, spec: InputSpec = OWN_RANGE
+) -> Pixels:
     """As read_image, for a file whose boxes hold only as long as it has the `size` that it had."""
-    return decode_image(read_bytes(path), path, size, long_side, check_size=True)
+    return decode_image(read_bytes(path), path, size, long_side, spec, check_size=True)
+
+
+def read_samples(path: Path | str) -> Samples:
+    """Upright, but at the depth and with the bands that they are stored with."""
+    return decode_upright(path, read_bytes(path))
 
 
 def decode_image(
@@ -129,6 +140,7 @@ def decode_image(
     path: Path | str,
     size: tuple[int, int] | None = None,
     long_side: int | None = None,
+    spec: InputSpec = OWN_RANGE,
     check_size: bool = False,
 ) -> Pixels:
     """`path` is only for messages."""
@@ -141,10 +153,8 @@ def decode_image(
             if max(size) >= long_side * factor * (1 if exact else 2):
                 mode = reduced
                 break
-    bgr = decode_upright(path, content, mode, size if check_size else None)
-    if size and long_side:
-        bgr = scale_image(bgr, size, long_side)
-    return np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), np.uint8)
+    image = spec.pixels(decode_upright(path, content, mode, size if check_size else None))
+    return scale_image(image, size, long_side) if size and long_side else image
 
 
 def scale_image(image: cv2.typing.MatLike, size: tuple[int, int], long_side: int) -> Pixels:
@@ -161,21 +171,17 @@ def read_thumbnail(path: Path, size: tuple[int, int], side: int) -> Pixels:
     content = read_bytes(path)
     factor = next((factor for factor in JPEG_REDUCTIONS if min(size) >= 2 * side * factor), 1)
     reduces = factor > 1 and content.startswith(JPEG_START)
-    bgr = decode_upright(path, content, JPEG_REDUCTIONS[factor] if reduces else cv2.IMREAD_COLOR)
-    grey = cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY)
+    samples = decode_upright(path, content, JPEG_REDUCTIONS[factor] if reduces else cv2.IMREAD_COLOR)
+    grey = cv2.cvtColor(OWN_RANGE.pixels(samples), cv2.COLOR_RGB2GRAY)
     return np.asarray(cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA), np.uint8)
 
 
-def has_sixteen_bits(path: Path) -> bool:
-    stored = cv2.imdecode(np.frombuffer(read_bytes(path), np.uint8), cv2.IMREAD_ANYDEPTH)
-    return stored is not None and stored.dtype == np.uint16
-
-
-def write_image(path: Path, image: Pixels) -> None:
+def write_image(path: Path, image: Samples) -> None:
+    """RGB or grey. PNG and TIFF keep 16 bits."""
     suffix = path.suffix.lower()
     codec = ".jpg" if suffix in JPEG_SUFFIXES else suffix
     try:
-        is_encoded, content = cv2.imencode(codec, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+        is_encoded, content = cv2.imencode(codec, cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image)
     except cv2.error:
         is_encoded = False
     if not is_encoded:

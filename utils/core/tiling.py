@@ -8,27 +8,29 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.input_spec import OWN_RANGE, InputSpec
 from utils.errors import InputError
 
 MOST_ENLARGED = 4
 
 
 class Framing(NamedTuple):
-    """How an image is fitted to the network: scaled whole, or cut into tiles."""
+    """How an image is fitted to the network: brought to 8 bits, and scaled whole or cut into tiles."""
 
     imgsz: int
     tile: int = 0  # pixels of the original that become `imgsz`; 0 takes the whole image
     overlap: float = 0.2
+    input_spec: InputSpec = OWN_RANGE
 
     @classmethod
-    def of(cls, imgsz: int, side: int, overlap: float) -> Framing:
+    def of(cls, imgsz: int, side: int, overlap: float, input_spec: InputSpec = OWN_RANGE) -> Framing:
         """With a check of the tile's side."""
         if 0 < side * MOST_ENLARGED < imgsz:
             raise InputError(
                 f"--tile {side} is a tile's side in pixels, and too small for --imgsz {imgsz}. "
                 f"Use {imgsz // MOST_ENLARGED} or more, or --tile alone."
             )
-        return cls(imgsz, side, overlap)
+        return cls(imgsz, side, overlap, input_spec)
 
     def long_side(self, size: tuple[int, int]) -> int:
         """What an image of this size is scaled to."""

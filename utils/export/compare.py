@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from utils.core.arrays import on_host, wait_for
-from utils.core.images import Pixels
-from utils.core.logs import log, warn
+from utils.core.images import PAD_VALUE, Pixels
+from utils.core.logs import log
 from utils.errors import LookonceError
 from utils.export.images import CheckImage
 from utils.geometry.boxes import Floats
@@ -21,8 +22,10 @@ from utils.storage.card import ModelCard
 from utils.tasks.registry import task_for
 
 COMPARED_BOXES = 20  # the most confident ones
-LOWEST_OBJECT_SCORE = 0.1  # an image whose best score is under this has no object
+LOWEST_OBJECT_SCORE = 0.1  # lower scores lie so close together that rounding decides which of them NMS keeps
 WARMUP_PASSES, FEWEST_TIMED_PASSES, TIMED_SECONDS = 2, 3, 0.2
+
+Indices = NDArray[np.int64]
 
 
 class Difference(NamedTuple):
@@ -47,18 +50,25 @@ class ExportCheck:
         self._source, self._weights = source, weights
         self._image_path = images[chosen].path
         self._batch = images[chosen].batch.repeat(batch_size, axis=0)
-        if top_scores[chosen].max() < LOWEST_OBJECT_SCORE:
-            warn(
-                f"the model finds nothing in {self._image_path}, so the check is weak. "
-                "Name images of its objects with --data."
-            )
         self._source_ms = _ms_per_image(source, self._batch)
+
+    def expects_boxes(self, card: ModelCard) -> bool:
+        """False for an export with NMS inside that is right to find nothing, as a broken one would."""
+        return not card.nms or len(_clear_detections(_cells(self._source, self._batch), card)[0]) > 0
 
     def verify(self, export: Backend, format_name: str) -> Difference:
         """Raises LookonceError if the export differs by more than its precision explains."""
-        difference = _difference(_cells(self._source, self._batch), _cells(export, self._batch), export.card)
-        tolerance = TOLERANCES[export.card.precision]
-        if difference.score <= tolerance.score and max(difference.box, difference.shape or 0) <= tolerance.box:
+        difference = self._verify_on(self._batch, export, format_name)
+        if not export.card.size:  # tracing may have fixed a size that is meant to be free
+            margins = (0, 0), (0, 0), (0, export.card.stride), (0, 0)
+            wider = np.pad(self._batch, margins, constant_values=PAD_VALUE)
+            self._verify_on(wider.repeat(2, axis=0), export, format_name)
+        return difference
+
+    def _verify_on(self, batch: Pixels, export: Backend, format_name: str) -> Difference:
+        difference = _difference(_cells(self._source, batch[:1]), _cells(export, batch), export.card)
+        score, box, _ = TOLERANCES[export.card.precision]
+        if difference.score <= score and difference.box <= box and (difference.shape or 0) <= box:  # NaN fails
             return difference
         fix = "Try another --opset." if export.card.precision == "fp32" else "Export without --half or --int8."
         raise LookonceError(
@@ -88,16 +98,21 @@ class CellOutputs(NamedTuple):
 
 def _difference(source: CellOutputs, export: CellOutputs, card: ModelCard) -> Difference:
     """Over the most confident boxes: the largest difference, or for INT8, where all differ, the mean."""
-    if card.nms:
-        score_gaps, box_gaps, under_threshold = _gaps_after_nms(source, export, card)
-    else:
-        score_gaps, box_gaps = _gaps_by_cell(source, export, all_scores=card.precision != "int8")
-        under_threshold = 0.0
-    if not len(box_gaps):
-        return Difference(under_threshold, 0)
     summary = np.mean if card.precision == "int8" else np.max
-    score_gap = max(float(summary(score_gaps)), under_threshold)
-    return Difference(score_gap, float(summary(box_gaps)), _shape_gap(source, export))
+    if not card.nms:
+        score_gaps, box_gaps = _gaps_by_cell(source, export, all_scores=card.precision != "int8")
+        return Difference(float(summary(score_gaps)), float(summary(box_gaps)), _shape_gap(source, export))
+
+    # NMS inside must give the source's detections, and nothing that the source's cells lack.
+    thresholds = exported_thresholds(card)
+    rows = np.flatnonzero(export.scores.any(axis=1))[:COMPARED_BOXES]
+    if not len(rows) and not np.any(thresholds):
+        return Difference(float(source.scores.max()), np.inf)
+    missing = _gaps_to_nearest(source, *_clear_detections(source, card), export)
+    invented = _gaps_to_nearest(export, rows, export.scores[rows].argmax(axis=1), source)
+    score_gap, box_gap = np.max([(0, 0), *(summary(gaps, axis=1) for gaps in (missing, invented) if gaps.size)], axis=0)
+    under_threshold = np.max(thresholds - export.scores, where=export.scores > 0, initial=0)
+    return Difference(float(np.maximum(score_gap, under_threshold)), float(box_gap))
 
 
 def _shape_gap(source: CellOutputs, export: CellOutputs) -> float | None:
@@ -124,26 +139,23 @@ def _gaps_by_cell(source: CellOutputs, export: CellOutputs, all_scores: bool) ->
     return score_gaps, _box_gaps(source.boxes_xyxy[cells], export.boxes_xyxy[cells])
 
 
-def _gaps_after_nms(source: CellOutputs, export: CellOutputs, card: ModelCard) -> tuple[Floats, Floats, float]:
-    """For an export with NMS inside: the gaps from each of the source's detections to the export's nearest one.
-
-    The third item is the most by which a detection of the export lies under its class's threshold.
-    """
+def _clear_detections(source: CellOutputs, card: ModelCard) -> tuple[Indices, Indices]:
+    """The cells and classes that the export's NMS must keep. A score near the threshold may fall on its other side."""
     assert card.nms
     thresholds = np.broadcast_to(exported_thresholds(card), source.scores.shape[1])
-    under_threshold = float(np.max(thresholds - export.scores, where=export.scores > 0, initial=0))
-
     nms = Nms(thresholds, card.nms["iou_thres"], card.nms["max_det"], agnostic=card.nms["agnostic"])
     cells, classes = nms.select(source.boxes_xyxy, source.scores)
-    # A score that is near the threshold may fall on its other side.
-    is_clear = source.scores[cells, classes] > thresholds[classes] + TOLERANCES[card.precision].score
-    cells, classes = cells[is_clear][:COMPARED_BOXES], classes[is_clear][:COMPARED_BOXES]
+    lowest = np.maximum(thresholds[classes] + TOLERANCES[card.precision].score, LOWEST_OBJECT_SCORE)
+    is_clear = source.scores[cells, classes] > lowest
+    return cells[is_clear][:COMPARED_BOXES], classes[is_clear][:COMPARED_BOXES]
 
-    # Both are (the source's detections, the export's rows).
-    score_gaps = np.abs(export.scores[:, classes].T - source.scores[cells, classes][:, None])
-    box_gaps = _box_gaps(source.boxes_xyxy[cells, None], export.boxes_xyxy)
+
+def _gaps_to_nearest(outputs: CellOutputs, cells: Indices, classes: Indices, others: CellOutputs) -> Floats:
+    """(2, cells): the gaps in the score and in the box from each of these detections to the nearest of `others`."""
+    score_gaps = np.abs(others.scores[:, classes].T - outputs.scores[cells, classes][:, None])  # (cells, others)
+    box_gaps = _box_gaps(outputs.boxes_xyxy[cells, None], others.boxes_xyxy)
     nearest = np.arange(len(cells)), (box_gaps + score_gaps).argmin(axis=1)
-    return score_gaps[nearest], box_gaps[nearest], under_threshold
+    return np.stack([score_gaps[nearest], box_gaps[nearest]])
 
 
 def _box_gaps(boxes_xyxy: Floats, others_xyxy: Floats) -> Floats:
@@ -152,9 +164,9 @@ def _box_gaps(boxes_xyxy: Floats, others_xyxy: Floats) -> Floats:
 
 
 def _cells(backend: Backend, batch: Pixels) -> CellOutputs:
-    """Of the batch's first image."""
+    """Of the batch's last image, which a fault in batching would reach."""
     completed = task_for(backend.card.task).completed(backend(batch))
-    outputs = {name: on_host(values[0]) for name, values in completed.items()}
+    outputs = {name: on_host(values[-1]) for name, values in completed.items()}
     return CellOutputs(outputs.pop("boxes_xyxy"), outputs.pop("scores"), outputs)
 
 

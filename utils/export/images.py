@@ -55,7 +55,7 @@ def _samples(card: ModelCard) -> list[CheckImage]:
 
 def _read(records: Sequence[Record], count: int, card: ModelCard) -> list[CheckImage]:
     """A model that was trained on tiles gets tiles."""
-    framing = Framing.of(card.imgsz, card.tile, Framing(0).overlap)
+    framing = Framing.of(card.imgsz, card.tile, Framing(0).overlap, card.input_spec)
     tiles = cut_into_tiles(_evenly_spaced(records, count), framing)
     chosen = _evenly_spaced(tiles, count)
     images = ImageCache(framing, max_bytes=0).get_many(chosen)

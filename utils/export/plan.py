@@ -11,6 +11,7 @@ from utils.export.converters import CONVERTERS, ConverterOptions
 from utils.geometry.task_spec import SHAPE_TITLES
 from utils.inference.class_settings import ambiguity_notes, conf_thresholds
 from utils.inference.letterbox import fit_imgsz
+from utils.inference.nms import VAL_MAX_DET
 from utils.settings.resolve import flag_name, resolve_settings
 from utils.settings.schema import ExportSettings
 from utils.storage.card import ModelCard
@@ -121,7 +122,8 @@ def _nms_metadata(card: ModelCard, settings: ExportSettings) -> dict[str, Any]:
     thresholds = conf_thresholds(settings.conf_thres, card)
     for note in ambiguity_notes(settings.conf_thres, (), card.names):
         log(note)
-    nms = {"iou_thres": settings.iou_thres, "max_det": settings.max_det, "agnostic": settings.agnostic_nms}
+    max_det = settings.max_det or card.max_det(VAL_MAX_DET)
+    nms = {"iou_thres": settings.iou_thres, "max_det": max_det, "agnostic": settings.agnostic_nms}
     if isinstance(thresholds, float):
         return {"conf_thres": thresholds, **nms}
     return {"conf_thres": float(thresholds.min()), **nms, "class_thresholds": thresholds.tolist()}

@@ -1,7 +1,10 @@
 """Write each format in a scratch folder, and copy it to its place once it has passed its check."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from utils.core.files import write_atomic
@@ -34,6 +37,14 @@ class ExportWriter:
             # ONNX Runtime has 8-bit kernels only where a convolution's output is quantized too.
             staged.write_bytes(self._onnx_file(quantize_outputs=card.precision == "int8").read_bytes())
         return staged
+
+    def without_threshold(self) -> ExportWriter:
+        """A writer of the same model, whose NMS keeps boxes of any score."""
+        graph, card = copy(self.graph), self.graph.card
+        assert card.nms
+        nms = {key: value for key, value in card.nms.items() if key != "class_thresholds"}
+        graph.card = replace(card, nms=nms | {"conf_thres": 0.0})
+        return replace(self, graph=graph, scratch=self.scratch / "without_threshold")
 
     def publish(self, format_name: str, folder: Path) -> Path:
         """Copy a staged format into `folder`. Returns its file there, or its own folder if it has one."""

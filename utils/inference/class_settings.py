@@ -17,7 +17,7 @@ def find_class(word: str, names: Sequence[str], flag: str) -> int:
     if word in names:
         return names.index(word)
     number = word.removeprefix(ID_PREFIX)
-    if number.isdecimal() and int(number) < len(names):
+    if number.isdecimal() and len(number) < 10 and int(number) < len(names):
         return int(number)
     raise InputError(f"{flag} {number}: the model's class ids are 0 to {len(names) - 1}. {suggest(word, names)}")
 
@@ -33,7 +33,8 @@ def conf_thresholds(given: Sequence[Threshold], card: ModelCard) -> float | Floa
     if general is None:
         if not card.thresholds:
             raise InputError(
-                "--conf-thres auto: these weights hold no thresholds. val.py --thresholds f1 writes a copy that does."
+                "--conf-thres auto: these weights hold no thresholds. Give a number, or let val.py --thresholds f1 "
+                "write a copy that does, from 10 labelled images or more."
             )
         thresholds = np.array([card.thresholds.get(name, DEFAULT_CONF) for name in card.names])
     elif by_class:
@@ -68,5 +69,5 @@ def exported_thresholds(card: ModelCard) -> float | Floats:
 
 
 def _is_name_and_other_id(word: str, names: Sequence[str]) -> bool:
-    is_id = word.isdecimal() and int(word) < len(names)
+    is_id = word.isdecimal() and len(word) < 10 and int(word) < len(names)
     return is_id and word in names and names.index(word) != int(word)

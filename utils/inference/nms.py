@@ -14,6 +14,7 @@ from utils.geometry.oriented import oriented_areas, paired_intersections
 from utils.inference.backends.device_nms import surviving_boxes
 
 MAX_CANDIDATES = 30_000
+DETECT_MAX_DET, VAL_MAX_DET = 1000, 300  # boxes in an ordinary image; NMS inside an export keeps as many as val
 
 
 @dataclass(frozen=True)

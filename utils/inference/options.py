@@ -7,7 +7,7 @@ from utils.core.tiling import Framing
 from utils.errors import InputError
 from utils.inference.class_settings import conf_thresholds, exported_thresholds, find_class
 from utils.inference.letterbox import fit_imgsz
-from utils.inference.nms import Nms
+from utils.inference.nms import DETECT_MAX_DET, Nms
 from utils.inference.predictor import PredictOptions, Predictor
 from utils.settings.schema import DetectorSettings, ModelSettings
 from utils.settings.values import tile_side
@@ -32,13 +32,14 @@ def predict_options(predictor: Predictor, settings: ModelSettings, nms: Nms) -> 
     tile = tile_side(settings.tile, imgsz) if settings.tile else card.tile
     overlap = settings.tile_overlap or card.settings.get("tile_overlap") or Framing(0).overlap
     _warn_of_inner_nms(nms, card)
-    return PredictOptions(Framing.of(imgsz, tile, overlap), nms, canvas, settings.augment)
+    return PredictOptions(Framing.of(imgsz, tile, overlap, card.input_spec), nms, canvas, settings.augment)
 
 
 def detection_nms(settings: DetectorSettings, card: ModelCard) -> Nms:
     classes = tuple(find_class(word, card.names, "--classes") for word in settings.classes)
     thresholds = conf_thresholds(settings.conf_thres, card)
-    return Nms(thresholds, settings.iou_thres, settings.max_det, agnostic=settings.agnostic_nms, classes=classes)
+    max_det = settings.max_det or card.max_det(DETECT_MAX_DET)
+    return Nms(thresholds, settings.iou_thres, max_det, agnostic=settings.agnostic_nms, classes=classes)
 
 
 def _sides_match(sides: list[int], size: tuple[int, int]) -> bool:

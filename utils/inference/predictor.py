@@ -77,9 +77,21 @@ class Predictor:
 
         `sizes` holds the original sizes. Each image is already scaled to `options.framing.long_side(size)`.
         """
+        return [found for (found,) in self.predict_each(images, sizes, options, [options.nms], timings)]
+
+    def predict_each(
+        self,
+        images: Sequence[Pixels],
+        sizes: Sequence[Size],
+        options: PredictOptions,
+        each_nms: Sequence[Nms],
+        timings: Timings | None = None,
+    ) -> list[list[Instances]]:
+        """For each image, what each of these keeps in place of `options.nms`. The network runs only once."""
         if not options.framing.tile:
-            return self._predict_whole(images, sizes, options, timings)
-        return [self._predict_tiles(image, size, options, timings) for image, size in zip(images, sizes, strict=True)]
+            return self._predict_whole(images, sizes, options, each_nms, timings)
+        pairs = zip(images, sizes, strict=True)
+        return [self._predict_tiles(image, size, options, each_nms, timings) for image, size in pairs]
 
     def batches(self, sizes: Sequence[Size], options: PredictOptions, batch_size: int) -> list[list[int]]:
         """Indices into the original `sizes`. A batch has one padded size, so no result depends on its neighbours."""
@@ -99,8 +111,13 @@ class Predictor:
         return {"backend": self.backend.name, "device": self.backend.device.to_dict()}
 
     def _predict_whole(
-        self, images: Sequence[Pixels], sizes: Sequence[Size], options: PredictOptions, timings: Timings | None
-    ) -> list[Instances]:
+        self,
+        images: Sequence[Pixels],
+        sizes: Sequence[Size],
+        options: PredictOptions,
+        each_nms: Sequence[Nms],
+        timings: Timings | None,
+    ) -> list[list[Instances]]:
         passes = [self._pass(images, sizes, options.canvas, timings)]
         for scale, mirrored in AUGMENTED_VIEWS if options.augment else ():
             shown = [image[:, ::-1] for image in images] if mirrored and self.task.can_mirror else images
@@ -108,7 +125,8 @@ class Predictor:
             passes.append(self._pass(smaller, sizes, options.canvas, timings, mirrored and self.task.can_mirror))
 
         began = time.perf_counter()
-        found = [self._detections([one.of_image(index) for one in passes], options.nms) for index in range(len(images))]
+        views_by_image = [[one.of_image(index) for one in passes] for index in range(len(images))]
+        found = [[self._detections(views, nms) for nms in each_nms] for views in views_by_image]
         if timings:
             timings.nms += time.perf_counter() - began
         return found
@@ -133,24 +151,29 @@ class Predictor:
             first_cell += len(outputs["scores"])
         return Instances.concatenate(parts)[np.argsort(np.concatenate(ranks))]
 
-    def _predict_tiles(self, image: Pixels, size: Size, options: PredictOptions, timings: Timings | None) -> Instances:
+    def _predict_tiles(
+        self, image: Pixels, size: Size, options: PredictOptions, each_nms: Sequence[Nms], timings: Timings | None
+    ) -> list[Instances]:
         framing, scaled_size = options.framing, size_of(image)
         windows = tile_windows(scaled_size, framing.imgsz, framing.overlap)
         if len(windows) == 1:
-            return self._predict_whole([image], [size], options, timings)[0]
+            return self._predict_whole([image], [size], options, each_nms, timings)[0]
 
         tiles = [image[top:bottom, left:right] for left, top, right, bottom in windows]
         in_tiles = []
         for start in range(0, len(tiles), TILES_AT_ONCE):
             batch = tiles[start : start + TILES_AT_ONCE]
-            in_tiles += self._predict_whole(batch, [size_of(tile) for tile in batch], options, timings)
+            in_tiles += self._predict_whole(batch, [size_of(tile) for tile in batch], options, each_nms, timings)
         whole_image = scale_image(image, scaled_size, framing.imgsz)
-        (in_whole,) = self._predict_whole([whole_image], [scaled_size], options, timings)
-        # Anything smaller than the overlap lies whole in some tile, where it is seen far better.
-        long_sides = (in_whole.boxes_xyxy[:, 2:] - in_whole.boxes_xyxy[:, :2]).max(axis=1)
-        large = in_whole[long_sides > framing.imgsz * framing.overlap]
-        found = options.nms.suppress(merge_tiles(in_tiles, windows, large, options.nms.agnostic, self.task))
-        return found.scaled(np.divide(size, scaled_size, dtype=np.float32))
+        (in_whole,) = self._predict_whole([whole_image], [scaled_size], options, each_nms, timings)
+        found = []
+        for nms, of_whole, *of_tiles in zip(each_nms, in_whole, *in_tiles, strict=True):
+            # Anything smaller than the overlap lies whole in some tile, where it is seen far better.
+            long_sides = (of_whole.boxes_xyxy[:, 2:] - of_whole.boxes_xyxy[:, :2]).max(axis=1)
+            large = of_whole[long_sides > framing.imgsz * framing.overlap]
+            merged = nms.suppress(merge_tiles(of_tiles, windows, large, nms.agnostic, self.task))
+            found.append(merged.scaled(np.divide(size, scaled_size, dtype=np.float32)))
+        return found
 
     def _pass(
         self,

@@ -43,6 +43,8 @@ class Record:
     # The ids of the classes that its set labels, if those are not all. Any other may be in the image, with no label.
     labelled_classes: frozenset[int] | None = None
     judged: tuple[tuple[float, ...], ...] = ()  # the boxes that a person has decided on, in --fixes
+    unfixed: Record | None = None  # as its files have it, if --fixes has changed its labels
+    fix_count: int = 0  # how many labels --fixes has changed, added or deleted
 
     def scored(self, found: Instances) -> Instances:
         """Without the detections that its labels cannot call right or wrong."""
@@ -72,7 +74,12 @@ def with_class_map(
         for old in {record.labelled_classes for record in records}
     }
     return [
-        replace(record, labels=labels, labelled_classes=labelled[record.labelled_classes])
+        replace(
+            record,
+            labels=labels,
+            labelled_classes=labelled[record.labelled_classes],
+            unfixed=record.unfixed and with_class_map([record.unfixed], new_ids, like)[0],
+        )
         for record, labels in zip(records, table.split(counts), strict=True)
     ]
 

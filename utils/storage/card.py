@@ -7,15 +7,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from utils.core.input_spec import OWN_RANGE, InputSpec
 from utils.errors import InputError
 from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
-from utils.storage.preprocessing import is_centered, preprocessing
+from utils.storage.preprocessing import preprocessing, read_preprocessing
 
-FORMAT = 2
-FORMAT_WITHOUT_SHAPES = 1
+FORMAT = 3
 OTHERS_TASK_NAMES = {"boxes": "detect", "masks": "segment", "oriented": "obb", "keypoints": "pose"}
 METADATA_KEY = "lookonce"
-EXPORTED_SETTINGS = ("holdout", "split_digest", "val_is_unseen", "single_cls", "tile", "tile_overlap")
+EXPORTED_SETTINGS = (
+    "holdout",
+    "split_digest",
+    "val_is_unseen",
+    "single_cls",
+    "tile",
+    "tile_overlap",
+    "val",
+    "seen_images",
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class ModelCard:
     thresholds: dict[str, float] = field(default_factory=dict)  # by class name
     size: tuple[int, int] | None = None  # the input's width and height, where they are fixed
     task: TaskSpec = ONLY_BOXES
+    input_spec: InputSpec = OWN_RANGE
     # The rest describe an export.
     batch_size: int | None = None
     precision: str = "fp32"
@@ -46,12 +56,14 @@ class ModelCard:
         """The side of the tiles that it was trained on; 0 for none."""
         return int(self.settings.get("tile") or 0)
 
+    def max_det(self, ordinary: int) -> int:
+        """The most boxes to keep in an image: more than the `ordinary` limit if its run's images needed that."""
+        return max(ordinary, self.settings.get("val", {}).get("max_det") or 0)
+
     def metadata(self) -> dict[str, str]:
         """Beside ours, the keys that programs written for YOLOv5 and YOLOv8 read."""
-        own = vars(self) | {"format": FORMAT_WITHOUT_SHAPES, "preprocessing": preprocessing(self.centered)}
-        del own["centered"], own["task"]
-        if self.task.has_shapes:
-            own |= {"format": FORMAT, "task": self.task.to_dict()}
+        own = vars(self) | {"format": FORMAT, "task": self.task.to_dict()}
+        own["preprocessing"] = preprocessing(own.pop("centered"), own.pop("input_spec"))
         # An export is handed on, so it does not tell where the data lay.
         own["settings"] = {key: self.settings[key] for key in EXPORTED_SETTINGS if key in self.settings}
         return {
@@ -73,7 +85,7 @@ class ModelCard:
             stored = json.loads(text)
             if stored.pop("format") > FORMAT:
                 raise InputError(f"{path}: was exported by a newer Lookonce. Upgrade to open it.")
-            stored["centered"] = is_centered(stored.pop("preprocessing"))
+            stored |= read_preprocessing(stored.pop("preprocessing"))
             stored["task"] = TaskSpec.from_dict(stored.get("task"))
             return cls(**stored | {"names": tuple(stored["names"]), "size": stored["size"] and tuple(stored["size"])})
         except (ValueError, KeyError, TypeError, AttributeError):

@@ -12,14 +12,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from utils.core.credentials import without_secrets
 from utils.core.files import write_atomic
+from utils.core.input_spec import OWN_RANGE, InputSpec
 from utils.errors import InputError
 from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
-from utils.storage.preprocessing import is_centered, preprocessing
+from utils.storage.preprocessing import preprocessing, read_preprocessing
 
-FORMAT = 5
-# A checkpoint is written in the lowest format that holds it, so that earlier releases open all that they can.
-FORMAT_WITHOUT_SHAPES, FORMAT_WITHOUT_FROZEN = 4, 3
+FORMAT = 6
 METADATA_KEY = "lookonce"
 TENSOR_GROUPS = ("weights", "images", "state_tensors")
 FROZEN_PREFIX = "dino."  # of the weights that no run changes. They are stored in fp16.
@@ -39,6 +39,7 @@ class Checkpoint:
     centered: bool = False  # whether it expects the image in the middle of its padding
     thresholds: dict[str, float] = field(default_factory=dict)  # of confidence, by class name
     task: TaskSpec = ONLY_BOXES
+    input_spec: InputSpec = OWN_RANGE
     # Hashes of the images that it was trained on and that were held out; empty before format 3.
     images: Mapping[str, Tensor] = field(default_factory=dict)
     # Only `last` has these two.
@@ -60,10 +61,9 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint, frozen_digest: str | Non
         for group in TENSOR_GROUPS
         for name, tensor in header.pop(group).items()
     }
-    version = FORMAT_WITHOUT_SHAPES if frozen else FORMAT_WITHOUT_FROZEN
-    if header.pop("task").has_shapes:
-        version, header["task"] = FORMAT, checkpoint.task.to_dict()
-    metadata = json.dumps({"format": version, "preprocessing": preprocessing(header.pop("centered")), **header})
+    header["task"] = checkpoint.task.to_dict()
+    header["preprocessing"] = preprocessing(header.pop("centered"), header.pop("input_spec"))
+    metadata = json.dumps({"format": FORMAT, **header})
     write_atomic(path, safetensors.torch.save(tensors, {METADATA_KEY: metadata}))
 
 
@@ -105,8 +105,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
                 groups[group][name] = file.get_tensor(key).clone()  # the file may be replaced while it is in use
         if "frozen_digest" in header:
             groups["weights"] |= _load_frozen(path, header.pop("frozen_digest"))
-        header["centered"] = is_centered(header.pop("preprocessing"))
+        header |= read_preprocessing(header.pop("preprocessing"))
         header["task"] = TaskSpec.from_dict(header.get("task"))
+        header["settings"] = without_secrets(header["settings"])  # a stored run's data may be a URL with a key
         return Checkpoint(**header, **groups)  # type: ignore[arg-type]
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error}). Check the path and its permissions.") from None

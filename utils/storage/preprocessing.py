@@ -3,14 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
-from utils.core.images import PAD_VALUE, SIXTEEN_BIT_RULE
+import numpy as np
+
+from utils.core.images import PAD_VALUE
+from utils.core.input_spec import FULL_SIXTEEN_BITS, InputSpec
 
 
-def preprocessing(centered: bool) -> dict[str, Any]:
+def preprocessing(centered: bool, spec: InputSpec) -> dict[str, Any]:
     anchor = "center" if centered else "top-left"
-    return {"color": "RGB", "divide_by": 255, "anchor": anchor, "pad_value": PAD_VALUE, "sixteen_bit": SIXTEEN_BIT_RULE}
+    return {"color": "RGB", "divide_by": 255, "anchor": anchor, "pad_value": PAD_VALUE, **spec._asdict()}
 
 
-def is_centered(stored: Mapping[str, Any]) -> bool:
-    """Nothing else differs between models."""
-    return stored["anchor"] == "center"
+def read_preprocessing(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """`centered` and `input_spec`. Nothing else differs between models."""
+    spec = FULL_SIXTEEN_BITS  # before checkpoint format 6 and export format 3
+    if "value_range" in stored:
+        spec = InputSpec(dtype=np.dtype(stored["dtype"]).name)
+    if stored.get("value_range") is not None:
+        low, high = map(float, stored["value_range"])
+        if not -np.inf < low < high < np.inf:
+            raise ValueError("the range is empty")
+        spec = spec._replace(value_range=(low, high))
+    return {"centered": stored["anchor"] == "center", "input_spec": spec}

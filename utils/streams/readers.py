@@ -85,7 +85,7 @@ class Reader:
         if source.path:
             self._put(self._frame_of_file(source, source.path))
         else:
-            image = fetch_image(source.address)
+            image = fetch_image(source.address, self._framing.input_spec)
             self._put(Frame(source, self._framing, (image.shape[1], image.shape[0]), lambda: image))
 
     def _read_frame_files(self, source: Source, files: Sequence[Path]) -> None:
@@ -107,7 +107,8 @@ class Reader:
         header = read_header(path)
         if header.cut_off:
             warn(f"{path}: is cut off, so its missing part is grey.")
-        return Frame(source, self._framing, header.size, partial(read_unchanged, path, header.size))
+        decode = partial(read_unchanged, path, header.size, spec=self._framing.input_spec)
+        return Frame(source, self._framing, header.size, decode)
 
     def _put(self, frame: Frame) -> None:
         if not frame.live:

@@ -5,8 +5,10 @@ from base64 import b64encode
 from pathlib import PurePosixPath
 from urllib.parse import quote, unquote
 
+from utils.core.credentials import split_login
 from utils.core.files import FileError
 from utils.core.images import Pixels, decode_image
+from utils.core.input_spec import OWN_RANGE, InputSpec
 from utils.core.logs import redacted
 
 TIMEOUT = 10  # seconds without an answer
@@ -15,12 +17,6 @@ MAX_IMAGE_BYTES = 200_000_000
 
 def is_url(text: str) -> bool:
     return bool(re.match(r"(?i)[a-z][a-z0-9+]+://", text))
-
-
-def split_login(url: str) -> tuple[str, str]:
-    """Returns the URL without its login, and the 'user:password'. A password may hold an unescaped @, / or #."""
-    match = re.match(r"([^/]+://)([^/:@]*:(?!\d+/).*|[^/]*)@([^@]*)$", url, re.DOTALL)
-    return (match[1] + match[3], match[2]) if match else (url, "")
 
 
 def with_safe_login(url: str) -> str:
@@ -32,7 +28,7 @@ def with_safe_login(url: str) -> str:
 
 def shown(url: str) -> str:
     """Without its login and its query."""
-    return redacted(split_login(url)[0].partition("?")[0])
+    return redacted(re.split("[?#]", split_login(url)[0])[0])
 
 
 def url_path(url: str) -> PurePosixPath:
@@ -44,7 +40,7 @@ def url_stem(url: str) -> str:
     return re.sub(r"[^\w-]+", "_", unquote(path.stem if len(path.parts) > 1 else path.name))[:80] or "stream"
 
 
-def fetch_image(url: str) -> Pixels:
+def fetch_image(url: str, spec: InputSpec = OWN_RANGE) -> Pixels:
     from http.client import HTTPException
     from urllib.request import Request, urlopen
 
@@ -63,4 +59,4 @@ def fetch_image(url: str) -> Pixels:
         raise FileError(shown(url), f"is over {MAX_IMAGE_BYTES:,} bytes. Download it, and name the file.")
     if missing_bytes:
         raise FileError(shown(url), f"cannot be fetched (it broke off after {len(content):,} bytes). Try again.")
-    return decode_image(content, shown(url))
+    return decode_image(content, shown(url), spec=spec)

@@ -12,6 +12,7 @@ from av.video.reformatter import VideoReformatter
 from utils.core.files import FileError
 from utils.core.image_decoding import MAX_PIXELS
 from utils.core.images import Pixels
+from utils.core.input_spec import InputSpec
 from utils.core.logs import warn
 from utils.core.tiling import Framing
 from utils.devices.cpu import usable_cores
@@ -77,7 +78,7 @@ def _frames(container: Any, source: Source, framing: Framing) -> Generator[Frame
         if av_frame.rotation != rotation:
             rotation, orientation = av_frame.rotation, orientation_of(av_frame)
         size = (av_frame.height, av_frame.width) if orientation.swaps_sides else (av_frame.width, av_frame.height)
-        decode = partial(_upright_pixels, av_frame, orientation, converter)
+        decode = partial(_upright_pixels, av_frame, orientation, converter, framing.input_spec)
         yield Frame(source, framing, size, decode, number, max(seconds, 0), rate, live)
 
 
@@ -171,6 +172,8 @@ def _ends_inside_a_packet(container: Any) -> bool:
     )
 
 
-def _upright_pixels(av_frame: Any, orientation: Orientation, converter: VideoReformatter) -> Pixels:
+def _upright_pixels(av_frame: Any, orientation: Orientation, converter: VideoReformatter, spec: InputSpec) -> Pixels:
+    if av_frame.format.name.startswith("gray16"):  # a thermal or an industrial camera's
+        return orientation.upright(spec.pixels(av_frame.to_ndarray()))
     rgb: Any = converter.reformat(av_frame, format="rgb24").to_ndarray()
     return orientation.upright(rgb)

@@ -19,6 +19,7 @@ from utils.geometry.masks import Bitmap, Heatmap, Patch, mask_column, packed, un
 from utils.labels.disk import file_digest
 from utils.labels.records import Dataset, Record
 from utils.storage.disk_cache import load_arrays, stored_path, trim, try_to_store
+from utils.storage.hub import REVISIONS
 
 SAM = "facebook/sam-vit-base"
 NOTE = f"Model-labelled: masks were drawn from the boxes by {SAM}. No person has checked them."
@@ -86,7 +87,9 @@ class Outliner:
             disable_progress_bar()
         log(f"Loading {self._name} (licence: Apache-2.0), from https://huggingface.co if it is not on this machine.")
         try:
-            model, processor = SamModel.from_pretrained(self._name), AutoImageProcessor.from_pretrained(self._name)
+            revision = REVISIONS.get(self._name, "main")
+            model = SamModel.from_pretrained(self._name, revision=revision)
+            processor = AutoImageProcessor.from_pretrained(self._name, revision=revision)
         except Exception as error:  # the hub's client raises many kinds
             raise LookonceError(
                 f"{self._name} could not be loaded ({type(error).__name__}). On a machine with no network, fetch its "

@@ -68,6 +68,7 @@ class CheckpointWriter:
             origins=model.origins,
             thresholds=thresholds,
             task=model.task,
+            input_spec=model.input_spec,
             images={name: torch.from_numpy(array) for name, array in self._seen.to_arrays().items()},
             state=vars(state) if state else None,
             state_tensors=updater.state_tensors() if state else {},

@@ -23,9 +23,17 @@ class Ensemble:
                     f"{path} and {paths[0]} differ in their classes, their task or their fixed input size, so they "
                     "cannot be an ensemble. Give one, or to compare them, use val.py --compare."
                 )
+        specs = [member.card.input_spec for member in members]
+        measured = {spec for spec in specs if spec.is_measured}
+        if len(measured) > 1:
+            raise InputError(
+                f"{', '.join(map(str, paths))}: were trained on different ranges of values, so they cannot be an "
+                "ensemble. Give one, or to compare them, use val.py --compare."
+            )
         self._members = members
         self.name, self.device = first.name, first.device
-        self.card = replace(first.card, stride=max(member.card.stride for member in members), thresholds={})
+        stride = max(member.card.stride for member in members)
+        self.card = replace(first.card, stride=stride, thresholds={}, input_spec=next(iter(measured), specs[0]))
 
     def __call__(self, images: Pixels) -> Outputs:
         outputs = [member(images) for member in self._members]

@@ -16,6 +16,7 @@ from models.heads import Cells
 from models.importers.restore import open_checkpoint, restore_model
 from utils.core.arrays import Array, on_host
 from utils.core.images import Pixels
+from utils.datasets.seen_images import packed_images
 from utils.devices.cudnn import true_fp32
 from utils.devices.description import DeviceInfo
 from utils.devices.probe import visible_gpu_count
@@ -47,7 +48,7 @@ class TorchBackend:
     @classmethod
     def of(cls, model: DetectionModel, imgsz: int, device: torch.device) -> TorchBackend:
         """For a model in training, whose device is known to work."""
-        card = ModelCard(model.names, model.definition.stride, imgsz, task=model.task)
+        card = ModelCard(model.names, model.definition.stride, imgsz, task=model.task, input_spec=model.input_spec)
         return cls(model, card, _described(device, DeviceInfo()))
 
     @classmethod
@@ -62,9 +63,10 @@ class TorchBackend:
             centered=stored.centered,
             origins=stored.origins,
             fingerprint=stored.fingerprint,
-            settings=stored.settings,
+            settings=stored.settings | {"seen_images": packed_images(stored.images)},
             thresholds=stored.thresholds,
             task=stored.task,
+            input_spec=stored.input_spec,
         )
         return cls(model, card, device)
 
