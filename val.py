@@ -38,7 +38,7 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     check_settings(settings)
 
     from utils.inference.loading import as_one_model
-    from utils.metrics.scored_images import choose_images, read_histories, training_warnings
+    from utils.metrics.scored_images import choose_images, read_histories, scoring_notes, training_warnings
     from utils.metrics.scoring import best_first, load_each, ranking, score
 
     # Load the models.
@@ -59,11 +59,12 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     if len(scored) > 2:
         scored = best_first(scored)[::-1]
     model_name = str(scored[-1].predictor.path) if len(loaded) == len(models) else announce_ensemble(loaded)
-    warnings = training_warnings(records, histories) + limit_warnings(scored, settings.max_det, settings.max_scored)
+    warnings = training_warnings(records, histories)
     print_scores(scored[-1], warnings, settings.verbose)
     result = json_result(scored[-1], settings.thresholds or BEST_F1)
+    result["notes"] = [*scoring_notes(dataset, settings.task, records, histories), *warnings, *result["notes"]]
     if models[-1].card.task.has_shapes:
-        result["box_map50_95"] = scored[-1].validation.box_map(settings.max_scored)
+        result["box_map50_95"] = scored[-1].validation.box_map()
         log(f"Those scores are of the shapes. The upright boxes alone have mAP50-95 {result['box_map50_95']:.3f}.")
     if settings.compare:
         result["comparison"] = compare_models(*scored[-2:])
@@ -71,7 +72,7 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
         print_ranking(result["ranking"])
 
     # Save what was asked for.
-    result |= save_files(scored[-1], dataset, result, settings, model_name, warnings)
+    result |= save_files(scored[-1], dataset, result, settings, model_name)
     return ValResult(result)
 
 
@@ -102,22 +103,12 @@ def announce_ensemble(members: Sequence[Predictor]) -> str:
     return name
 
 
-def limit_warnings(scored: Sequence[ScoredModel], max_det: int, max_scored: int | None) -> list[str]:
-    from utils.metrics.limits import limit_warning
-
-    warnings = []
-    for model in scored:
-        card = model.predictor.card
-        warning = limit_warning(model.validation, max_det, max_scored, inner_nms=card.nms)
-        if warning and warning not in warnings:
-            warnings.append(warning)
-    return warnings
-
-
 def print_scores(model: ScoredModel, warnings: Sequence[str], verbose: bool) -> None:
     from utils.reporting.tables import metrics_table
 
     log(metrics_table(model.validation.metrics, verbose))
+    for note in model.validation.notes:
+        log(note)
     for warning in warnings:
         warn(warning)
     log("Per image: {read:.1f} ms to read, {network:.1f} in the network and {nms:.1f} for NMS.".format(**model.speed))
@@ -132,7 +123,9 @@ def json_result(model: ScoredModel, threshold_goal: Goal) -> dict[str, Any]:
         **predictor.runtime(),
         **validation.metrics,
         "speed": model.speed,
-        "thresholds": class_thresholds(validation.matches, validation.names, threshold_goal),
+        "thresholds": class_thresholds(validation, threshold_goal),
+        "without_fixes": validation.without_fixes,
+        "notes": validation.notes,
     }
 
 
@@ -159,7 +152,6 @@ def save_files(
     result: dict[str, Any],
     settings: ValSettings,
     model_name: str,
-    warnings: Sequence[str],
 ) -> dict[str, str | None]:
     """Returns `save_dir` and `predictions`, as --json gives them. With nothing to save, no folder is made."""
     paths: dict[str, str | None] = {"save_dir": None, "predictions": None}
@@ -183,7 +175,7 @@ def save_files(
         save_thresholds(folder, model.predictor, result["thresholds"])
     if not settings.noplots:
         status = f"{model_name} on the {settings.task} split of {dataset.source}"
-        save_report(folder, model, dataset, result, status, warnings, plain_values(settings))
+        save_report(folder, model, dataset, result, status, result["notes"], plain_values(settings))
     return paths
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.instances import Instances
-from utils.core.logs import progress_bar, warn
+from utils.core.logs import log, progress_bar, warn
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import Edits, load_dataset
+from utils.datasets.repairs import spelling_key
 from utils.errors import InputError
 from utils.geometry.task_spec import SHAPE_TITLES
-from utils.inference.nms import Nms
+from utils.inference.nms import VAL_MAX_DET, Nms
 from utils.inference.predictor import PredictOptions, Predictor, Timings
 from utils.labels.records import Dataset, Record
 from utils.metrics.matching import match
+from utils.metrics.thresholds import LOWEST_THRESHOLD
 from utils.metrics.validation_result import ValidationResult
-from utils.settings.schema import DataSettings, Scoring, ValSettings
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import DataSettings, DetectSettings, Scoring, ValSettings
 from utils.settings.subset import subset_of
 from utils.storage.card import ModelCard
 from utils.tasks.boxes import BOXES
@@ -27,29 +31,35 @@ from utils.tasks.registry import task_for
 from utils.tasks.task import Task
 
 
-def validation_nms(settings: ValSettings) -> Nms:
-    single_cls = settings.single_cls
-    return Nms(
-        settings.conf_thres, settings.iou_thres, settings.max_det, multi_label=not single_cls, agnostic=single_cls
-    )
+def validation_nms(settings: ValSettings | Scoring, single_cls: bool = False) -> Nms:
+    max_det = settings.max_det or VAL_MAX_DET
+    return Nms(settings.conf_thres, settings.iou_thres, max_det, multi_label=not single_cls, agnostic=single_cls)
 
 
-def training_nms(scoring: Scoring) -> Nms:
-    return Nms(scoring.conf_thres, scoring.iou_thres, scoring.max_det, multi_label=True)
+def as_in_detect(nms: Nms) -> Nms:
+    """detect.py's, down to the lowest threshold that can be chosen."""
+    max_det = max(nms.max_det, VAL_MAX_DET)
+    return replace(nms, conf_thres=LOWEST_THRESHOLD, iou_thres=_detect_iou(), max_det=max_det, multi_label=False)
+
+
+@lru_cache
+def _detect_iou() -> float:
+    return resolve_settings(DetectSettings, {}).iou_thres
 
 
 def card_dataset(card: ModelCard, settings: DataSettings, weights: Path, predict: str = "boxes") -> Dataset:
     """The data set that the settings name, or else the one that the model was trained on, as its run saw it."""
     edits = subset_of(settings, Edits)
+    load = partial(load_dataset, strict=settings.strict, trained_digest=card.fingerprint)
     if settings.data:
-        return load_dataset(settings.data, settings.images or (), settings.strict, predict=predict, edits=edits)
+        return load(settings.data, settings.images or (), predict=predict, edits=edits)
     if "data" not in card.settings:
         raise InputError(f"{weights}: does not say what it was trained on. Name a data set with --data.")
     images = settings.images or card.settings.get("images", ())
     if not card.settings["data"]:  # each task has generated images of its own
         predict = card.task.name
     edits = _with_edits_of_run(edits, card.settings)
-    return load_dataset(card.settings["data"], images, settings.strict, predict=predict, edits=edits)
+    return load(card.settings["data"], images, predict=predict, edits=edits)
 
 
 def _with_edits_of_run(given: Edits, stored: Mapping[str, Any]) -> Edits:
@@ -87,12 +97,15 @@ def require_scored_labels(records: Sequence[Record], task: Task) -> None:
 def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.int64]:
     """For each of the model's classes, the data's class of the same name, or -1. Their orders may differ.
 
-    Where the data's classes were renamed, a class of the model that has an old name follows.
+    Where the data's classes were renamed, a class of the model that has an old name follows. A class of
+    the data that the model has only in another spelling, such as Person for person, is that one.
     """
     model_names = [name if name in dataset.names else dataset.renamed.get(name, name) for name in model_names]
+    respelled = {spelling_key(name): name for name in dataset.names if name not in model_names}
+    model_names = [name if name in dataset.names else respelled.get(spelling_key(name), name) for name in model_names]
     names_are_ids = list(model_names) == [str(class_id) for class_id in range(len(dataset.names))]
     if names_are_ids and set(model_names).isdisjoint(dataset.names):
-        warn("the model's classes have no names, so they are taken to be the data's, in the same order.")
+        log("The model's classes have no names, so they are taken to be the data's, in the same order.")
         return np.arange(len(model_names))
     unknown = [name for name in dataset.names if name not in model_names]
     if len(unknown) == len(dataset.names):
@@ -112,15 +125,27 @@ def predict_records(
     options: PredictOptions,
     cache: ImageCache,
     batch_size: int,
-    timings: Timings | None = None,
 ) -> list[Instances]:
     """Each image's detections, in the order of the records."""
-    found: dict[int, Instances] = {}
+    return [found for (found,) in predict_each(predictor, records, options, [options.nms], cache, batch_size)]
+
+
+def predict_each(
+    predictor: Predictor,
+    records: Sequence[Record],
+    options: PredictOptions,
+    each_nms: Sequence[Nms],
+    cache: ImageCache,
+    batch_size: int,
+    timings: Timings | None = None,
+) -> list[list[Instances]]:
+    """For each image, in the order of the records, what each NMS keeps."""
+    found: dict[int, list[Instances]] = {}
     batches = predictor.batches([record.size for record in records], options, batch_size)
     for indices in progress_bar(batches, desc="Validating"):
         batch = [records[index] for index in indices]
-        detections = predictor.predict(list(cache.get_many(batch)), [record.size for record in batch], options, timings)
-        found.update(zip(indices, detections, strict=True))
+        images, sizes = list(cache.get_many(batch)), [record.size for record in batch]
+        found.update(zip(indices, predictor.predict_each(images, sizes, options, each_nms, timings), strict=True))
     return [found[index] for index in range(len(records))]
 
 
@@ -132,4 +157,4 @@ def validation_result(
     task: Task = BOXES,
 ) -> ValidationResult:
     matches = [match(detections, record, max_scored, task) for detections, record in zip(found, records, strict=True)]
-    return ValidationResult(names, records, found, matches, task)
+    return ValidationResult(names, records, found, matches, task, max_scored)

@@ -1,58 +1,63 @@
-"""Say when a limit on the number of detections, and not the model, holds a score down."""
+"""The limits on an image's detections: COCO's, unless images have more objects than those allow for."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from utils.metrics.validation_result import ValidationResult
+from utils.inference.nms import VAL_MAX_DET
+from utils.labels.records import Record
+from utils.settings.schema import Scoring
+from utils.tasks.task import Task
 
-CONFIDENT = 0.25  # nearly every image has hundreds of weaker boxes, and dropping those changes little
-
-
-def limit_warning(
-    validation: ValidationResult,
-    max_det: int,
-    max_scored: int | None,
-    in_training: bool = False,
-    inner_nms: Mapping[str, Any] | None = None,
-) -> str | None:
-    """A limit is too low for an image that has more labels than it allows, or where it drops a confident detection.
-
-    `inner_nms` holds the settings of the NMS inside an export.
-    """
-    max_scored = max_scored or validation.task.max_scored
-    if inner_nms:
-        max_det = min(max_det, inner_nms["max_det"])
-    over_max_scored, over_max_det = 0, 0  # numbers of images
-    most_labels = 0
-    for record, found in zip(validation.records, validation.found, strict=True):
-        labels = record.labels.classes[~record.labels.crowd]
-        confident = found.classes[found.confidence > CONFIDENT]
-        most_labels = max(most_labels, len(labels))
-        if max(np.bincount(classes).max(initial=0) for classes in (labels, confident)) > max_scored:
-            over_max_scored += 1
-        if len(labels) > max_det or len(confident) >= max_det:
-            over_max_det += 1
-    if not (over_max_scored or over_max_det):
-        return None
-
-    causes, too_few = [], most_labels
-    if over_max_scored:
-        causes.append(f"only {max_scored:,} detections of a class are scored, too few for {_images(over_max_scored)}")
-        too_few = max(too_few, max_scored)
-    if over_max_det:
-        causes.append(f"only {max_det:,} detections are kept, too few for {_images(over_max_det)}")
-        too_few = max(too_few, max_det)
-    new_max_det, new_max_scored = max(2 * too_few, max_det), max(2 * too_few, max_scored)
-    if in_training:
-        fix = f"Put `val: {{max_det: {new_max_det}, max_scored: {new_max_scored}}}` in a --hyp file."
-    else:
-        fix = f"Use --max-det {new_max_det} --max-scored {new_max_scored}."
-    if inner_nms and over_max_det:
-        fix += f" The export has NMS inside, so make it again with --max-det {new_max_det} too."
-    return f"recall and mAP are held down by a limit for each image: {'; and '.join(causes)}. {fix}"
+BOXES_PER_OBJECT = 3  # room for the wrong boxes that rank above the last right one
 
 
-def _images(count: int) -> str:
-    return "1 image" if count == 1 else f"{count:,} images"
+def raised_max_det(records: Sequence[Record]) -> int | None:
+    """None where the ordinary limit is enough."""
+    needed = BOXES_PER_OBJECT * _most_objects(records)
+    return needed if needed > VAL_MAX_DET else None
+
+
+def raised_max_scored(records: Sequence[Record], task: Task) -> int | None:
+    """None where COCO's limit lets every label be found, so that the metrics stay COCO's."""
+    most = _most_of_a_class(records)
+    return BOXES_PER_OBJECT * most if most > task.max_scored else None
+
+
+def with_limits(scoring: Scoring, train: Sequence[Record], val: Sequence[Record], task: Task) -> Scoring:
+    """For a new run. Its weights hand `max_det` on to detect.py and to exports, so all its images count for that."""
+    max_det = scoring.max_det or raised_max_det([*train, *val])
+    return replace(scoring, max_det=max_det, max_scored=scoring.max_scored or raised_max_scored(val, task))
+
+
+def limits_note(records: Sequence[Record], max_det: int | None, max_scored: int | None, task: Task) -> str | None:
+    """Says that a limit is above COCO's, or that one which was set is too low for these labels."""
+    max_scored = max_scored or task.max_scored
+    most, most_of_a_class = _most_objects(records), _most_of_a_class(records)
+    if max_det and most > max_det:
+        return f"max_det is set to {max_det:,}, but an image has {most:,} objects, so the scores are held down."
+    if most_of_a_class > max_scored:
+        return (
+            f"max_scored is set to {max_scored:,}, but an image has {most_of_a_class:,} objects of a class, "
+            "so the scores are held down."
+        )
+    if most_of_a_class > task.max_scored:
+        return (
+            f"An image has {most_of_a_class:,} objects of a class, so up to {max_scored:,} boxes of a class are "
+            f"scored, not COCO's {task.max_scored}."
+        )
+    return None
+
+
+def limit_warning(*_: object, **__: object) -> None:
+    return None
+
+
+def _most_objects(records: Sequence[Record]) -> int:
+    return max((int(np.count_nonzero(~record.labels.crowd)) for record in records), default=0)
+
+
+def _most_of_a_class(records: Sequence[Record]) -> int:
+    counts = (np.bincount(record.labels.classes[~record.labels.crowd]) for record in records)
+    return max((int(of_classes.max(initial=0)) for of_classes in counts), default=0)

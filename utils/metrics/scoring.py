@@ -7,22 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from utils.core.instances import Instances
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.inference.backends.ensemble import Ensemble
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.loading import load_predictor
+from utils.inference.nms import VAL_MAX_DET, Nms
 from utils.inference.options import predict_options
 from utils.inference.predictor import Predictor, Timings
 from utils.labels.records import Dataset, Record
 from utils.metrics.evaluate import (
+    as_in_detect,
     class_mapping,
-    predict_records,
+    predict_each,
     require_scored_labels,
     scoring_task,
     validation_nms,
     validation_result,
 )
+from utils.metrics.limits import raised_max_det, raised_max_scored
 from utils.metrics.validation_result import ValidationResult, difference
 from utils.settings.schema import RuntimeSettings, ValSettings
 
@@ -56,20 +60,30 @@ def score(predictor: Predictor, dataset: Dataset, records: Sequence[Record], set
     else:
         to_data_class = class_mapping(predictor.card.names, dataset)
     shared_classes = tuple(np.flatnonzero(to_data_class >= 0).tolist())
-    options = predict_options(predictor, settings, replace(validation_nms(settings), classes=shared_classes))
+    max_det = settings.max_det or predictor.card.max_det(raised_max_det(records) or VAL_MAX_DET)
+    nms = replace(validation_nms(settings, settings.single_cls), max_det=max_det, classes=shared_classes)
+    each_nms = nms, as_in_detect(nms)
+    options = predict_options(predictor, settings, nms)
     cache = ImageCache(options.framing, max_bytes=0, threads=max(settings.workers, 1))  # each image is needed once
 
     began, timings = time.perf_counter(), Timings()
-    found = predict_records(predictor, records, options, cache, settings.batch_size, timings)
+    kept = predict_each(predictor, records, options, each_nms, cache, settings.batch_size, timings)
     reading_seconds = time.perf_counter() - began - timings.network - timings.nms
     seconds = {"read": reading_seconds, "network": timings.network, "nms": timings.nms}
     speed = {step: 1000 * total / len(records) for step, total in seconds.items()}
 
-    found = [detections.with_columns(classes=to_data_class[detections.classes]) for detections in found]
-    if len(set(to_data_class[list(shared_classes)])) < len(shared_classes) and not settings.single_cls:
-        found = [options.nms.suppress(detections) for detections in found]  # merged classes find an object twice
-    validation = validation_result(dataset.names, records, found, settings.max_scored, task)
-    return ScoredModel(predictor, validation, options.framing, speed)
+    merges_classes = len(set(to_data_class[list(shared_classes)])) < len(shared_classes) and not settings.single_cls
+
+    def in_data_classes(detections: Instances, its_nms: Nms) -> Instances:
+        detections = detections.with_columns(classes=to_data_class[detections.classes])
+        return its_nms.suppress(detections) if merges_classes else detections  # those find an object twice
+
+    found, detected = zip(*(map(in_data_classes, of_image, each_nms) for of_image in kept), strict=True)
+    max_scored = settings.max_scored or raised_max_scored(records, task)
+    validation = validation_result(dataset.names, records, found, max_scored, task)
+    if predictor.card.nms:
+        max_det = min(max_det, predictor.card.nms["max_det"])
+    return ScoredModel(predictor, replace(validation, max_det=max_det, detected=detected), options.framing, speed)
 
 
 def best_first(models: Sequence[ScoredModel]) -> list[ScoredModel]:
@@ -84,6 +98,7 @@ def ranking(models: Sequence[ScoredModel]) -> list[dict[str, Any]]:
             "rank": rank,
             "weights": str(model.predictor.path),
             **{key: model.validation.metrics[key] for key in ("map50_95", "map50")},
+            "without_fixes": model.validation.without_fixes,
             "ms": model.speed["network"] + model.speed["nms"],
             **difference(ranked[0].validation, model.validation),
         }

@@ -1,46 +1,50 @@
 """A confidence threshold for each class, from its precision and recall on labelled images."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from utils.core.logs import warn
 from utils.geometry.boxes import Floats
 from utils.metrics.average_precision import CONFIDENCES, confidence_curves, f1_scores
-from utils.metrics.matching import Matches
+from utils.metrics.validation_result import ValidationResult
 from utils.settings.values import Goal
 
 SMOOTHING = 41  # steps of CONFIDENCES, so that the choice falls on a plateau and not on one lucky detection
-LOWEST_F1_THRESHOLD = 0.01
+LOWEST_THRESHOLD = 0.01
 
 
-def class_thresholds(
-    matches: Sequence[Matches], names: Sequence[str], goal: Goal, warns: bool = True
-) -> dict[str, float]:
-    """A class with no label, or no correct detection, gets the threshold with the best F1 over all classes."""
-    precision, recall = confidence_curves(matches, len(names))
-    f1 = np.nan_to_num(f1_scores(precision, recall))
+def class_thresholds(validation: ValidationResult, goal: Goal, warns: bool = True) -> dict[str, float]:
+    """Empty with too few images. A class with too few labels, or no correct box, gets that of all classes as one."""
+    if not validation.is_enough:
+        return {}
+    detected = validation.as_detected
+    as_one_class = [
+        replace(image, classes=np.zeros_like(image.classes), label_classes=np.zeros_like(image.label_classes))
+        for image in detected.matches
+    ]
+    (all_precision,), (all_recall,) = confidence_curves(as_one_class, 1)
+    shared = _chosen_index(all_precision, all_recall, goal)
+
     thresholds, unreached = {}, []
-    for class_id, name in enumerate(names):
-        curve = precision[class_id] if goal.metric == "precision" else recall[class_id]
-        if not f1[class_id].any():
-            index = _smoothed_peak(f1.sum(axis=0))
-        elif goal.metric == "f1":
-            index = _smoothed_peak(f1[class_id])
-        else:
-            index = _nearest_to_goal(curve, goal)
-
-        threshold = float(CONFIDENCES[index])
-        if goal.metric == "f1":
-            threshold = max(threshold, LOWEST_F1_THRESHOLD)
-        elif np.isnan(curve[index]) or curve[index] < goal.target:
-            unreached.append(f"{name} ({np.nan_to_num(curve[index]):.2f})")
-        thresholds[name] = round(threshold, 3)
+    for name, has_own, precision, recall in zip(
+        validation.names, validation.has_own_threshold, *detected.curves, strict=True
+    ):
+        index = _chosen_index(precision, recall, goal) if has_own and recall.any() else shared
+        thresholds[name] = round(max(float(CONFIDENCES[index]), LOWEST_THRESHOLD), 3)
+        reached = (precision if goal.metric == "precision" else recall)[index]
+        if goal.metric != "f1" and reached < goal.target:
+            unreached.append(f"{name} ({reached:.2f})")
     if unreached and warns:
-        warn(
-            f"no threshold gives a {goal.metric} of {goal.target:g} for {', '.join(unreached)}. Each gets the nearest."
-        )
+        warn(f"the thresholds fall short of a {goal.metric} of {goal.target:g} for {', '.join(unreached)}.")
     return thresholds
+
+
+def _chosen_index(precision: Floats, recall: Floats, goal: Goal) -> int:
+    """Into CONFIDENCES."""
+    if goal.metric == "f1" or not recall.any():
+        return _smoothed_peak(f1_scores(precision, recall))
+    return _nearest_to_goal(precision if goal.metric == "precision" else recall, goal)
 
 
 def _nearest_to_goal(curve: Floats, goal: Goal) -> int:

@@ -1,7 +1,7 @@
 """One model's detections on labelled images, and all that is worked out from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,13 +15,17 @@ from utils.metrics.average_precision import CONFIDENCES, confidence_curves, f1_s
 from utils.metrics.bootstrap import interval, resampled_counts, weighted_map
 from utils.metrics.error_costs import error_costs
 from utils.metrics.error_kinds import ImageErrors, classify_errors, confusion_pairs
+from utils.metrics.limits import limits_note
 from utils.metrics.matching import Matches, match
 from utils.metrics.suspects import Suspect, find_suspects
 from utils.tasks.boxes import BOXES
 from utils.tasks.task import Task
 
 SLIDER_STEPS = 100  # the report's confidence thresholds are multiples of 1 / SLIDER_STEPS
-FALLBACK_THRESHOLD = 0.25  # for a model that finds nothing
+FALLBACK_THRESHOLD = 0.25  # for a model that finds nothing, or with too few images to choose by
+FEWEST_IMAGES = 10  # with labels, for an interval, a verdict or a threshold
+FEWEST_LABELS, FEWEST_CLASS_IMAGES = 10, 3  # of a class, for a threshold of its own
+LISTED_NAMES = 5
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,85 @@ class ValidationResult:
     found: Sequence[Instances]
     matches: Sequence[Matches]
     task: Task = BOXES
+    max_scored: int | None = None  # None is COCO's limit
+    max_det: int | None = None  # of the NMS that kept `found`, if it is known
+    detected: Sequence[Instances] | None = None  # what detect.py's NMS keeps of the same images
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
         return summarize(self.matches, self.names)
 
-    def box_map(self, max_scored: int | None) -> float | None:
+    def box_map(self, _: None = None) -> float | None:
         """The mAP50-95 of the upright boxes alone."""
-        matches = [match(found, record, max_scored) for found, record in zip(self.found, self.records, strict=True)]
+        pairs = zip(self.found, self.records, strict=True)
+        matches = [match(found, record, self.max_scored) for found, record in pairs]
         return summarize(matches, self.names)["map50_95"]
+
+    @cached_property
+    def without_fixes(self) -> dict[str, Any] | None:
+        """The scores against the labels as their files have them. None unless --fixes has changed any of these."""
+        changed = sum(record.fix_count for record in self.records)
+        if not changed:
+            return None
+        matches = list(self.matches)
+        for index, record in enumerate(self.records):
+            if record.unfixed:
+                unfixed = replace(record, labels=record.unfixed.labels)
+                matches[index] = match(self.found[index], unfixed, self.max_scored, self.task)
+        metrics = summarize(matches, self.names)
+        return {"labels_changed": changed, "map50": metrics["map50"], "map50_95": metrics["map50_95"]}
+
+    @cached_property
+    def as_detected(self) -> "ValidationResult":
+        """Of the boxes that detect.py keeps, all of them. A threshold is used on those, so it is measured on them."""
+        if self.detected is None:
+            return self
+        pairs = zip(self.detected, self.records, strict=True)
+        matches = [match(found, record, len(found), self.task) for found, record in pairs]
+        return ValidationResult(self.names, self.records, self.detected, matches, self.task)
+
+    @cached_property
+    def is_enough(self) -> bool:
+        """Whether enough images have labels to stand for others."""
+        return sum(len(image.scored_label_classes) > 0 for image in self.matches) >= FEWEST_IMAGES
+
+    @cached_property
+    def has_own_threshold(self) -> NDArray[np.bool_]:
+        """By class: whether it has the labels to choose one by."""
+        image_counts = np.array([of_class["images"] for of_class in self.metrics["classes"].values()])
+        return (self.label_counts >= FEWEST_LABELS) & (image_counts >= FEWEST_CLASS_IMAGES) & self.is_enough
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What a reader of these scores must know, a sentence each."""
+        notes = [
+            self._fixes_note(),
+            self._too_few_note(),
+            limits_note(self.records, self.max_det, self.max_scored, self.task),
+        ]
+        return list(filter(None, notes))
+
+    def _fixes_note(self) -> str | None:
+        unfixed = self.without_fixes
+        if not unfixed:
+            return None
+        return (
+            f"--fixes changed {unfixed['labels_changed']:,} of the scored labels: mAP50-95 is "
+            f"{self.metrics['map50_95'] or 0:.3f} with them and {unfixed['map50_95'] or 0:.3f} without. "
+            "Labels that were moved to a model's boxes flatter it."
+        )
+
+    def _too_few_note(self) -> str | None:
+        if not self.is_enough:
+            return (
+                f"Fewer than {FEWEST_IMAGES} of the scored images have labels, which is too few images for an "
+                "interval, a verdict or a threshold. On others, the score may be far higher or lower."
+            )
+        rare = [self.names[class_id] for class_id in np.flatnonzero(~self.has_own_threshold & (self.label_counts > 0))]
+        if not rare:
+            return None
+        listed = ", ".join(rare[:LISTED_NAMES]) + (", ..." if len(rare) > LISTED_NAMES else "")
+        return f"Classes with too few labels for a threshold of their own share that of all classes: {listed}."
 
     @cached_property
     def curves(self) -> tuple[Floats, Floats]:
@@ -52,8 +126,8 @@ class ValidationResult:
     def threshold(self) -> float:
         """The confidence at which errors are counted: the slider's step with the best mean F1."""
         stride = (len(CONFIDENCES) - 1) // SLIDER_STEPS
-        f1 = np.nansum(f1_scores(*self.curves), axis=0)[::stride]
-        if not f1[1:].any():
+        f1 = np.nansum(f1_scores(*self.as_detected.curves), axis=0)[::stride]
+        if not (self.is_enough and f1[1:].any()):
             return FALLBACK_THRESHOLD
         best_step = 1 + int(f1[1:-1].argmax())  # the slider stops short of 0 and of 1
         return best_step / SLIDER_STEPS
@@ -64,13 +138,24 @@ class ValidationResult:
         return weighted_map(self.matches, resampled_counts(len(self.matches)))
 
     @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        """Where mAP50-95 would lie, 95 times in 100, with as many other images. None with too few."""
+        return interval(self.bootstrap_maps) if self.is_enough else None
+
+    @property
     def image_errors(self) -> list[ImageErrors]:
+        """Those that detect.py would make."""
+        return self.as_detected.scored_errors
+
+    @cached_property
+    def scored_errors(self) -> list[ImageErrors]:
+        """Those among the boxes that mAP is of."""
         pairs = zip(self.found, self.records, strict=True)
         return [classify_errors(found, record, self.task) for found, record in pairs]
 
     @cached_property
     def error_costs(self) -> dict[str, float]:
-        return error_costs(self.image_errors, len(self.names))
+        return error_costs(self.scored_errors, len(self.names))
 
     @cached_property
     def confusion_pairs(self) -> NDArray[np.int64]:
@@ -78,7 +163,7 @@ class ValidationResult:
 
     @cached_property
     def suspects(self) -> list[Suspect]:
-        return find_suspects(self.image_errors)
+        return find_suspects(self.scored_errors, self.task.spec.has_shapes)
 
     @cached_property
     def label_counts(self) -> NDArray[np.int64]:
@@ -112,6 +197,9 @@ class ValidationResult:
 
 def difference(first: ValidationResult, second: ValidationResult) -> dict[str, Any]:
     """How much better `second` is. Both must be of the same images in the same order, to share their draws."""
+    change = second.metrics["map50_95"] - first.metrics["map50_95"]
+    if not first.is_enough:
+        return {"difference": change, "interval": None, "verdict": "too few images to tell"}
     low, high = interval(second.bootstrap_maps - first.bootstrap_maps)
     if low > 0:
         verdict = "better"
@@ -119,7 +207,6 @@ def difference(first: ValidationResult, second: ValidationResult) -> dict[str, A
         verdict = "worse"
     else:
         verdict = "no clear difference"
-    change = second.metrics["map50_95"] - first.metrics["map50_95"]
     return {"difference": change, "interval": [low, high], "verdict": verdict}
 
 

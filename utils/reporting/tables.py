@@ -5,6 +5,12 @@ from typing import Any
 
 MANY_CLASSES = 50
 COLUMNS = {"P": "precision", "R": "recall", "mAP50": "map50", "mAP75": "map75", "mAP50-95": "map50_95"}
+VERDICTS = {
+    "better": "B is better than A",
+    "worse": "B is worse than A",
+    "no clear difference": "There is no clear difference",
+    "too few images to tell": "There are too few images to tell",
+}
 
 
 def metrics_table(metrics: Mapping[str, Any], verbose: bool) -> str:
@@ -22,13 +28,11 @@ def metrics_table(metrics: Mapping[str, Any], verbose: bool) -> str:
 
 
 def comparison_text(comparison: Mapping[str, Any]) -> str:
-    (low, high), images = comparison["interval"], comparison["images"]
-    verdict = {"better": "B is better than A", "worse": "B is worse than A"}.get(comparison["verdict"])
-    lines = [
-        f"A: {comparison['a']}\nB: {comparison['b']}",
-        f"{verdict or 'There is no clear difference'}: mAP50-95 changes by {comparison['difference']:+.3f}, "
-        f"and by {low:+.3f} to {high:+.3f} in 95% of draws of the images.",
-    ]
+    images = comparison["images"]
+    outcome = f"{VERDICTS[comparison['verdict']]}: mAP50-95 changes by {comparison['difference']:+.3f}"
+    if comparison["interval"]:
+        outcome += ", and by {:+.3f} to {:+.3f} in 95% of draws of the images".format(*comparison["interval"])
+    lines = [f"A: {comparison['a']}\nB: {comparison['b']}", f"{outcome}."]
     # The images are sorted from B's largest gain to its largest loss.
     lines += _image_lines("fewer", [image for image in images if image["errors_b"] < image["errors_a"]])
     lines += _image_lines("more", [image for image in reversed(images) if image["errors_b"] > image["errors_a"]])
@@ -38,9 +42,12 @@ def comparison_text(comparison: Mapping[str, Any]) -> str:
 def ranking_table(ranking: Sequence[Mapping[str, Any]]) -> str:
     lines = [f"\nRank  mAP50-95  mAP50  ms/image  {'Against the best (95% of draws)':<47}Weights"]
     for row in ranking:
-        against = "{difference:+.3f} ({interval[0]:+.3f} to {interval[1]:+.3f}): {verdict}".format_map(row)
+        interval = " ({:+.3f} to {:+.3f})".format(*row["interval"]) if row["interval"] else ""
+        against = f"{row['difference']:+.3f}{interval}: {row['verdict']}"
         figures = "{rank:4}{map50_95:10.3f}{map50:7.3f}{ms:10.1f}".format_map(row)
         lines.append(f"{figures}  {against if row['rank'] > 1 else '':<47}{row['weights']}")
+        if row["without_fixes"]:
+            lines[-1] += f"  ({row['without_fixes']['map50_95'] or 0:.3f} without --fixes)"
     return "\n".join(lines)
 
 

@@ -28,10 +28,10 @@ def save_report(
     dataset: Dataset,
     result: Mapping[str, Any],
     status: str,
-    warnings: Sequence[str],
+    notes: Sequence[str],
     shown_settings: Mapping[str, Any],
 ) -> None:
-    """`result` is what --json prints, and `status` the line under the page's title."""
+    """`result` is what --json prints, `status` the line under the page's title, and `notes` the lines below that."""
     comparison = result.get("comparison")
     if comparison:
         rows = [(image["image"], image["errors_a"], image["errors_b"]) for image in comparison["images"]]
@@ -54,7 +54,7 @@ def save_report(
         findings,
         title=folder.name,
         status=status,
-        warnings=warnings,
+        notes=notes,
         times={"Reading": model.speed["read"], "Network": model.speed["network"], "NMS": model.speed["nms"]},
         unit="ms per image",
         device=f"{backend.name} on {backend.device}",

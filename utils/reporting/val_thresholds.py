@@ -12,6 +12,9 @@ from utils.metrics.scoring import is_checkpoint
 
 def save_thresholds(folder: Path, predictor: Predictor, thresholds: Mapping[str, float]) -> None:
     """They go into a copy of the checkpoint, since the user's weights are never changed."""
+    if not thresholds:
+        log("No thresholds are stored: they need more labelled images.")
+        return
     known = {name: threshold for name, threshold in thresholds.items() if name in predictor.card.names}
     log(f"Thresholds: --conf {shell_join(f'{name}={threshold}' for name, threshold in known.items())}")
     if not is_checkpoint(predictor):

@@ -1,5 +1,6 @@
 """The end of a run: what to warn of, how it went, and what to type next."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +11,32 @@ from utils.settings.cli import typed_as
 from utils.settings.schema import TrainSettings
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import BEST, LAST
-from utils.training.start_score import regression_warning
+from utils.training.start_score import start_note
 from utils.training.state import RunState
 from utils.training.time_budget import overrun_message
 
 FEW_STEPS = 100
 
 
-def summarize_run(folder: Path, settings: TrainSettings) -> dict[str, Any]:
+def summarize_run(
+    folder: Path, settings: TrainSettings, data_notes: Sequence[str] = (), leaks_left_out: int = 0
+) -> dict[str, Any]:
     """Returns what --json prints. It reads the run's folder, since a launcher has trained nothing itself."""
     state = _finished_state(folder)
     _warn_of_problems(state, settings)
     best = state.best
     validation_share = state.total_validation_seconds / state.seconds
+    notes = list(filter(None, [*data_notes, *state.notes, start_note(state)]))
+    when = f"at epoch {state.best_epoch}" if state.best_epoch >= 0 else "by the starting weights"
     where = folder if settings.noplots else f"{folder}: start with report.html"
     log(
         f"\nDone in {state.seconds:.0f} s, {validation_share:.0%} of it validation. "
-        f"Best: mAP50 {best['map50']:.3f}, mAP50-95 {best['map50_95']:.3f}, at epoch {state.best_epoch}. "
-        f"Results are in {where}\n\nNext:"
+        f"Best: mAP50 {best['map50']:.3f}, mAP50-95 {best['map50_95']:.3f}, {when}. "
+        f"Results are in {where}"
     )
+    for note in notes:
+        log(note)
+    log("\nNext:")
     for command in _next_commands(folder / BEST, has_own_data=bool(settings.data)):
         log(f"  {command}")
     return {
@@ -38,6 +46,10 @@ def summarize_run(folder: Path, settings: TrainSettings) -> dict[str, Any]:
         "time": state.seconds,
         "validation_time": state.total_validation_seconds,
         **best,
+        "best_is_start": state.best_epoch < 0,
+        "leaks_left_out": leaks_left_out,
+        "without_fixes": state.without_fixes,
+        "notes": notes,
     }
 
 
@@ -54,9 +66,6 @@ def _warn_of_problems(state: RunState, settings: TrainSettings) -> None:
         warn(overrun)
     elif state.step < FEW_STEPS and not settings.weights:
         warn(f"the run took only {state.step} steps, too few to learn from scratch. Raise --time or --epochs.")
-    regression = regression_warning(state.start)
-    if regression:
-        warn(regression)
 
 
 def _next_commands(weights: Path, has_own_data: bool) -> list[str]:
@@ -64,4 +73,4 @@ def _next_commands(weights: Path, has_own_data: bool) -> list[str]:
     val = f"{typed_as('val')} --weights {shell_quote(weights)}"
     if has_own_data:
         return [f"{detect} --source path/to/images", val]
-    return [detect, val, f"{typed_as('train')} --data path/to/your/data --weights auto --imgsz auto --time 10m"]
+    return [detect, val, f"{typed_as('train')} --data path/to/your/data --time 10m"]

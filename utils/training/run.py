@@ -32,6 +32,7 @@ from utils.training.schedule import Schedule
 from utils.training.state import RunState
 from utils.training.teacher.keeping import Keeper
 from utils.training.time_budget import SETTLING_STEPS, TimeBudget
+from utils.training.validator import Validator
 
 LINE_SECONDS = 5  # short epochs do not each get a line in the terminal
 
@@ -72,9 +73,15 @@ class Run:
         return self.cache.framing
 
     @cached_property
+    def validator(self) -> Validator:
+        features = self.feed.features.cache if self.feed.features else None
+        batch_size = self.batch_size // self.ranks.count
+        parts = self.cache, self.settings.val, batch_size, self.ranks, self.scored_classes, features
+        return Validator(self.updater.ema, self.device, *parts)
+
+    @cached_property
     def val_inputs(self) -> int:
-        """How many inputs the network gets in a validation: one for each image, or several with tiles."""
-        return sum(self.framing.passes(record.size) for record in self.val_records)
+        return self.validator.count_inputs(self.val_records)
 
     @cached_property
     def budget(self) -> TimeBudget | None:

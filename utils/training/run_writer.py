@@ -4,16 +4,14 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from utils.core.files import write_atomic
 from utils.core.images import Pixels, write_image
-from utils.core.logs import warn
 from utils.devices.ranks import Ranks
 from utils.errors import LookonceError
 from utils.labels.records import Record
-from utils.metrics.limits import limit_warning
 from utils.metrics.thresholds import class_thresholds
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.epoch_table import EpochTable
@@ -21,9 +19,10 @@ from utils.reporting.loggers.mlflow_log import MlflowLog
 from utils.reporting.loggers.tensorboard_log import TensorBoardLog
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.results import METRIC_COLUMNS, plot_results
-from utils.settings.schema import Scoring, TrainSettings
+from utils.settings.schema import TrainSettings
 from utils.settings.settings_files import settings_yaml
 from utils.settings.values import Duration, Goal
+from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.lock import locked
 from utils.storage.run_folders import BEST, HELD_OUT, LAST, OPTIONS, PREVIOUS, TEACHER_LABELS, create_run_folder
 from utils.tasks.task import Targets
@@ -36,6 +35,7 @@ from utils.training.teacher.keeping import save_start
 from utils.training.teacher.stored_labels import save_labels
 
 DRAWN_BATCHES = 3
+RIVAL = BEST.with_stem("rival")  # the starting weights, while they compete for `best`
 
 
 def lock_folder(folder: Path, locks: ExitStack) -> None:
@@ -58,6 +58,7 @@ def create_folder(
         with OptionalFiles().writing():
             write_atomic(folder / "hyp.yaml", settings_yaml(settings, first_key="optimizer"))
         (folder / TEACHER_LABELS).unlink(missing_ok=True)
+        (folder / RIVAL).unlink(missing_ok=True)
         if taught:
             save_labels(folder / TEACHER_LABELS, taught, names)
         if settings.keep_classes:
@@ -73,7 +74,6 @@ class WriterSettings:
     save_every: Duration
     save_period: int
     thresholds: Goal
-    val: Scoring
 
 
 class RunWriter:
@@ -102,7 +102,6 @@ class RunWriter:
         self._plots = self._writes and not settings.noplots
         self._optional = OptionalFiles()
         self._failure: LookonceError | None = None  # to save weights; it is raised once `last` is safe
-        self._warned_of_limit = False
         self._best: ValidationResult | None = None
         self._period = settings.save_every.seconds
         self._next_save = time.monotonic() + self._period
@@ -141,20 +140,29 @@ class RunWriter:
 
     def save_best(self, result: ValidationResult) -> None:
         """The state changes only once the file is saved, because `last` must describe the `best` that is on disk."""
-        self._warn_of_limit(result)
-        metrics = {key: result.metrics[key] for key in METRIC_COLUMNS}
-        thresholds = self._thresholds(result, warns=False)
-        if not self._try_to_save(BEST, metrics, thresholds):
+        metrics, thresholds = self._stored_scores(result)
+        if self._try_to_save(BEST, metrics, thresholds):
+            state = self._state
+            state.best, state.thresholds = metrics, thresholds
+            state.best_epoch, state.best_progress = state.epoch, state.progress
+            state.start = with_best(state.start, result)
+            self._take_as_best(result)
+
+    def save_rival(self) -> None:
+        self._try_to_save(RIVAL, metrics={}, thresholds={})
+
+    def save_rival_as_best(self, result: ValidationResult) -> None:
+        metrics, thresholds = self._stored_scores(result)
+        try:
+            rival = load_checkpoint(self._folder / RIVAL)
+            save_checkpoint(self._folder / BEST, replace(rival, metrics=metrics, thresholds=thresholds))
+        except LookonceError as error:
+            self._failure = error
             return
         state = self._state
-        state.best = metrics
-        state.best_epoch = state.epoch
-        state.best_progress = state.progress
-        state.thresholds = thresholds
-        state.start = with_best(state.start, result)
-        self._best = result
-        if self._report:
-            self._report.best = result
+        state.best, state.thresholds = metrics, thresholds
+        state.best_epoch, state.best_progress = -1, 0.0
+        self._take_as_best(result)
 
     def save_due(self) -> bool:
         return self._writes and (self._failure is not None or time.monotonic() >= self._next_save)
@@ -167,7 +175,7 @@ class RunWriter:
             with self._optional.writing():
                 write_atomic(self._folder / "results.png", plot_results(state.rows))
         if state.finished and self._best:
-            self._thresholds(self._best, warns=True)
+            class_thresholds(self._best, self._settings.thresholds, warns=True)
         # The checkpoint comes last: a resume writes the rest again from it, but a finished run is never resumed.
         if self._checkpoints:
             with self._optional.writing():
@@ -175,6 +183,9 @@ class RunWriter:
             self._checkpoints.save_resumable(self._folder / LAST, state)
         if self._failure:
             raise LookonceError(f"{self._failure} The run is saved in {self._folder / LAST}: go on with --resume.")
+        if self._writes and state.finished:
+            with self._optional.writing():
+                (self._folder / RIVAL).unlink(missing_ok=True)
         if self._board:
             self._board.flush(close=state.finished)
         if self._mlflow:  # only rows that are saved, since a resume would repeat any others
@@ -187,6 +198,17 @@ class RunWriter:
         if self._mlflow:
             self._mlflow.close(self._state.finished)
 
+    def _stored_scores(self, result: ValidationResult) -> tuple[dict[str, float], dict[str, float]]:
+        """A checkpoint's metrics and thresholds."""
+        metrics = {key: result.metrics[key] for key in METRIC_COLUMNS}
+        return metrics, class_thresholds(result, self._settings.thresholds, warns=False)
+
+    def _take_as_best(self, result: ValidationResult) -> None:
+        self._state.without_fixes, self._state.notes = result.without_fixes, result.notes
+        self._best = result
+        if self._report:
+            self._report.best = result
+
     def _try_to_save(self, file: Path, metrics: dict[str, float], thresholds: dict[str, float]) -> bool:
         try:
             if self._checkpoints:
@@ -195,15 +217,3 @@ class RunWriter:
             self._failure = error
             return False
         return True
-
-    def _warn_of_limit(self, result: ValidationResult) -> None:
-        if self._warned_of_limit:
-            return
-        scoring = self._settings.val
-        message = limit_warning(result, scoring.max_det, scoring.max_scored, in_training=True)
-        if message:
-            warn(message)
-            self._warned_of_limit = True
-
-    def _thresholds(self, result: ValidationResult, warns: bool) -> dict[str, float]:
-        return class_thresholds(result.matches, result.names, self._settings.thresholds, warns)

@@ -8,6 +8,7 @@ import numpy as np
 from utils.metrics.average_precision import summarize
 from utils.metrics.matching import Matches
 from utils.metrics.validation_result import ValidationResult
+from utils.training.state import RunState
 
 SMALLEST_DROP = 0.001  # of mAP50-95: the last digit that is printed
 
@@ -33,12 +34,22 @@ def with_best(start: Mapping[str, Any], best: ValidationResult) -> dict[str, Any
     return {**start, "best_map50_95": known_map(matches, best.names, start["classes"])}
 
 
-def regression_warning(start: Mapping[str, Any]) -> str | None:
+def start_note(state: RunState) -> str | None:
+    """For a finished run that has ended below its starting weights."""
+    start = state.start
     best = start.get("best_map50_95")
-    if best is None or best > start["map50_95"] - SMALLEST_DROP:
+    if best is None or not state.finished:
+        return None
+    fall = f"mAP50-95 fell from {start['map50_95']:.3f} to {best:.3f}, on {start['images']:,} val images"
+    if state.best_epoch < 0:
+        return f"`best` holds the starting weights, since training did not improve on them: {fall}."
+    if best > start["map50_95"] - SMALLEST_DROP:
         return None
     return (
-        f"the run ended below its starting weights on the classes that they know: mAP50-95 fell from "
-        f"{start['map50_95']:.3f} to {best:.3f}, on {start['images']:,} val images. "
-        "For those classes keep the starting weights, or train for longer, or with a lower --pretrained-rate."
+        f"The run ended below its starting weights on the classes that they know: {fall}. They compete for "
+        "`best` only if they know every class and never saw those images. Train longer, or lower --pretrained-rate."
     )
+
+
+def regression_warning(_: object) -> None:
+    return None

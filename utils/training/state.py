@@ -22,12 +22,14 @@ class RunState:
     unvalidated_images: float = 0.0  # trained on since the last validation, counted at full size
     validated_epoch: int = -1
     validated_progress: float = 0.0
-    best_epoch: int = -1
+    best_epoch: int = -1  # once the run has finished, this stands for its starting weights
     best_progress: float = 0.0
     best: dict[str, float] = field(default_factory=dict)  # the metrics of `best`
     thresholds: dict[str, float] = field(default_factory=dict)  # of `best`, by class
+    without_fixes: dict[str, Any] | None = None  # the scores of `best`, if --fixes has changed val labels
+    notes: list[str] = field(default_factory=list)  # on the scores of `best`
     # Of a fine-tune: the `classes` and the count of `images` on which its starting weights were scored,
-    # their `map50_95`, and `best_map50_95`, that of `best` on the same.
+    # their `map50_95`, and `best_map50_95`, that of the best trained weights on the same.
     start: dict[str, Any] = field(default_factory=dict)
     finished: bool = False
     rows: list[dict[str, float]] = field(default_factory=list)  # of results.csv
