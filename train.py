@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # what loads torch is imported inside the functions, so that 
     from utils.training.loader.feed import Batch, HostBatch
     from utils.training.parallel.placement import Placement
     from utils.training.run import Run
+    from utils.training.run_data import RunData
 
 HEALTH_CHECK_STEPS = 50
 BAR_FORMAT = "{percentage:3.0f}%|{bar}| {desc}"
@@ -77,7 +78,7 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
             settings = setup.settings_for_ranks(settings, model, len(data.epoch), placement)
             folder = folder or run_writer.create_folder(settings, data.taught, model.names, placement.ranks, locks)
             launch(settings, folder, placement.device_count, started, callback)
-            return conclude(folder, settings)
+            return conclude(folder, settings, data)
 
         with placement.training_on(device):
             precision = placement.shared_precision(settings.precision)
@@ -93,14 +94,14 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
                 settings, folder, data, feed, cache, updater, network, state, device, placement.ranks, started
             )
             setup.fill_feature_cache(training)
-            baseline.score_start(training, pretrained.known_classes)
+            baseline.score_start(training, pretrained.known_classes, bool(data.seen.trained_among(data.val)))
             with closing(training.writer):
                 train(training, callback)
         validation.finish_report(training, data.train)
         callback.raise_its_error()
         if has_launcher or not placement.ranks.is_first:
             return {}
-        return conclude(folder, settings)
+        return conclude(folder, settings, data)
 
 
 def read_settings(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
@@ -172,6 +173,7 @@ def wrap_model(model: DetectionModel, device: torch.device, placement: Placement
 
 def train(run: Run, callback: EpochCallback) -> None:
     """Take steps until the schedule ends, patience runs out or a stop is requested."""
+    from utils.training.baseline import keep_start_if_better
     from utils.training.validation import add_to_curve, time_a_sample
 
     state, schedule, writer = run.state, run.schedule, run.writer
@@ -205,7 +207,9 @@ def train(run: Run, callback: EpochCallback) -> None:
             if state.step % schedule.steps_per_epoch == 0 or progress >= 1:
                 verdict = end_epoch(run, max(host_batch.size), callback)
                 stopping = stopping or verdict is Verdict.FAILED
-            if not state.finished:
+            if state.finished:
+                keep_start_if_better(run)
+            else:
                 add_to_curve(run)
             if run.budget and not state.finished and run.budget.sample_due(state):
                 time_a_sample(run)
@@ -317,11 +321,12 @@ def validate_and_keep_best(run: Run) -> Mapping[str, Any]:
     return result.metrics
 
 
-def conclude(folder: Path, settings: TrainSettings) -> dict[str, Any]:
+def conclude(folder: Path, settings: TrainSettings, data: RunData) -> dict[str, Any]:
     """Say how the run ended and what to type next."""
     from utils.training.conclusion import summarize_run
 
-    return TrainResult(summarize_run(folder, settings), plain_values(settings) | {"val": settings.val})
+    summary = summarize_run(folder, settings, data.notes, data.leaks_left_out)
+    return TrainResult(summary, plain_values(settings) | {"val": settings.val})
 
 
 def main(argv: Sequence[str] | None = None) -> int:

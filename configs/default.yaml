@@ -129,8 +129,8 @@ val:
   verbose: false  # list each class even where there are 50 or more
   conf_thres: 0.001  # lowest confidence kept
   iou_thres: 0.6  # IoU above which NMS drops the weaker box
-  max_det: 300  # most boxes per image
-  max_scored: null  # most boxes of a class that are scored per image; null is COCO's limit: 100, or 20 for keypoints
+  max_det: null  # most boxes per image; null is 300, or three for each object of the fullest image
+  max_scored: null  # most boxes of a class that are scored per image; null is COCO's 100, or 20 for keypoints, unless an image has more objects of a class
   save_json: false  # write the detections in COCO's results format
   save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
   save_conf: false  # add the confidence to each row
@@ -153,7 +153,7 @@ detect:
   augment: false  # test-time augmentation: also run each image mirrored at 0.83 of its size, and at 0.67
   conf_thres: 0.25  # lowest confidence kept; auto takes each class's stored one; cat=0.3 sets one class's
   iou_thres: 0.45  # IoU above which NMS drops the weaker box
-  max_det: 1000  # most boxes per image
+  max_det: null  # most boxes per image; null is 1000, or more for a model that was trained on hundreds of objects an image
   classes: []  # class ids or names to keep; empty keeps all
   agnostic_nms: false  # let boxes of different classes suppress each other
   save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
@@ -230,7 +230,7 @@ export:
   nms: false  # put NMS inside; the output is then (batch, max_det, 6)
   conf_thres: 0.25  # with nms: lowest confidence kept; auto takes each class's stored one; cat=0.3 sets one class's
   iou_thres: 0.45  # with nms: IoU above which the weaker box is dropped
-  max_det: 300  # with nms: most boxes per image
+  max_det: null  # with nms: most boxes per image; null is 300, or more for a model that was trained on over 100 objects an image
   agnostic_nms: false  # with nms: let boxes of different classes suppress each other
   opset: 17  # ONNX opset, 12 to 20
   device: cpu  # device on which each export is checked and timed

@@ -68,7 +68,7 @@ class Scoring(Settings):
 
     conf_thres: Share
     iou_thres: Share
-    max_det: Count
+    max_det: Count | None
     max_scored: Count | None
     augment: bool
 
@@ -166,7 +166,7 @@ class RuntimeSettings(Settings):
 @dataclass(frozen=True)
 class NmsSettings(Settings):
     iou_thres: Share
-    max_det: Count
+    max_det: Count | None
 
 
 @dataclass(frozen=True)

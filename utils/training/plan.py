@@ -167,6 +167,9 @@ def _was_left_open(key: str, value: Any, saved: TrainSettings, folder: Path) -> 
     """Whether a new run would have turned this value into the saved one."""
     if key == "imgsz":
         return value == AUTO_SIZE or round_up(value, _model_stride(saved, folder)) == saved.imgsz
+    if key == "val":
+        max_det, max_scored = value.max_det or saved.val.max_det, value.max_scored or saved.val.max_scored
+        return bool(replace(value, max_det=max_det, max_scored=max_scored) == saved.val)
     if key == "crop":
         return value is None or round_up(value, _model_stride(saved, folder)) == saved.crop
     if key == "weights":

@@ -28,6 +28,7 @@ from utils.geometry.task_spec import TaskSpec
 from utils.labels.mirrored_names import safe_flips
 from utils.labels.records import Dataset
 from utils.metrics.evaluate import require_scored_labels
+from utils.metrics.limits import with_limits
 from utils.metrics.sample_curve import SampleCurve
 from utils.reporting.epoch_table import EpochTable
 from utils.reporting.loggers.mlflow_log import MlflowLog
@@ -64,6 +65,7 @@ from utils.training.schedule import Schedule, ScheduleSettings, start_zoom
 from utils.training.start_score import scoring_order
 from utils.training.state import RunState
 from utils.training.teacher.keeping import LOSS_NAME, Keeper, raise_new_classes, start_path
+from utils.training.validator import Validator
 
 
 def load_resumed(folder: Path | None) -> Checkpoint | None:
@@ -119,7 +121,10 @@ def choose_recipe(
     is_new: bool,
 ) -> TrainSettings:
     """Choose what was left open, from the starting weights and from the data."""
-    require_scored_labels(data.val, task_for(model.task))
+    task = task_for(model.task)
+    require_scored_labels(data.val, task)
+    if is_new:
+        settings = replace(settings, val=with_limits(settings.val, data.train, data.val, task))
     settings = choose_fine_tuning(settings, model, pretrained, len(data.train), is_new)
     if settings.fliplr is None or is_new:
         settings = _with_safe_flips(settings, model.names)
@@ -207,7 +212,7 @@ def fill_feature_cache(run: Run) -> None:
     if features is None:
         return
     began = time.monotonic()
-    records = [*run.feed.batches.records, *([] if run.framing.tile else run.val_records)]
+    records = [*run.feed.batches.records, *([] if run.validator.cache.framing.tile else run.val_records)]
     features.cache.fill(records[ranks.local_rank :: ranks.local_count])
     log(f"DINOv2's features of {len(records):,} images are in the cache, after {time.monotonic() - began:.0f} s.")
 
@@ -286,6 +291,7 @@ def create_run(
                 hardware,
                 data.fingerprint,
                 curve,
+                data.notes,
             )
     table = EpochTable(list(_loss_weights(settings, task)))
     draw_targets = partial(task.draw_targets, names=model.names)
@@ -293,20 +299,21 @@ def create_run(
     writer = RunWriter(folder, writer_settings, state, table, draw_targets, checkpoints, report, mlflow)
     writer.prepare_folder(held_out=data.val if data.is_held_out else [])
 
+    assert settings.batch_size
+    features = feed.features.cache if feed.features else None
+    rank_batch = settings.batch_size // ranks.count
     return Run(
         settings=settings,
         folder=folder,
         device=device,
         ranks=ranks,
-        task=task,
         feed=feed,
-        cache=cache,
         val_records=data.val,
         model=model,
         network=network,
         criterion=task.criterion(settings),
         keeper=keeper,
-        scored_classes=scored_classes,
+        validator=Validator(updater.ema, device, cache, settings.val, rank_batch, ranks, scored_classes, features),
         splitter=BatchSplitter(network, may_split=not settings.sync_bn),
         # cuDNN keeps what it has tuned for each thread, and DataParallel starts new threads at every step.
         autotuner=Autotuner(enabled=not settings.data_parallel),
