@@ -6,14 +6,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from utils.core.csv_files import parse_number
 from utils.core.files import FileError, Place, write_atomic
 from utils.core.logs import progress_bar
 from utils.formats.format import Format, Listing, Match, SplitCopy
+from utils.formats.labelme import RESERVED_NAMES
 from utils.formats.shapes.coco_shapes import annotation_fields, category_fields, declare_points, read_shapes
 from utils.geometry.boxes import areas, xyxy_to_xywh
 from utils.labels.builder import Builder
+from utils.labels.checks import IS_TURNED
 from utils.labels.columns import Label
-from utils.labels.documents import MAX_BOXES, Document, check_box_count, member, parse_number, read_json
+from utils.labels.documents import MAX_BOXES, Document, check_box_count, member, read_json
 from utils.labels.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_about_center
 from utils.labels.locate import folders_for_file, split_of_file
 
@@ -26,6 +29,7 @@ class CocoFile(NamedTuple):
     document: Document
     split: str
     names: dict[Id, str]  # by category id, in order
+    point_names: dict[Id, tuple[str, ...]]  # by category id; empty where they are in the data set's order
 
 
 def recognise(listing: Listing) -> Match[dict[str, Document]] | None:
@@ -51,7 +55,7 @@ def _coco_among(documents: Mapping[str, Any]) -> dict[str, Document]:
 def read(builder: Builder, source: str, documents: dict[str, Document]) -> None:
     builder.format_names.append("coco")
     files = [
-        CocoFile(path, document, split_of_file(path, source), _categories(path, document))
+        CocoFile(path, document, split_of_file(path, source), _categories(path, document), {})
         for path, document in documents.items()
     ]
     files = _without_repeats(builder, files)
@@ -74,7 +78,9 @@ def _declare_classes(builder: Builder, file: CocoFile) -> None:
         if builder.forced_split == "val" or name not in classes.category_ids:
             classes.category_ids[name] = category_id
     for place, category in _entries(file.path, file.document, "categories"):
-        declare_points(builder.shapes, category, place)
+        file.point_names[_id(category, "id", place)] = declare_points(builder.shapes, category, place)
+        if category["name"] in RESERVED_NAMES and not builder.literal:  # LabelMe's converter lists them
+            classes.leave_out_if_unused(category["name"], place, "is LabelMe's name for no object")
     for place, name in _parent_categories(file):
         classes.leave_out_if_unused(name, place, "is the parent of the other categories")
 
@@ -82,10 +88,13 @@ def _declare_classes(builder: Builder, file: CocoFile) -> None:
 def _without_repeats(builder: Builder, files: Sequence[CocoFile]) -> list[CocoFile]:
     """Files of one split are joined, unless they label the same images."""
     kept: list[CocoFile] = []
+    owners: dict[tuple[str, str], CocoFile] = {}  # by the split and the image's name
     for file in files:
-        earlier = next((other for other in kept if other.split == file.split and _share_images(other, file)), None)
+        images = [(file.split, name) for name in _file_names(file).values()] if len(files) > 1 else []
+        earlier = next((owners[image] for image in images if image in owners), None)
         if earlier is None:
             kept.append(file)
+            owners |= dict.fromkeys(images, file)
         elif _object_counts(earlier) == _object_counts(file):
             detail = f"labels the same objects as {earlier.path}, and is not read."
             builder.problems.note("other_labels", file.path, detail)
@@ -101,10 +110,6 @@ def _without_repeats(builder: Builder, files: Sequence[CocoFile]) -> list[CocoFi
 def _file_names(file: CocoFile) -> dict[Id, str]:
     images = _entries(file.path, file.document, "images")
     return {_id(image, "id", place): str(image.get("file_name")) for place, image in images}
-
-
-def _share_images(first: CocoFile, second: CocoFile) -> bool:
-    return not set(_file_names(first).values()).isdisjoint(_file_names(second).values())
 
 
 def _object_counts(file: CocoFile) -> Counter[tuple[str | None, str | None]]:
@@ -169,7 +174,9 @@ def _read_file(builder: Builder, file: CocoFile) -> None:
             stated_size = [parse_number(entry.get(side) or 0, place) for side in ("width", "height")]
             name = str(member(entry, "file_name", SCALAR, place))
             if image := builder.find_image([name], folders, file.split, place):
-                builder.add(file.split, image, labels.pop(_id(entry, "id", place)), (place, stated_size), entry["id"])
+                size = stated_size if min(stated_size) >= 1 else image.size
+                own = builder.shapes.fitted(labels.pop(_id(entry, "id", place)), size)
+                builder.add(file.split, image, own, (place, stated_size), entry["id"])
 
 
 def _labels_by_image(builder: Builder, file: CocoFile, images: Sequence[tuple[Place, Any]]) -> dict[Id, list[Label]]:
@@ -185,7 +192,8 @@ def _labels_by_image(builder: Builder, file: CocoFile, images: Sequence[tuple[Pl
             if image_id not in labels:
                 raise FileError(place, f"image_id {image_id} is not among the 'images'. Add or correct it.")
             if category_id in class_ids:
-                labels[image_id].append(_read_annotation(builder, place, annotation, class_ids[category_id]))
+                class_id, point_names = class_ids[category_id], file.point_names[category_id]
+                labels[image_id].append(_read_annotation(builder, place, annotation, class_id, point_names))
             else:
                 detail = f"category_id {category_id} is not among the 'categories'. Add or correct it."
                 builder.problems.note("unknown_class", place, detail)
@@ -196,12 +204,17 @@ def _labels_by_image(builder: Builder, file: CocoFile, images: Sequence[tuple[Pl
     return labels
 
 
-def _read_annotation(builder: Builder, place: Place, annotation: Document, class_id: int) -> Label:
+def _read_annotation(
+    builder: Builder, place: Place, annotation: Document, class_id: int, point_names: Sequence[str]
+) -> Label:
     area = annotation.get("area")
     area = None if area is None else parse_number(area, place)
     crowd = annotation.get("iscrowd") in (1, "1", "true", "True")
     box = _box(place, annotation)
-    extra = read_shapes(builder.shapes, annotation, place)
+    extra = read_shapes(builder.shapes, annotation, place, point_names)
+    if _has_angle(annotation):
+        builder.shapes.meets("oriented")
+        extra[IS_TURNED] = True
     if not annotation.get("segmentation"):  # the box of an outline is already its hull
         attributes = annotation.get("attributes")
         degrees = cvat_rotation(attributes.get("rotation")) if isinstance(attributes, dict) else 0
@@ -213,13 +226,23 @@ def _read_annotation(builder: Builder, place: Place, annotation: Document, class
     return Label(place, class_id, box, crowd, area, extra=extra)
 
 
+def _has_angle(annotation: Document) -> bool:
+    return isinstance(annotation.get("bbox"), list) and len(annotation["bbox"]) == 5
+
+
 def _box(place: Place, annotation: Document) -> Box:
-    if not annotation.get("bbox"):
+    if not annotation.get("bbox") or _has_angle(annotation):
         outlines = annotation.get("segmentation")
         if isinstance(outlines, list) and all(isinstance(part, list) and len(part) % 2 == 0 for part in outlines):
             values = [parse_number(value, place) for outline in outlines for value in outline]
             if values:
                 return hull(list(zip(values[::2], values[1::2], strict=True)))
+    if _has_angle(annotation):
+        raise FileError(
+            place,
+            "'bbox' has a fifth value. If it is an angle, COCO's format does not say its unit or its pivot: add the "
+            "four corners as 'segmentation'. Otherwise write [left, top, width, height].",
+        )
     if len(member(annotation, "bbox", list, place)) != 4:
         raise FileError(place, "'bbox' must be [left, top, width, height]. Correct it.")
     left, top, width, height = [parse_number(value, place) for value in annotation["bbox"]]

@@ -1,27 +1,30 @@
 """Write a clean copy of a data set: repairs made, boxes clipped, images upright, and no file name used twice."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from utils.core.files import read_bytes, write_atomic
-from utils.core.images import read_header, read_image, write_image
-from utils.core.logs import progress_bar, warn
+from utils.core.images import read_header, read_samples, write_image
+from utils.core.logs import log, progress_bar, warn
 from utils.formats.format import CopiedImage, Format, SplitCopy
 from utils.formats.registry import FORMATS
 from utils.geometry.boxes import clip_boxes
 from utils.geometry.keypoints import KeypointLayout
-from utils.geometry.masks import Mask, Polygons
 from utils.geometry.task_spec import SHAPE_TITLES
 from utils.labels.disk import fold
-from utils.labels.records import SPLITS, Dataset, Record, all_labels
+from utils.labels.records import SPLITS, Dataset, Record, all_labels, with_class_map
 
 # What a list of file names or an XML file cannot hold.
 UNSAFE_IN_NAMES = re.compile(r"[\x00-\x1f\\\x85\u2028\u2029\ud800-\udfff]|^[\s\"']|[\s\"']$")
+SET_FOLDER = "set{}"  # in the copy of sets that label different classes
 RESERVED_STEM = "classes"  # an image of this name would get classes.txt as its label file
 
 
@@ -31,18 +34,55 @@ def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered:
     `note` says where the labels come from. `numbered` starts each file's name with its position in the split.
     """
     label_format = format_named(form)
-    if label_format.write is None:
-        raise ValueError(f"the format {form} has no writer")
     if not note and any(problem.kind == "model_labelled" for problem in dataset.problems):
         note = "Model-labelled, in whole or in part."
     if not label_format.writes_crowds:
         _warn_of_crowds(dataset)
     _warn_of_lost_shapes(dataset, label_format)
-    if any(record.labelled_classes is not None for record in dataset.records):
-        warn("the copy cannot say which images lack which classes' labels. To keep that, convert each set alone.")
+    parts = _fully_labelled_parts(dataset)
+    for number, part in enumerate(parts, 1):
+        _write_copy(
+            part, label_format, folder / SET_FOLDER.format(number) if len(parts) > 1 else folder, note, numbered
+        )
+    if len(parts) > 1:
+        log(f"The sets label different classes, so each has its own copy: set1 to set{len(parts)}.")
 
+
+def sets_in_copy(path: str) -> list[str]:
+    """The folders of a copy that has one for each set. For any other path, that path."""
+    names = os.listdir(path) if os.path.isfile(os.path.join(path, SET_FOLDER.format(1), "data.yaml")) else []
+    count = len([name for name in names if not name.startswith(".")])
+    folders = [os.path.join(path, SET_FOLDER.format(number + 1)) for number in range(count)]
+    return folders if folders and all(os.path.isfile(os.path.join(one, "data.yaml")) for one in folders) else [path]
+
+
+def _fully_labelled_parts(dataset: Dataset) -> list[Dataset]:
+    """No format can say that an image lacks a class's labels, so each part has only the classes that it labels."""
+    groups: dict[frozenset[int] | None, dict[str, list[Record]]] = {}
+    for split, records in dataset.splits.items():
+        for record in records:
+            groups.setdefault(record.labelled_classes, {}).setdefault(split, []).append(record)
+    parts = []
+    for labelled, splits in groups.items():
+        if labelled is None:
+            parts.append(replace(dataset, splits=splits))
+            continue
+        # A fix may have added an object of another class.
+        kept = sorted(labelled.union(*(record.labels.classes.tolist() for own in splits.values() for record in own)))
+        new_ids = np.full(len(dataset.names), -1)
+        new_ids[kept] = range(len(kept))
+        splits = {split: with_class_map(records, new_ids) for split, records in splits.items()}
+        names = tuple(dataset.names[class_id] for class_id in kept)
+        parts.append(replace(dataset, names=names, splits=splits, category_ids=()))
+    return parts or [dataset]
+
+
+def _write_copy(dataset: Dataset, label_format: Format[Any], folder: Path, note: str, numbered: bool) -> None:
+    assert label_format.write
     description: dict[str, Any] = {}
-    taken_stems: dict[Path, set[str]] = defaultdict(lambda: {RESERVED_STEM})  # by folder, which splits may share
+    taken_stems: dict[Path, dict[str, int]] = defaultdict(
+        lambda: {RESERVED_STEM: 1}
+    )  # by folder, which splits may share
     for split in SPLITS:
         if split in dataset.splits:
             image_folder = folder / label_format.image_folder.format(split=split)
@@ -51,8 +91,10 @@ def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered:
     description["names"] = list(dataset.names)
     if dataset.keypoints and label_format.writes_shapes != "none":
         description |= _keypoint_keys(dataset.keypoints)
-    elif form == "yolo" and any(record.labels.has_shapes for record in dataset.records):
+    elif label_format.name == "yolo" and any(record.labels.has_shapes for record in dataset.records):
         description["columns"] = "polygon"
+    if label_format.writes_crowds and any(record.labels.crowd.any() for record in dataset.records):
+        description["crowds"] = "ignore"
     if note:
         description["labels"] = note
     write_atomic(folder / "data.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
@@ -85,14 +127,9 @@ def _warn_of_lost_shapes(dataset: Dataset, label_format: Format[Any]) -> None:
             warn(f"the {SHAPE_TITLES[kind]} become upright boxes in the copy. --convert coco keeps them.")
         elif not is_kept[kind]:
             warn(f"the copy leaves out the {SHAPE_TITLES[kind]}. --predict {kind} keeps them.")
-    if "mask" in labels and label_format.writes_shapes == "one kind":
-        count = len([mask for mask in labels.mask[~labels.crowd] if mask and not _is_one_polygon(mask)])
-        if count:
-            warn(f"{count:,} masks are painted or in several parts. Each becomes one outline, with cuts of no width.")
-
-
-def _is_one_polygon(mask: Mask) -> bool:
-    return isinstance(mask, Polygons) and len(mask.parts) == 1
+    count = np.count_nonzero(~labels.mask[~labels.crowd].astype(np.bool_)) if "mask" in labels else 0
+    if count and label_format.name in ("yolo", "label-studio"):  # these cannot mix boxes with polygons
+        warn(f"{count:,} objects have no mask, so their boxes are their polygons. --convert coco keeps them as boxes.")
 
 
 def _warn_of_crowds(dataset: Dataset) -> None:
@@ -102,7 +139,9 @@ def _warn_of_crowds(dataset: Dataset) -> None:
         warn(f"{count:,} crowd regions are left out of the copy, as only {titles}'s format can mark them.")
 
 
-def _copy_images(records: Sequence[Record], folder: Path, taken: set[str], numbered: bool) -> Iterator[CopiedImage]:
+def _copy_images(
+    records: Sequence[Record], folder: Path, taken: dict[str, int], numbered: bool
+) -> Iterator[CopiedImage]:
     digits = len(str(len(records)))
     for position, record in enumerate(progress_bar(records, desc="Copying", delay=1), 1):
         stem = UNSAFE_IN_NAMES.sub("_", record.path.stem)
@@ -111,17 +150,17 @@ def _copy_images(records: Sequence[Record], folder: Path, taken: set[str], numbe
         path = folder / f"{_take_free_stem(stem, taken)}{record.path.suffix.lower()}"
         header = read_header(record.path)
         if header.orientation != 1 or header.cut_off:  # other tools ignore EXIF rotation, or stop at a cut-off JPEG
-            write_image(path, read_image(record.path))
+            write_image(path, read_samples(record.path))
         else:
             write_atomic(path, read_bytes(record.path), sync=False)
         yield CopiedImage(record, path, clip_boxes(record.labels.boxes_xyxy, record.size))
 
 
-def _take_free_stem(stem: str, taken: set[str]) -> str:
-    """The first of a, a_2, a_3... that is not taken in any letter case. It is added to `taken`."""
-    candidate, number = stem, 1
+def _take_free_stem(stem: str, taken: dict[str, int]) -> str:
+    """The first of a, a_2, a_3... that is free in any letter case. `taken` has the last number given to each stem."""
+    candidate = stem
     while fold(candidate) in taken:
-        number += 1
-        candidate = f"{stem}_{number}"
-    taken.add(fold(candidate))
+        taken[fold(stem)] += 1
+        candidate = f"{stem}_{taken[fold(stem)]}"
+    taken[fold(candidate)] = 1
     return candidate

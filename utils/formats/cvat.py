@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from utils.core.csv_files import parse_number
 from utils.core.files import FileError, write_atomic
 from utils.core.instances import Instances
 from utils.core.logs import progress_bar
@@ -17,7 +18,7 @@ from utils.geometry.keypoints import HIDDEN, VISIBLE, visibilities
 from utils.geometry.oriented import xywhr_of
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
-from utils.labels.documents import Element, parse_number, read_xml
+from utils.labels.documents import Element, read_xml
 from utils.labels.geometry import Box, ellipse_box, ellipse_outline, hull, turned_box
 from utils.labels.locate import folders_for_file, split_of_file
 from utils.labels.records import Dataset, split_named_in
@@ -72,7 +73,7 @@ def _read_file(builder: Builder, root: Element, file_split: str) -> None:
             if subset:  # a project's export has a folder of images for each subset
                 name = f"{subset}/{name}"
             if image := builder.find_image([name], folders[split], split, place):
-                builder.add(split, image, labels, (place, stated_size))
+                builder.add(split, image, labels, (place, stated_size), stated_split=subset)
 
 
 def _read_shapes(builder: Builder, shapes: list[Element]) -> list[Label]:
@@ -113,15 +114,33 @@ def _frames(builder: Builder, root: Element) -> list[Element]:
     frames: dict[tuple[str, int], Element] = {}
     for track in root.all("track"):
         subset = track.attributes.get("subset", "")
-        for shape in track.children:
+        shared = {key: track.attributes[key] for key in ("group_id", "source") if key in track.attributes}
+        for shape in _track_shapes(track):
             with builder.problems.noting("bad_label"):
                 number = int(shape.numbers("frame")[0])
                 attributes = {"name": f"frame_{number:06}", "subset": subset}
                 frame = frames.setdefault((subset, number), Element("image", attributes, shape.file, shape.line))
                 shape.attributes["label"] = track.attribute("label")
+                if not builder.literal:
+                    shape.attributes = shared | shape.attributes
                 if shape.attributes.get("outside") != "1":
                     frame.children.append(shape)
     return [frames[key] for key in sorted(frames)]
+
+
+def _track_shapes(track: Element) -> list[Element]:
+    """A skeleton's track may hold a track for each of its points. They are moved into each frame's <skeleton>."""
+    shapes = [shape for shape in track.children if shape.tag != "track"]
+    skeletons = {shape.attributes.get("frame", ""): shape for shape in track.all("skeleton")}
+    for point_track in track.all("track"):
+        for point in point_track.children:
+            frame = point.attributes.get("frame", "")
+            if frame not in skeletons:
+                skeletons[frame] = Element("skeleton", {"frame": frame}, point.file, point.line)
+                shapes.append(skeletons[frame])
+            point.attributes.setdefault("label", point_track.attributes.get("label", ""))
+            skeletons[frame].children.append(point)
+    return shapes
 
 
 def _box_and_shape(collector: ShapeCollector, shape: Element) -> tuple[Box, dict[str, Any]]:

@@ -20,7 +20,7 @@ from utils.labels.locate import locate_tail
 from utils.labels.problems import ProblemLog
 from utils.labels.records import SPLIT_WORDS, plain_name
 from utils.labels.rules import parse_rules
-from utils.labels.sources.fetch import fetched, parse_downloads
+from utils.labels.sources.fetch import fetched, parse_downloads, stated_licence
 from utils.settings.schema import TrainSettings
 
 USUAL_YAML_NAMES = ("data.yaml", "dataset.yaml", "data.yml", "dataset.yml")
@@ -128,7 +128,7 @@ def _keys(path: Path) -> dict[str, Node]:
     absent = {"path", "train", "val", "test", "names"} - {SPLIT_WORDS.get(key, key) for key in keys}
     for key, node in keys.items():
         meant = get_close_matches(key.lower(), absent, n=1, cutoff=0.65)
-        if key not in SPLIT_WORDS and meant and _may_be_typo(key, node, meant[0]):
+        if key not in (*SPLIT_WORDS, "kpt_names") and meant and _may_be_typo(key, node, meant[0]):
             raise node.error(f"unknown key '{key}'. Did you mean '{meant[0]}'?")
     return {key: node for key, node in keys.items() if not node.is_null}
 
@@ -181,8 +181,9 @@ def _base_folders(
 
 
 def _downloaded_folders(disk: Disk, path: str, keys: dict[str, Node], given: str) -> list[str]:
-    licence = next((keys[key].text() for key in ("licence", "license") if key in keys), "not stated")
-    root = str(fetched(parse_downloads(keys["download"]), f"the data of {os.path.basename(path)}", licence))
+    root = str(
+        fetched(parse_downloads(keys["download"]), f"the data of {os.path.basename(path)}", stated_licence(keys))
+    )
     tops = [root]
     if len(disk.folders(root)) == 1:  # an archive often has one folder at its top, under a name of its own
         tops.append(os.path.join(root, disk.folders(root)[0]))

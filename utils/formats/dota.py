@@ -1,23 +1,20 @@
 """DOTA's format: a text file for each image, with rows of `x1 y1 x2 y2 x3 y3 x4 y4 class difficult` in pixels."""
 
 import os
-import re
 from collections.abc import Sequence
 from functools import cache
 
-from utils.core.files import FileError, Place, read_lines
+from utils.core.files import Place, read_lines
 from utils.core.logs import progress_bar
 from utils.formats.format import Format, Listing, Match
+from utils.formats.shapes.dota_rows import HEADERS, has_dota_row, read_dota_row
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.disk import Disk, stem
-from utils.labels.documents import check_box_count, label_texts, parse_number, read_head
-from utils.labels.geometry import hull
+from utils.labels.documents import check_box_count, label_texts
 from utils.labels.locate import nearby_folders, split_of_folder
 
 LABEL_FOLDER = "labelTxt"
-HEADERS = ("imagesource:", "gsd:", "acquisition dates:")
-ROW = re.compile(rb"(^|[\r\n])\W*(-?[\d.]+[ \t]+){8}(?![eE][-+\d])[^\s\d.#-]")
 PROBED_FILES = 5  # of each folder, since some may be empty
 
 
@@ -28,7 +25,7 @@ def recognise(listing: Listing) -> Match[list[str]] | None:
     files = []
     for folder, paths in by_folder.items():
         probed = paths if os.path.basename(folder).lower() == LABEL_FOLDER.lower() else paths[:PROBED_FILES]
-        if any(ROW.search(read_head(listing.disk.watch(path)).replace(b"\0", b"")) for path in probed):
+        if any(has_dota_row(listing.head(path)) for path in probed):
             files += label_texts(listing.disk, paths)
     return Match(files, files) if files else None
 
@@ -37,7 +34,9 @@ def label_folder(disk: Disk, image_folder: str) -> str | None:
     """For a folder that a data YAML names."""
     if not disk.is_folder(image_folder):
         return None
-    return disk.resolve(image_folder, LABEL_FOLDER) or disk.resolve(os.path.dirname(image_folder), LABEL_FOLDER)
+    parent, name = os.path.split(image_folder)
+    beside = disk.resolve(image_folder, LABEL_FOLDER) or disk.resolve(parent, LABEL_FOLDER)
+    return beside or disk.resolve(os.path.dirname(parent), f"{LABEL_FOLDER}/{name}")  # for images/train
 
 
 def read(builder: Builder, source: str, files: Sequence[str]) -> None:
@@ -60,18 +59,8 @@ def _read_file(builder: Builder, path: str) -> list[Label]:
     for number, line in lines:
         if not line.lower().startswith((*HEADERS, "#")):
             with builder.problems.noting("bad_label"):
-                labels.append(_read_row(builder, line.split(), Place(path, number)))
+                labels.append(read_dota_row(builder, line.split(), Place(path, number)))
     return labels
-
-
-def _read_row(builder: Builder, words: Sequence[str], place: Place) -> Label:
-    if len(words) < 9:
-        raise FileError(place, f"has {len(words)} values. Write 'x1 y1 x2 y2 x3 y3 x4 y4 class difficult'.")
-    values = [parse_number(word, place) for word in words[:8]]
-    corners = list(zip(values[::2], values[1::2], strict=True))
-    has_difficulty = len(words) > 9 and words[-1].isdecimal()
-    name = " ".join(words[8:-1] if has_difficulty else words[8:])
-    return Label(place, builder.classes.id_of(name, place), hull(corners), extra=builder.shapes.four_corners(corners))
 
 
 DOTA = Format("dota", "DOTA", (".txt",), recognise, read)

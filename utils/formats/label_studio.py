@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 from xml.etree import ElementTree
 
+from utils.core.csv_files import parse_number
 from utils.core.files import FileError, Place, write_atomic
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
@@ -16,7 +17,7 @@ from utils.formats.shapes.points import LoosePoint, with_points
 from utils.formats.shapes.studio_regions import POINTS, POLYGONS, RECTANGLES, Control, regions_of
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
-from utils.labels.documents import Document, check_box_count, member, parse_number
+from utils.labels.documents import Document, check_box_count, member
 from utils.labels.geometry import Box, ellipse_box, ellipse_outline, hull, turned_box
 from utils.labels.locate import folders_for_file, split_of_file
 from utils.labels.shapes import ShapeCollector
@@ -199,7 +200,9 @@ def _box_and_shape(
         return ellipse_box(*ellipse), collector.outlined(ellipse_outline(*ellipse))
     if "height" in value or "rectanglelabels" in value:  # a key point has a width alone
         left, top, width, height = pixels("x", "y", "width", "height")
-        box = left, top, left + width, top + height
+        box: Box = left, top, left + width, top + height
+        if not degrees:  # a rectangle that was drawn upwards or leftwards has a negative side
+            box = hull([box[:2], box[2:]])
         return turned_box(box, degrees, (left, top)), collector.turned(box, degrees, (left, top))
     if "rle" in value and collector.meets("masks"):
         mask = brush_bitmap(member(value, "rle", list, place), size, place)

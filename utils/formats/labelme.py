@@ -9,16 +9,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from utils.core.csv_files import parse_number
 from utils.core.files import FileError, Place, write_atomic
 from utils.core.logs import progress_bar
 from utils.formats.format import Format, Listing, Match
 from utils.formats.shapes.bitmaps import labelme_bitmap
 from utils.formats.shapes.points import LoosePoint, with_points
-from utils.geometry.masks import Polygons
+from utils.geometry.affine import IDENTITY
+from utils.geometry.boxes import box_corners, intersections
+from utils.geometry.masks import MAX_PIXELS, Bitmap, Patch, Polygons
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.disk import stem
-from utils.labels.documents import Document, check_box_count, member, parse_number, read_json
+from utils.labels.documents import Document, check_box_count, member, read_json
 from utils.labels.geometry import Box, ellipse_box, ellipse_outline, hull
 from utils.labels.locate import image_names, nearby_folders, split_of_folder
 from utils.labels.shapes import ShapeCollector
@@ -26,6 +31,8 @@ from utils.storage.disk_cache import stored_folder
 
 TURNED_TYPES = ("oriented_rectangle", "rotation")  # LabelMe's name, and X-AnyLabeling's
 BOXLESS_TYPES = ("point", "points", "line", "linestrip")
+IGNORE, BACKGROUND = RESERVED_NAMES = "__ignore__", "_background_"
+IGNORED, ERASED = -1, -2  # stand for them among the class ids
 
 
 def recognise(listing: Listing) -> Match[list[str]] | None:
@@ -38,6 +45,7 @@ def read(builder: Builder, source: str, files: list[str]) -> None:
     folders_for = cache(lambda parent: nearby_folders(builder.disk, parent, [os.path.basename(parent)]))
     embedded_folder = cache(lambda: stored_folder("embedded", source))
     with builder.images.expecting_some(source):
+        read_images = []
         for path in progress_bar(files, desc="Reading", delay=1):
             with builder.problems.noting("bad_file"):
                 document, place = read_json(builder.disk.watch(path)), Place(path)
@@ -54,7 +62,51 @@ def read(builder: Builder, source: str, files: list[str]) -> None:
                 else:
                     image = builder.find_image(names, folders, split, place)
                 if image:
-                    builder.add(split, image, labels, (place, stated_size))
+                    read_images.append((split, image, labels, (place, stated_size)))
+        class_ids = sorted({label.class_id for _, _, labels, _ in read_images for label in labels} - {IGNORED, ERASED})
+        if builder.rules.crowds == "objects":  # which would make objects of the regions too
+            class_ids = []
+        for split, image, labels, stated in read_images:
+            with builder.problems.noting("bad_file"):
+                builder.add(split, image, _with_regions(labels, class_ids), stated)
+
+
+def _with_regions(labels: Sequence[Label], class_ids: Sequence[int]) -> list[Label]:
+    """A region to ignore is a crowd of every class. One of background is cut out of the masks drawn before it."""
+    objects: list[Label] = []
+    regions: list[Label] = []
+    for label in labels:
+        if label.class_id == IGNORED:
+            regions += [label._replace(class_id=class_id, crowd=True) for class_id in class_ids]
+        elif label.class_id == ERASED:
+            objects = [_without(earlier, label) for earlier in objects]
+        else:
+            objects.append(label)
+    return objects + regions
+
+
+def _without(label: Label, hole: Label) -> Label:
+    """A hole that covers all of a mask is the scene behind it, and leaves it as it is."""
+    boxes = np.array([label.box_xyxy, hole.box_xyxy])
+    if "mask" not in (label.extra or {}) or not intersections(boxes[:1], boxes[1:]).any():
+        return label
+    limit = tuple(np.ceil(boxes[0, 2:]).clip(1).astype(int).tolist())
+    if limit[0] * limit[1] > MAX_PIXELS:
+        return label
+    own, cut = _patch(label, limit), _patch(hole, limit)
+    erased = np.zeros_like(own.pixels)
+    cut._replace(left=cut.left - own.left, top=cut.top - own.top).paste(erased)
+    if not 0 < np.count_nonzero(own.pixels & erased) < np.count_nonzero(own.pixels):
+        return label
+    return label._replace(extra={**(label.extra or {}), "mask": Bitmap.of(own.pixels & ~erased, (own.left, own.top))})
+
+
+def _patch(label: Label, limit: tuple[int, int]) -> Patch:
+    box = np.array(label.box_xyxy)
+    mask = (label.extra or {}).get("mask") or Polygons((box_corners(box),))
+    if isinstance(mask, Polygons):
+        mask = Polygons(tuple(part for part in mask.parts if len(part) >= 3), limit)
+    return mask.patch(IDENTITY, box) if mask.area() else Patch(0, 0, np.zeros((0, 0), np.bool_))
 
 
 def _read_shapes(builder: Builder, path: str, shapes: Sequence[Any]) -> list[Label]:
@@ -76,14 +128,21 @@ def _read_shapes(builder: Builder, path: str, shapes: Sequence[Any]) -> list[Lab
                 x, y = _points(shape, 1, place)[0]
                 loose_points.append(LoosePoint(place, name, x, y, group))
                 continue
-            class_id = builder.classes.id_of(name, place)
+            if name in RESERVED_NAMES and not builder.literal:
+                class_id = IGNORED if name == IGNORE else ERASED
+            else:
+                class_id = builder.classes.id_of(name, place)
             box, extra = _box_and_shape(builder.shapes, kind, shape, place)
             label = Label(place, class_id, box, extra=extra)
             # Polygons of one class and group are the visible parts of one partly hidden object.
             key = (class_id, group) if kind == "polygon" and group is not None else index
             labels[key] = _joined(labels[key], label) if key in labels else label
             groups[key] = group
-    return with_points(list(labels.values()), list(groups.values()), loose_points, builder.problems)
+    objects = [key for key, label in labels.items() if label.class_id not in (IGNORED, ERASED)]
+    pointed = with_points(
+        [labels[key] for key in objects], [groups[key] for key in objects], loose_points, builder.problems
+    )
+    return list((labels | dict(zip(objects, pointed, strict=True))).values())
 
 
 def _joined(first: Label, second: Label) -> Label:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
+from utils.core.csv_files import parse_number
 from utils.core.files import FileError, OverLimit, Place, read_lines, write_atomic
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
@@ -14,10 +15,11 @@ from utils.formats.format import Format, Listing, Match, SplitCopy, require_xml_
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
 from utils.labels.disk import fold, stem, with_suffix
-from utils.labels.documents import Element, parse_number, read_xml
+from utils.labels.documents import Element, read_xml
 from utils.labels.geometry import UNKNOWN_ROTATION, Box, Point, cvat_rotation, hull, turned_about_center
 from utils.labels.locate import image_names, nearby_folders, split_of_folder
 from utils.labels.records import SPLIT_WORDS, split_named_in
+from utils.labels.split_names import DefaultSplit
 
 Assigned = list[tuple[str | None, str]]  # a split, or None for no split, and a file
 
@@ -66,7 +68,7 @@ def _read_list(builder: Builder, list_file: str, root: str) -> None:
     """Only the images of one list."""
     folder = builder.disk.resolve(root, "Annotations") or root
     files = with_suffix(builder.disk.walk(folder), ".xml")
-    split = split_named_in([stem(list_file)]) or "train"
+    split = split_named_in([stem(list_file)]) or DefaultSplit(stem(list_file))
     _read_files(builder, list_file, [(split, path) for path in _listed(builder, list_file, files)])
     builder.images.expect_no_more_labels()  # the other images belong to other lists
 
@@ -93,7 +95,9 @@ def _read_files(builder: Builder, source: str, assigned: Assigned) -> None:
                     continue
                 names = image_names(path, root.optional("filename"))
                 if image := builder.find_image(names, folders, split, Place(path)):
-                    builder.add(split, image, labels, _stated_size(root))
+                    stated = _stated_size(root)
+                    size = stated[1] if stated and min(stated[1]) >= 1 else image.size
+                    builder.add(split, image, builder.shapes.fitted(labels, size), stated)
 
 
 def _stated_size(root: Element) -> tuple[Place, list[float]] | None:

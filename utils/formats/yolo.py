@@ -8,12 +8,13 @@ from typing import NamedTuple
 from utils.core.files import FileError, Place, read_lines, write_atomic
 from utils.core.images import IMAGE_SUFFIXES
 from utils.formats.format import Format, Listing, Match, SplitCopy
-from utils.formats.shapes.yolo_shapes import shape_rows
+from utils.formats.shapes.dota_rows import has_dota_row
+from utils.formats.shapes.yolo_shapes import shape_rows, with_shapes_in_image
 from utils.formats.yolo_folders import YoloReader
 from utils.geometry.boxes import yolo_rows
 from utils.labels.builder import Builder
 from utils.labels.disk import Disk, fold, stem, with_suffix
-from utils.labels.documents import CLASS_LIST_NAMES, is_label_text, starts_with_numbers
+from utils.labels.documents import CLASS_LIST_NAMES, is_label_text, read_head, starts_with_numbers
 from utils.labels.problems import Problem, ProblemLog
 from utils.labels.records import plain_name
 
@@ -42,7 +43,7 @@ def recognise(listing: Listing) -> Match[YoloFolder] | None:
 
 
 def _holds_labels(disk: Disk, path: str) -> bool:
-    return is_label_text(disk, path) and starts_with_numbers(disk.watch(path))
+    return is_label_text(disk, path) and starts_with_numbers(disk.watch(path)) and not has_dota_row(read_head(path))
 
 
 def _notes_if_unread(listing: Listing, texts: Sequence[str]) -> list[Problem]:
@@ -131,7 +132,7 @@ def write(copy: SplitCopy) -> str:
     for record, path, boxes in copy.images:
         is_object = ~record.labels.crowd
         if record.labels.has_shapes:
-            rows = shape_rows(record.labels[is_object], record.size, style=".7f")
+            rows = shape_rows(with_shapes_in_image(record.labels[is_object], record.size), record.size, style=".7f")
         else:
             rows = yolo_rows(record.labels.classes[is_object], boxes[is_object], record.size, style=".7f")
         write_atomic(copy.folder / "labels" / copy.split / f"{path.stem}.txt", rows, sync=False)

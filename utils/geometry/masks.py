@@ -14,11 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.geometry.affine import IDENTITY, chained, hulls, inverted, move_points, scale_and_shift
-from utils.geometry.boxes import Floats, transform_boxes
-from utils.geometry.outlines import enclosed_area, filled_grids, traced
+from utils.geometry.boxes import Floats, box_corners, intersections, transform_boxes
+from utils.geometry.outlines import cut_to_image, enclosed_area, filled_grids, joined, traced
 
+MAX_PIXELS = 200_000_000  # of a Bitmap
 LOGIT_STEPS = 8  # of a Heatmap's values, for a logit of 1
 INSIDE = 128  # a Heatmap's value from which a pixel is the object's
+MOST_KEPT_PARTS = 1000  # of a mask, beyond which it is traced anew and they are not compared
 TIGHTENING_SIDE = 32  # points a side, at which a cut mask is looked at
 
 
@@ -156,6 +158,17 @@ class Heatmap:
 
 
 Mask = Polygons | Bitmap | Heatmap
+
+
+def one_outline(mask: Mask | None, matrix: Floats, box_xyxy: Floats, size: tuple[int, int]) -> Floats:
+    """(P, 2) inside the image, for formats with one polygon to an object. With no mask or an empty one, its box."""
+    outlines = mask.outlines(matrix, box_xyxy) if mask else []
+    if isinstance(mask, Polygons) and len(outlines) > 1:
+        boxes = np.array([hulls(outline) for outline in outlines])
+        if len(boxes) > MOST_KEPT_PARTS or np.triu(intersections(boxes, boxes), 1).any():
+            # Where parts overlap, one outline through them all would have a hole.
+            outlines = Polygons(mask.parts, size).patch(matrix, box_xyxy).outlines()
+    return cut_to_image(joined(outlines or [box_corners(box_xyxy)]), size)
 
 
 def sampled(masks: Sequence[Mask | None], matrices: Floats, boxes_xyxy: Floats, side: int) -> NDArray[np.bool_]:

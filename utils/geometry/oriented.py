@@ -54,6 +54,24 @@ def cut_to_window(corners: Floats, window_xyxy: Floats) -> Floats:
     return origin + np.where(CORNER_SIGNS > 0, high, low) @ sides
 
 
+def corners_in_image(corners: Floats, size: tuple[int, int]) -> Floats:
+    """Four points inside the image, around which the smallest rectangle is most like the part of the box that shows.
+
+    Clipping a corner's x and y turns the box. Sliding the corner along one of its sides does not.
+    """
+    if corners.min() >= 0 and (corners <= size).all():
+        return corners
+    candidates = [corners.clip(0, size)]
+    for partners in ([1, 0, 3, 2], [3, 2, 1, 0]):
+        sides = corners[partners] - corners
+        shares = np.divide(candidates[0] - corners, sides, out=np.zeros((4, 2)), where=sides != 0)
+        candidates.append((corners + shares.max(axis=1, keepdims=True).clip(0, 1) * sides).clip(0, size))
+    shown = np.tile(cut_to_window(corners, np.array([0.0, 0.0, *size])), (len(candidates), 1, 1))
+    rectangles = np.array([smallest_rectangle(candidate) for candidate in candidates])
+    shared = paired_intersections(rectangles, shown)
+    return candidates[int(np.argmax(shared / (oriented_areas(rectangles) + oriented_areas(shown) - shared + 1e-9)))]
+
+
 def oriented_areas(corners: Floats) -> Floats:
     return np.abs(_cross(corners[:, 1] - corners[:, 0], corners[:, 3] - corners[:, 0]))
 

@@ -17,6 +17,7 @@ from utils.labels.problems import ProblemLog
 from utils.labels.rules import LabelRules
 
 MAX_OVERHANG = 0.25  # the share of a side by which a box may stick out of its image
+IS_TURNED = "is_turned"  # in the `extra` of a label whose box is the hull of a turned one
 ROUNDING_PIXELS = 0.5  # a box that sticks out by no more than this is not reported
 
 
@@ -63,7 +64,10 @@ def check_box(label: Label, image: ImageFile, problems: ProblemLog) -> bool:
     if not (right >= left and bottom >= top):
         problems.note("bad_box", label.place, "the box has a negative width or height. Correct its coordinates.")
         return False
-    if max(-left / width, -top / height, right / width - 1, bottom / height - 1) > MAX_OVERHANG:
+    overhang = max(-left / width, -top / height, right / width - 1, bottom / height - 1)
+    if label.extra and IS_TURNED in label.extra:  # it cannot be cut at the image's edge, so only its centre counts
+        overhang = max(abs((left + right) / width - 1), abs((top + bottom) / height - 1)) / 2 - 0.5
+    if overhang > MAX_OVERHANG:
         detail = (
             f"the box ({left:g}, {top:g}) to ({right:g}, {bottom:g}) lies far outside "
             f"{os.path.basename(image.path)}, which is {width}x{height}. "
@@ -85,8 +89,8 @@ def check_crowds(source: str, tables: Collection[Instances], rules: LabelRules, 
     if crowd_count and not rules.crowds:
         total = sum(map(len, tables))
         detail = (
-            f"{crowd_count:,} of {total:,} labels are marked as crowds, which are neither trained on nor scored. "
-            "CVAT marks every mask so. If each is one object, " + rules.how_to_add("crowds: objects")
+            f"{crowd_count:,} of {total:,} labels are marked as crowds, or as regions to ignore, and are neither "
+            "trained on nor scored. If each is one object, " + rules.how_to_add("crowds: objects")
         )
         problems.note("crowds", source, detail)
 

@@ -16,11 +16,12 @@ from utils.geometry.masks import Polygons, packed
 from utils.geometry.oriented import corners_of, smallest_rectangle
 from utils.geometry.outlines import crossing_point
 from utils.geometry.task_spec import SHAPE_TITLES
-from utils.labels.checks import MAX_OVERHANG
+from utils.labels.checks import IS_TURNED, MAX_OVERHANG
 from utils.labels.columns import WRITTEN_HASH, Label, NamedPoints
 from utils.labels.geometry import Box, Point, turned_corners
 from utils.labels.keypoint_layout import LayoutBuilder
 from utils.labels.problems import ProblemLog
+from utils.labels.shape_repairs import with_fitting_shapes
 
 MAX_OUTLINE_POINTS = 20_000
 
@@ -28,15 +29,17 @@ MAX_OUTLINE_POINTS = 20_000
 class ShapeCollector:
     """A reader puts a shape into its label's `extra`, as `mask`, `corners`, `keypoints` or `named_points`.
 
+    Beside `keypoints`, it may put their `point_names`, if the layout has another order.
     It asks `meets` first, so that reading boxes costs no more where the data has shapes too.
     """
 
-    def __init__(self, kept: Collection[str], problems: ProblemLog) -> None:
+    def __init__(self, kept: Collection[str], problems: ProblemLog, literal: bool = False) -> None:
         """With one kind `kept`, every object should have it. With several, each keeps whatever it has."""
         self.kept = kept
         self.task = next(iter(kept)) if len(kept) == 1 else None
         self.found: set[str] = set()
-        self.layout = LayoutBuilder()
+        self.layout = LayoutBuilder(problems, literal)
+        self._literal = literal
         self._problems = problems
 
     def meets(self, kind: str) -> bool:
@@ -47,36 +50,44 @@ class ShapeCollector:
     def turned(self, box: Box, degrees: float, pivot: Point | None = None) -> dict[str, Any]:
         """The `extra` of a box that is turned clockwise about `pivot`, or else about its centre."""
         is_wanted = degrees % 90 and self.meets("oriented")
+        extra = {IS_TURNED: True} if degrees % 90 else {}
         if is_wanted or self.task == "oriented":
-            return {"corners": np.array(turned_corners(box, degrees, pivot))}
-        return {}
+            return {**extra, "corners": np.array(turned_corners(box, degrees, pivot))}
+        return extra
 
     def four_corners(self, corners: Sequence[Point]) -> dict[str, Any]:
         """The `extra` of an oriented box that is written as its corners. It may serve as a mask too."""
         self.meets("oriented")
         if self.task == "oriented" or ("masks" in self.kept and self.meets("masks")):
-            return {"mask": Polygons((np.array(corners),))}
-        return {}
+            return {IS_TURNED: True, "mask": Polygons((np.array(corners),))}
+        return {IS_TURNED: True}
 
     def outlined(self, *parts: Sequence[Point]) -> dict[str, Any]:
         """The `extra` of an object that is drawn as polygons."""
         return {"mask": Polygons(tuple(np.array(part, np.float64) for part in parts))} if self.meets("masks") else {}
+
+    def fitted(self, labels: Sequence[Label], size: Sequence[float]) -> Sequence[Label]:
+        """For a format that gives both a box and a shape, which must agree."""
+        return with_fitting_shapes(labels, size, self._problems) if self.kept and not self._literal else labels
 
     def completed(self, labels: Sequence[Label], size: tuple[int, int]) -> list[Label]:
         """Checked, and in the form that the task needs. `size` is their image's."""
         return [self._completed(label, size) for label in labels]
 
     def _completed(self, label: Label, size: tuple[int, int]) -> Label:
-        extra = {**(label.extra or {}), WRITTEN_HASH: _written_hash(label)}
+        extra = dict(label.extra or {})
+        if names := extra.pop("point_names", None):
+            extra["named_points"] = NamedPoints(dict(zip(names, extra.pop("keypoints").tolist(), strict=True)))
+        extra[WRITTEN_HASH] = _written_hash(label.box_xyxy, extra)
         if "mask" in extra:
             self._check_mask(extra, label.place, size)
         if "keypoints" in extra:
             extra["keypoints"] = self._checked_points(np.array(extra["keypoints"]), label.place, size)
         if "named_points" in extra:
             by_name = extra["named_points"].by_name
+            names = self.layout.meet_names(by_name, label.place)
             points = self._checked_points(np.array(list(by_name.values()), np.float64), label.place, size)
-            extra["named_points"] = NamedPoints(dict(zip(by_name, points.tolist(), strict=True)))
-            self.layout.meet_names(by_name, label.place)
+            extra["named_points"] = NamedPoints(dict(zip(names, points.tolist(), strict=True)))
         if self.task == "oriented":
             return self._as_oriented(label, extra)
 
@@ -130,6 +141,7 @@ class ShapeCollector:
         mask, matrix = extra.pop("mask", None), extra.pop("mask_matrix", None)
         if "corners" not in extra and mask:
             extra["corners"] = smallest_rectangle(np.concatenate(mask.outlines(matrix, label.box_xyxy)))
+            extra[IS_TURNED] = True
         elif "corners" not in extra:
             left, top, right, bottom = label.box_xyxy
             upright = np.array([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top, 0])
@@ -141,8 +153,11 @@ class ShapeCollector:
 
     def finish(self, tables: Mapping[str, Instances]) -> tuple[dict[str, Instances], KeypointLayout | None]:
         """Every split's table with the same columns of shapes, and what the keypoints mean."""
-        layout = self.layout.finish(self._problems) if "keypoints" in self.kept else None
-        return {split: self._with_all_columns(table, layout) for split, table in tables.items()}, layout
+        layout = self.layout.finish() if "keypoints" in self.kept else None
+        tables = {split: self._with_all_columns(table, layout) for split, table in tables.items()}
+        if layout and tables:
+            layout = self.layout.with_safe_flip(layout, Instances.concatenate(list(tables.values())))
+        return tables, layout
 
     def _with_all_columns(self, table: Instances, layout: KeypointLayout | None) -> Instances:
         columns, count = dict(table.columns), len(table)
@@ -151,9 +166,11 @@ class ShapeCollector:
             columns.setdefault("mask_matrix", np.zeros((count, 2, 3)))
         if self.task == "oriented":
             columns.setdefault("corners", np.zeros((count, 4, 2)))
+        columns.pop(IS_TURNED, None)
         named_points = columns.pop("named_points", ())
         if layout:
-            keypoints = columns.setdefault("keypoints", np.zeros((count, layout.count, 3)))
+            in_order = columns.get("keypoints", np.zeros((count, 0, 3)))
+            keypoints = columns["keypoints"] = np.pad(in_order, ((0, 0), (0, layout.count - in_order.shape[1]), (0, 0)))
             for row, named in enumerate(named_points):
                 if named:
                     keypoints[row] = [named.by_name.get(name, (0, 0, NOT_LABELLED)) for name in layout.names]
@@ -163,12 +180,11 @@ class ShapeCollector:
         return tuple(kind for kind in SHAPE_TITLES if kind in self.found)
 
 
-def _written_hash(label: Label) -> int:
+def _written_hash(box: Box, extra: Mapping[str, Any]) -> int:
     """Of its box and its shapes as the file has them. What is worked out from them may differ with OpenCV's version."""
-    extra = label.extra or {}
     named = extra["named_points"].by_name if "named_points" in extra else {}
     digest = hashlib.sha256(ascii(list(named)).encode())
     shapes = packed(extra.get("mask")), extra.get("corners", ()), extra.get("keypoints", ()), list(named.values())
-    for values in (label.box_xyxy, *shapes):
+    for values in (box, *shapes):
         digest.update(np.asarray(values, np.float64).tobytes())
     return int.from_bytes(digest.digest()[:7], "big")

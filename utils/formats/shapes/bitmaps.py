@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.files import FileError, Place
-from utils.geometry.masks import Bitmap
+from utils.geometry.masks import MAX_PIXELS, Bitmap
 
-MAX_PIXELS = 200_000_000
 DAMAGED = "its mask is damaged. Export the labels again."
 
 

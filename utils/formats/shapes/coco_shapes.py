@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from utils.core.csv_files import parse_number
 from utils.core.extras import require
 from utils.core.files import FileError, Place
 from utils.core.instances import Instances
@@ -12,18 +13,26 @@ from utils.formats.shapes.bitmaps import coco_bitmap
 from utils.geometry.boxes import Floats
 from utils.geometry.keypoints import NOT_LABELLED, KeypointLayout, visibilities
 from utils.geometry.masks import Bitmap, Mask, Polygons
-from utils.labels.documents import Document, member, parse_number
+from utils.labels.documents import Document, member
 from utils.labels.shapes import ShapeCollector
 
 
-def read_shapes(shapes: ShapeCollector, annotation: Document, place: Place) -> dict[str, Any]:
-    """The `extra` of an annotation's label."""
+def read_shapes(
+    shapes: ShapeCollector, annotation: Document, place: Place, point_names: Sequence[str]
+) -> dict[str, Any]:
+    """The `extra` of an annotation's label. `point_names` are what `declare_points` gave for its category."""
     extra: dict[str, Any] = {}
     if annotation.get("segmentation") and shapes.meets("masks"):
         extra["mask"] = _read_mask(annotation["segmentation"], place)
     if annotation.get("keypoints") and shapes.meets("keypoints"):
         values = _numbers(annotation["keypoints"], "keypoints", 3, place)
-        shapes.layout.expect(len(values), place)
+        if not point_names:
+            shapes.layout.expect(len(values), place)
+        elif len(values) == len(point_names):
+            extra["point_names"] = point_names
+        else:
+            reason = f"has {len(values)} keypoints, but its category names {len(point_names)}."
+            raise FileError(place, f"{reason} Write 0, 0, 0 for one that is missing.")
         extra["keypoints"] = np.column_stack([values[:, :2], visibilities(values)])
     return extra
 
@@ -42,10 +51,10 @@ def _numbers(values: object, key: str, per_point: int, place: Place) -> Floats:
     return np.array([parse_number(value, place) for value in values]).reshape(-1, per_point)
 
 
-def declare_points(shapes: ShapeCollector, category: Document, place: Place) -> None:
-    """A category names its points, and joins them by numbers that count from 1."""
+def declare_points(shapes: ShapeCollector, category: Document, place: Place) -> tuple[str, ...]:
+    """A category names its points, and joins them by numbers that count from 1. Returns what `declare` does."""
     if not category.get("keypoints") or "keypoints" not in shapes.kept:
-        return
+        return ()
     names = [str(name) for name in member(category, "keypoints", list, place)]
     points = range(1, len(names) + 1)
     # It is only for drawing, so a skeleton that does not fit is no reason to refuse the data.
@@ -53,7 +62,7 @@ def declare_points(shapes: ShapeCollector, category: Document, place: Place) -> 
     skeleton = [
         [int(end) - 1 for end in pair] for pair in pairs if len(pair) == 2 and all(end in points for end in pair)
     ]
-    shapes.layout.declare(names, place, skeleton)
+    return shapes.layout.declare(names, place, skeleton, str(category["name"]))
 
 
 def category_fields(layout: KeypointLayout | None) -> Document:
@@ -104,9 +113,17 @@ def _polygon_fields(instances: Instances) -> list[Document]:
 
 def _run_lengths(instances: Instances, row: int, size: tuple[int, int]) -> Document:
     """Of the whole image, which COCO's RLE covers."""
-    canvas = np.zeros(size, np.bool_).T  # by columns in memory, as the runs go
-    instances.mask[row].patch(instances.mask_matrix[row], instances.boxes_xyxy[row]).paste(canvas)
-    return {"size": [size[1], size[0]], "counts": Bitmap.of(canvas).run_lengths().tolist()}
+    width, height = size
+    patch = instances.mask[row].patch(instances.mask_matrix[row], instances.boxes_xyxy[row])
+    left, right = np.clip(patch.box_xyxy[::2], 0, width).tolist()
+    columns = np.zeros((right - left, height), np.bool_).T  # only those that it spans, in memory as the runs go
+    patch._replace(left=patch.left - left).paste(columns)
+    ends = Bitmap.of(columns).run_ends + left * height
+    if len(ends) % 2:  # the last run is background, and goes on
+        ends[-1] = width * height
+    elif right < width:
+        ends = np.append(ends, width * height)
+    return {"size": [height, width], "counts": np.diff(ends, prepend=0).tolist()}
 
 
 def _rounded(values: Floats) -> Sequence[Sequence[float]]:

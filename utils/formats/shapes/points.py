@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from utils.core.files import Place
 from utils.geometry.keypoints import VISIBLE
 from utils.labels.columns import Label, NamedPoints
-from utils.labels.geometry import Box
 from utils.labels.problems import ProblemLog
 
 MARGIN = 0.05  # of a box's side, by which a point on its edge may lie outside it
@@ -27,11 +28,16 @@ def with_points(
     """`groups` has each label's. A point goes to the label of its group, or else to the one box that holds it."""
     rows_by_group = {group: row for row, group in enumerate(groups) if group is not None}
     owned = [NamedPoints() for _ in labels]
+    boxes = np.reshape([label.box_xyxy for label in labels], (-1, 2, 2))
+    margins = MARGIN * (boxes[:, 1] - boxes[:, 0])
+    (left, top), (right, bottom) = (boxes[:, 0] - margins).T, (boxes[:, 1] + margins).T
     for point in points:
         if point.group in rows_by_group:
             rows = [rows_by_group[point.group]]
         else:
-            rows = [row for row, label in enumerate(labels) if _holds(label.box_xyxy, point)]
+            rows = np.flatnonzero(
+                (left <= point.x) & (point.x <= right) & (top <= point.y) & (point.y <= bottom)
+            ).tolist()
         if len(rows) != 1:
             fault = f"lies in {len(rows)} boxes" if rows else "lies in no box"
             detail = f"the point '{point.name}' {fault}, so it is left out. Group it with its object's box."
@@ -45,9 +51,3 @@ def with_points(
         label._replace(extra={**(label.extra or {}), "named_points": named}) if named.by_name else label
         for label, named in zip(labels, owned, strict=True)
     ]
-
-
-def _holds(box: Box, point: LoosePoint) -> bool:
-    left, top, right, bottom = box
-    margin_x, margin_y = MARGIN * (right - left), MARGIN * (bottom - top)
-    return left - margin_x <= point.x <= right + margin_x and top - margin_y <= point.y <= bottom + margin_y

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats, box_corners, clip_boxes
+from utils.geometry.boxes import Floats, clip_boxes
 from utils.geometry.keypoints import CONFIDENT
+from utils.geometry.masks import one_outline
 from utils.geometry.oriented import xywhr_of
-from utils.geometry.outlines import joined
 
 RECTANGLES, POLYGONS, POINTS = "rectanglelabels", "polygonlabels", "keypointlabels"
 POINT_WIDTH = 0.5  # percent of the image
@@ -57,9 +57,7 @@ def regions_of(
 
 def outline_of(one: Instances, size: tuple[int, int]) -> Floats:
     """(P, 2) of a table with one object. If it has no mask, that is its box."""
-    box = clip_boxes(one.boxes_xyxy, size)[0]
-    outlines = one.mask[0].outlines(one.mask_matrix[0], box) if one.mask[0] else []
-    return joined(outlines or [box_corners(box)])
+    return one_outline(one.mask[0], one.mask_matrix[0], clip_boxes(one.boxes_xyxy, size)[0], size)
 
 
 def _value(one: Instances, kind: str, size: tuple[int, int]) -> dict[str, Any]:

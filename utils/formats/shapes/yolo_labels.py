@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from utils.core.files import FileError, Place, read_text
+from utils.formats.shapes.dota_rows import HEADERS, has_dota_row, read_dota_row
 from utils.formats.shapes.yolo_rows import (
     ANGLE_LAST,
     CONF_LAST,
@@ -33,6 +34,7 @@ class LabelFileReader:
     """`named_in` is the file that lists the `names`. With none, each class is called by its id."""
 
     def __init__(self, builder: Builder, named_in: str, names: Sequence[str] | None) -> None:
+        self._builder = builder
         self._disk = builder.disk
         self._problems = builder.problems
         self._classes = builder.classes
@@ -72,7 +74,7 @@ class LabelFileReader:
                 class_id = self._class_id(values.pop(0), place)
                 extra = None
                 if self._rules.keypoints:
-                    extra = read_points(self._shapes, values[4:], size, place)
+                    extra = read_points(self._shapes, class_id, values[4:], size, place)
                     del values[4:]
                 if len(values) == 5:
                     self._check_sixth_column(values, place)
@@ -85,7 +87,7 @@ class LabelFileReader:
                 if class_id is not None:
                     labels.append(Label(place, class_id, box, extra=extra))
             except FileError as error:
-                self._problems.note_error("bad_label", error)
+                labels += self._read_as_dota(line, place, error)
         if first_with_six:
             detail = (
                 "has six columns, read as 'class cx cy w h conf'. Some tools write 'class conf cx cy w h'. "
@@ -94,6 +96,15 @@ class LabelFileReader:
             self._problems.note("extra_column", first_with_six, detail)
         self._label_count += len(labels)
         return labels
+
+    def _read_as_dota(self, line: str, place: Place, error: FileError) -> list[Label]:
+        """For a row that is not YOLO's. Some exports put DOTA's files into labels/."""
+        with self._problems.noting("bad_label"):
+            if has_dota_row(line.encode(errors="replace")) and max(parse_row(" ".join(line.split()[:8]), place)) > 2:
+                return [read_dota_row(self._builder, line.split(), place)]
+            if not line.lower().startswith(HEADERS):
+                raise error
+        return []
 
     def _read_named_columns(self, row: list[float], size: tuple[int, int], place: Place) -> list[Label]:
         """The row's label, or none if its class is unknown."""

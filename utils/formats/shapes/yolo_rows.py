@@ -9,8 +9,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from utils.core.csv_files import parse_number, split_numbers
 from utils.core.files import FileError, Place
-from utils.labels.documents import parse_number
 from utils.labels.geometry import Box
 from utils.labels.rules import BOX_COLUMNS, CORNER_COLUMNS
 
@@ -37,15 +37,7 @@ def parse_row(line: str, place: Place) -> list[float]:
             return values
     except ValueError:
         pass
-    return [parse_number(word, place) for word in _words(line)]
-
-
-def _words(line: str) -> list[str]:
-    line = line.partition("#")[0].strip().rstrip(",; \t")
-    if not line:
-        return []
-    words = re.split(r"\s*;\s*|\s*,\s+|\s+,?", line)
-    return words if len(words) > 1 else words[0].split(",")
+    return [parse_number(word, place) for word in split_numbers(line)]
 
 
 def parse_box(values: Sequence[float], size: tuple[int, int], place: Place) -> Box:
@@ -146,7 +138,7 @@ def _as_joined_rows(values: Sequence[float], line: str, class_count: int) -> Rea
             return reading
     if len(values) % 4 or not all(is_plausible_box(values[start : start + 4]) for start in range(0, len(values), 4)):
         return None
-    words = _words(line)[1:]
+    words = split_numbers(line)[1:]
     heights = words[3:-1:4]
     if not all(re.search(r"[.,]\d\d+$", height) and int(height[-1]) < class_count for height in heights):
         return None

@@ -8,10 +8,10 @@ import numpy as np
 from utils.core.files import FileError, Place
 from utils.core.instances import Instances
 from utils.formats.shapes.yolo_rows import is_parallelogram
-from utils.geometry.boxes import Floats, box_corners, clip_boxes, xyxy_to_yolo
+from utils.geometry.boxes import Floats, clip_boxes, xyxy_to_yolo
 from utils.geometry.keypoints import NOT_LABELLED, VISIBLE, visibilities
-from utils.geometry.masks import Polygons
-from utils.geometry.outlines import joined
+from utils.geometry.masks import Polygons, one_outline
+from utils.geometry.oriented import corners_in_image
 from utils.labels.shapes import ShapeCollector
 
 
@@ -22,7 +22,9 @@ def read_outline(shapes: ShapeCollector, values: Sequence[float], size: tuple[in
     return {"mask": Polygons((np.reshape(values, (-1, 2)) * size,))} if shapes.meets("masks") else {}
 
 
-def read_points(shapes: ShapeCollector, values: Sequence[float], size: tuple[int, int], place: Place) -> dict[str, Any]:
+def read_points(
+    shapes: ShapeCollector, class_id: int | None, values: Sequence[float], size: tuple[int, int], place: Place
+) -> dict[str, Any]:
     """The `extra` of a label, from the values after its box."""
     if not (values and shapes.meets("keypoints")):
         return {}
@@ -39,7 +41,20 @@ def read_points(shapes: ShapeCollector, values: Sequence[float], size: tuple[int
         raise FileError(place, f"{xy.max():g} looks like pixels. Divide by the image's width and height.")
     is_missing = (xy <= 0).all(axis=1)  # written as 0 0, or as -1 -1
     flags = visibilities(points) if per_point == 3 else np.where(is_missing, NOT_LABELLED, VISIBLE)
-    return {"keypoints": np.column_stack([xy * size, flags])}
+    names = shapes.layout.names_by_class.get(class_id or 0)
+    return {"keypoints": np.column_stack([xy * size, flags]), "point_names": names}
+
+
+def with_shapes_in_image(labels: Instances, size: tuple[int, int]) -> Instances:
+    """Other programs refuse a label file with a value outside 0 to 1."""
+    if "corners" in labels:
+        corners = [corners_in_image(own, size) for own in labels.corners]
+        return labels.with_columns(corners=np.reshape(corners, (-1, 4, 2)))
+    if "keypoints" in labels:  # on the border, a point would be labelled where it is not
+        xy = labels.keypoints[..., :2]
+        is_outside = (np.abs(xy - xy.clip(0, size)) > 1).any(axis=2, keepdims=True)
+        return labels.with_columns(keypoints=np.where(is_outside, 0, labels.keypoints))
+    return labels
 
 
 def shape_rows(instances: Instances, size: tuple[int, int], *extra: Floats, style: str = ".6g") -> str:
@@ -60,11 +75,5 @@ def _shape_values(instances: Instances, size: tuple[int, int]) -> list[Floats]:
         flagged = np.concatenate([(points[..., :2] / size).clip(0, 1), visibilities(points)[..., None]], axis=2)
         return [np.append(box, own) for box, own in zip(xyxy_to_yolo(boxes, *size), flagged, strict=True)]
 
-    values = []
-    for mask, matrix, box in zip(instances.mask, instances.mask_matrix, boxes, strict=True):
-        if not mask:  # a label that has only a box keeps that
-            values.append(xyxy_to_yolo(box[None], *size)[0])
-            continue
-        outlines = mask.outlines(matrix, box) or [box_corners(box)]
-        values.append((joined(outlines) / size).clip(0, 1).ravel())
-    return values
+    rows = zip(instances.mask, instances.mask_matrix, boxes, strict=True)
+    return [(one_outline(mask, matrix, box, size) / size).ravel() for mask, matrix, box in rows]

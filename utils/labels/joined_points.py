@@ -1,0 +1,95 @@
+"""Join lists of keypoints by name. An object's points are unlabelled where its own list lacks them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from utils.core.files import FileError, Place
+from utils.core.instances import Instances
+from utils.geometry.keypoints import KeypointLayout
+from utils.labels.point_flips import flip_by_names
+from utils.labels.records import Dataset
+
+
+def point_keys(names: Iterable[str]) -> tuple[str, ...]:
+    """'left_eye' and 'Left Eye' are one point."""
+    return tuple(re.sub(r"[\W_]", "", name.lower()) or name for name in names)
+
+
+def require_matchable(names: Sequence[str], place: Place | str, earlier: Sequence[str], earlier_place: object) -> None:
+    """For two lists of one class. Where each has names that the other lacks, those may be one point under two names."""
+    keys, earlier_keys = set(point_keys(names)), set(point_keys(earlier))
+    are_distinct = len(keys) == len(names) and len(earlier_keys) == len(earlier)
+    if not are_distinct or (keys - earlier_keys and earlier_keys - keys):
+        raise FileError(
+            place,
+            f"its keypoints ({', '.join(names)}) cannot be matched by name to those of {earlier_place} "
+            f"({', '.join(earlier)}). Give each point one name of its own, everywhere.",
+        )
+
+
+def joined_layout(first: KeypointLayout, other: KeypointLayout) -> KeypointLayout:
+    """The first's points, then those that only the other has."""
+    keys, other_keys = point_keys(first.names), point_keys(other.names)
+    added = [point for point, key in enumerate(other_keys) if key not in keys]
+    all_keys = [*keys, *(other_keys[point] for point in added)]
+    places = [all_keys.index(key) for key in other_keys]
+    names = (*first.names, *(other.names[point] for point in added))
+
+    flip_idx = [*(first.flip_idx or range(first.count)), *range(first.count, len(names))]
+    for point, partner in enumerate(other.flip_idx):
+        one, two = places[point], places[partner]
+        if (flip_idx[one], flip_idx[two]) == (one, two):
+            flip_idx[one], flip_idx[two] = two, one
+    lines = [tuple(places[end] for end in line) for line in other.skeleton]
+    return KeypointLayout(
+        sigmas=(*first.sigmas, *(other.sigmas[point] for point in added)),
+        flip_idx=flip_by_names(names, flip_idx if first.flip_idx or other.flip_idx else ()),
+        names=names,
+        skeleton=tuple(dict.fromkeys([*first.skeleton, *lines])),
+    )
+
+
+def with_shared_points(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """The sets of a merge, with one layout for all those that have keypoints."""
+    layouts = [(dataset, dataset.keypoints) for dataset in datasets if dataset.keypoints]
+    if not layouts:
+        return list(datasets)
+    first, shared = layouts[0]
+    for index, (dataset, layout) in enumerate(layouts):
+        if layout.has_points_of(shared):
+            continue
+        source = str(dataset.source)
+        if not all(own.names for _, own in layouts):
+            raise FileError(
+                source,
+                f"has other keypoints than {first.source}: {layout}, against {shared}. "
+                "Name the points of every set, with kpt_names in its YAML.",
+            )
+        for earlier, earlier_layout in layouts[:index]:
+            if set(point_keys(dataset.names)) & set(point_keys(earlier.names)):
+                require_matchable(layout.names, source, earlier_layout.names, earlier.source)
+        joined = joined_layout(shared, layout)
+        # A set that does not say how its points swap can borrow that only from one with the same points.
+        is_known = (shared.flip_idx and layout.flip_idx) or shared.count == layout.count == joined.count
+        shared = joined if is_known else replace(joined, flip_idx=())
+    return [_in_layout(dataset, shared) for dataset in datasets]
+
+
+def _in_layout(dataset: Dataset, layout: KeypointLayout) -> Dataset:
+    if dataset.keypoints is None:
+        return dataset
+    if dataset.keypoints.has_points_of(layout):
+        return replace(dataset, keypoints=layout)
+    keys = point_keys(layout.names)
+    places = [keys.index(key) for key in point_keys(dataset.keypoints.names)]
+    splits = {}
+    for split, records in dataset.splits.items():
+        table = Instances.concatenate([record.labels for record in records])
+        keypoints = np.zeros((len(table), layout.count, 3))
+        keypoints[:, places] = table.keypoints
+        parts = table.with_columns(keypoints=keypoints).split(np.array([len(record.labels) for record in records]))
+        splits[split] = [replace(record, labels=labels) for record, labels in zip(records, parts, strict=True)]
+    return replace(dataset, splits=splits, keypoints=layout)
