@@ -284,7 +284,6 @@ def create_run(
             report = ReportWriter(
                 folder,
                 stored_settings,
-                settings.val,
                 state,
                 data.train,
                 cache.framing,
