@@ -14,6 +14,7 @@ from models.blocks import Conv
 from models.dino_section import FEATURE_STRIDE, DinoSection
 from models.heads import per_cell
 from models.layers import Layer
+from utils.torch_utils import memory_format
 
 # Adam moves each weight by about its learning rate in a step, and an addition sums over all channels.
 ADDITION_SCALE = 0.1
@@ -34,6 +35,7 @@ class Fusion(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(B, feature channels, H / 16, W / 16) -> the map that every addition is made from, of that size too."""
+        features = features.contiguous(memory_format=memory_format(features.device))  # DINOv2's are channels-last
         return self.trunk(features) * ADDITION_SCALE
 
     def layer_addition(self, shared: Tensor, index: int, stride: int) -> Tensor:

@@ -32,7 +32,7 @@ def redacted(text: str) -> str:
     if "://" not in text:
         return text
     text = re.sub(r"(?<=://)(?:[^\s/:]*:(?!\d+/)\S*|[^\s/]*)@", "***@", text)
-    text = re.sub(r"(://[^\s?]*\?)\S*[^\s.,:;'\")]", r"\1***", text)
+    text = re.sub(r"(?<=\S)\?\S*[^\s.,:;'\")]", "?***", text)
     return re.sub(r"(?i)((?:pass(?:word|wd|phrase)?|pwd|pas|token|secret|key|auth|signature)=)[^\s&]+", r"\1***", text)
 
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -39,25 +39,35 @@ class _WithoutTf32:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._users = 0
-        self._previous: object = None
-        cudnn: Any = torch.backends.cudnn
-        if hasattr(cudnn, "conv"):  # from torch 2.9
-            self._owner, self._switch, self._off = cudnn.conv, "fp32_precision", "ieee"
-        else:
-            self._owner, self._switch, self._off = cudnn, "allow_tf32", False  # type: ignore[assignment]
+        self._previous: list[tuple[object, str, object]] = []
 
     def __enter__(self) -> None:
         with self._lock:
             if self._users == 0:
-                self._previous = getattr(self._owner, self._switch)
-                setattr(self._owner, self._switch, self._off)
+                switches = _tf32_switches()
+                self._previous = [(owner, name, getattr(owner, name)) for owner, name, _ in switches]
+                for switch in switches:
+                    setattr(*switch)
             self._users += 1
 
     def __exit__(self, *_error: object) -> None:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                setattr(self._owner, self._switch, self._previous)
+                for switch in self._previous:
+                    setattr(*switch)
+
+
+def _tf32_switches() -> list[tuple[object, str, object]]:
+    """Each one's owner, name and value for off. Reading the first raises unless all agree (pytorch#179445)."""
+    cudnn: Any = torch.backends.cudnn
+    switches: list[tuple[object, str, object]] = []
+    with suppress(RuntimeError):  # the caller's own choices disagree, so this one could not be put back
+        _ = cudnn.allow_tf32
+        switches.append((cudnn, "allow_tf32", False))
+    if hasattr(cudnn, "conv"):  # from torch 2.9
+        switches += [(cudnn.conv, "fp32_precision", "ieee"), (cudnn.rnn, "fp32_precision", "ieee")]
+    return switches
 
 
 _WITHOUT_TF32 = _WithoutTf32()

@@ -37,7 +37,8 @@ class Assignment(NamedTuple):
 
         def by_slot(values: Tensor) -> Tensor:
             blank = values.new_zeros(true_classes.numel(), MOST_CELLS)
-            return blank.index_copy_(0, self.slots, values).view(*true_classes.shape, MOST_CELLS)
+            blank[self.slots] = values
+            return blank.view(*true_classes.shape, MOST_CELLS)
 
         return by_slot(self.wanted_cells), by_slot(quality)
 

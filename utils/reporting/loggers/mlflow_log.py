@@ -10,7 +10,7 @@ from typing import Any
 
 from utils.core.extras import require
 from utils.core.files import read_text, write_atomic
-from utils.core.logs import log, redacted, warn
+from utils.core.logs import log, warn
 from utils.reporting.results import Row
 from utils.storage.run_folders import BEST
 
@@ -33,6 +33,8 @@ class MlflowLog:
     def __init__(self, folder: Path, settings: Mapping[str, Any], is_resumed: bool) -> None:
         self._folder = folder
         self._client: Any = None
+        self._run_id = ""
+        self._has_failed = False
         with self._stopping_on_error():
             require("it", "mlflow")
             for name, value in ENVIRONMENT.items():
@@ -42,13 +44,12 @@ class MlflowLog:
 
             self._client = mlflow.MlflowClient()
             run = self._earlier_run() if is_resumed and (folder / RUN_ID_FILE).exists() else self._new_run(settings)
-            self._run_id = run.info.run_id
             self._last_epoch = run.data.metrics.get("epoch", -1)
             log(f"MLflow: run {self._run_id}, at {mlflow.get_tracking_uri()}")
 
     def add(self, rows: Sequence[Row]) -> None:
         """Given all the rows so far, it logs those that MLflow lacks."""
-        new_rows = [row for row in rows if row["epoch"] > self._last_epoch] if self._client else []
+        new_rows = [] if self._has_failed else [row for row in rows if row["epoch"] > self._last_epoch]
         if new_rows:
             with self._stopping_on_error():
                 from mlflow.entities import Metric
@@ -63,11 +64,14 @@ class MlflowLog:
                 self._last_epoch = new_rows[-1]["epoch"]
 
     def close(self, finished: bool) -> None:
-        if self._client:
+        """The run is ended whatever has failed before, or MLflow would show it as running for ever."""
+        if not self._run_id:
+            return
+        if (self._folder / BEST).exists():
             with self._stopping_on_error():
-                if (self._folder / BEST).exists():
-                    self._client.log_artifact(self._run_id, str(self._folder / BEST), str(BEST.parent))
-                self._client.set_terminated(self._run_id, "FINISHED" if finished else "KILLED")
+                self._client.log_artifact(self._run_id, str(self._folder / BEST), str(BEST.parent))
+        with self._stopping_on_error():
+            self._client.set_terminated(self._run_id, "FINISHED" if finished else "KILLED")
 
     def _new_run(self, settings: Mapping[str, Any]) -> Any:
         from mlflow.entities import Param
@@ -76,23 +80,25 @@ class MlflowLog:
         experiment = self._client.get_experiment_by_name(name)
         experiment_id = experiment.experiment_id if experiment else self._client.create_experiment(name)
         run = self._client.create_run(experiment_id, run_name=self._folder.name)
-        write_atomic(self._folder / RUN_ID_FILE, f"{run.info.run_id}\n")
-        self._client.log_batch(run.info.run_id, params=[Param(key, _text(value)) for key, value in settings.items()])
+        self._run_id = run.info.run_id
+        write_atomic(self._folder / RUN_ID_FILE, f"{self._run_id}\n")
+        self._client.log_batch(self._run_id, params=[Param(key, _text(value)) for key, value in settings.items()])
         return run
 
     def _earlier_run(self) -> Any:
-        run_id = read_text(self._folder / RUN_ID_FILE).strip()
-        self._client.update_run(run_id, "RUNNING")
-        return self._client.get_run(run_id)
+        self._run_id = read_text(self._folder / RUN_ID_FILE).strip()
+        self._client.update_run(self._run_id, "RUNNING")
+        return self._client.get_run(self._run_id)
 
     @contextmanager
     def _stopping_on_error(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            warn(f"training goes on without MLflow: {error}")
-            self._client = None
+            if not self._has_failed:
+                warn(f"training goes on without MLflow: {error}")
+            self._has_failed = True
 
 
 def _text(value: object) -> str:
-    return redacted(" ".join(map(str, value)) if isinstance(value, tuple) else str(value))[:MAX_VALUE_LENGTH]
+    return (" ".join(map(str, value)) if isinstance(value, tuple) else str(value))[:MAX_VALUE_LENGTH]

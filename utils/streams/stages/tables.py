@@ -63,7 +63,10 @@ class JsonLines(FrameStage):
 
 
 class MotFiles(FrameStage):
-    """A file for each source, with rows of: frame, id, left, top, width, height, confidence, -1, -1, -1."""
+    """A file for each source, with rows of: frame, id, left, top, width, height, confidence, -1, -1, -1.
+
+    As in MOTChallenge, frames and pixels count from 1.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -74,7 +77,8 @@ class MotFiles(FrameStage):
     def process(self, frame: Frame, found: Instances) -> Instances:
         if frame.source not in self._files:
             self._files[frame.source] = RowFile(self._folder / f"{frame.source.stem}.txt")
-        objects = zip(found.track_id.tolist(), xyxy_to_xywh(found.boxes_xyxy).tolist(), found.confidence, strict=True)
+        boxes_xywh = xyxy_to_xywh(found.boxes_xyxy + 1)
+        objects = zip(found.track_id.tolist(), boxes_xywh.tolist(), found.confidence, strict=True)
         rows = [
             f"{frame.number or 1},{track_id},{left:.2f},{top:.2f},{width:.2f},{height:.2f},{conf:.4f},-1,-1,-1\n"
             for track_id, (left, top, width, height), conf in sorted(objects)

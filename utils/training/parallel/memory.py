@@ -36,7 +36,8 @@ def free_memory(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED")  # CUDA and MPS, the CPU, cuDNN and cuBLAS
+    # CUDA and MPS, the CPU, cuDNN and cuBLAS, and MPS for one tensor that is too large
+    signs = ("out of memory", "can't allocate memory", "ALLOC_FAILED", "Invalid buffer size")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(sign in str(error) for sign in signs)
 
 
