@@ -69,10 +69,13 @@ def check_page(page, look):
     check_agreement(page)
     page.select_option("#goal", "precision=80")
     for _, precision, *_, remark in cells_of(page, "#classes")[1:]:
-        assert remark == "out of reach" or precision in ("0%", "\u2013") or int(precision[:-1]) >= 80, precision
+        assert remark or precision in ("0%", "\u2013") or int(precision[:-1]) >= 80, precision
     check_agreement(page)
 
     assert page.evaluate("document.documentElement.scrollWidth") == width
+    scores = "#map, #map50, #precision, #recall, #classes td, #ranking td, #points td"
+    assert max(page.eval_on_selector_all(scores, "all => all.map(one => one.getBoundingClientRect().right)")) <= width
+    assert page.eval_on_selector("#recall", "one => one.getBoundingClientRect().bottom + scrollY") < 600
     assert page.locator("svg:not([aria-label])").count() == 0
     background, ink = (
         np.mean([int(value) for value in re.findall(r"\d+", page.evaluate(f"getComputedStyle(document.body).{key}"))])

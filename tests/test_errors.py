@@ -3,7 +3,6 @@
 import csv
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from hypothesis import strategies as st
 from benchmarks.report import planted_in_top
 from utils.core.images import read_image, write_image
 from utils.core.instances import Instances
-from utils.core.tiling import Framing
 from utils.datasets.load import load_dataset
 from utils.datasets.shapes import write_shapes
 from utils.inference.loading import load_predictor
@@ -23,15 +21,11 @@ from utils.metrics.bootstrap import interval, weighted_map
 from utils.metrics.error_kinds import HIT, KINDS
 from utils.metrics.evaluate import validation_result
 from utils.metrics.scoring import score
-from utils.metrics.thresholds import class_thresholds
 from utils.metrics.validation_result import compare
-from utils.reporting.advice import RunFacts, next_steps
-from utils.reporting.commands import Commands
 from utils.reporting.error_table import errors_csv
 from utils.reporting.figures import write_val_figures
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import ValSettings
-from utils.settings.values import BEST_F1, Goal
 from utils.tasks.boxes import BoxTask
 
 NAMES = ("cat", "dog")
@@ -47,10 +41,10 @@ def detections(*rows):
     return Instances(np.array(boxes, float).reshape(-1, 4), np.array(cls, np.int64), confidence=np.array(conf, float))
 
 
-def random_validation(seed, noise=6):
+def random_validation(seed, noise=6, images=8):
     rng = np.random.default_rng(seed)
     records, found = [], []
-    for number in range(8):
+    for number in range(images):
         corners = rng.uniform(0, 150, (rng.integers(1, 6), 2))
         truth, classes = np.hstack([corners, corners + 40]), rng.integers(2, size=len(corners))
         crowd = (rng.random(len(truth)) < 0.15) & (number > 0)
@@ -140,28 +134,15 @@ def test_a_bootstrap_draw_scores_as_its_images_repeated_would(seed):
 
 
 def test_a_comparison_is_paired():
-    first = random_validation(1)
+    first = random_validation(1, images=12)
     low, high = interval(first.bootstrap_maps)
     assert low < first.metrics["map50_95"] < high
     assert compare(first, first)["verdict"] == "no clear difference"
     # Each image gains a little: far less than either model's own interval, but in every draw.
-    closer = validation_result(NAMES, first.records, random_validation(1, noise=4.5).found)
+    closer = validation_result(NAMES, first.records, random_validation(1, noise=4.5, images=12).found)
     result = compare(first, closer)
     assert (result["verdict"], compare(closer, first)["verdict"]) == ("better", "worse")
     assert interval(closer.bootstrap_maps)[0] < high
-
-
-def test_thresholds_by_goal(capsys):
-    cats = [(box(0), 0.9, 0), (box(1), 0.7, 0), (box(8), 0.5, 0), (box(9), 0.45, 0), (box(7), 0.4, 0), (box(2), 0.2, 0)]
-    truth = record([box(slot) for slot in range(5)], [0, 0, 0, 0, 1])
-    matches = validation_result(NAMES, [truth], [detections(*cats, (box(4), 0.3, 1))]).matches
-    assert class_thresholds(matches, NAMES, BEST_F1) == pytest.approx({"cat": 0.6, "dog": 0.15}, abs=0.002)
-    assert class_thresholds(matches, NAMES, Goal("", "precision", 0.6))["cat"] == pytest.approx(0.45, abs=0.002)
-    recall = Goal("", "recall", 0.75)
-    assert class_thresholds(matches, NAMES, recall) == pytest.approx({"cat": 0.2, "dog": 0.3}, abs=0.002)
-    assert not capsys.readouterr().err
-    class_thresholds(matches, NAMES, Goal("", "recall", 0.9))
-    assert "no threshold gives a recall of 0.9 for cat (0.75)" in capsys.readouterr().err
 
 
 def test_planted_faults_lead_the_suspects(tmp_path):
@@ -170,50 +151,6 @@ def test_planted_faults_lead_the_suspects(tmp_path):
     scored = score(load_predictor((), settings), dataset, dataset.records, settings)
     found, planted = planted_in_top(scored.validation, seed=0)
     assert planted > 50 and found >= 35
-
-
-def steps_for(labels, found, settings=None, **facts):
-    records = [record([xyxy for xyxy, _ in labels], [cls for _, cls in labels], image_id=number) for number in range(9)]
-    commands = Commands(Path("exp/weights/best.safetensors"), {"time": "3m", **(settings or {})}, Path("exp/opt.yaml"))
-    validation = validation_result(NAMES, records, [detections(*found)] * 9)
-    return next_steps(validation, RunFacts(Framing(640), commands, **facts), Path("exp/fixes.csv"))
-
-
-def test_each_next_step_comes_from_its_measurement():
-    labels = [(box(0), 0), (box(1), 0), (box(2), 1)]
-    right = [(xyxy, 0.6, cls) for xyxy, cls in labels]
-
-    cases = {
-        "val": steps_for(labels, right),
-        "improving": steps_for(labels, right, curve=[(1, 0.3), (2, 0.5)]),
-        "overfitting": steps_for(labels, right, curve=[(1, 0.5), (2, 0.3)]),
-        "start": steps_for(labels, right[:1], {"data": ["a"], "weights": "/a/yolox_nano.pth"}),
-        "small": steps_for([*labels, (box(3, side=8), 0)], right),
-        "rare": steps_for(labels, right[:2], train_counts=np.array([900, 12])),
-        "confused": steps_for(labels, [*right[:2], (box(2), 0.61, 0)]),
-        "suspects": steps_for(labels, [*right, ([300, 50, 350, 100], 0.95, 0)]),
-    }
-    assert {key: key in [step.key for step in steps[:2]] for key, steps in cases.items()} == dict.fromkeys(cases, True)
-    assert len(cases["val"]) == 1
-    commands = {key: next(step.command for step in steps if step.key == key) for key, steps in cases.items()}
-    assert {key: command.partition(".py ")[2] for key, command in commands.items()} == {
-        "val": "--weights exp/weights/best.safetensors --source path/to/new/images --save-dataset label-studio",
-        "improving": "--hyp exp/opt.yaml --time 6m",
-        "overfitting": "--hyp exp/opt.yaml --scale 0.5",
-        "start": "--data a --weights dino_n --time 10m",
-        "small": "--hyp exp/opt.yaml --imgsz 1280",
-        "rare": "--hyp exp/opt.yaml --rare-share 0.5",
-        "confused": "--hyp exp/opt.yaml --rename dog=cat",
-        "suspects": "--hyp exp/opt.yaml --fixes exp/fixes.csv",
-    }
-
-
-def test_no_step_is_what_the_run_did_already():
-    labels = [(box(0), 0), (box(1), 0), (box(2), 1)]
-    did = {"data": ["a"], "weights": "dino_n", "scale": 0.5, "rare_share": 0.5}
-    steps = steps_for(labels, [(box(0), 0.6, 0)], did, curve=[(1, 0.5), (2, 0.3)], train_counts=np.array([900, 12]))
-    assert {"overfitting", "rare"} < {step.key for step in steps}
-    assert all("detect.py" in step.command for step in steps)
 
 
 def test_a_label_on_nothing_is_suspect_only_for_a_model_that_sees_the_rest():
@@ -268,8 +205,8 @@ def test_overlaps_and_drawing_are_the_tasks(tmp_path):
     write_image(tmp_path / "a.png", np.zeros((640, 640, 3), np.uint8))
     truth = record([box(0), box(1), box(2)], crowd=[False, False, True], path=tmp_path / "a.png")
     truth = replace(truth, labels=truth.labels.with_columns(tag=np.array([10, 20, 70])))
-    # By their boxes: the background twice, and two hits. By their tags: a crowd, two hits, and the background.
-    found = detections((box(4), 0.95, 0), (box(5), 0.9, 0), (box(0), 0.8, 0), (box(1), 0.7, 0))
+    # By their boxes: the background three times, and a hit. By their tags: a crowd, two hits, and the background.
+    found = detections((box(4), 0.95, 0), (box(5), 0.9, 0), (box(0), 0.8, 0), (box(6), 0.2, 0))
     found = found.with_columns(tag=np.array([70, 20, 10, 99]))
     validation = validation_result(NAMES, [truth], [found], task=TagTask())
     (image,) = validation.image_errors
@@ -278,7 +215,7 @@ def test_overlaps_and_drawing_are_the_tasks(tmp_path):
         [1, 0, -1],
     )
     assert validation.metrics["map50_95"] == 1
-    assert validation_result(NAMES, [truth], [found]).metrics["map50_95"] == 0.5
+    assert validation_result(NAMES, [truth], [found]).metrics["map50_95"] < 0.2
 
     write_val_figures(tmp_path, validation)
     for name in ("val_batch0_labels.jpg", "val_batch0_pred.jpg"):

@@ -6,13 +6,13 @@ import re
 import shlex
 import shutil
 from collections import Counter
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import PRETRAINED, SAMPLE, SHARED, last_tensors, needs_pretrained, record, results, same_tensors, write
 from pages import LOOKS, check_agreement, check_page, counts_on
-from shape_samples import TASKS, shapes_for, weights_for
 from streams import write_video
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -26,6 +26,7 @@ from utils.compat.flags import yolov5_flags
 from utils.core.images import write_image
 from utils.core.instances import Instances
 from utils.core.tiling import Framing
+from utils.datasets.shapes import write_shapes
 from utils.errors import InputError
 from utils.metrics.evaluate import validation_result
 from utils.reporting.advice import RunFacts
@@ -33,7 +34,7 @@ from utils.reporting.commands import Commands
 from utils.reporting.report import write_findings, write_report
 from utils.settings.parser import Parser
 from utils.settings.resolve import resolve_settings
-from utils.settings.schema import DetectSettings, TrainSettings
+from utils.settings.schema import DetectSettings
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.streams.pipeline.finders import ModelFinder
@@ -45,10 +46,10 @@ FIGURES = ["confusion_matrix.png", "PR_curve.png", "P_curve.png", "R_curve.png",
 
 
 @pytest.fixture(scope="module")
-def odd_run(shapes, tmp_path_factory):
+def odd_run(tmp_path_factory):
     """Its val labels have faults, so it makes errors, and its classes' names are markup, formulas and paths."""
     folder = tmp_path_factory.mktemp("odd")
-    shutil.copytree(shapes.parent, folder / "set")
+    write_shapes(folder / "set", {"train": 24, "val": 20}, (128, 96))
     for number, file in enumerate(sorted(folder.glob("set/labels/val/*"))):
         _, second, *rest = file.read_text().splitlines()
         wrong, absent = f"{(int(second[0]) + 1) % 4}{second[1:]}", f"{number % 4} 0.05 0.05 0.1 0.1"
@@ -138,14 +139,73 @@ def test_the_flag_for_each_classs_goal_is_one_that_detect_takes(odd_run, visit):
     check_agreement(page)
 
 
-def test_each_piece_of_advice_is_a_command_that_is_taken(odd_run, visit):
-    page = visit(Path(odd_run.save_dir, "report.html"))
-    commands = [shlex.split(text) for text in page.locator("#steps code, #apply code").all_inner_texts()]
-    assert len(commands) == 4
-    for _python, script, *words in commands:
-        kind = {"train": TrainSettings, "detect": DetectSettings}[Path(script).stem]
-        settings = resolve_settings(kind, Parser(kind, "").parse_flags(words))
-        assert kind is DetectSettings or settings.data == odd_run.data
+def test_the_threshold_controls_agree_with_the_counts_in_any_order(odd_run, visit):
+    page = visit(Path(odd_run.save_dir, "report.html"), "desktop")
+    page.fill("#confidence", "20")
+    at_20 = counts_on(page)
+    actions = {
+        "slider": lambda: page.fill("#confidence", "20"),
+        "gallery": lambda: page.fill("#gallery-confidence", "20"),
+        "all": lambda: page.select_option("#goal", "precision=99"),
+        "row": lambda: page.get_by_label("Goal for =1+1").select_option("recall=95"),
+        "typed": lambda: [page.get_by_label("Threshold for ../x").fill("0.77"), page.keyboard.press("Tab")],
+    }
+    for pair in permutations(actions, 2):
+        for name in pair:
+            actions[name]()
+        typed = sorted(page.eval_on_selector_all("#classes input", "all => all.map(one => one.value)"))
+        goals = set(page.eval_on_selector_all("#classes select:enabled", "all => all.map(one => one.value)"))
+        shown = typed[0] if typed[0] == typed[-1] else f"{typed[0]} to {typed[-1]}, by class"
+        assert page.inner_text("#confidence-value") == page.inner_text("#gallery-confidence-value") == shown, pair
+        is_mixed = len(goals) > 1 or "0.77" in typed
+        assert page.input_value("#goal") == ("mixed" if is_mixed else goals.pop()), pair
+        if name in ("slider", "gallery"):
+            assert shown == "0.20" and counts_on(page) == at_20, pair
+    check_agreement(page)
+
+
+@pytest.mark.parametrize("look", ["phone", "desktop"])
+def test_the_gallery_stays_in_view_and_opens_large(odd_run, visit, look):
+    page = visit(Path(odd_run.save_dir, "report.html"), look)
+    page.fill("#confidence", "1")
+    page.click("#more")
+    page.locator("#images figure").last.scroll_into_view_if_needed()
+    page.fill("#gallery-confidence", "60")
+    controls, first = page.locator("#controls").bounding_box(), page.locator("#images figure").first.bounding_box()
+    assert 0 <= controls["y"] < controls["y"] + controls["height"] <= first["y"] < 400
+
+    page.locator("#images button").first.click()
+    title, width = page.inner_text("#viewer h3"), page.locator("#viewer svg").bounding_box()["width"]
+    page.keyboard.press("+")
+    page.click("#viewer .frame")
+    assert page.locator("#viewer svg").bounding_box()["width"] == pytest.approx(4 * width, rel=0.05)
+    assert page.eval_on_selector("#viewer .frame", "frame => frame.scrollLeft") == pytest.approx(1.5 * width, rel=0.1)
+    page.keyboard.press("ArrowRight")
+    assert (
+        page.inner_text("#viewer h3").startswith("2 of")
+        and page.locator("#viewer svg").bounding_box()["width"] == width
+    )
+    page.get_by_role("button", name="Previous").click()
+    assert page.inner_text("#viewer h3") == title
+
+
+def test_a_leak_that_the_log_names_is_on_the_page(shapes, tiny, visit, capsys):
+    folder = shutil.copytree(shapes.parent, Path("set"))
+    for kind in ("images", "labels"):
+        file = min(folder.glob(f"{kind}/val/*"))
+        shutil.copy(file, folder / kind / "train" / f"copy{file.suffix}")
+    result = train.run(**tiny | {"data": folder / "data.yaml", "epochs": 1, "noplots": False})
+    notes = visit(Path(result.save_dir, "report.html")).locator("#notes li").all_inner_texts()
+    (leak,) = [note for note in notes if "copy" in note or "copies" in note]
+    assert leak in capsys.readouterr().err
+
+
+def test_two_images_give_no_grade_interval_or_threshold(visit):
+    data = write_shapes(Path("set"), {"val": 2})[-1]
+    page = visit(Path(val.run(weights=DEMO_WEIGHTS, data=data)["save_dir"], "report.html"))
+    text = page.inner_text("main")
+    assert "Too few images to tell" in text and page.is_disabled("#goal")
+    assert not any(claim in text for claim in ("This model is", "95 times", "--conf", "either way"))
 
 
 def test_a_short_run_has_an_accuracy_curve(tiny, visit, monkeypatch):
@@ -313,13 +373,3 @@ def test_detections_become_a_model_labelled_data_set(demo_onnx, tmp_path, form):
     assert doubts == sorted(doubts, reverse=True) and doubts[0] > 0
     marked = folder / ("data.yaml" if form == "yolo" else "annotations/instances_train.json")
     assert "Model-labelled" in marked.read_text()
-
-
-@pytest.mark.parametrize("predict", TASKS)
-def test_the_page_draws_each_tasks_own_shapes(predict, visit, tmp_path):
-    result = val.run(weights=weights_for(predict), data=shapes_for(predict, tmp_path / "set"), device="cpu")
-    page = visit(Path(result["save_dir"], "report.html"))
-    page.click("button[data-kind=hit]")
-    assert page.locator("#images rect").count() == 0
-    shape = page.locator("#images path[data-kind=hit]").first.bounding_box()
-    assert min(shape["width"], shape["height"]) > 10

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats
+from utils.geometry.boxes import Floats, overlaps
 from utils.labels.records import Record
 from utils.tasks.task import Task
 
@@ -30,7 +30,8 @@ class ImageErrors:
     labels: Instances
     kind: NDArray[np.int8]  # (D,) an index into KINDS
     label_index: NDArray[np.int64]  # (D,) the label that it hit, or else overlaps most; NO_LABEL for background
-    iou: Floats  # (D,) with that label
+    iou: Floats  # (D,) the task's similarity to that label
+    overlap: Floats  # (D,) the same, or the upright boxes' IoU where that shows them to be of one object
     hit_confidence: Floats  # (L,) of the detection that hit the label; 0 for none
     seen_confidence: Floats  # (L,) the same, but a detection of the wrong class counts too
 
@@ -41,6 +42,12 @@ class ImageErrors:
     def missed(self, threshold: float) -> NDArray[np.bool_]:
         """(L,): the labels that no detection of any class above this confidence has found."""
         return self.seen_confidence <= threshold
+
+    def surest_on_labels(self, lowest_confidence: float) -> NDArray[np.intp]:
+        """For each label that has any, the row of the most confident detection of its class, whatever its shape."""
+        is_on_label = np.isin(self.kind, (HIT, LOCATION, DUPLICATE)) & (self.overlap >= MATCH_IOU)
+        rows = np.flatnonzero(is_on_label & (self.found.confidence > lowest_confidence))
+        return rows[np.unique(self.label_index[rows], return_index=True)[1]]
 
     def error_count(self, threshold: float) -> int:
         return int(self.false_positives(threshold).sum() + self.missed(threshold).sum())
@@ -57,8 +64,13 @@ def classify_errors(found: Instances, record: Record, task: Task) -> ImageErrors
     # A last column stands for the background. It is the best match where no label comes near.
     background_column = np.full((len(found), 1), BACKGROUND_IOU - 1e-9)
     iou = np.hstack([task.similarity(found, labels), background_column])  # (D, L + 1)
+    box_iou = np.hstack([overlaps(found.boxes_xyxy, labels.boxes_xyxy), background_column])
+    # A shape that fits badly, such as swapped points, is still on its object.
+    overlap = np.maximum(iou, np.where(box_iou >= task.same_object_iou, box_iou, 0))
     same_class = found.classes[:, None] == np.append(labels.classes, -1)
-    label_index = (iou + 1e-10 * same_class).argmax(axis=1)  # of equal overlaps, the right class wins
+    label_index = (np.where(iou >= MATCH_IOU, 1 + iou, overlap) + 1e-10 * same_class).argmax(
+        axis=1
+    )  # of equal overlaps, the right class wins
     rows = np.arange(len(found))
     fits, right_class = iou[rows, label_index] >= MATCH_IOU, same_class[rows, label_index]
     conditions = [label_index == len(labels), fits & right_class, fits, right_class]
@@ -74,16 +86,15 @@ def classify_errors(found: Instances, record: Record, task: Task) -> ImageErrors
             hit_confidence[best] = confidence[row]
             free_iou[:, best] = 0
 
-    label_iou = iou[rows, label_index]
-    label_iou[kind == BACKGROUND] = 0
+    fit = np.stack([iou[rows, label_index], overlap[rows, label_index]]) * (kind != BACKGROUND)  # (2, D)
     label_index[kind == BACKGROUND] = NO_LABEL
     if is_crowd.any():
         kept = (kind == HIT) | ~_lies_on_a_crowd(found, record.labels[is_crowd], task)
-        found, kind, label_index, label_iou = found[kept], kind[kept], label_index[kept], label_iou[kept]
+        found, kind, label_index, fit = found[kept], kind[kept], label_index[kept], fit[:, kept]
 
     seen_confidence = hit_confidence.copy()
     np.maximum.at(seen_confidence, label_index[kind == CLASS], found.confidence[kind == CLASS])
-    return ImageErrors(record, found, labels, kind, label_index, label_iou, hit_confidence, seen_confidence)
+    return ImageErrors(record, found, labels, kind, label_index, fit[0], fit[1], hit_confidence, seen_confidence)
 
 
 def _lies_on_a_crowd(found: Instances, crowds: Instances, task: Task) -> NDArray[np.bool_]:

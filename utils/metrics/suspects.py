@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.geometry.boxes import Floats, areas, intersections, overlaps
-from utils.metrics.error_kinds import BACKGROUND, BOTH, CLASS, HIT, LOCATION, NO_LABEL, ImageErrors
+from utils.metrics.error_kinds import BOTH, CLASS, HIT, LOCATION, MATCH_IOU, NO_LABEL, ImageErrors
 
 LIKELY_SCORE = 0.5  # from this score on, a suspect is worth checking
 LOOSE_IOU = 0.6  # a hit with less overlap suggests a loose label
@@ -16,7 +16,7 @@ OTHER_OBJECT_IOU = 0.2  # a detection with less overlap is taken to be of anothe
 SAME_OBJECT_IOU = 0.5
 LOWEST_CONFIDENCE = 0.05
 EDGE_FACTOR = 0.7  # lowers the score of an object that the image cuts off: those are often unlabelled on purpose
-USUALLY_SEEN = 0.8  # a label on nothing is suspect only if the model sees more than this share of its like
+USUALLY_RIGHT = 0.8  # a label that is unseen, or has another shape, is suspect only if more of its like are not
 SIZE_GROUPS, FEWEST_IN_GROUP = 8, 100  # labels are alike if they are in the same group by size
 
 
@@ -34,13 +34,14 @@ class Suspect(NamedTuple):
         return np.array(of_label + ([] if self.row is None else [self.image.found.boxes_xyxy[self.row]]), float)
 
 
-def find_suspects(images: Sequence[ImageErrors]) -> list[Suspect]:
+def find_suspects(images: Sequence[ImageErrors], has_shapes: bool = False) -> list[Suspect]:
     """The likeliest first, and at most one for each object. Those that a person has judged are left out."""
     are_seen = [_seen_labels(image) for image in images]
+    shape_trust = _shape_trust(images) if has_shapes else 1
 
     suspects = []
     for image, is_seen, empty_scores in zip(images, are_seen, _empty_scores(images, are_seen), strict=True):
-        own = list(_disagreements(image))
+        own = list(_disagreements(image, shape_trust))
         for label in np.flatnonzero(~is_seen & (empty_scores > LOWEST_CONFIDENCE)).tolist():
             own.append(Suspect(empty_scores[label], "empty", image, None, label))
         suspects += _distinct(own)
@@ -55,33 +56,43 @@ def _empty_scores(images: Sequence[ImageErrors], are_seen: Sequence[NDArray[np.b
     is_seen, scores = np.concatenate(are_seen), np.zeros(len(sizes))
     group_count = min(max(len(sizes) // FEWEST_IN_GROUP, 1), SIZE_GROUPS)
     for group in np.array_split(np.argsort(sizes, kind="stable"), group_count):
-        seen_share = np.count_nonzero(is_seen[group]) / (len(group) + 1)
-        reliability = max(seen_share - USUALLY_SEEN, 0) / (1 - USUALLY_SEEN)
-        scores[group] = 0.8 * reliability**1.5
+        scores[group] = 0.8 * _reliability(is_seen[group]) ** 1.5
     return np.split(scores, np.cumsum([len(seen) for seen in are_seen])[:-1])
 
 
-def _disagreements(image: ImageErrors) -> Iterator[Suspect]:
+def _reliability(is_right: NDArray[np.bool_]) -> float:
+    return max(np.count_nonzero(is_right) / (len(is_right) + 1) - USUALLY_RIGHT, 0) / (1 - USUALLY_RIGHT)
+
+
+def _shape_trust(images: Sequence[ImageErrors]) -> float:
+    """A confidence is of the box. Whether the shape in it can be believed shows only on the other objects."""
+    fits = [image.iou[image.surest_on_labels(LOWEST_CONFIDENCE)] >= LOOSE_IOU for image in images]
+    return _reliability(np.concatenate([np.zeros(0, np.bool_), *fits]))
+
+
+def _disagreements(image: ImageErrors, shape_trust: float) -> Iterator[Suspect]:
     confidences, at_edge = image.found.confidence, _at_edge(image)
+    supports, surest = np.zeros(len(image.labels)), image.surest_on_labels(0)  # how surely each label was found
+    supports[image.label_index[surest]] = confidences[surest]
     disagrees = (confidences > LOWEST_CONFIDENCE) & ((image.kind != HIT) | (image.iou < LOOSE_IOU))
     for row in np.flatnonzero(disagrees).tolist():
-        kind, label, iou, confidence = image.kind[row], int(image.label_index[row]), image.iou[row], confidences[row]
-        support = 0 if label == NO_LABEL else image.hit_confidence[label]  # how surely the label was found as it is
+        kind, label, confidence = image.kind[row], int(image.label_index[row]), confidences[row]
+        iou, overlap = image.iou[row], image.overlap[row]
+        support = 0 if label == NO_LABEL else supports[label]
         # A model that has trained on a loose label finds it too, though less surely than the object inside it.
         is_tighter = kind == LOCATION and support < confidence and _lies_in_label(image, row, label)
         is_label_taken = support > confidence / 2 and not is_tighter
-        is_other_object = kind in (LOCATION, BOTH) and (is_label_taken or iou < OTHER_OBJECT_IOU)
-        if kind == BACKGROUND or is_other_object:
-            score = confidence * (1 - iou / 2)
+        if overlap < (MATCH_IOU if is_label_taken else OTHER_OBJECT_IOU):
+            score = confidence * (1 - overlap / 2)
             if at_edge[row]:
                 score *= EDGE_FACTOR
             yield Suspect(score, "unlabelled", image, row, None)
-        elif kind == CLASS and support < confidence:
+        elif kind in (CLASS, BOTH) and overlap >= MATCH_IOU and support < confidence:
             # The label itself shows that an object is there, so less confidence will do.
             yield Suspect(confidence**0.4 * (1 - support / confidence) ** 0.5, "class", image, row, label)
-        elif kind in (HIT, LOCATION):
+        elif kind in (HIT, LOCATION) and (overlap < MATCH_IOU or support <= confidence):
             misfit = min((1 - iou) / (1 - CLEARLY_LOOSE_IOU), 1)
-            yield Suspect(confidence * misfit, "loose", image, row, label)
+            yield Suspect(confidence * misfit * shape_trust, "loose", image, row, label)
 
 
 def _lies_in_label(image: ImageErrors, row: int, label: int) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from utils.core.shell import relative_to_working_folder, shell_join
+from utils.core.yaml_files import Node
 from utils.inference.loading import BACKENDS
 from utils.settings.cli import typed_as
 from utils.settings.resolve import flag_name
-from utils.settings.values import AUTO_START
+from utils.settings.values import AUTO_START, Duration
 
 DATA_KEYS = ("data", "images", "rename", "fixes", "complete_labels", "single_cls")
 FIRST_TIME = "10m"  # for weights that have no run to go by
@@ -39,6 +41,17 @@ class Commands:
         if settings.get("predict", "boxes") != "boxes":
             flags["predict"] = settings["predict"]
         return _command("train", flags | changes)
+
+    def time(self, factor: float = 1, least_seconds: float = 0) -> dict[str, str]:
+        """The change to --time for this many times the work. A run by --epochs takes what it needs."""
+        time = self.settings.get("time") if self.options_file else FIRST_TIME
+        if not time:
+            return {}
+        seconds = math.ceil(max(factor * Duration.parse(Node(time, "time")).seconds, least_seconds))
+        return {"time": f"{seconds}s" if seconds < 600 and seconds % 60 else f"{math.ceil(seconds / 60)}m"}
+
+    def longer(self, factor: int) -> str:
+        return self.train(epochs=factor * (self.settings.get("epochs") or 0), **self.time(factor))
 
     def val(self, **changes: object) -> str:
         return _command(

@@ -10,8 +10,10 @@ import numpy as np
 
 from utils.core.files import FileError
 from utils.core.images import Pixels, read_image
+from utils.core.input_spec import InputSpec
 from utils.datasets.findings import box_counts
 from utils.datasets.image_findings import split_of_records
+from utils.datasets.value_range import choose_input_spec
 from utils.geometry.task_spec import TaskSpec
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, Record, all_labels
@@ -26,7 +28,7 @@ TITLE_LETTERS = 52
 def contact_sheet(dataset: Dataset, problems: Sequence[Problem]) -> Pixels:
     """Up to half are images with a problem. Then comes one for each class, and then images from all over the set."""
     records, splits = dataset.records, split_of_records(dataset)
-    task = _task_of(dataset)
+    task, spec = _task_of(dataset), choose_input_spec(dataset)
     spacing = math.ceil(len(records) / SHEET_IMAGES / 2)
     indices = [
         *_with_problems(records, problems)[: SHEET_IMAGES // 2],
@@ -35,7 +37,7 @@ def contact_sheet(dataset: Dataset, problems: Sequence[Problem]) -> Pixels:
     ]
     shown = list(dict.fromkeys(indices))[:SHEET_IMAGES]
     split_by_record = {records[index]: splits[index] for index in shown}
-    return grid_of([_cell(record, split, dataset.names, task) for record, split in split_by_record.items()])
+    return grid_of([_cell(record, split, dataset.names, task, spec) for record, split in split_by_record.items()])
 
 
 def _task_of(dataset: Dataset) -> Task:
@@ -72,9 +74,9 @@ def _class_examples(records: Sequence[Record], class_count: int) -> list[int]:
     return examples
 
 
-def _cell(record: Record, split: str, names: Sequence[str], task: Task) -> Pixels:
+def _cell(record: Record, split: str, names: Sequence[str], task: Task, spec: InputSpec) -> Pixels:
     try:
-        image = read_image(record.path, record.size, SHEET_CELL)
+        image = read_image(record.path, record.size, SHEET_CELL, spec)
     except FileError:  # it is among the problems
         image = np.zeros((SHEET_CELL // 2, SHEET_CELL, 3), np.uint8)
     scale = SHEET_CELL / max(record.size)

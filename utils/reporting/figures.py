@@ -12,6 +12,7 @@ import numpy as np
 
 from utils.core.files import write_atomic
 from utils.core.images import read_image, write_image
+from utils.core.input_spec import OWN_RANGE, InputSpec
 from utils.geometry.boxes import xyxy_to_yolo
 from utils.labels.records import Record, all_labels, image_sizes
 from utils.metrics.average_precision import CONFIDENCES, RECALL_POINTS, f1_scores
@@ -24,10 +25,10 @@ IMAGE_SIDE = 400  # pixels, the long side of an image on a sheet
 MAX_BARS = 20
 
 
-def write_val_figures(folder: Path, validation: ValidationResult) -> None:
+def write_val_figures(folder: Path, validation: ValidationResult, spec: InputSpec = OWN_RANGE) -> None:
     _plot_curves(folder, validation)
     _plot_confusion_matrix(folder / "confusion_matrix.png", validation)
-    _draw_val_sheets(folder, validation)
+    _draw_val_sheets(folder, validation, spec)
 
 
 def _plot_curves(folder: Path, validation: ValidationResult) -> None:
@@ -68,7 +69,7 @@ def _plot_confusion_matrix(path: Path, validation: ValidationResult) -> None:
             axes.text(column, row, matrix[row, column], ha="center", va="center", color=color, size=8)
 
 
-def _draw_val_sheets(folder: Path, validation: ValidationResult) -> None:
+def _draw_val_sheets(folder: Path, validation: ValidationResult, spec: InputSpec) -> None:
     """The first val images, once with their labels and once with their detections."""
     task, names = validation.task, validation.names
     images = validation.image_errors[: VAL_SHEETS * IMAGES_PER_SHEET]
@@ -76,7 +77,7 @@ def _draw_val_sheets(folder: Path, validation: ValidationResult) -> None:
         with_labels, with_detections = [], []
         for image in images[start : start + IMAGES_PER_SHEET]:
             record = image.record
-            pixels, scale = read_image(record.path, record.size, IMAGE_SIDE), IMAGE_SIDE / max(record.size)
+            pixels, scale = read_image(record.path, record.size, IMAGE_SIDE, spec), IMAGE_SIDE / max(record.size)
             labels = image.labels.scaled((scale, scale))
             found = image.found[image.found.confidence > validation.threshold].scaled((scale, scale))
             with_labels.append(task.draw(pixels, labels, [names[class_id] for class_id in labels.classes], None))

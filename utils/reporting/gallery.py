@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.images import Pixels, read_image, scale_image
+from utils.core.input_spec import InputSpec
 from utils.core.instances import Instances
 from utils.geometry.boxes import Floats
 from utils.metrics.error_kinds import CLASS, HIT, KINDS, MISSED, NO_LABEL, ImageErrors
@@ -60,9 +61,9 @@ def _label_fates(image: ImageErrors, name_index: NDArray[np.int64]) -> list[list
     return fates
 
 
-def gallery(validation: ValidationResult, name_index: NDArray[np.int64]) -> list[dict[str, Any]]:
+def gallery(validation: ValidationResult, name_index: NDArray[np.int64], spec: InputSpec) -> list[dict[str, Any]]:
     worst = _worst_images(validation.image_errors, validation.threshold)
-    return [_gallery_entry(image, name_index, validation.task) for image in worst]
+    return [_gallery_entry(image, name_index, validation.task, spec) for image in worst]
 
 
 def _levels(confidence: Floats) -> NDArray[np.intp]:
@@ -93,12 +94,10 @@ def _worst_images(images: Sequence[ImageErrors], threshold: float) -> list[Image
     return [images[index] for index in chosen[:MAX_IMAGES]]
 
 
-def _gallery_entry(image: ImageErrors, name_index: NDArray[np.int64], task: Task) -> dict[str, Any]:
+def _gallery_entry(image: ImageErrors, name_index: NDArray[np.int64], task: Task, spec: InputSpec) -> dict[str, Any]:
     record, found, labels = image.record, image.found, image.labels
     found_levels = _levels(found.confidence)
     true_classes = np.append(name_index[labels.classes], NO_LABEL)[image.label_index]
-    columns = found.boxes_xyxy.round(), name_index[found.classes], image.kind, found_levels, true_classes
-    found_rows = np.column_stack(columns)
     label_boxes, fates = labels.boxes_xyxy.round().astype(int).tolist(), _label_fates(image, name_index)
 
     # Where there are too many, errors are kept before hits, and missed labels before found ones.
@@ -106,7 +105,10 @@ def _gallery_entry(image: ImageErrors, name_index: NDArray[np.int64], task: Task
     if len(shown_found) > MAX_BOXES:
         shown_found = shown_found[np.argsort(image.kind[shown_found] == HIT, kind="stable")]
     shown_labels = np.argsort(image.seen_confidence, kind="stable")
-    pixels = read_image(record.path, record.size, min(IMAGE_SIDE, max(record.size)))
+    label_places = np.append(np.argsort(shown_labels), NO_LABEL)[image.label_index]
+    columns = found.boxes_xyxy.round(), name_index[found.classes], image.kind, found_levels, true_classes, label_places
+    found_rows = np.column_stack(columns)
+    pixels = read_image(record.path, record.size, min(IMAGE_SIDE, max(record.size)), spec)
     return {
         "name": record.path.name[-NAME_LETTERS:],
         "size": record.size,

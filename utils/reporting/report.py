@@ -13,8 +13,8 @@ from utils.edits.fixes_file import COLUMNS as FIXES_COLUMNS
 from utils.edits.fixes_file import FORMAT as FIXES_FORMAT
 from utils.geometry.boxes import Floats
 from utils.metrics.average_precision import RECALL_POINTS
-from utils.metrics.bootstrap import interval
 from utils.metrics.error_kinds import KINDS
+from utils.metrics.point_errors import point_errors
 from utils.metrics.validation_result import SLIDER_STEPS, ValidationResult
 from utils.reporting.advice import RunFacts, next_steps
 from utils.reporting.error_table import errors_csv, suspects_csv
@@ -22,6 +22,7 @@ from utils.reporting.gallery import box_counts, gallery, label_counts
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.results import METRIC_COLUMNS, Row, loss_columns
 from utils.reporting.suspect_pictures import suspect_entries
+from utils.reporting.words import words_for
 
 PAGE_FOLDER = Path(__file__).with_name("page")
 REPORT_FILE, FIXES_FILE = "report.html", "fixes.csv"
@@ -30,6 +31,8 @@ PAGE_PARTS = (
     "charts.js",
     "tally.js",
     "thresholds.js",
+    "shapes.js",
+    "viewer.js",
     "gallery.js",
     "decisions.js",
     "review.js",
@@ -41,7 +44,7 @@ HISTORY_POINTS, LONGEST_TEXT = 300, 400
 PAGE_BYTES = 9_000_000  # of its findings; the suspects get what the rest leaves
 UNCUT_KEYS = (
     "jpeg",
-    "warning",
+    "notes",
     "command",
     "image",
     "key",
@@ -59,9 +62,13 @@ def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) 
 
     names, name_index = validation.listed_classes(LISTED_CLASSES)
     class_metrics = list(validation.metrics["classes"].values())
+    spec = validation.task.spec
     findings = {
+        "words": words_for(spec)._asdict(),
+        "box_map": validation.box_map() if spec.has_shapes else None,
+        "points": point_errors(validation.image_errors, spec.keypoints) if spec.keypoints else [],
         "metrics": {key: value for key, value in validation.metrics.items() if key != "classes"},
-        "interval": interval(validation.bootstrap_maps),
+        "interval": validation.interval,
         "steps": [advice._asdict() for advice in next_steps(validation, facts, folder / FIXES_FILE)],
         "names": names,
         "classes": [class_metrics[class_id] for class_id in validation.commonest_classes(LISTED_CLASSES)],
@@ -70,13 +77,14 @@ def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) 
             for class_id in validation.commonest_classes(CURVE_CLASSES)
             if validation.label_counts[class_id]
         ],
+        "has_own_threshold": validation.has_own_threshold[validation.commonest_classes(LISTED_CLASSES)].tolist(),
         "matrix_size": MATRIX_CLASSES,
         "costs": validation.error_costs,
         "kinds": KINDS,
         "level": round(validation.threshold * SLIDER_STEPS),
         "box_counts": box_counts(validation, name_index),
         "label_counts": label_counts(validation, name_index),
-        "gallery": gallery(validation, name_index),
+        "gallery": gallery(validation, name_index, facts.framing.input_spec),
         "detect": {"command": facts.commands.detect(), "exact_names": [shell_quote(f"{name}=0.00") for name in names]},
     }
     review = {
@@ -84,14 +92,16 @@ def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) 
         "format": FIXES_FORMAT,
         "columns": FIXES_COLUMNS,
         "exact_names": validation.names,
-        "has_shapes": validation.task.spec.has_shapes,
+        "has_shapes": spec.has_shapes,
         "coverage": facts.coverage,
         "file": str(folder / FIXES_FILE),
         "apply": {"command": facts.commands.with_fixes(folder / FIXES_FILE)},
         "rest": None if facts.covers_training else {"command": facts.commands.val(task="train")},
     }
     free_bytes = PAGE_BYTES - len(_as_json([findings, review]))
-    return findings | {"review": review | suspect_entries(suspects, validation.task, free_bytes)}
+    return findings | {
+        "review": review | suspect_entries(suspects, validation.task, facts.framing.input_spec, free_bytes)
+    }
 
 
 def precision_by_recall(validation: ValidationResult, class_id: int) -> Floats:
@@ -102,12 +112,12 @@ def precision_by_recall(validation: ValidationResult, class_id: int) -> Floats:
 
 
 def write_report(folder: Path, findings: Mapping[str, Any] | None, rows: Sequence[Row] = (), **details: Any) -> Path:
-    """`details` holds those that are known of title, status, warnings, times, unit, device, settings, sample,
+    """`details` holds those that are known of title, status, notes, times, unit, device, settings, sample,
     comparison and ranking. `rows` are those of results.csv.
     """
     validated = [row for row in rows if METRIC_COLUMNS["map50"] in row]
     history = {"losses": _thinned(rows), "loss_columns": loss_columns(rows), "scores": _thinned(validated)}
-    details["warnings"] = [{"warning": text} for text in details.get("warnings", ()) if text]
+    details["notes"] = [text for text in dict.fromkeys(details.get("notes", ())) if text]
     data = _as_json({"findings": findings, **history, **details})
 
     page = (PAGE_FOLDER / REPORT_FILE).read_text("utf-8")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from utils.core.images import read_image
+from utils.core.input_spec import InputSpec
 from utils.edits.fixes_file import image_hash
 from utils.geometry.boxes import Floats, intersections
 from utils.labels.records import Record, label_place
@@ -25,7 +26,7 @@ class Picture(NamedTuple):
     window: Floats  # (4,) the part of the image that it shows
 
 
-def suspect_entries(suspects: Sequence[Suspect], task: Task, max_bytes: int) -> dict[str, Any]:
+def suspect_entries(suspects: Sequence[Suspect], task: Task, spec: InputSpec, max_bytes: int) -> dict[str, Any]:
     """The likeliest get pictures while the bytes last. Later ones are listed if a picture shows them anyway."""
     pictures: list[Picture] = []
     picture_entries, entries = [], []
@@ -39,7 +40,7 @@ def suspect_entries(suspects: Sequence[Suspect], task: Task, max_bytes: int) -> 
                 continue
             index = len(pictures)
             pictures.append(Picture(suspect.image.record, _window_for(suspect)))
-            picture_entries.append(_picture_entry(pictures[-1]))
+            picture_entries.append(_picture_entry(pictures[-1], spec))
             max_bytes -= len(ascii(picture_entries[-1]))
         entry = _entry(suspect, task) | {"picture": index}
         max_bytes -= len(ascii(entry))
@@ -68,10 +69,10 @@ def _window_for(suspect: Suspect) -> Floats:
     return np.concatenate([corner, corner + sides])
 
 
-def _picture_entry(picture: Picture) -> dict[str, Any]:
+def _picture_entry(picture: Picture, spec: InputSpec) -> dict[str, Any]:
     record, window = picture
     scale = min(PICTURE_SIDE / (window[2:] - window[:2]).max(), 1)
-    pixels = read_image(record.path, record.size, max(round(max(record.size) * scale), 1))
+    pixels = read_image(record.path, record.size, max(round(max(record.size) * scale), 1), spec)
     left, top, right, bottom = (window * scale).round().astype(int)
     labels = record.labels[intersections(record.labels.boxes_xyxy, window[None])[:, 0] > 0][:MAX_LABELS]
     return {

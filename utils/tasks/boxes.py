@@ -28,6 +28,7 @@ class BoxTask:
     """The other tasks build on it, since every object has a box."""
 
     max_scored = 100
+    same_object_iou = 0.5
 
     def __init__(self, spec: TaskSpec = ONLY_BOXES) -> None:
         self.spec = spec

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 class KeypointTask(BoxTask):
     max_scored = 20
+    same_object_iou = 0.1
 
     @property
     def layout(self) -> KeypointLayout:
@@ -71,7 +72,8 @@ class KeypointTask(BoxTask):
         sketches = []
         for points, box in zip(instances.keypoints, instances.boxes_xyxy, strict=True):
             frame = box_corners(box)[[0, 1, 2, 3, 0]]
-            sketches.append([frame, *self._limbs(points), *points[points[:, 2] >= CONFIDENT, None, :2]])
+            dots = np.column_stack([points[:, :2], points[:, 2] >= CONFIDENT])
+            sketches.append([frame, *self._limbs(points), *dots[:, None]])
         return sketches
 
     def _limbs(self, points: Floats) -> list[Floats]:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class OrientedTask(BoxTask):
+    same_object_iou = 0.8  # slanted neighbours share most of their upright boxes
+
     def completed(self, outputs: Outputs) -> Outputs:
         """A back end gives the box before its turn. NMS compares `corners`, and the upright box is their hull."""
         boxes, angles = on_host(outputs["boxes_xyxy"]), on_host(outputs["fields"])

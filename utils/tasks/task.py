@@ -58,6 +58,7 @@ class Task(Protocol):
 
     spec: TaskSpec
     max_scored: int  # how many detections of a class COCO scores in an image
+    same_object_iou: float  # from this IoU of their upright boxes, two shapes are of one object, however badly they fit
 
     @property
     def can_mirror(self) -> bool:
@@ -88,7 +89,10 @@ class Task(Protocol):
         """A copy of the image with the objects on it. Earlier ones lie on top."""
 
     def sketches(self, instances: Instances) -> list[list[Floats]]:
-        """For the report: each object as a few (P, 2) lines. A line of one point is a dot, and none means its box."""
+        """For the report: each object as a few (P, 2) lines, where none means its box.
+
+        Keypoints follow in their order, each (1, 3): x, y, and whether it is seen.
+        """
 
     def shape_values(self, found: Instances) -> dict[str, list[Any]]:
         """The shapes as users get them: an array for each object, under its key in JSON."""

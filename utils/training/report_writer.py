@@ -8,7 +8,6 @@ from typing import Any
 from utils.core.tiling import Framing
 from utils.datasets.findings import box_counts
 from utils.labels.records import Record
-from utils.metrics.limits import limit_warning
 from utils.metrics.sample_curve import SampleCurve
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.advice import RunFacts
@@ -17,9 +16,8 @@ from utils.reporting.figures import write_label_figures, write_val_figures
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.report import write_findings, write_report
 from utils.reporting.results import METRIC_COLUMNS
-from utils.settings.schema import Scoring
 from utils.storage.run_folders import BEST, OPTIONS
-from utils.training.start_score import regression_warning
+from utils.training.start_score import start_note
 from utils.training.state import RunState
 
 MAP = METRIC_COLUMNS["map50_95"]
@@ -33,28 +31,27 @@ class ReportWriter:
         self,
         folder: Path,
         stored_settings: Mapping[str, Any],
-        scoring: Scoring,
         state: RunState,
         records: Sequence[Record],
         framing: Framing,
         device: str,
         fingerprint: str,
         curve: SampleCurve,
+        notes: Sequence[str] = (),
     ) -> None:
         """`stored_settings` is only shown. `records` are the training images."""
         self.best: ValidationResult | None = None
         self.curve = curve
+        self.notes = list(notes)  # a line for each thing that was done to the data or the scores
         self._fingerprint = fingerprint
         self._folder = folder
         self._stored_settings = dict(stored_settings)
-        self._scoring = scoring
         self._state = state
         self._records = records
         self._framing = framing
         self._device = device
         self._findings: dict[str, Any] | None = None
         self._analysed: ValidationResult | None = None
-        self._limit_warning: str | None = None
         self._optional = OptionalFiles()
         self._next_analysis = time.monotonic() + FIRST_SECONDS
 
@@ -71,12 +68,13 @@ class ReportWriter:
         assert self.best
         self._analyse_best(on_training)
         with self._optional.writing():
-            write_val_figures(self._folder, self.best)
+            write_val_figures(self._folder, self.best, self._framing.input_spec)
         with self._optional.writing():
             write_label_figures(self._folder, self._records, self.best.names)
         best, last = self._state.best_epoch + 1, self._state.epoch
         when = f"at the end of its {last:,} epochs" if best == last else f"after {best:,} of its {last:,} epochs"
-        return self._write(f"The best weights of this run, {when}. An epoch is one pass over the training images.")
+        weights = f"The best weights of this run, {when}" if best else "The starting weights, which no epoch has beaten"
+        return self._write(f"{weights}. An epoch is one pass over the training images.")
 
     def _analyse_best(self, on_training: ValidationResult | None) -> None:
         assert self.best
@@ -88,13 +86,10 @@ class ReportWriter:
             done, total = len(on_training.records), len(self._records)
             share = f"all {total:,}" if done == total else f"{done:,} of the {total:,}"
             coverage = f"{facts.coverage} and {share} training images"
-            facts = facts._replace(
-                curve=self._accuracy_curve(), on_training=on_training, coverage=coverage, covers_training=done == total
-            )
+            facts = facts._replace(curve=self._accuracy_curve(), epochs=self._state.epoch, on_training=on_training)
+            facts = facts._replace(coverage=coverage, covers_training=done == total)
         self._findings = write_findings(self._folder, self.best, facts)
         self._analysed = self.best
-        scoring = self._scoring
-        self._limit_warning = limit_warning(self.best, scoring.max_det, scoring.max_scored, in_training=True)
 
     def _sample_points(self) -> list[dict[str, float]]:
         """None where the validations themselves make a curve."""
@@ -116,13 +111,13 @@ class ReportWriter:
         times["Start-up and saving"] = max(state.seconds - sum(times.values()), 0)
         sample = {"points": self._sample_points(), "images": self.curve.image_count, "of": len(self.curve.order)}
         facts = {"status": status, "times": times, "unit": "s", "device": self._device, "sample": sample}
-        warnings = [self._limit_warning, regression_warning(state.start) if state.finished else None]
+        notes = [*self.notes, *(self._analysed.notes if self._analysed else ()), start_note(state)]
         return write_report(
             self._folder,
             self._findings,
             state.rows,
             title=self._folder.name,
             settings=self._stored_settings,
-            warnings=warnings,
+            notes=notes,
             **facts,
         )

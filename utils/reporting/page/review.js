@@ -10,7 +10,7 @@ function describe(suspect, names) {
   return {
     unlabelled: ["No label?", `The model sees ${found} ${sure}, and nothing is labelled there.`],
     class: ["Wrong class?", `It is labelled ${label}, but the model sees ${found} ${sure}.`],
-    loose: ["Loose box?", `The model draws this ${found} differently ${sure}.`],
+    loose: [words.loose, `The model ${words.shapes === "points" ? "places the points of" : "draws"} this ${found} differently ${sure}.`],
     empty: ["A label on nothing?", `It is labelled ${label}, but the model sees nothing there.`],
   }[suspect.fault];
 }
@@ -29,11 +29,13 @@ function viewAround(suspect, picture, times, aspect) {
 
 function suspectPicture(suspect, picture, view, ...more) {
   const [left, top, right, bottom] = picture.window;
-  const dotRadius = (view[2] - view[0]) / 120;
-  const drawn = (one, color, attributes) => one && outline(pixels(one.box), one.shape, dotRadius, color, attributes);
+  const unit = (view[2] - view[0]) / (more.length ? 50 : 16);
+  const pairs = pointPairs(suspect.found?.shape, suspect.label?.shape);
+  const drawn = (one, color, attributes) => one && outline(pixels(one.box), one.shape, color, attributes);
   return svg("svg", { viewBox: [view[0], view[1], view[2] - view[0], view[3] - view[1]].join(" "), role: "img", "aria-label": picture.image },
     svg("image", { href: picture.jpeg, x: left, y: top, width: right - left, height: bottom - top, preserveAspectRatio: "none" }),
-    drawn(suspect.found, ORANGE, { "stroke-width": more.length ? 1 : 2 }), drawn(suspect.label, "#fff", { "stroke-dasharray": "6 4" }), ...more);
+    drawn(suspect.found, ORANGE, { "stroke-width": more.length ? 1 : 2 }), drawn(suspect.label, "#fff", { "stroke-dasharray": "6 4" }),
+    pointMarks(pairs, unit), more.length > 0 && captions(pointNames(pairs, unit), view, unit), ...more);
 }
 
 class Reviewer {
@@ -62,7 +64,8 @@ class Reviewer {
     this.place = html("p", { class: "soft", id: "place" });
     this.dialog = html("dialog", { id: "review", "aria-label": "Judge a suspect label" }, this.heading, this.stage,
       html("div", { class: "row" }, Object.values(this.buttons).slice(0, 3), this.classes, Object.values(this.buttons).slice(3)), this.place,
-      !review.has_shapes && note("The orange box is what Accept gives. Drag it or its corners to fit, or use Shift with the arrows to move it, and Shift and Alt to size it."));
+      !review.has_shapes && note("The orange box is what Accept gives. Drag it or its corners to fit, or use Shift with the arrows to move it, and Shift and Alt to size it."),
+      review.has_shapes && note(`Here you can change a class or delete a label. To add or move ${words.shapes}, edit the label's file.`));
     this.dialog.onkeydown = event => this.press(event);
     this.stage.onpointerdown = event => this.drag(event);
   }
@@ -219,13 +222,13 @@ function suspectsSection({ review }) {
   update();
   const found = review.likely_count
     ? `In ${review.coverage}, the model confidently disagrees with the labels in ${whole(review.likely_count)} places. Either may be wrong.`
-    : `In ${review.coverage}, no label is likely to be wrong.`;
+    : `In ${review.coverage}, the model confidently disagrees with no label.`;
   const rest = likely.length < review.likely_count ? ` This page has room for ${whole(likely.length)} of them. The next report brings more, and suspects.csv lists all.` : "";
   return html("section", { id: "check" }, html("h2", {}, "Labels to check"),
-    note(`${found}${rest}${review.list.length ? " The model's box is orange, and the label is dashed." : ""}`),
+    note(`${found}${rest}${review.list.length ? ` The model's ${words.one} is orange, and the label is dashed.` : ""}`),
     html("div", { class: "row" }, start, unlikely, review.list.length + decisions.all.length > 0 && download), progress, list, more,
     review.list.length > 0 && html("div", { class: "card", id: "apply" },
       note(`Save the download as ${review.file}, and train with it. Your label files stay as they are.`), commandBox(review.apply.command)),
-    review.rest && html("div", { class: "card", id: "rest" }, note("Most faults are in the training images. This searches all of them:"), commandBox(review.rest.command)),
+    review.rest && html("div", { class: "card", id: "rest" }, note("The training images may have faults too. This searches all of them:"), commandBox(review.rest.command)),
     reviewer.dialog);
 }

@@ -2,15 +2,16 @@
 // A threshold is a step from 1 to 99. A box's level is the highest step at which it is still kept.
 const STEPS = Array.from({ length: 99 }, (_, index) => index + 1);
 const ALL = -1;
+const words = data.findings?.words ?? {};  // the task's own
 const KINDS = {
-  hit: ["Correct", "#40c057", "a box of the right class that overlaps its object by half or more"],
-  confused: ["Taken for another", "#9775fa", "an object that has only a box of another class"],
-  missed: ["Missed", "#fcc419", "an object with no box that fits it"],
-  class: ["Wrong class", "#cc5de8", "a box that fits an object of another class"],
-  location: ["Bad fit", "#ff922b", "a box of the right class that overlaps its object by less than half"],
-  both: ["Class and fit", "#f06595", "a box of the wrong class that also fits badly"],
-  duplicate: ["Duplicate", "#22b8cf", "a second box on an object that is found already"],
-  background: ["On nothing", "#fa5252", "a box where no object is labelled"],
+  hit: ["Correct", "#40c057", `a ${words.one} of the right class that ${words.fits}`],
+  confused: ["Taken for another", "#9775fa", `an object that has only a ${words.one} of another class`],
+  missed: ["Missed", "#fcc419", `an object with no ${words.one} that fits it`],
+  class: ["Wrong class", "#cc5de8", `a ${words.one} that fits an object of another class`],
+  location: [words.bad_fit, "#ff922b", `a ${words.one} of the right class that is on an object, but does not fit it`],
+  both: ["Class and fit", "#f06595", `a ${words.one} of the wrong class that also fits badly`],
+  duplicate: ["Duplicate", "#22b8cf", `a second ${words.one} on an object that is found already`],
+  background: ["On nothing", "#fa5252", `a ${words.one} where no object is labelled`],
 };
 
 class Tally {
@@ -18,6 +19,7 @@ class Tally {
     this.findings = findings;
     this.shared = findings.level;
     this.own = findings.names.map(() => null);  // a class's own threshold, if it has one
+    this.goals = findings.names.map(() => "shared");  // by which that was chosen
     this.listeners = [];
     // For each class and step: its correct boxes, and all its boxes.
     [this.hits, this.boxes] = [0, 1].map(() => findings.names.map(() => new Array(101).fill(0)));
@@ -42,6 +44,20 @@ class Tally {
 
   threshold(index) {
     return this.own[index] ?? this.shared;
+  }
+
+  // Every class takes this threshold, whatever it had.
+  share(step) {
+    this.shared = step;
+    this.own.fill(null);
+    this.goals.fill("shared");
+    this.changed();
+  }
+
+  // The lowest and the highest threshold that any box is held to.
+  range() {
+    const steps = [...this.own.keys()].filter(index => this.boxes[index][1]).map(index => this.threshold(index));
+    return steps.length ? [Math.min(...steps), Math.max(...steps)] : [this.shared, this.shared];
   }
 
   precision(index, step = this.threshold(index)) {

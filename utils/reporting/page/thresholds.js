@@ -2,9 +2,10 @@
 const GOALS = {
   shared: "Follow the slider",
   f1: "Best balance",
-  ...Object.fromEntries([80, 90, 95, 99].map(share => [`precision=${share}`, `${share}% of boxes right`])),
+  ...Object.fromEntries([80, 90, 95, 99].map(share => [`precision=${share}`, `${share}% right`])),
   ...Object.fromEntries([80, 90, 95].map(share => [`recall=${share}`, `Find ${share}%`])),
   own: "As typed",
+  mixed: "By class",
 };
 const confidence = step => fixed(step / 100, 2);
 
@@ -23,53 +24,59 @@ function stepFor(tally, index, goal) {
 function sharedSlider(tally, id) {
   const slider = html("input", { id, type: "range", min: 1, max: 99, "aria-label": "Confidence threshold" });
   const value = html("output", { id: `${id}-value` });
-  slider.oninput = () => { tally.shared = +slider.value; tally.changed(); };
+  slider.oninput = () => tally.share(+slider.value);
   tally.watch(() => {
-    slider.value = tally.shared;
-    slider.setAttribute("aria-valuetext", confidence(tally.shared));
-    value.textContent = confidence(tally.shared);
+    const [low, high] = tally.range();
+    slider.value = (low + high) / 2;
+    slider.classList.toggle("mixed", low < high);
+    value.textContent = low < high ? `${confidence(low)} to ${confidence(high)}, by class` : confidence(low);
+    slider.setAttribute("aria-valuetext", value.textContent);
   });
   return html("label", { class: "slider" }, "Threshold", slider, value);
 }
 
 function goalSelect(label, goals) {
-  return html("select", { "aria-label": label }, goals.map(goal => html("option", { value: goal }, GOALS[goal])));
+  return html("select", { "aria-label": label }, goals.map(goal => html("option", { value: goal, ...(goal === "mixed" && { disabled: "" }) }, GOALS[goal])));
 }
 
 function classRow(tally, index) {
-  const { names, classes } = tally.findings;
-  const goal = goalSelect(`Goal for ${names[index]}`, Object.keys(GOALS));
+  const { names, classes, has_own_threshold: hasEnough } = tally.findings;
+  const goal = goalSelect(`Goal for ${names[index]}`, Object.keys(GOALS).filter(key => key !== "mixed"));
   const typed = html("input", { type: "number", min: 0.01, max: 0.99, step: 0.01, "aria-label": `Threshold for ${names[index]}` });
   const [precision, recall, remark] = ["precision", "recall", "remark"].map(name => html("td", { class: name }));
   // A class that has no box may be none of the model's, and the flag would then be refused.
-  goal.disabled = typed.disabled = index >= classes.length || !tally.boxes[index][1] || !tally.objects[index];
+  typed.disabled = index >= classes.length || !tally.boxes[index][1] || !tally.objects[index];
+  goal.disabled = typed.disabled || !hasEnough[index];
+  const isAim = value => !["shared", "own"].includes(value);
   const choose = value => {
-    if (goal.disabled) return;
-    goal.value = value;
-    const [step, isReached] = value === "shared" ? [null, true] : value === "own" ? [tally.threshold(index), true] : stepFor(tally, index, value);
-    tally.own[index] = step;
-    remark.textContent = isReached ? "" : "out of reach";
+    const taken = goal.disabled ? "shared" : value;
+    tally.own[index] = isAim(taken) ? stepFor(tally, index, taken)[0] : taken === "own" ? tally.threshold(index) : null;
+    tally.goals[index] = taken;
   };
   goal.onchange = () => { choose(goal.value); tally.changed(); };
   typed.onchange = () => {
-    choose("own");
+    tally.goals[index] = "own";
     tally.own[index] = Math.min(Math.max(Math.round(100 * typed.value) || 1, 1), 99);
     tally.changed();
   };
   tally.watch(() => {
+    goal.value = tally.goals[index];
+    const isUnreached = isAim(goal.value) && !stepFor(tally, index, goal.value)[1];
+    remark.textContent = isUnreached ? "out of reach" : goal.disabled && !typed.disabled ? "too few for a goal" : "";
     typed.value = confidence(tally.threshold(index));
     precision.textContent = percent(tally.precision(index));
     recall.textContent = percent(tally.recall(index));
   });
   const scores = ["map50", "map50_95"].map(key => fixed(classes[index]?.[key]));
-  return { choose, cells: [names[index], precision, recall, typed, goal, whole(tally.objects[index]), ...scores, remark] };
+  return { index, goal, choose, cells: [names[index], precision, recall, typed, goal, whole(tally.objects[index]), ...scores, remark] };
 }
 
 function thresholdsSection(tally) {
-  const { names, metrics, detect } = tally.findings;
+  const { names, metrics, detect, interval } = tally.findings;
   const rows = [...names.keys()].filter(index => tally.objects[index] || tally.boxes[index][1]).map(index => classRow(tally, index));
   const goal = goalSelect("Goal for all classes", Object.keys(GOALS).filter(key => key !== "own"));
   goal.id = "goal";
+  goal.disabled = rows.every(row => row.goal.disabled);
   goal.onchange = () => { rows.forEach(row => row.choose(goal.value)); tally.changed(); };
   const [precision, recall] = ["precision", "recall"].map(name => html("td", { class: name }));
   const command = commandBox("", "flag");
@@ -77,16 +84,19 @@ function thresholdsSection(tally) {
     const totals = tally.totals();
     precision.textContent = percent(totals.hit / totals.boxes);
     recall.textContent = percent(totals.hit / totals.objects);
+    const goals = new Set(rows.filter(row => !row.goal.disabled || tally.goals[row.index] === "own").map(row => tally.goals[row.index]));
+    goal.value = goals.size > 1 || goals.has("own") ? "mixed" : [...goals][0] ?? "shared";
     const own = detect.exact_names.flatMap((word, index) => (
       tally.threshold(index) === tally.shared ? [] : [word.replace(/0\.00(?=.?$)/, confidence(tally.threshold(index)))]));
     command.firstChild.textContent = [detect.command, "--conf", confidence(tally.shared), ...own].join(" ");
   });
   const all = ["All", precision, recall, "", "", whole(metrics.boxes), fixed(metrics.map50), fixed(metrics.map50_95), ""];
-  return html("section", {}, html("h2", {}, "Which threshold to use"),
-    note("The model gives each box a confidence from 0 to 1, and you keep those above a threshold. A higher one makes more of the " +
-      "boxes right (precision), and finds fewer of the objects (recall). All the counts on this page follow what you choose here."),
+  return html("section", {}, html("h2", {}, interval ? "Which threshold to use" : "Counts by threshold"),
+    note(`The model gives each ${words.one} a confidence from 0 to 1, and you keep those above a threshold. A higher one makes more of the ` +
+      `${words.many} right (precision), and finds fewer of the objects (recall). The counts on this page follow what you choose here. ` +
+      "The slider sets every class."),
     html("div", { class: "card" },
       html("div", { class: "row" }, sharedSlider(tally, "confidence"), html("label", {}, "Goal for all ", goal)),
       table(["Class", "Precision", "Recall", "Threshold", "Goal", "Objects", "mAP50", "mAP50-95", ""], [all, ...rows.map(row => row.cells)], { id: "classes" }),
-      note("To detect with these thresholds:"), command));
+      interval ? [note("To detect with these thresholds:"), command] : note("These images are too few to choose a threshold by.")));
 }
