@@ -44,7 +44,7 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.datasets.load import refusal, require_shapes
 
     dataset = read_data(settings)
-    problems = [*dataset.problems, *find_advice(dataset, settings.imgsz, (), settings.decode)]
+    problems = [*dataset.problems, *find_advice(dataset, settings.imgsz, settings.decode)]
     log_summary(dataset, problems, settings.decode)
 
     folder = None

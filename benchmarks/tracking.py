@@ -74,7 +74,7 @@ def true_crossings(truth: Floats, x: float) -> int:
     for track_id in np.unique(truth[:, 1]):
         rows = truth[truth[:, 1] == track_id]
         rows = rows[rows[:, 0].argsort()]
-        count += int(np.count_nonzero(np.diff(rows[:, 2] + rows[:, 4] / 2 > x)))
+        count += int(np.count_nonzero(np.diff(rows[:, 2] + rows[:, 4] / 2 - 1 > x)))  # its pixels count from 1
     return count
 
 

@@ -106,10 +106,8 @@ def test_look_alikes_are_found_among_more_than_can_be_compared_in_pairs():
     assert [groups.first(index) for index in range(3000)] == [*range(1500)] * 2
 
 
-def test_damage_inside_a_file_and_dim_sixteen_bits(tmp_path):
+def test_damage_inside_a_file(tmp_path):
     yolo(tmp_path)
-    write(tmp_path / "images" / "val" / "b.png", cv2.imencode(".png", np.full((9, 9), 4000, np.uint16))[1].tobytes())
-    assert [Path(problem["file"]).name for problem in problems(tmp_path, "dark_image")] == ["b.png"]
     content = bytearray(picture(tmp_path / "images" / "val" / "b.png").read_bytes())
     content[60:70] = b"x" * 10
     write(tmp_path / "images" / "val" / "b.png", bytes(content))
@@ -128,18 +126,15 @@ def test_training_prints_the_counts_and_the_advice(tmp_path, capsys):
     names = "left_hand, right_hand, Left-Hand"
     rows = "\n".join(f"1 0.{index + 3}5 0.5 0.{width} 0.5" for index in range(4) for width in (1, 2, 3))
     dataset = load_dataset(str(yolo(tmp_path, rows, YAML.replace("cat, dog", names))))
-    report_training_data(dataset, 640, [])
+    report_training_data(dataset, 640)
     said = capsys.readouterr().err
     assert ["right_hand", "12", "12"] in [line.split() for line in said.splitlines()]
     for words in (
         "2 x rare class",
         "'left_hand' and 'Left-Hand' are two classes",
-        "--flip-pairs",
         "in val, and is a copy",
     ):
         assert words in said
-    report_training_data(dataset, 640, ["left_hand=right_hand"])
-    assert "--flip-pairs" not in capsys.readouterr().err
 
 
 def test_names_that_a_mirror_would_swap():

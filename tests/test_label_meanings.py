@@ -180,9 +180,10 @@ def test_an_angle_of_unknown_meaning_is_named(tmp_path, form, text):
 
 def test_crowds_are_counted_apart_and_can_be_made_objects(tmp_path, capsys):
     data = sample(tmp_path / "set", "coco", {"labels.json": coco_json(iscrowd=1)})
+    write(data / "data.yaml", "crowds: ignore")
     counts = check.run(data=data, noplots=True)["splits"]["train"]
     assert (counts["boxes"], counts["crowds"]) == (0, 1)
-    assert re.search(r"0 boxes, 1 crowds.*'crowds: objects'", "".join(capsys.readouterr()), re.DOTALL)
+    assert "0 boxes, 1 crowds" in "".join(capsys.readouterr())
     write(data / "data.yaml", "crowds: objects")
     dataset = assert_one_dog(data)
     assert (dataset.records[0].labels.crowd.tolist(), dataset.problems) == ([False], [])
@@ -331,7 +332,7 @@ def test_model_labels_are_pointed_out_once_also_in_a_copy(tmp_path, capsys, form
     convert(load_dataset(str(yolo(tmp_path / "set"))), form, tmp_path / "made", "Model-labelled by Lookonce.")
     convert(load_dataset(str(tmp_path / "made")), form, tmp_path / "copy")
     for folder in ("made", "copy"):
-        report_training_data(load_dataset(str(tmp_path / folder), strict=True), 640, [])
+        report_training_data(load_dataset(str(tmp_path / folder), strict=True), 640)
         assert "".join(capsys.readouterr()).count("model-labelled") == 1
 
 
@@ -349,7 +350,7 @@ def test_trainings_leak_advice_does_not_depend_on_an_earlier_check(tmp_path, mon
     write(tmp_path / "images" / "val" / "a.jpg", photo + b"\0")  # the same picture, but no copy of the file
 
     def finds_leak(decode):
-        advice = findings.find_advice(read_dataset(str(path)), 640, None, decode)
+        advice = findings.find_advice(read_dataset(str(path)), 640, decode)
         return "near_leak" in [problem.kind for problem in advice]
 
     assert [finds_leak("quick"), finds_leak("auto"), finds_leak("quick")] == [is_found, True, is_found]

@@ -1,7 +1,6 @@
 """What is not a fault of any one file, but will still cost accuracy or make the scores misleading."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,11 +8,11 @@ from numpy.typing import NDArray
 
 from utils.core.files import Place
 from utils.core.instances import Instances
-from utils.core.shell import shell_join, shell_quote
+from utils.core.shell import shell_quote
 from utils.core.tiling import MOST_ENLARGED
 from utils.datasets.image_findings import Decode, image_problems
+from utils.datasets.repairs import spelling_key
 from utils.geometry.boxes import areas
-from utils.labels.mirrored_names import likely_pairs, mirrored_classes
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, Record, all_labels, image_sizes
 
@@ -23,20 +22,16 @@ SMALL_SIDE = 8  # pixels: a cell of the finest grid
 SMALL_SHARE = 0.1  # of a class's boxes
 
 
-def find_advice(dataset: Dataset, imgsz: int, flip_pairs: Sequence[str] | None, decode: Decode) -> list[Problem]:
-    """`flip_pairs` is None where nothing is flipped."""
+def find_advice(dataset: Dataset, imgsz: int, decode: Decode) -> list[Problem]:
     place = Place(str(dataset.source))
     records = dataset.splits.get("train") or dataset.records
     train = all_labels(records)
-    advice = [
+    return [
         *image_problems(dataset, decode),
         *_class_counts(dataset, train, place),
         *_similar_names(dataset.names, place),
         *_small_objects(dataset.names, train, image_sizes(records), imgsz, place),
     ]
-    if flip_pairs is not None:
-        advice += _mirror_classes(dataset.names, flip_pairs, place)
-    return advice
 
 
 def box_counts(records: Sequence[Record], class_count: int) -> NDArray[np.intp]:
@@ -69,7 +64,7 @@ def _class_counts(dataset: Dataset, train: Instances, place: Place) -> Iterator[
 def _similar_names(names: Sequence[str], place: Place) -> Iterator[Problem]:
     first_spellings: dict[str, str] = {}
     for name in names:
-        first = first_spellings.setdefault(re.sub("[ _-]", "", name.casefold()), name)
+        first = first_spellings.setdefault(spelling_key(name), name)
         if first != name:
             pair = shell_quote(f"{name}={first}")
             detail = f"'{first}' and '{name}' are two classes. If one is meant, add --rename {pair}"
@@ -109,19 +104,3 @@ def _small_objects(
         f"({', '.join(listed)}). {remedy}"
     )
     yield Problem("small_objects", place, detail)
-
-
-def _mirror_classes(names: Sequence[str], flip_pairs: Sequence[str], place: Place) -> Iterator[Problem]:
-    paired = {names[other] for index, other in enumerate(mirrored_classes(names, flip_pairs)) if other != index}
-    pairs = []
-    for pair in likely_pairs(names):
-        if paired.isdisjoint(pair):
-            pairs.append(pair)
-            paired.update(pair)
-    if pairs:
-        flags = shell_join([*flip_pairs, *(f"{first}={second}" for first, second in pairs)])
-        detail = (
-            f"a left-right flip makes '{pairs[0][0]}' look like '{pairs[0][1]}'. "
-            f"Train with --flip-pairs {flags}, or with --fliplr 0."
-        )
-        yield Problem("mirror_classes", place, detail)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from utils.core.files import ROOT, typed_path
-from utils.core.logs import log
+from utils.core.logs import log, quiet, redacted
 from utils.core.yaml_files import Node
 from utils.datasets.duplicates import tell_copies_apart
 from utils.datasets.findings import find_advice
 from utils.datasets.first_release import FirstReleaseDisk, first_release_formats
-from utils.datasets.image_findings import decodes
 from utils.datasets.merge import merge
+from utils.datasets.repairs import repaired, with_one_spelling
 from utils.datasets.seen_images import was_trained_on
 from utils.datasets.shapes import shapes_dataset
 from utils.datasets.snapshot import load_snapshot, save_snapshot, snapshot_path
@@ -24,6 +25,7 @@ from utils.devices.cpu import collector_paused
 from utils.edits.fixing import with_fixes
 from utils.edits.renaming import new_names, with_new_names
 from utils.errors import InputError
+from utils.formats.convert import sets_in_copy
 from utils.formats.recognise import DataReader
 from utils.formats.registry import FORMATS, Formats, formats_hint, label_suffixes
 from utils.geometry.task_spec import SHAPE_TITLES
@@ -34,10 +36,10 @@ from utils.labels.locate import ImageFinder
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, with_class_map
 from utils.labels.sources.archives import is_archive, unpacked
-from utils.labels.sources.fetch import Download, fetched, is_url
+from utils.labels.sources.fetch import Download, download_has_changed, downloads_as_cached, fetched, is_url
 
 # Doubts about what labels mean. They do not stop a resumed run that was trained on those very labels.
-DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation")
+DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation", "wrong_flip")
 
 
 class DataArgument(NamedTuple):
@@ -48,6 +50,7 @@ class DataArgument(NamedTuple):
     image_folders: Sequence[str]  # from --images
     is_alone: bool  # whether it is the only value. If so, --images is searched before the folders nearby.
     shapes: Sequence[str]  # the kinds that are kept beside the boxes, as values of --predict
+    literal: bool = False  # without the repairs that runs of earlier releases were trained without
 
 
 @dataclass(frozen=True)
@@ -69,21 +72,26 @@ def load_dataset(
     resumed_digest: str = "",
     predict: str = "boxes",
     edits: Edits = NO_EDITS,
+    trained_digest: str = "",
 ) -> Dataset:
     """A data set that can be trained on or scored. With no `data`, the generated shapes.
 
-    `resumed_digest` is the fingerprint stored in a run that is being resumed.
+    `resumed_digest` is the fingerprint stored in a run that is being resumed, and `trained_digest` that of weights
+    that are being scored. Either gets its own data as its run read it.
     """
-    shapes = shapes_for(predict)
-    if resumed_digest:
-        dataset = _read_for_resuming(_data_arguments(data, images, shapes), resumed_digest, edits)
-    else:
-        dataset = read_dataset(data, images, shapes, edits)
+    with downloads_as_cached(bool(resumed_digest)):
+        arguments = _data_arguments(data, images, shapes_for(predict))
+        dataset = _read_as_trained(arguments, edits, resumed_digest or trained_digest, is_resumed=bool(resumed_digest))
     problems = dataset.problems
     if was_trained_on(resumed_digest, dataset):
         problems = [problem for problem in problems if problem.kind not in DOUBTS]
     if error := refusal(problems, strict):
         raise error
+    if not dataset.names:
+        raise InputError(
+            f"{dataset.source}: holds images but no labels. Give --data the labels, and --images this folder. "
+            "To have a model label them, use the detect command with --save-dataset."
+        )
     require_shapes(dataset, predict)
     return dataset
 
@@ -107,9 +115,7 @@ def read_dataset(
     data: str | Sequence[str] | None, images: Sequence[str] = (), shapes: Sequence[str] = (), edits: Edits = NO_EDITS
 ) -> Dataset:
     """As much as can be read. Every fault of a single label or file is among its problems."""
-    arguments = _data_arguments(data, images, shapes)
-    with collector_paused():
-        return _edited([_read_with_snapshot(argument) for argument in arguments], edits)
+    return _read_all(_data_arguments(data, images, shapes), edits)
 
 
 def refusal(problems: Sequence[Problem], strict: bool) -> InputError | None:
@@ -130,17 +136,12 @@ def report_dataset(dataset: Dataset) -> None:
     log(brief_summary(dataset, dataset.problems, with_classes=False))
 
 
-def report_training_data(dataset: Dataset, imgsz: int | None, flip_pairs: Sequence[str] | None) -> None:
-    """Log the counts, the classes, the problems and the advice.
-
-    `imgsz` is None with tiles, or while it is still to be chosen. `flip_pairs` is None if images are never flipped.
-    """
-    advice = find_advice(dataset, imgsz or 1, flip_pairs, "quick")
+def report_training_data(dataset: Dataset, imgsz: int | None, _unused: object = None) -> None:
+    """Log the counts, the classes, the problems and the advice. `imgsz` is None with tiles, or until it is chosen."""
+    advice = find_advice(dataset, imgsz or 1, "quick")
     if imgsz is None:
         advice = [problem for problem in advice if problem.kind != "small_objects"]
     log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=True))
-    if len(dataset.splits) > 1 and not decodes(dataset, "quick"):
-        log("In a set this large, only exact copies are sought between splits. The check command finds look-alikes.")
 
 
 def as_one_class(dataset: Dataset) -> Dataset:
@@ -151,28 +152,48 @@ def as_one_class(dataset: Dataset) -> Dataset:
     return replace(dataset, names=("item",), splits=splits, category_ids=())
 
 
-def _edited(datasets: Sequence[Dataset], edits: Edits) -> Dataset:
+def _read_all(arguments: Sequence[DataArgument], edits: Edits, literal: bool = False) -> Dataset:
     """Classes are renamed before the sets merge, so that two names for one thing leave neither set partly labelled."""
-    all_names = list(dict.fromkeys(name for dataset in datasets for name in dataset.names))
-    renamed = new_names([Node(text, "--rename") for text in edits.rename], all_names)
-    dataset = merge([with_new_names(dataset, renamed) for dataset in datasets], edits.complete_labels)
-    for file in filter(None, edits.fixes):
-        dataset = with_fixes(dataset, typed_path(file))
+    with collector_paused():
+        datasets = [_read_with_snapshot(argument._replace(literal=literal)) for argument in arguments]
+        if not literal:
+            datasets = repaired(datasets, edits.complete_labels)
+        all_names = list(dict.fromkeys(name for dataset in datasets for name in dataset.names))
+        renamed = new_names([Node(text, "--rename") for text in edits.rename], all_names)
+        datasets = [with_new_names(dataset, renamed) for dataset in datasets]
+        dataset = merge(datasets if literal else with_one_spelling(datasets), edits.complete_labels)
+        if not dataset.splits:
+            cause = next(problem for problem in dataset.problems if problem.kind in ("unknown_split", "no_label_file"))
+            raise InputError(f"{cause} That leaves no image.")
+        for file in filter(None, edits.fixes):
+            dataset = with_fixes(dataset, typed_path(file))
     return dataset
 
 
-def _read_for_resuming(arguments: Sequence[DataArgument], digest: str, edits: Edits) -> Dataset:
-    """The data as it is read today, unless only the first release's reading has this fingerprint."""
-    with collector_paused():
-        try:
-            dataset = _edited([_read_with_snapshot(argument) for argument in arguments], edits)
-        except InputError:  # the fault may be in a file that the first release did not see
-            if earlier := _read_as_first_release(arguments, digest):
-                return earlier
-            raise
+def _read_as_trained(arguments: Sequence[DataArgument], edits: Edits, digest: str, is_resumed: bool) -> Dataset:
+    """The data as it is read today, unless only an earlier release's reading has this fingerprint."""
+    try:
+        dataset = _read_all(arguments, edits)
+    except InputError:
+        if earlier := digest and _read_as_earlier_release(arguments, edits, digest):
+            return earlier
+        raise
+    # Weights are often scored on other data, which is not read again unless something in it was repaired.
+    may_differ = is_resumed or any(problem.level == "repaired" for problem in dataset.problems)
+    if not digest or not may_differ or was_trained_on(digest, dataset):
+        return dataset
+    return _read_as_earlier_release(arguments, edits, digest) or dataset
+
+
+def _read_as_earlier_release(arguments: Sequence[DataArgument], edits: Edits, digest: str) -> Dataset | None:
+    """None unless such a reading has this fingerprint."""
+    with suppress(InputError):
+        with quiet(True):
+            dataset = _read_all(arguments, edits, literal=True)
         if was_trained_on(digest, dataset):
+            log("The run began in an earlier release, which read these labels otherwise. They are read as it had them.")
             return dataset
-        return _read_as_first_release(arguments, digest) or dataset
+    return _read_as_first_release([argument._replace(literal=True) for argument in arguments], digest)
 
 
 def _read_as_first_release(arguments: Sequence[DataArgument], digest: str) -> Dataset | None:
@@ -195,7 +216,7 @@ def _data_arguments(
     data: str | Sequence[str] | None, images: Sequence[str], shapes: Sequence[str]
 ) -> list[DataArgument]:
     texts = [data] if isinstance(data, str) else data or [str(shapes_dataset(*shapes[:1]))]
-    paths = list(dict.fromkeys(_locate(text, "--data") for text in texts))
+    paths = list(dict.fromkeys(part for text in texts for part in sets_in_copy(_locate(text, "--data"))))
     image_folders = [_unpacked_if_archive(_locate(text, "--images")) for text in images]
     for folder in image_folders:
         if not os.path.isdir(folder):
@@ -218,7 +239,7 @@ def _locate(text: str, flag: str) -> str:
         if text.replace("\\", "/").lower() in (shipped.name.lower(), f"data/{shipped.name.lower()}"):
             return str(shipped)
     fix = formats_hint() if flag == "--data" else "Check the path."
-    raise InputError(f"{flag} '{text}': no such file or folder. {fix}")
+    raise InputError(f"{flag} '{redacted(text)}': no such file or folder. {fix}")
 
 
 def _unpacked_if_archive(path: str) -> str:
@@ -227,7 +248,7 @@ def _unpacked_if_archive(path: str) -> str:
 
 def _read_with_snapshot(argument: DataArgument) -> Dataset:
     snapshot = snapshot_path(*argument)
-    if dataset := load_snapshot(snapshot):
+    if (dataset := load_snapshot(snapshot)) and not download_has_changed(dataset.source):
         return dataset
     disk = Disk(label_suffixes())
     dataset = _read(argument, disk, FORMATS)
@@ -236,16 +257,16 @@ def _read_with_snapshot(argument: DataArgument) -> Dataset:
 
 
 def _read(argument: DataArgument, disk: Disk, formats: Formats) -> Dataset:
-    given, path, image_folders, is_alone, shapes = argument
+    given, path, image_folders, is_alone, shapes, literal = argument
     try:
-        builder = Builder(disk, ImageFinder(disk, image_folders, search_first=is_alone), shapes)
+        builder = Builder(disk, ImageFinder(disk, image_folders, search_first=is_alone), shapes, literal)
         described_by = DataReader(builder, formats).read(path)
     except ImagesNotFound:
         if image_folders:
             raise
         # They are in none of the usual places, but may be at any depth of the data's own folder.
         own_folder = path if disk.is_folder(path) else os.path.dirname(path)
-        builder = Builder(disk, ImageFinder(disk, [own_folder], search_first=False), shapes)
+        builder = Builder(disk, ImageFinder(disk, [own_folder], search_first=False), shapes, literal)
         described_by = DataReader(builder, formats).read(path)
     dataset = builder.finish(Path(described_by if path == given else given))
     if not dataset.splits:

@@ -7,8 +7,7 @@ import numpy as np
 
 from utils.core.files import Place
 from utils.core.instances import Instances
-from utils.errors import InputError
-from utils.geometry.keypoints import KeypointLayout
+from utils.labels.joined_points import with_shared_points
 from utils.labels.problems import Problem
 from utils.labels.records import Dataset, Record, labelled_only_for, with_class_map
 
@@ -18,10 +17,11 @@ LISTED_NAMES = 8
 def merge(datasets: Sequence[Dataset], complete_labels: bool = False) -> Dataset:
     """Classes keep the order in which they first appear, and images keep their split.
 
-    Unless `complete_labels`, a set says nothing of the classes that it lacks. One with no classes is all background.
+    Unless `complete_labels`, a set says nothing of the classes that it lacks.
     """
     if len(datasets) == 1:
         return datasets[0]
+    datasets = with_shared_points(datasets)
     names = tuple(dict.fromkeys(name for dataset in datasets for name in dataset.names))
     ids = {name: index for index, name in enumerate(names)}
     splits: dict[str, list[Record]] = {}
@@ -48,7 +48,7 @@ def merge(datasets: Sequence[Dataset], complete_labels: bool = False) -> Dataset
         digest=_joined_digest([dataset.digest for dataset in datasets]),
         earlier_digest=earlier_digest,
         shape_kinds=tuple(dict.fromkeys(kind for dataset in datasets for kind in dataset.shape_kinds)),
-        keypoints=_shared_keypoints(datasets),
+        keypoints=next((dataset.keypoints for dataset in datasets if dataset.keypoints), None),
         renamed={old: new for dataset in datasets for old, new in dataset.renamed.items()},
     )
 
@@ -61,18 +61,6 @@ def _partly_labelled(dataset: Dataset, names: Sequence[str]) -> Problem:
         "there, add --complete-labels. If it calls them otherwise, join the names with --rename old=new."
     )
     return Problem("partly_labelled", Place(str(dataset.source)), detail)
-
-
-def _shared_keypoints(datasets: Sequence[Dataset]) -> KeypointLayout | None:
-    """That of the first set which has keypoints."""
-    layouts = [(dataset.source, dataset.keypoints) for dataset in datasets if dataset.keypoints]
-    for source, layout in layouts[1:]:
-        if not layout.has_points_of(layouts[0][1]):
-            raise InputError(
-                f"{source}: has other keypoints than {layouts[0][0]}: {layout}, against {layouts[0][1]}. "
-                "Give both the same points in the same order, or leave one set out."
-            )
-    return layouts[0][1] if layouts else None
 
 
 def _joined_digest(digests: Sequence[str]) -> str:

@@ -1,13 +1,11 @@
 """fixes.csv: decisions on labels, as the report's page writes them and as a spreadsheet saves them again."""
 
-import csv
-import io
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from utils.core.files import FileError, Place, read_text
+from utils.core.csv_files import Table, plain_title
+from utils.core.files import FileError, Place
 from utils.core.yaml_files import Node
 
 FORMAT = 1
@@ -40,37 +38,31 @@ def image_hash(content: int) -> str:
 
 def read_fixes(path: Path) -> list[Fix]:
     """Columns go by their names, so they may be in any order, among others."""
-    text = read_text(path, MAX_BYTES)
-    header = next((line for line in text.splitlines() if "action" in line.lower()), "")
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=header.count), skipinitialspace=True)
-    fixes: list[Fix] = []
-    columns: list[str] = []
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if not columns:
-                names = [cell.lower() for cell in cells]
-                columns = names if {"image", "action"} <= set(names) else []
-            elif any(cells):
-                place = Place(str(path), reader.line_num)
-                if any(cells[len(columns) :]):
-                    raise FileError(place, "has more cells than the header. Put a cell with a comma in quotes.")
-                fixes.append(_fix(dict.fromkeys(COLUMNS, "") | dict(zip(columns, cells, strict=False)), place))
-    except csv.Error as error:
-        raise FileError(Place(str(path), reader.line_num), f"is not CSV ({error}). Save it as CSV.") from None
-    if not columns:
+    table = Table(path, MAX_BYTES)
+    for header, titles in table.head():
+        titles = list(map(plain_title, titles))
+        if header.line and {"image", "action"} <= set(titles):
+            break
+    else:
         raise FileError(path, "has no header with the columns image and action. Give the report's fixes.csv.")
+    fixes = []
+    for place, cells in table.rows(after=header.line):
+        if any(cells[len(titles) :]):
+            raise FileError(place, "has more cells than the header. Put a cell with a comma in quotes.")
+        row = dict(zip(titles, cells, strict=False))
+        if plain_title(row.get("action", "")) != "action":  # joined files repeat the header
+            fixes.append(_fix(table, {column: row.get(plain_title(column), "") for column in COLUMNS}, place))
     return fixes
 
 
-def _fix(row: Mapping[str, str], place: Place) -> Fix:
-    if row["format"] and _number(row, "format", place) > FORMAT:
+def _fix(table: Table, row: Mapping[str, str], place: Place) -> Fix:
+    if row["format"] and _number(table, row, "format", place) > FORMAT:
         raise FileError(place, f"format {row['format']} comes from a newer Lookonce. Upgrade to read it.")
     if not row["image"]:
         raise FileError(place, "names no image. Fill that cell, or delete the row.")
     chosen = Node(row["action"], f"{place}: action").choice(get_args(Action))
     action: Action = next(action for action in get_args(Action) if action == chosen)
-    old_box, new_box = _box(row, CORNERS, place), _box(row, NEW_CORNERS, place)
+    old_box, new_box = _box(table, row, CORNERS, place), _box(table, row, NEW_CORNERS, place)
     if new_box and (new_box[2] <= new_box[0] or new_box[3] <= new_box[1]):
         raise FileError(place, "the new box has no area. new_x2 and new_y2 must be past new_x1 and new_y1.")
     if action == "add" and not (row["new_class"] and new_box):
@@ -82,15 +74,9 @@ def _fix(row: Mapping[str, str], place: Place) -> Fix:
     return Fix(place, row["image"], row["image_hash"].lower(), action, row["class"], old_box, row["new_class"], new_box)
 
 
-def _box(row: Mapping[str, str], columns: tuple[str, ...], place: Place) -> Box | None:
-    return tuple(_number(row, column, place) for column in columns) if any(map(row.get, columns)) else None
+def _box(table: Table, row: Mapping[str, str], columns: tuple[str, ...], place: Place) -> Box | None:
+    return tuple(_number(table, row, column, place) for column in columns) if any(map(row.get, columns)) else None
 
 
-def _number(row: Mapping[str, str], column: str, place: Place) -> float:
-    try:
-        number = float(row[column].replace(",", "."))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise FileError(place, f"{column} is '{row[column]}', which is no number. Format that column as numbers.")
-    return number
+def _number(table: Table, row: Mapping[str, str], column: str, place: Place) -> float:
+    return table.number(row[column], place._replace(item=column))

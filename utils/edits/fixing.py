@@ -106,7 +106,11 @@ class ImageEdit:
         kept = labels[~np.isin(np.arange(len(labels)), list(self._deleted))]
         added = [_new_label(*one) for one in sorted(self._added, key=lambda one: one[:2])]
         judged = (*self._record.judged, *self._judged)
-        return replace(self._record, labels=Instances.concatenate([kept, *added]), judged=judged)
+        fixed = replace(self._record, labels=Instances.concatenate([kept, *added]), judged=judged)
+        count = len(self._changed) + len(self._deleted) + len(self._added)
+        if not count:
+            return fixed
+        return replace(fixed, unfixed=self._record.unfixed or self._record, fix_count=self._record.fix_count + count)
 
     def _add(self, class_id: int, box: Box, fix: Fix) -> None:
         labels = self._record.labels

@@ -12,9 +12,11 @@ from utils.errors import InputError
 from utils.formats.data_yaml import USUAL_YAML_NAMES, describes_data, read_data_yaml
 from utils.formats.format import Format, Listing, Match
 from utils.formats.registry import Formats, formats_hint
+from utils.formats.tables import header_hint
 from utils.labels.builder import Builder
 from utils.labels.disk import YAML_SUFFIXES, with_suffix
 from utils.labels.documents import label_texts, read_head
+from utils.labels.image_files import refuse_mask_images
 from utils.labels.locate import split_of_folder
 
 DOCUMENT_SUFFIXES = (".json", ".xml", ".csv", ".tsv")
@@ -73,7 +75,9 @@ class DataReader:
             return
         found = next(self._recognise(Listing(self._disk, source, self._builder.shapes.task)), None)
         if found is None:
-            raise InputError(f"{source}: is not a data set that Lookonce reads. {formats_hint()}")
+            raise InputError(
+                f"{source}: is not a data set that Lookonce reads. {header_hint(source) or formats_hint()}"
+            )
         self._read_match(source, found)
 
     def _read_folder(self, folder: str, seek_yaml: bool) -> None:
@@ -90,7 +94,8 @@ class DataReader:
                 self._note_unread_labels(paths, found.match, matches, weak_matches)
             return
 
-        self._note_unknown_labels(paths)
+        read_files = weak_matches[0].match.files if weak_matches else ()
+        self._note_unknown_labels([path for path in paths if path not in read_files])
         yaml_paths = [path for path in paths if os.path.basename(path) in USUAL_YAML_NAMES] if seek_yaml else []
         if len(yaml_paths) > 1:
             first, second = yaml_paths[:2]
@@ -145,9 +150,11 @@ class DataReader:
         builder = self._builder
         image_paths = with_suffix(paths, *IMAGE_SUFFIXES)
         unknown = [*with_suffix(paths, *DOCUMENT_SUFFIXES), *label_texts(self._disk, paths)]
+        refuse_mask_images(paths)
         if unknown or not image_paths:
             example = f" {unknown[0]} is in no format that it knows." if unknown else ""
-            raise InputError(f"{folder}: holds no data set that Lookonce reads.{example} {formats_hint()}")
+            fix = header_hint(unknown[0]) if unknown else ""
+            raise InputError(f"{folder}: holds no data set that Lookonce reads.{example} {fix or formats_hint()}")
         builder.format_names.append("images")
         detail = "holds images but no labels. Give --data the labels, and --images this folder."
         self._problems.note("no_labels", folder, detail)

@@ -1,53 +1,32 @@
 """CSV files with a row per box: Open Images', in fractions, and `filename,width,height,class,xmin,...`, in pixels."""
 
-import csv
-import io
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from utils.core.files import FileError, Place, read_text
+import numpy as np
+
+from utils.core.csv_files import Table, parse_number, plain_title
+from utils.core.files import FileError, Place
 from utils.core.logs import progress_bar
 from utils.formats.format import Format, Listing, Match
+from utils.formats.label_studio import LABEL_STUDIO
+from utils.formats.table_header import CXCYWH, USUAL_HEADER, XYXY, TableHeader, find_header
+from utils.geometry.boxes import Floats
 from utils.labels.builder import Builder
 from utils.labels.columns import Label
-from utils.labels.documents import MAX_BOXES, check_box_count, parse_number
+from utils.labels.documents import check_box_count
 from utils.labels.geometry import UNKNOWN_ROTATION
 from utils.labels.image_files import ImageFile
 from utils.labels.locate import folders_for_file, split_of_file
+from utils.labels.problems import Problem
 from utils.labels.records import split_named_in
 
-# Titles are compared in lower case, with only their letters and digits. Earlier ones win.
-TITLES = {
-    "image": ("filename", "imageid", "imagename", "imagepath", "image", "file", "filepath", "path"),
-    "class": ("class", "classname", "labelname", "label", "category", "name"),
-    "xmin": ("xmin", "x1", "left"),
-    "ymin": ("ymin", "y1", "top"),
-    "xmax": ("xmax", "x2", "right"),
-    "ymax": ("ymax", "y2", "bottom"),
-    "width": ("width", "imagewidth"),
-    "height": ("height", "imageheight"),
-    "split": ("split", "subset", "set"),
-    "crowd": ("isgroupof", "iscrowd"),
-    "angle": ("rotation", "angle"),
-}
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 SUFFIXES = (".csv", ".tsv")
-REQUIRED = ("image", "class", *CORNERS)
-HEADER_LINES = 20  # spreadsheets have titles above the header
-USUAL_HEADER = "filename,width,height,class,xmin,ymin,xmax,ymax"
-
-
-class TableHeader(NamedTuple):
-    line: int
-    delimiter: str
-    titles: list[str]
-    columns: dict[str, int]
-
-    @property
-    def is_open_images(self) -> bool:
-        return {"imageid", "labelname"} <= set(self.titles)
+ONLY_CLASS = "object"  # of a table with no column of classes
+MISFIT_SHARE = 0.05  # of the boxes. Where more do not fit their images, their numbers may mean something else.
 
 
 class Row(NamedTuple):
@@ -55,133 +34,161 @@ class Row(NamedTuple):
     cells: dict[str, str]
 
 
+class TableImage(NamedTuple):
+    split: str
+    file: ImageFile
+    rows: Sequence[Row]
+    labels: Sequence[Label]  # their boxes hold the four numbers as written
+
+
 def recognise(listing: Listing) -> Match[dict[str, TableHeader]] | None:
-    headers = {}
-    for path in listing.with_suffix(*SUFFIXES):
-        if header := _find_header(listing.disk.watch(path)):
-            headers[path] = header
-    return Match(list(headers), headers) if headers else None
+    paths = listing.with_suffix(*SUFFIXES)
+    headers = {path: header for path in paths if (header := find_header(Table(listing.disk.watch(path))))}
+    # A table that does not name its columns may be anything, and gives way to labels that do.
+    named = {path: header for path, header in headers.items() if len(header.layouts) == 1}
+    if named or not headers:
+        return Match(list(named), named) if named else None
+    notes = [Problem("other_labels", Place(path), "is not read. To read it, give it to --data.") for path in headers]
+    return Match(list(headers), headers, is_weak=True, notes_if_unread=notes)
 
 
-def _plain_title(cell: str) -> str:
-    return re.sub("[^a-z0-9]", "", cell.lower())
-
-
-def _find_header(path: str) -> TableHeader | None:
-    """None for a table of something else. One that comes close is refused, with what it lacks."""
-    for number, line in enumerate(read_text(path)[:65_536].splitlines()[:HEADER_LINES], 1):
-        for delimiter in ",;\t|":
-            titles = [_plain_title(cell) for cell in line.split(delimiter)]
-            found = {key: next((name for name in names if name in titles), None) for key, names in TITLES.items()}
-            columns = {key: titles.index(name) for key, name in found.items() if name}
-            missing = [key for key in REQUIRED if key not in columns]
-            if not missing:
-                repeated = [name for name in found.values() if name and titles.count(name) > 1]
-                if repeated:
-                    raise FileError(Place(path, number), f"has two columns named '{repeated[0]}'. Remove one.")
-                return TableHeader(number, delimiter, titles, columns)
-            if len(missing) <= 2:
-                lacking = " or ".join(f"'{TITLES[key][0]}'" for key in missing)
-                raise FileError(Place(path, number), f"has no column {lacking}. The usual header is {USUAL_HEADER}")
-    return None
+def header_hint(path: str) -> str:
+    """For a file that no format has recognised. Empty unless it is a table."""
+    is_table = path.lower().endswith(SUFFIXES)
+    return f"A CSV of boxes needs a header that names its columns, such as {USUAL_HEADER}" if is_table else ""
 
 
 def read(builder: Builder, source: str, headers: dict[str, TableHeader]) -> None:
     for path, header in headers.items():
+        if header.is_label_studio:
+            LABEL_STUDIO.read(builder, source, {path: _label_studio_tasks(Table(path), header)})
+            continue
         builder.format_names.append("open-images" if header.is_open_images else "csv")
         with builder.images.expecting_some(path):
-            _read_table(builder, path, header, split_of_file(path, source))
+            _read_table(builder, Table(path), header, split_of_file(path, source))
 
 
-def _csv_rows(path: str, delimiter: str, after: int = 0) -> Iterator[tuple[Place, list[str]]]:
-    lines = io.StringIO(read_text(path), newline=None)
-    for _ in range(after):
-        lines.readline()
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    first = after + 1
-    try:
-        for cells in reader:
-            yield Place(path, first), [cell.strip() for cell in cells]
-            first = after + reader.line_num + 1
-    except csv.Error as error:
-        raise FileError(Place(path, first), f"invalid CSV ({error}). Check its quotes.") from None
+def _label_studio_tasks(table: Table, header: TableHeader) -> list[dict[str, Any]]:
+    """Its CSV is its JSON-MIN, with each list as JSON in a cell."""
+    (_, titles), *rows = table.rows(after=header.line - 1)
+    tasks = []
+    for place, cells in rows:
+        try:
+            values = [json.loads(cell) if cell.startswith("[{") else cell for cell in cells]
+        except (ValueError, RecursionError):
+            raise FileError(place, "has a cell of regions that is no JSON. Export the project as JSON.") from None
+        task = dict(zip(titles, values, strict=False))
+        tasks.append(task | {"was_cancelled": str(task.get("was_cancelled")).lower() == "true"})
+    return tasks
 
 
 def _rows_by_image(
-    builder: Builder, path: str, header: TableHeader, file_split: str
+    builder: Builder, table: Table, header: TableHeader, file_split: str
 ) -> dict[tuple[str, str], list[Row]]:
     """By the split and the image's name."""
     images: dict[tuple[str, str], list[Row]] = {}
-    for place, cells in _csv_rows(path, header.delimiter, header.line):
-        if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
-            continue
+    first_key = header.box_keys[0]
+    for place, cells in table.rows(after=header.line):
         row = Row(place, {key: cells[index] if index < len(cells) else "" for key, index in header.columns.items()})
         if any(cells[len(header.titles) :]) or (header.is_open_images and len(cells) > len(header.titles)):
             detail = f"has {len(cells)} cells under {len(header.titles)} titles. Quote values that hold the separator."
             builder.problems.note("bad_label", place, detail)
         elif not row.cells["image"]:
             builder.problems.note("bad_label", place, "names no image. Fill the cell in, or remove the row.")
-        elif _plain_title(row.cells["xmin"]) not in TITLES["xmin"]:  # joined files repeat the header
+        elif plain_title(row.cells[first_key]) != header.titles[header.columns[first_key]]:  # joined files repeat it
             split = split_named_in([row.cells.get("split", "")]) or file_split
             rows = images.setdefault((split, row.cells["image"]), [])
             rows.append(row)
-            if len(rows) > MAX_BOXES:
-                check_box_count(len(rows), place)
+            check_box_count(len(rows), place)
     return images
 
 
-def _read_table(builder: Builder, path: str, header: TableHeader, file_split: str) -> None:
-    images = _rows_by_image(builder, path, header, file_split)
-    names = _display_names(builder, path) if header.is_open_images else {}
-    folders = {split: folders_for_file(builder.disk, path, split) for split in {split for split, _ in images}}
-    for (split, name), rows in progress_bar(images.items(), desc="Reading", delay=1):
+def _read_table(builder: Builder, table: Table, header: TableHeader, file_split: str) -> None:
+    rows_by_image = _rows_by_image(builder, table, header, file_split)
+    names = _display_names(builder, table.path) if header.is_open_images else {}
+    splits = {split for split, _ in rows_by_image}
+    folders = {split: folders_for_file(builder.disk, table.path, split) for split in splits}
+    images = []
+    for (split, name), rows in progress_bar(rows_by_image.items(), desc="Reading", delay=1):
         with builder.problems.noting("bad_label"):
-            image = builder.find_image([name], folders[split], split, rows[0].place)
-            if image is None:
-                continue
-            labels = []
-            for row in rows:
-                with builder.problems.noting("bad_label"):
-                    if any(row.cells[key] for key in ("class", *CORNERS)):  # without these, it marks a background
-                        labels.append(_label(builder, row, header, names, image))
-            stated_size = None if header.is_open_images else _stated_size(rows, image)
-            builder.add(split, image, labels, stated_size)
+            if file := builder.find_image([name], folders[split], split, rows[0].place):
+                labels = []
+                for row in rows:
+                    with builder.problems.noting("bad_label"):
+                        if any(row.cells.get(key, "").strip("[]") for key in ("class", *header.box_keys)):
+                            labels.append(_label(builder, table, row, header, names, file))
+                images.append(TableImage(split, file, rows, labels))
+
+    if "class" not in header.columns:
+        builder.problems.note("no_names", table.path, f"has no column 'class', so every box is an '{ONLY_CLASS}'.")
+    layout = _layout(builder, table.path, header.layouts, images)
+    for split, file, rows, written in images:
+        with builder.problems.noting("bad_label"):
+            boxes = _as_xyxy([label.box_xyxy for label in written], layout).tolist()
+            labels = [label._replace(box_xyxy=box) for label, box in zip(written, boxes, strict=True)]
+            stated_size = None if header.is_open_images else _stated_size(rows[0], labels, file)
+            words = filter(None, (row.cells.get("split") for row in rows))
+            stated_split = min(words, key=lambda word: split_named_in([word]) == "train", default="")
+            builder.add(split, file, labels, stated_size, stated_split=stated_split)
 
 
-def _label(builder: Builder, row: Row, header: TableHeader, names: dict[str, str], image: ImageFile) -> Label:
+def _label(
+    builder: Builder, table: Table, row: Row, header: TableHeader, names: dict[str, str], image: ImageFile
+) -> Label:
     place, cells = row
+    words = [cells[key] for key in header.box_keys]
+    if len(words) == 1:
+        words = re.split(r"[\s,;]+", words[0].strip("[]() "))
+        if len(words) != 4:
+            raise FileError(place, "its box is not four numbers. Give each box a row, as [x, y, width, height].")
     if header.is_open_images:
-        box = [parse_number(cells[key], place) for key in CORNERS]
+        box = [parse_number(word, place) for word in words]
         if max(box) > 2:
             raise FileError(place, f"{max(box):g} looks like pixels. Divide by the image's width and height.")
         box = [value * side for value, side in zip(box, image.size * 2, strict=True)]
     else:
-        box = [_pixels(cells[key], header.delimiter, place, max(image.size)) for key in CORNERS]
-    if "\n" in cells["class"]:
+        box = [table.number(word, place, most=max(image.size)) for word in words]
+    name = cells.get("class", ONLY_CLASS)
+    if "\n" in name:
         raise FileError(place, "its class name runs over several lines. Check its quotes.")
     if cells.get("angle", "").strip("-0.,"):
         builder.problems.note("ignored_rotation", place, UNKNOWN_ROTATION)
-    class_id = builder.classes.id_of(names.get(cells["class"], cells["class"]), place)
+    class_id = builder.classes.id_of(names.get(name, name), place)
     return Label(place, class_id, box, cells.get("crowd", "").lower() in ("1", "1.0", "true"))
 
 
-def _pixels(text: str, delimiter: str, place: Place, side: int) -> float:
-    number = parse_number(text, place)
-    # Where the cells are divided by semicolons, the spreadsheet's language groups digits with a point.
-    if number * 1000 <= side and re.fullmatch(r"[1-9]\d?[.,]\d{3}" if delimiter == ";" else r"[1-9]\d?,\d{3}", text):
-        raise FileError(place, f"'{text}' may be {number:g} or {number * 1000:g}. Write it with no digit grouping.")
-    return number
+def _as_xyxy(numbers: Sequence[Sequence[float]], layout: str) -> Floats:
+    boxes = np.array(numbers, float).reshape(-1, 4)
+    if layout == CXCYWH:
+        boxes[:, :2] -= boxes[:, 2:] / 2
+    if layout != XYXY:
+        boxes[:, 2:] += boxes[:, :2]
+    return boxes
 
 
-def _stated_size(rows: Sequence[Row], image: ImageFile) -> tuple[Place, list[float]] | None:
-    def size_in(row: Row) -> list[float]:
-        cells = [row.cells.get(side) or "0" for side in ("width", "height")]
-        return [parse_number(re.sub(r"^(\d\d?)[.,](\d{3})$", r"\1\2", cell), row.place) for cell in cells]
+def _layout(builder: Builder, path: str, layouts: Sequence[str], images: Sequence[TableImage]) -> str:
+    """The usual one, unless the boxes fit their images far better in the other."""
+    numbers = [label.box_xyxy for image in images for label in image.labels]
+    if len(layouts) == 1 or not numbers:
+        return layouts[0]
+    sizes = np.array([image.file.size for image in images for _ in image.labels])  # (N, 2)
 
-    row = rows[0]
-    size = size_in(row)
-    if row.cells["xmin"] and any(abs(given - real) > 1 for given, real in zip(size, image.size, strict=True)):
-        left, top, right, bottom = (parse_number(row.cells[key], row.place) for key in CORNERS)
+    def misfit_share(layout: str) -> float:
+        low, high = np.hsplit(_as_xyxy(numbers, layout), 2)
+        return float(((low < -1) | (high > sizes + 1) | (high <= low)).any(axis=1).mean())
+
+    usual, other = map(misfit_share, layouts)
+    layout = layouts[1] if usual > MISFIT_SHARE and other < usual / 10 else layouts[0]
+    detail = f"its boxes are read as {layout}. If they are something else, give their four columns such titles."
+    builder.problems.note("box_columns", path, detail)
+    return layout
+
+
+def _stated_size(row: Row, labels: Sequence[Label], image: ImageFile) -> tuple[Place, list[float]] | None:
+    cells = [row.cells.get(side) or "0" for side in ("width", "height")]
+    size = [parse_number(re.sub(r"^(\d\d?)[.,](\d{3})$", r"\1\2", cell), row.place) for cell in cells]
+    if labels and any(abs(given - real) > 1 for given, real in zip(size, image.size, strict=True)):
+        left, top, right, bottom = labels[0].box_xyxy
         if abs(right - left - size[0]) <= 1 and abs(bottom - top - size[1]) <= 1:
             return None  # these columns hold the size of the box
     return row.place, size
@@ -194,7 +201,7 @@ def _display_names(builder: Builder, path: str) -> dict[str, str]:
     for folder in filter(None, [parent, above, builder.disk.resolve(above, "metadata")]):
         for name in builder.disk.files(folder):
             if re.fullmatch(r"(.*class-descriptions.*|classes)\.csv", name.lower()):
-                rows = _csv_rows(builder.disk.watch(os.path.join(folder, name)), ",")
+                rows = Table(builder.disk.watch(os.path.join(folder, name))).rows()
                 return {cells[0]: cells[1] for _, cells in rows if len(cells) > 1 and cells[0].startswith("/")}
     return {}
 

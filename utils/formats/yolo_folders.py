@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from utils.core.files import FileError, Place, read_lines
@@ -13,9 +12,10 @@ from utils.formats.shapes.yolo_labels import LabelFileReader
 from utils.labels.builder import Builder
 from utils.labels.disk import fold, stem, with_suffix
 from utils.labels.documents import is_label_text, label_texts, starts_with_numbers
-from utils.labels.image_files import ImagesNotFound, stray_suffixes
+from utils.labels.image_files import ImagesNotFound, refuse_mask_images, stray_suffixes
 from utils.labels.locate import FileFinder, Folders, nearby_folders
 from utils.labels.records import split_named_in
+from utils.labels.split_names import DefaultSplit
 
 Pair = tuple[str, str | None]  # the paths of an image and of its label file
 
@@ -23,6 +23,12 @@ Pair = tuple[str, str | None]  # the paths of an image and of its label file
 def labels_path(text: str) -> str:
     """A path as typed, with its last 'images' turned into 'labels'."""
     return re.sub("(?i)^(.*/|)images(?=/|$)", r"\1labels", text.replace("\\", "/"))
+
+
+def _above_images(image: str) -> str:
+    """The folder that holds the last 'images' of its path, or else its own."""
+    parents = Path(image).parents
+    return str(next((folder.parent for folder in parents if folder.name.lower() == "images"), parents[0]))
 
 
 class YoloReader:
@@ -39,6 +45,7 @@ class YoloReader:
         self._other_formats = FileFinder(builder.disk, [".xml", ".json"])
         self._labels = FileFinder(builder.disk, [".txt"])
         self._label_folders: dict[str, Folders] = {}  # by image folder
+        self._split_by_folder: dict[str, str] = {}  # of images and of label files, where folders name the splits
         self._used: set[str | None] = set()
 
     def read_folder(self, folder: str, files: Sequence[str]) -> None:
@@ -47,7 +54,13 @@ class YoloReader:
         has_labels = any(label for _, label in pairs)
         labels = [] if has_labels else label_texts(self._disk, files)
         splits: dict[str, list[Pair]] = {}
-        split_of = cache(lambda parent: split_named_in(Path(parent).relative_to(folder).parts) or "train")
+
+        def split_of(parent: str) -> str:
+            if parent not in self._split_by_folder:
+                parts = Path(parent).relative_to(folder).parts
+                self._split_by_folder[parent] = split_named_in(parts) or DefaultSplit("/".join(parts))
+            return self._split_by_folder[parent]
+
         if labels:  # the label files are not in their usual place, so start from them
             for split in dict.fromkeys(split_of(os.path.dirname(label)) for label in labels):
                 members = [label for label in labels if split_of(os.path.dirname(label)) == split]
@@ -125,6 +138,7 @@ class YoloReader:
             raise FileError(place, f"no images were found for '{split}'. Check the path.")
         if split != "test" and not any(label for _, label in pairs):
             expected = os.path.join(self._label_folder(os.path.dirname(pairs[0][0])), f"{stem(pairs[0][0])}.txt")
+            refuse_mask_images(self._disk.walk(_above_images(pairs[0][0])))
             raise FileError(place, f"no image of '{split}' has a label file. The first should be {expected}.")
         for path, label_file in progress_bar(pairs, desc=f"Reading {split}", delay=1):
             self._used.add(label_file)
@@ -135,7 +149,8 @@ class YoloReader:
                 self._problems.note("missing_label", path, image=path)
                 self._note_other_format(path)
             labels = self._reader.read(label_file, image.size) if label_file else []
-            self._builder.add(split, image, labels)
+            own_splits = (self._split_by_folder.get(file.rpartition(os.sep)[0]) for file in (path, label_file or ""))
+            self._builder.add(next(filter(None, own_splits), split), image, labels)
 
     def finish(self) -> None:
         """To be called once every split has been added."""
@@ -147,7 +162,7 @@ class YoloReader:
         for folder in dict.fromkeys(self._label_folders.get(os.path.dirname(image), ())):
             for file in self._other_formats.index(folder).get(fold(stem(image)), []):
                 detail = f"is not read, as the other labels are YOLO's. Save it as {stem(image)}.txt in that format."
-                self._problems.note("other_labels", file, detail)
+                self._problems.note("other_labels", file, detail, image)
 
     def _note_orphans(self) -> None:
         for folder, (label_folder, *_) in self._label_folders.items():

@@ -25,21 +25,29 @@ from utils.labels.problems import ProblemLog
 from utils.labels.records import Dataset, plain_name
 from utils.labels.rules import LabelRules
 from utils.labels.shapes import ShapeCollector
+from utils.labels.split_names import TrainNames
 
 
 class Builder:
-    def __init__(self, disk: Disk, finder: ImageFinder, kept_shapes: Collection[str] = ()) -> None:
-        """`kept_shapes` are values of --predict. With none, every label is only its box."""
+    def __init__(
+        self, disk: Disk, finder: ImageFinder, kept_shapes: Collection[str] = (), literal: bool = False
+    ) -> None:
+        """`kept_shapes` are values of --predict. With none, every label is only its box.
+
+        `literal` leaves out the repairs that runs of earlier releases were trained without.
+        """
+        self.literal = literal
         self.disk = disk
         self.finder = finder
         self.problems = ProblemLog()
         self.images = ImageOpener(disk, finder, self.problems)
         self.classes = ClassNames()
-        self.shapes = ShapeCollector(kept_shapes, self.problems)
+        self.shapes = ShapeCollector(kept_shapes, self.problems, literal)
         self.rules = LabelRules()
         self.format_names: list[str] = []  # each reader adds its own
         self.forced_split: str | None = None  # set while a file is read whose split the data YAML states
         self._splits: dict[str, SplitColumns] = defaultdict(SplitColumns)
+        self._train_names = TrainNames()
 
     def follow(self, rules: LabelRules) -> None:
         """To be called before any label is read."""
@@ -57,8 +65,12 @@ class Builder:
         labels: Sequence[Label],
         stated_size: tuple[Place, Sequence[float]] | None = None,
         image_id: int | str | None = None,
+        stated_split: str = "",
     ) -> None:
-        """`stated_size` is where the label file says how large the image is, and that width and height."""
+        """`stated_size` is where the label file says how large the image is, and that width and height.
+
+        `stated_split` is that file's own word for the image's split, known to us or not.
+        """
         check_box_count(len(labels), labels[0].place if labels else Place(image.path))
         if stated_size and min(stated_size[1]) > 0:
             labels = fit_to_real_size(labels, image, *stated_size, self.problems)
@@ -73,7 +85,10 @@ class Builder:
             image_id = int(name) if name.isdecimal() else name
 
         usable, repeats = self._check_boxes(labels, image)
-        self._splits[self.forced_split or split].add(image, image_id, usable, repeats)
+        self._splits[self.forced_split or str(split)].add(image, image_id, usable, repeats)
+        if (self.forced_split or split) == "train" and not self.literal:
+            label_file = usable[0].place.file if usable else image.path
+            self._train_names.meet(split, stated_split, bool(self.forced_split), label_file, image.path)
         self.images.added_count += 1
 
     def _check_boxes(self, labels: Sequence[Label], image: ImageFile) -> tuple[list[Label], list[int]]:
@@ -112,6 +127,7 @@ class Builder:
 
     def finish(self, source: Path) -> Dataset:
         self.images.note_unlabelled()
+        self.problems.add(self._train_names.problems(has_test="test" in self._splits))
         tables, keypoints = self.shapes.finish({split: columns.table() for split, columns in self._splits.items()})
         left_out = self._leave_out_unused_classes(str(source), tables)
         self._check_whole_set(str(source), tables)

@@ -1,13 +1,13 @@
 """JSON, XML, text files and numbers, with the place of whatever is wrong in them."""
 
 import json
-import math
 import os
 import re
 from collections.abc import Sequence
 from typing import Any
 from xml.parsers import expat
 
+from utils.core.csv_files import parse_number as parse_number
 from utils.core.files import FileError, OverLimit, Place, read_bytes, read_text
 from utils.labels.disk import Disk, fold, stem
 from utils.labels.records import SPLIT_WORDS
@@ -22,18 +22,6 @@ Document = dict[str, Any]
 def check_box_count(count: int, place: Place) -> None:
     if count > MAX_BOXES:
         raise OverLimit(place, f"one image has over {MAX_BOXES:,} boxes, which is the limit. Cut it into parts.")
-
-
-def parse_number(value: object, place: Place) -> float:
-    if type(value) is float and math.isfinite(value):  # most of a large JSON file
-        return value
-    try:
-        number = float(value if type(value) in (int, float) else str(value).replace(",", "."))  # type: ignore[arg-type]
-    except (ValueError, OverflowError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise FileError(place, f"expected a number, but found {str(value)[:40]!r}. Correct it.")
-    return number
 
 
 def read_head(path: str, length: int = 512) -> bytes:

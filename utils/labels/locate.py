@@ -10,6 +10,7 @@ from utils.core.files import FileError
 from utils.core.images import IMAGE_SUFFIXES
 from utils.labels.disk import Disk, fold, stem, with_suffix
 from utils.labels.records import split_named_in
+from utils.labels.split_names import DefaultSplit
 
 IMAGE_FOLDERS = ("", "images", "JPEGImages", "img", "data")
 LEVELS_UP = 2
@@ -49,13 +50,14 @@ def image_names(annotation: str, named: str) -> list[str]:
 def split_of_folder(folder: str, source: str) -> str:
     """By the innermost folder under `source` that names one. Where `source` is a file, by its own folder."""
     path = Path(folder)
-    parts = path.relative_to(source).parts if path.is_relative_to(source) else [path.name]
-    return split_named_in(reversed(parts)) or "train"
+    inside = path.relative_to(source).parts if path.is_relative_to(source) else None
+    return split_named_in([path.name] if inside is None else reversed(inside)) or DefaultSplit("/".join(inside or ()))
 
 
 def split_of_file(path: str, source: str) -> str:
     """For a file that labels many images."""
-    return split_named_in([stem(path)]) or split_of_folder(os.path.dirname(path), source)
+    split = split_named_in([stem(path)]) or split_of_folder(os.path.dirname(path), source)
+    return DefaultSplit(f"{split.name}/{stem(path)}".lstrip("/")) if isinstance(split, DefaultSplit) else split
 
 
 def folders_for_file(disk: Disk, path: str, split: str) -> Folders:

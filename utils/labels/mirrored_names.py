@@ -51,7 +51,7 @@ def safe_flips(names: Sequence[str], fliplr: float, flipud: float, flip_pairs: S
     pairs = [pair for pair in likely_pairs(undecided) if "=" not in "".join(pair)]
     paired = {name for pair in pairs for name in pair}
     unpaired = [name for name in undecided if name not in paired]
-    spoilt = _writing(unpaired) or list(filter(_names_a_side, unpaired))
+    spoilt = _writing(unpaired) or list(filter(names_a_side, unpaired))
     if spoilt and (fliplr or flipud):
         return Flips(0, 0, tuple(flip_pairs), f"Images are not mirrored, as that would change '{spoilt[0]}'.")
 
@@ -97,7 +97,7 @@ def likely_pairs(names: Sequence[str], opposites: str = f"{SIDES} {POSSIBLE_SIDE
     return pairs
 
 
-def _names_a_side(name: str) -> bool:
+def names_a_side(name: str) -> bool:
     """'keep left' does, and 'upright' does not."""
     return not set(_words(name)).isdisjoint(re.split("[ /]", SIDES))
 

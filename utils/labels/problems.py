@@ -21,9 +21,15 @@ ERRORS = {
 # Faults that are worked around in memory. --strict refuses them.
 REPAIRS = {
     "unreadable_image": "file that is not a readable image, left out",
-    "truncated_image": "JPEG that is cut off, used with its missing part grey",
+    "truncated_image": "JPEG that is cut off, used without its missing part",
     "missing_image": "image that is named but does not exist, left out",
     "missing_label": "image with no label file, taken as background",
+    "no_label_file": "image with no label file, left out as unlabelled",
+    "unknown_split": "image of a split with an unknown name, left out",
+    "held_out_split": "image of a held-out split, taken as test",
+    "crowds_as_objects": "class with nothing but crowds, taken as objects",
+    "joined_names": "class that another set spells otherwise, taken as one",
+    "box_columns": "table whose columns do not say what a box's numbers are",
     "orphan_label": "label file with no image, left out",
     "unlabelled_image": "image with no annotation, left out",
     "unlisted_label": "annotation in no split's list, left out",
@@ -39,6 +45,8 @@ REPAIRS = {
     "not_a_box": "shape that has no box, left out",
     "missing_shape": "object that has only a box",
     "empty_shape": "mask with no area, left out",
+    "shape_mismatch": "mask or points that disagree with their box or image",
+    "wrong_flip": "flip_idx that would mirror points with the wrong label, not followed",
     "stray_point": "point that belongs to no one object, left out",
     "point_outside": "point far outside its image, taken as unlabelled",
     "several_annotations": "image that was annotated more than once",
@@ -54,6 +62,7 @@ ADVICE = {
     "partly_labelled": "set that labels only some of the classes",
     "crowds": "set with crowd regions, which are not trained on",
     "crossed_outline": "outline that crosses itself",
+    "joined_points": "list of points that differs from the first, matched by name",
     "unused_class": "category that is no class, left out",
     "numbered_names": "list of classes with numbered lines",
     "unused_setting": "training setting in a data YAML, not used",
@@ -61,12 +70,10 @@ ADVICE = {
     "duplicate_image": "image that is a copy of another",
     "near_leak": "image that looks like one in another split",
     "near_duplicate": "image that looks like another",
-    "dark_image": "16-bit image that is nearly black at 8 bits",
     "rare_class": "rare class",
     "unscored_class": "class with no box in val",
     "similar_names": "class names that differ only in case or separators",
     "small_objects": "objects too small for the image size",
-    "mirror_classes": "classes that a mirror flip would swap",
 }
 TITLES = ERRORS | REPAIRS | ADVICE
 

@@ -1,16 +1,16 @@
 """--detections: a file of MOTChallenge's rows stands in for a model."""
 
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from utils.core.csv_files import parse_number, plain_title, split_numbers
 from utils.core.files import FileError, Place, read_text, typed_path
 from utils.core.instances import Instances
-from utils.core.logs import warn
+from utils.core.logs import log, warn
 from utils.core.tiling import Framing
 from utils.errors import InputError
 from utils.geometry.boxes import Floats, areas, clip_boxes
@@ -80,36 +80,35 @@ class DetectionsFile:
 
 
 def read_mot_rows(path: Path) -> Floats:
-    """(n, 6): frame, left, top, width, height and confidence. A box with no confidence gets 1."""
+    """(n, 6): frame from 1, left and top from 0, width, height and confidence. A box with no confidence gets 1."""
     rows: list[list[float]] = []
     for number, line in enumerate(read_text(path, MAX_BYTES).splitlines(), 1):
-        words = _cells(line.partition("#")[0])
+        words = split_numbers(line)
         is_header = not rows and bool(words) and "frame" in words[0].lower()
+        if is_header and {"x2", "xmax", "right", "cx", "xcenter"} & set(map(plain_title, words)):
+            raise FileError(Place(str(path), number), f"names other columns than MOTChallenge's. Write: {ROW}.")
         if words and not is_header:
             rows.append(_row(words, Place(str(path), number)))
     table = np.array(rows, float).reshape(-1, 6)
     if (table[:, 5] == NO_CONFIDENCE).all():
         table[:, 5] = 1
+    table[:, 1:3] -= 1  # MOTChallenge's top left pixel is (1, 1)
+    if (table[:, 0] == 0).any():
+        log(f"{path}: its frames count from 0, so that is the video's first.")
+        table[:, 0] += 1
     return table
-
-
-def _cells(line: str) -> list[str]:
-    if ";" in line:  # a spreadsheet that writes decimal commas parts its cells so
-        line = line.replace(",", ".").replace(";", ",")
-    text = line.replace('"', "").strip().rstrip(",")
-    return re.split(r"\s*,\s*|\s+", text) if text else []
 
 
 def _row(words: Sequence[str], place: Place) -> list[float]:
     try:
-        frame, left, top, width, height, *rest = map(float, (words[0], *words[2:7]))
-    except ValueError:
+        frame, left, top, width, height, *rest = (parse_number(word, place) for word in (words[0], *words[2:7]))
+    except (ValueError, FileError):
         raise FileError(place, f"is not a row of numbers: {ROW}. Give a file in MOTChallenge's format.") from None
     row = [frame, left, top, width, height, rest[0] if rest else NO_CONFIDENCE]
     if not all(abs(value) <= MAX_VALUE for value in row):
         raise FileError(place, f"has a value that is not a number up to {MAX_VALUE:,.0f}. A row is: {ROW}.")
-    if frame < 1 or frame != math.floor(frame):
-        raise FileError(place, f"is for frame {words[0]}, but frames are whole numbers from 1. Renumber them.")
+    if frame < 0 or frame != math.floor(frame):
+        raise FileError(place, f"is for frame {words[0]}, but frames are whole numbers from 0 or 1. Renumber them.")
     if width < 0 or height < 0:
         raise FileError(place, f"has a negative width or height. A row is: {ROW}.")
     return row
