@@ -47,7 +47,7 @@ class Server(NamedTuple):
         """A socket on which a request has been sent, with the first `sent` bytes of its body."""
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
         connection.sendall(
-            b"POST /predict HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(content) + content[:sent]
+            b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(content) + content[:sent]
         )
         return connection
 

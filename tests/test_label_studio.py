@@ -1,9 +1,13 @@
 """Pre-labels for Label Studio, against a stand-in for its files. tools/try_label_studio.py tries the real one."""
 
+import asyncio
 import json
 import math
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -15,9 +19,18 @@ from servers import running_server
 from utils.formats.shapes.studio_regions import regions_of
 from utils.geometry.keypoints import KeypointLayout
 from utils.geometry.task_spec import TaskSpec
+from utils.serving import pre_labels
 from utils.serving.label_config import LabelConfig
 from utils.serving.label_studio import LabelStudio
+from utils.serving.metrics import Metrics
+from utils.serving.model_queue import ModelQueue
+from utils.serving.pre_labels import PreLabeller
 from utils.serving.refusals import Refusal
+from utils.settings.resolve import resolve_settings
+from utils.settings.schema import ServeSettings
+from utils.storage.checkpoints import load_checkpoint, save_checkpoint
+from utils.storage.run_folders import DEMO_WEIGHTS
+from utils.streams.pipeline.finders import ModelFinder
 
 UPLOAD = "/data/upload/1/a b.jpg"
 
@@ -106,8 +119,54 @@ def test_images_are_fetched_from_nowhere_else(server, studio, elsewhere, plain):
     url, requests = elsewhere
     bare = url.removeprefix("http:")
     for address in (url, bare, f"{studio}@{bare[2:]}", f"file://{SAMPLE}", "http://[", "/moved", str(SAMPLE)):
-        assert server.ask("/predict", tasks(plain[1], address)).status in (400, 502)
+        assert server.ask("/predict", tasks(plain[1], address)).json() == {"results": [[]]}
     assert requests == []
+
+
+def test_a_task_that_fails_costs_only_its_own_prediction_and_is_logged(server, plain):
+    request = tasks(plain[1], "/data/gone.jpg", UPLOAD, None)
+    request["tasks"][0]["id"] = 71
+    gone, found, empty = server.ask("/predict", request).json()["results"]
+    assert gone == empty == [] and found["result"]
+    assert server.log.read_text().count("Task 71 gets no prediction: Label Studio answers 404") == 1
+
+
+def labeller(weights, label_studio, **flags):
+    settings = resolve_settings(ServeSettings, {"weights": weights, **flags})
+    return PreLabeller(ModelQueue(ModelFinder.load(settings), settings, Metrics()), label_studio, settings.weights)
+
+
+def test_late_tasks_get_nothing_and_the_earlier_ones_are_answered(demo_onnx, plain, monkeypatch):
+    released = threading.Event()
+    slow = SimpleNamespace(fetch=lambda address: released.wait() if address == "/slow" else SAMPLE.read_bytes())
+    monkeypatch.setattr(pre_labels, "ANSWER_SECONDS", 2)
+    one = labeller(demo_onnx, slow)
+
+    async def ask():
+        try:
+            return await one.predict(json.dumps(tasks(plain[1], UPLOAD, "/slow", UPLOAD)).encode(), one.queue.finder)
+        finally:
+            released.set()
+
+    with ThreadPoolExecutor(1) as thread:  # a browser's fixture may hold this thread's loop
+        first, *late = thread.submit(asyncio.run, ask()).result()["results"]
+    assert first["result"] and late == [[], []]
+
+
+def test_the_version_follows_the_weights_and_the_thresholds(tmp_path):
+    file, checkpoint = tmp_path / "best.safetensors", load_checkpoint(DEMO_WEIGHTS)
+
+    def version(checkpoint, **flags):
+        save_checkpoint(file, checkpoint)
+        one = labeller(file, object(), **flags)
+        return one.model_version(one.queue.finder)
+
+    retrained = replace(checkpoint, weights={name: tensor * 2 for name, tensor in checkpoint.weights.items()})
+    first = version(checkpoint)
+    assert version(checkpoint) == first
+    assert (
+        len({first, version(retrained), version(checkpoint, conf_thres=0.5), version(checkpoint, iou_thres=0.1)}) == 4
+    )
 
 
 def test_a_personal_access_token_is_exchanged_and_a_wrong_one_is_named(studio):

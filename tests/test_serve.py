@@ -80,6 +80,32 @@ def test_a_request_may_choose_thresholds_and_classes(server, demo_onnx):
         assert reply.status == 400 and message in reply.json()["detail"]
 
 
+@pytest.mark.parametrize("query", ["classes={}", "classes=id:{}", "conf_thres={}", "conf_thres={}=0.5", "{}=1"])
+def test_a_number_of_thousands_of_digits_is_a_bad_request(server, query):
+    assert server.ask("/predict?" + query.format("9" * 5000), JPEG).status == 400
+
+
+def test_with_no_token_only_this_machines_own_pages_are_answered(server):
+    own = f"127.0.0.1:{server.port}"
+    before = server.metric("lookonce_model_seconds_count")
+    for origin in ("https://other.example", "null", "http://127.0.0.1:1", f"http://{own}.other.example"):
+        assert server.ask("/predict", JPEG, origin=origin).status == 403
+    for host in ("other.example", "localhost.other.example", "127.0.0.1.other.example", "["):
+        assert server.ask("/predict", JPEG, host=host, origin=f"http://{host}").status == 403
+        assert server.ask("/metrics", host=host).status == 403
+    assert server.metric("lookonce_model_seconds_count") == before
+    for host in (own, "localhost:9000", "[::1]:9000"):
+        assert server.ask("/predict", JPEG, host=host, origin=f"http://{host}").status == 200
+
+
+def test_a_refusal_is_logged_once_on_one_line(server):
+    for _ in range(3):
+        server.ask("/predict?classes=oka%0Api", JPEG)
+        server.ask("/v1/setup", {})
+    log = server.log.read_text()
+    assert log.count("Refused with 400: --classes oka pi") == log.count("no route for POST /v1/setup") == 1
+
+
 PNG = encoded(Image.open(SAMPLE).resize((200, 150)), "PNG")
 BAD_BODIES = {
     "empty": (b"", "", 400, "is empty"),
@@ -187,6 +213,7 @@ def test_a_token_guards_all_but_the_page_and_health(locked):
     assert expected[0]["polygon"]
     for right in ("Bearer s3cret", f"Basic {base64.b64encode(b'anyone:s3cret').decode()}"):
         assert server.ask("/predict", JPEG, authorization=right).json()["boxes"] == expected
+    assert server.ask("/metrics", authorization="Bearer s3cret", host="models.example").status == 200
     assert "s3cret" not in server.log.read_text()
 
 
@@ -221,9 +248,30 @@ def test_the_page_shows_the_objects_of_a_dropped_picture(server, page):
     assert not page.is_visible("#result")
 
 
+@pytest.mark.parametrize("kind", ["TIFF", "WEBP"])
+def test_the_page_shows_the_picture_upright_whatever_the_browser_makes_of_its_file(server, page, kind):
+    upright = Image.new("RGB", (200, 100), "blue")
+    upright.paste("red", (0, 0, 100, 50))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = encoded(upright.rotate(90, expand=True), kind, exif=exif)
+    page.goto(f"http://127.0.0.1:{server.port}/")
+    page.set_input_files("#file", {"name": f"a.{kind}", "mimeType": f"image/{kind.lower()}", "buffer": content})
+    page.wait_for_selector("#result")
+    page.evaluate("document.querySelector('svg image').decode()")
+    shown = Image.open(io.BytesIO(page.locator("svg image").screenshot())).convert("RGB")
+    colours = [shown.getpixel((shown.width * x // 4, shown.height * y // 4)) for y in (1, 3) for x in (1, 3)]
+    assert [(red > 200, blue > 200) for red, _, blue in colours] == [(True, False), *[(False, True)] * 3]
+
+
 def test_the_page_asks_for_the_token_and_draws_masks(locked, page):
     page.goto(f"http://127.0.0.1:{locked[0].port}/")
     page.set_input_files("#file", SAMPLE)
+    for wrong in ("s3cre", "s3cret\u2019"):
+        page.fill("#token", wrong)
+        page.evaluate("document.getElementById('status').textContent = ''")
+        page.press("#token", "Enter")
+        page.wait_for_selector("#status:has-text('token is wrong')")
     page.fill("#token", "s3cret")
     page.press("#token", "Enter")
     page.wait_for_selector("#rows tr")

@@ -5,21 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
-from utils.core.files import OverLimit
-from utils.core.logs import warn
-from utils.errors import InputError, LookonceError
+from utils.errors import LookonceError
 from utils.serving.bodies import Bodies, unless_client_leaves, upload_in
 from utils.serving.gate import Gate
 from utils.serving.label_studio import LabelStudio
 from utils.serving.metrics import Metrics
 from utils.serving.model_queue import ModelQueue
 from utils.serving.pre_labels import PreLabeller, is_json
-from utils.serving.refusals import Refusal
+from utils.serving.refusals import Refusal, log_once
 from utils.serving.schemas import PREDICT_ROUTE
 from utils.settings.schema import ServeSettings
 from utils.streams.json_lines import JSONL_FORMAT, prediction_line
@@ -28,7 +28,7 @@ PAGE = Path(__file__).with_name("page.html")
 PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src blob: data:; connect-src 'self'"
 )
-PATHS = ("/", "/predict", "/health", "/metrics", "/setup", "/openapi.json")
+PATHS = ("/", "/predict", "/picture", "/health", "/metrics", "/setup", "/openapi.json")
 
 
 def create_app(
@@ -36,10 +36,10 @@ def create_app(
 ) -> ASGIApp:
     # FastAPI's own pages of documentation load their scripts from the internet.
     app = FastAPI(title="Lookonce", version=str(JSONL_FORMAT), docs_url=None, redoc_url=None)
-    for kind in (Refusal, LookonceError, ClientDisconnect):
+    for kind in (Refusal, LookonceError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
     bodies = Bodies(round(settings.max_body_mb * 1e6))
-    pre_labeller = PreLabeller(queue, label_studio)
+    pre_labeller = PreLabeller(queue, label_studio, settings.weights)
     page = PAGE.read_text("utf-8")
 
     @app.post("/predict", **PREDICT_ROUTE)
@@ -54,6 +54,15 @@ def create_app(
                 upload = await upload_in(request, body)
                 found, size = await unless_client_leaves(request, queue.predict(upload, finder))
         return _json(prediction_line(found, finder.names, finder.task, upload.name, size))
+
+    @app.post("/picture", include_in_schema=False)
+    async def picture(request: Request) -> Response:
+        """For the page: the image as we decode it. A browser shows some formats turned, and others not at all."""
+        queue.refuse_if_full()
+        async with bodies.read(request) as body:
+            with queue.place():
+                upload = await upload_in(request, body)
+                return Response(await unless_client_leaves(request, queue.picture(upload)), media_type="image/jpeg")
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -80,7 +89,7 @@ def create_app(
     async def home() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": PAGE_POLICY})
 
-    return Gate(app, token, PATHS, metrics)
+    return Gate(app, token, settings.host, PATHS, metrics)
 
 
 def _json(value: Any) -> Response:
@@ -88,12 +97,10 @@ def _json(value: Any) -> Response:
     return Response(json.dumps(value) + "\n", media_type="application/json")
 
 
-async def _refuse(_request: Request, error: Exception) -> Response:
-    if isinstance(error, Refusal):
-        return error.response()
-    if isinstance(error, OverLimit):
-        return Refusal(413, str(error)).response()
-    if isinstance(error, InputError | ClientDisconnect):
-        return Refusal(400, str(error)).response()
-    warn(f"a request failed: {error}")
-    return Refusal(500, "The model has failed. The server's log says why.").response()
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, Refusal | LookonceError):
+        return Refusal.of(error).response()
+    if isinstance(error, HTTPException):  # a path or a method that there is no route for
+        log_once(f"Refused with {error.status_code}: there is no route for {request.method} {request.scope['path']}")
+        return await http_exception_handler(request, error)
+    return Response(status_code=400)  # the client has left

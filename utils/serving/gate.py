@@ -1,4 +1,4 @@
-"""What happens around every request: its token is checked, its answer is counted, and its unread body is drained."""
+"""What happens around every request: its sender is checked, its answer is counted, and its unread body is drained."""
 
 import asyncio
 import base64
@@ -15,6 +15,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from utils.errors import InputError
+from utils.serving.local_only import foreign_reason
 from utils.serving.metrics import Metrics
 from utils.serving.refusals import Refusal
 
@@ -38,33 +39,36 @@ def access_token(given: str | None, variable: str = TOKEN_VARIABLE) -> str | Non
 class Gate:
     app: ASGIApp
     token: str | None
+    host: str
     paths: Collection[str]  # that the metrics tell apart
     metrics: Metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange, began = Exchange(receive, send), time.perf_counter()
         try:
-            if self._admits(scope):
-                await self.app(scope, exchange.receive, exchange.send)
-            else:
-                refusal = Refusal(401, "The token is missing or wrong. Send the header 'Authorization: Bearer TOKEN'.")
-                await refusal.response()(scope, exchange.receive, exchange.send)
+            refusal = self._refusal(scope)
+            await (refusal.response() if refusal else self.app)(scope, exchange.receive, exchange.send)
         finally:
             if exchange.status and not exchange.was_abandoned:
                 path = scope["path"] if scope["path"] in self.paths else OTHER_PATH
                 self.metrics.requests.labels(path, exchange.status).inc()
                 self.metrics.request_seconds.labels(path).observe(time.perf_counter() - began)
 
-    def _admits(self, scope: Scope) -> bool:
+    def _refusal(self, scope: Scope) -> Refusal | None:
         """The token may also be the password of a basic login, which is all that Label Studio can send."""
-        if not self.token or scope["path"] in OPEN_PATHS:
-            return True
-        scheme, _, value = Headers(scope=scope).get("authorization", "").partition(" ")
+        headers = Headers(scope=scope)
+        if not self.token:
+            reason = foreign_reason(headers.get("host"), headers.get("origin"), self.host)
+            return Refusal(403, f"{reason} To allow that, set {TOKEN_VARIABLE}, and send it.") if reason else None
+        scheme, _, value = headers.get("authorization", "").partition(" ")
         given = value.strip().encode()
         if scheme.lower() == "basic":
             with suppress(binascii.Error):
                 given = base64.b64decode(given).partition(b":")[2]
-        return secrets.compare_digest(given, self.token.encode())
+        if scope["path"] in OPEN_PATHS or secrets.compare_digest(given, self.token.encode()):
+            return None
+        fault = "wrong" if scheme else "missing"
+        return Refusal(401, f"The token is {fault}. Send the server's own, as 'Authorization: Bearer TOKEN'.")
 
 
 class Exchange:

@@ -6,6 +6,7 @@ Batches would change the last digits of the answers, which must be those of dete
 from __future__ import annotations
 
 import asyncio
+import io
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +16,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from utils.core.images import decode_image, header_of_bytes, scale_image
+from utils.core.images import Pixels, decode_image, header_of_bytes, scale_image
 from utils.core.instances import Instances
 from utils.inference.options import detection_nms
 from utils.serving.metrics import Metrics
@@ -26,6 +28,7 @@ from utils.settings.schema import ServeSettings
 from utils.streams.pipeline.finders import ModelFinder
 
 PER_REQUEST_SETTINGS = ("conf_thres", "classes")
+PICTURE_SIDE = 1800
 BUSY = "The server has all the work that it can hold. Try again in a moment, or run more replicas."
 
 
@@ -84,8 +87,17 @@ class ModelQueue:
         """If it is cancelled before its turn, the model never sees it."""
         return asyncio.wrap_future(self._worker.submit(self._predict, upload, finder))
 
-    def _predict(self, upload: Upload, finder: ModelFinder) -> Answer:
-        began = time.perf_counter()
+    def picture(self, upload: Upload) -> asyncio.Future[bytes]:
+        """A JPEG of the pixels that the model is given, at a size for a screen."""
+        return asyncio.wrap_future(self._worker.submit(self._picture, upload))
+
+    def _picture(self, upload: Upload) -> bytes:
+        pixels, size = self._decoded(upload)
+        file = io.BytesIO()
+        Image.fromarray(scale_image(pixels, size, min(max(size), PICTURE_SIDE))).save(file, "JPEG", quality=90)
+        return file.getvalue()
+
+    def _decoded(self, upload: Upload) -> tuple[Pixels, tuple[int, int]]:
         size, is_cut_off = header_of_bytes(upload.content, upload.name)
         if size[0] * size[1] > self._settings.max_megapixels * 1e6:
             limit = f"{self._settings.max_megapixels:g} megapixels"
@@ -94,7 +106,12 @@ class ModelQueue:
             )
         if is_cut_off:
             raise Refusal(400, f"{upload.name}: is a JPEG that is cut off. Send the whole file.")
-        scaled = scale_image(decode_image(upload.content, upload.name), size, finder.framing.long_side(size))
+        return decode_image(upload.content, upload.name, spec=self.finder.framing.input_spec), size
+
+    def _predict(self, upload: Upload, finder: ModelFinder) -> Answer:
+        began = time.perf_counter()
+        pixels, size = self._decoded(upload)
+        scaled = scale_image(pixels, size, finder.framing.long_side(size))
         found = finder.find_in(scaled, size)
 
         self.images_done += 1

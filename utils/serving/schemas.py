@@ -31,6 +31,7 @@ class Problem(BaseModel):
 REFUSALS = {
     400: "The body is not a whole image, or a parameter is wrong.",
     401: "The token is missing or wrong.",
+    403: "The server has no token, and the request comes from another origin or is for another host.",
     408: "The request took too long to arrive.",
     413: "The body has too many bytes, or the image too many pixels.",
     503: "The queue is full. Try again.",
