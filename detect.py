@@ -49,6 +49,7 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.streams.readers import Reader
     from utils.streams.stages.counting import Counting
     from utils.streams.stages.outputs import build_stages, writes_files
+    from utils.streams.stages.running_totals import totals_so_far
     from utils.streams.stages.tally import Tally, Totals
 
     plan = CountingPlan(settings.line.regions, settings.zone.regions, settings.anchor)
@@ -65,7 +66,11 @@ def run(**flags: Any) -> dict[str, Any]:
         events_file = with_rank_number(folder / "events.csv")
         counting = Counting(plan, finder.names, events_file) if settings.is_counting else None
         stages = build_stages(settings, finder, folder, tally, counting)
-        got_signal = detect(finder, reader, sources[process.rank :: process.count], stages, settings)
+        try:
+            got_signal = detect(finder, reader, sources[process.rank :: process.count], stages, settings)
+        except LookonceError as error:  # such as a full disk: --json still gives what was done
+            error.result = totals_so_far(tally, counting) if tally.totals.images and is_first else None
+            raise
         totals = sum(gather(replace(tally.totals, gaps=reader.gaps)), Totals())
         counts = summed(gather(counting.counts)) if counting else {}
         # A signal is how a live source is meant to end. For files, it leaves work undone.
