@@ -30,6 +30,7 @@ from utils.errors import InputError
 from utils.geometry.oriented import corners_of, cut_to_window, smallest_rectangle
 from utils.geometry.outlines import crossing_point, enclosed_area, joined, traced
 from utils.labels.builder import Builder
+from utils.labels.joined_points import with_points_of
 
 CAT = {"nose": (40, 40), "left_ear": (20, 20), "right_ear": (60, 20)}
 GLASSES, PEN = {"left_hinge": (20, 20), "right_hinge": (60, 20)}, {"tip": (25, 30), "cap": (60, 60)}
@@ -97,6 +98,18 @@ def test_a_copy_keeps_the_points_of_each_class(form):
     data = posed("set", cat=CAT, pen=PEN)
     copy = check.run(data=data, convert=form, predict="keypoints", noplots=True)["converted"]
     assert points_by_name(load_dataset(copy, predict="keypoints")) == [CAT, PEN]
+
+
+def test_loose_points_are_matched_whatever_their_spelling():
+    points = [{"shape_type": "point", "label": name, "points": [[at, at]]} for name, at in (("Nose", 20), ("nose", 70))]
+    data = labelme(square("cat", 10, 50), square("cat", 60, 90), *points)
+    assert points_by_name(load_dataset(str(data), predict="keypoints")) == [{"Nose": (20, 20)}, {"Nose": (70, 70)}]
+
+
+def test_points_take_a_models_order():
+    model = load_dataset(posed("one", cat=CAT, pen=PEN), predict="keypoints").keypoints
+    dataset = with_points_of(load_dataset(posed("two", cat=backwards(CAT)), predict="keypoints"), model)
+    assert dataset.keypoints == model and points_by_name(dataset) == [CAT]
 
 
 def test_a_yaml_may_name_the_points_of_each_class():

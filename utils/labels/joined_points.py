@@ -62,11 +62,11 @@ def with_shared_points(datasets: Sequence[Dataset]) -> list[Dataset]:
         if layout.has_points_of(shared):
             continue
         source = str(dataset.source)
-        if not all(own.names for _, own in layouts):
+        if any(len(set(point_keys(own.names))) != own.count for _, own in layouts):
             raise FileError(
                 source,
                 f"has other keypoints than {first.source}: {layout}, against {shared}. "
-                "Name the points of every set, with kpt_names in its YAML.",
+                "Give each point of every set a name of its own, with kpt_names in its YAML.",
             )
         for earlier, earlier_layout in layouts[:index]:
             if set(point_keys(dataset.names)) & set(point_keys(earlier.names)):
@@ -75,16 +75,20 @@ def with_shared_points(datasets: Sequence[Dataset]) -> list[Dataset]:
         # A set that does not say how its points swap can borrow that only from one with the same points.
         is_known = (shared.flip_idx and layout.flip_idx) or shared.count == layout.count == joined.count
         shared = joined if is_known else replace(joined, flip_idx=())
-    return [_in_layout(dataset, shared) for dataset in datasets]
+    return [replace(with_points_of(dataset, shared), keypoints=dataset.keypoints and shared) for dataset in datasets]
 
 
-def _in_layout(dataset: Dataset, layout: KeypointLayout) -> Dataset:
-    if dataset.keypoints is None:
+def with_points_of(dataset: Dataset, layout: KeypointLayout | None) -> Dataset:
+    """Its points in the layout's order, with its own sigmas. As it is, unless the layout names them all."""
+    own = dataset.keypoints
+    if not (own and layout) or own.has_points_of(layout):
         return dataset
-    if dataset.keypoints.has_points_of(layout):
-        return replace(dataset, keypoints=layout)
-    keys = point_keys(layout.names)
-    places = [keys.index(key) for key in point_keys(dataset.keypoints.names)]
+    keys, own_keys = point_keys(layout.names), point_keys(own.names)
+    if len(set(own_keys) & set(keys)) != own.count:
+        return dataset
+    places = [keys.index(key) for key in own_keys]
+    sigmas = np.array(layout.sigmas)
+    sigmas[places] = own.sigmas
     splits = {}
     for split, records in dataset.splits.items():
         table = Instances.concatenate([record.labels for record in records])
@@ -92,4 +96,4 @@ def _in_layout(dataset: Dataset, layout: KeypointLayout) -> Dataset:
         keypoints[:, places] = table.keypoints
         parts = table.with_columns(keypoints=keypoints).split(np.array([len(record.labels) for record in records]))
         splits[split] = [replace(record, labels=labels) for record, labels in zip(records, parts, strict=True)]
-    return replace(dataset, splits=splits, keypoints=layout)
+    return replace(dataset, splits=splits, keypoints=replace(layout, sigmas=tuple(sigmas.tolist())))

@@ -93,15 +93,17 @@ class LayoutBuilder:
                 "Give every object the same points, with 0 0 0 for one that is missing.",
             )
 
-    def meet_names(self, names: Iterable[str], place: Place) -> list[str]:
+    def meet_names(self, names: Sequence[str], place: Place) -> list[str]:
         """For an object whose points each have a name. Returns the names as the layout spells them."""
         spelt = [name if name in self._met_names else self._spelt(name) for name in names]
+        if len(set(spelt)) < len(spelt):  # such as 'A' and 'a' on one object
+            spelt = list(names)
         for name in spelt:
             self._met_names.setdefault(name, place)
         return spelt
 
     def _spelt(self, name: str) -> str:
-        if not self._declared_names or name in self._declared_names:
+        if self._literal or name in self._declared_names:
             return name
         return self._spellings.setdefault(point_keys([name])[0], name)
 

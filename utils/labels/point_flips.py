@@ -1,15 +1,13 @@
 """Which keypoints swap in a mirror, as far as their names and their places show it."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from utils.core.instances import Instances
 from utils.geometry.keypoints import NOT_LABELLED
-from utils.labels.mirrored_names import likely_pairs
+from utils.labels.mirrored_names import likely_pairs, names_a_side
 
-SIDE_WORD = re.compile(r"(?<![a-z])(left|right)(?![a-z])|(Left|Right)(?![a-z])|\b(LEFT|RIGHT)(_|\b)|_(LEFT|RIGHT)\b")
 FEWEST_OBJECTS = 6  # of a class, from which its points' places count
 SAME_WAY = 0.9  # the share of its objects that must agree
 CLEAR_SHARE = 0.02  # of a box's width or area: points that are nearer, or more in line, show no side
@@ -27,7 +25,7 @@ def flip_by_names(names: Sequence[str], stated: Sequence[int] = ()) -> tuple[int
     for first, second in pairs:
         if (flip_idx[first], flip_idx[second]) == (first, second):
             flip_idx[first], flip_idx[second] = second, first
-    if any(flip_idx[point] == point and SIDE_WORD.search(name) for point, name in enumerate(names)):
+    if any(flip_idx[point] == point and names_a_side(name) for point, name in enumerate(names)):
         return ()
     return tuple(flip_idx)
 

@@ -76,16 +76,18 @@ class ShapeCollector:
 
     def _completed(self, label: Label, size: tuple[int, int]) -> Label:
         extra = dict(label.extra or {})
+        by_name = extra["named_points"].by_name if "named_points" in extra else {}
         if names := extra.pop("point_names", None):
-            extra["named_points"] = NamedPoints(dict(zip(names, extra.pop("keypoints").tolist(), strict=True)))
+            by_name = dict(zip(names, extra.pop("keypoints").tolist(), strict=True))
+        if by_name:
+            names = self.layout.meet_names(list(by_name), label.place)
+            extra["named_points"] = NamedPoints(dict(zip(names, by_name.values(), strict=True)))
         extra[WRITTEN_HASH] = _written_hash(label.box_xyxy, extra)
         if "mask" in extra:
             self._check_mask(extra, label.place, size)
         if "keypoints" in extra:
             extra["keypoints"] = self._checked_points(np.array(extra["keypoints"]), label.place, size)
-        if "named_points" in extra:
-            by_name = extra["named_points"].by_name
-            names = self.layout.meet_names(by_name, label.place)
+        if by_name:
             points = self._checked_points(np.array(list(by_name.values()), np.float64), label.place, size)
             extra["named_points"] = NamedPoints(dict(zip(names, points.tolist(), strict=True)))
         if self.task == "oriented":
