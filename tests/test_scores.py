@@ -17,7 +17,6 @@ from utils.core.instances import Instances
 from utils.errors import InputError
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.metrics.evaluate import validation_result
-from utils.metrics.limits import limit_warning
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS, LAST
 from utils.training import baseline
@@ -37,20 +36,17 @@ def test_the_cap_is_said_where_it_binds_and_can_be_raised():
     capped, raised = found_all(400, 100), found_all(400, 800)
     assert (capped.metrics["recall"], raised.metrics["recall"], raised.metrics["map50_95"]) == (0.25, 1, 1)
     assert (raised.metrics["mar100"], raised.metrics["mar_small"]) == (0.25, 1)
-    assert re.search("only 100 .* 1 image.*--max-det 1000 --max-scored 800", limit_warning(capped, 1000, 100))
-    assert limit_warning(raised, 1000, 800) is None
-    assert re.search("only 300 .*NMS inside", limit_warning(raised, 1000, 800, inner_nms={"max_det": 300}))
-    assert limit_warning(found_all(100, 100, junk=200), 300, 100) is None
+    assert "max_scored is set to 100, but an image has 400" in capped.notes[-1]
+    assert "max_det is set to 300, but an image has 400" in replace(raised, max_det=300).notes[-1]
+    assert "held down" not in str(raised.notes + found_all(100, 100, junk=200).notes)
 
 
-@pytest.mark.parametrize(("flag", "cause"), [("max_det", "are kept"), ("max_scored", "are scored")])
-def test_val_warns_of_a_limit_and_its_advice_lifts_it(shapes, capsys, flag, cause):
+@pytest.mark.parametrize("flag", ["max_det", "max_scored"])
+def test_val_follows_a_limit_that_is_too_low_and_says_so(shapes, capsys, flag):
     free = val.run(data=shapes, **QUICK)
     assert "held down" not in capsys.readouterr().err
     assert val.run(data=shapes, **QUICK, **{flag: 1})["recall"] < free["recall"]
-    kept, scored = re.search(rf"{cause}.* --max-det (\d+) --max-scored (\d+)", capsys.readouterr().err).groups()
-    assert val.run(data=shapes, **QUICK, max_det=kept, max_scored=scored)["recall"] == free["recall"]
-    assert "held down" not in capsys.readouterr().err
+    assert f"{flag} is set to 1," in capsys.readouterr().err
 
 
 def test_an_ensemble_finds_what_each_member_finds_and_says_what_it_is(shapes, capsys):
@@ -100,7 +96,7 @@ def test_a_val_section_is_followed_in_training_and_after_a_resume(tuning, interr
     with pytest.raises(InputError, match="`val:` section differs"):
         train.run(resume=True, hyp=write(hyp, "val: {max_det: 3}"))
     result = train.run(resume=True)
-    assert capsys.readouterr().err.count("Put `val: {max_det:") == 1
+    assert capsys.readouterr().err.count("max_det is set to 2,") == 1
     limited, free = val.run(hyp=RUN / "opt.yaml", **QUICK), val.run(**QUICK)
     assert result["map50_95"] == pytest.approx(limited["map50_95"], abs=1e-4)
     assert result["map50_95"] < free["map50_95"] - 0.05
@@ -142,7 +138,7 @@ def test_scoring_the_start_changes_no_weight_and_an_equal_end_is_no_loss(tuning,
 
 
 def test_a_start_that_knows_no_class_is_not_scored(tuning, monkeypatch):
-    monkeypatch.setattr(baseline, "validate", lambda *_: pytest.fail("the start was scored"))
+    monkeypatch.setattr(baseline, "known_map", lambda *_: pytest.fail("the start was scored"))
     result = train.run(**tuning | {"weights": "scenes_n", "imgsz": 64})
     assert load_checkpoint(Path(result.save_dir, LAST)).state["start"] == {}
 

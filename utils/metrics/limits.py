@@ -50,10 +50,6 @@ def limits_note(records: Sequence[Record], max_det: int | None, max_scored: int 
     return None
 
 
-def limit_warning(*_: object, **__: object) -> None:
-    return None
-
-
 def _most_objects(records: Sequence[Record]) -> int:
     return max((int(np.count_nonzero(~record.labels.crowd)) for record in records), default=0)
 

@@ -23,7 +23,8 @@ from utils.tasks.task import Task
 
 SLIDER_STEPS = 100  # the report's confidence thresholds are multiples of 1 / SLIDER_STEPS
 FALLBACK_THRESHOLD = 0.25  # for a model that finds nothing, or with too few images to choose by
-FEWEST_IMAGES = 10  # with labels, for an interval, a verdict or a threshold
+FEWEST_IMAGES = 8  # with labels, for a threshold or a verdict
+FEWEST_FOR_INTERVAL = 20  # with 10, a 95% interval holds the true mAP only about three times in four
 FEWEST_LABELS, FEWEST_CLASS_IMAGES = 10, 3  # of a class, for a threshold of its own
 LISTED_NAMES = 5
 
@@ -45,7 +46,7 @@ class ValidationResult:
     def metrics(self) -> dict[str, Any]:
         return summarize(self.matches, self.names)
 
-    def box_map(self, _: None = None) -> float | None:
+    def box_map(self) -> float | None:
         """The mAP50-95 of the upright boxes alone."""
         pairs = zip(self.found, self.records, strict=True)
         matches = [match(found, record, self.max_scored) for found, record in pairs]
@@ -75,9 +76,13 @@ class ValidationResult:
         return ValidationResult(self.names, self.records, self.detected, matches, self.task)
 
     @cached_property
+    def labelled_images(self) -> int:
+        return sum(len(image.scored_label_classes) > 0 for image in self.matches)
+
+    @property
     def is_enough(self) -> bool:
-        """Whether enough images have labels to stand for others."""
-        return sum(len(image.scored_label_classes) > 0 for image in self.matches) >= FEWEST_IMAGES
+        """For a threshold or a verdict."""
+        return self.labelled_images >= FEWEST_IMAGES
 
     @cached_property
     def has_own_threshold(self) -> NDArray[np.bool_]:
@@ -90,7 +95,8 @@ class ValidationResult:
         """What a reader of these scores must know, a sentence each."""
         notes = [
             self._fixes_note(),
-            self._too_few_note(),
+            self._few_images_note(),
+            self._few_labels_note(),
             limits_note(self.records, self.max_det, self.max_scored, self.task),
         ]
         return list(filter(None, notes))
@@ -105,14 +111,17 @@ class ValidationResult:
             "Labels that were moved to a model's boxes flatter it."
         )
 
-    def _too_few_note(self) -> str | None:
+    def _few_images_note(self) -> str | None:
+        if self.labelled_images >= FEWEST_FOR_INTERVAL:
+            return None
+        lacking = f"an interval, which takes {FEWEST_FOR_INTERVAL}"
         if not self.is_enough:
-            return (
-                f"Fewer than {FEWEST_IMAGES} of the scored images have labels, which is too few images for an "
-                "interval, a verdict or a threshold. On others, the score may be far higher or lower."
-            )
+            lacking += f", or for a threshold or a verdict, which take {FEWEST_IMAGES}"
+        return f"Labelled images scored: {self.labelled_images}. That is too few images for {lacking}."
+
+    def _few_labels_note(self) -> str | None:
         rare = [self.names[class_id] for class_id in np.flatnonzero(~self.has_own_threshold & (self.label_counts > 0))]
-        if not rare:
+        if not (rare and self.is_enough):
             return None
         listed = ", ".join(rare[:LISTED_NAMES]) + (", ..." if len(rare) > LISTED_NAMES else "")
         return f"Classes with too few labels for a threshold of their own share that of all classes: {listed}."
@@ -140,7 +149,7 @@ class ValidationResult:
     @cached_property
     def interval(self) -> tuple[float, float] | None:
         """Where mAP50-95 would lie, 95 times in 100, with as many other images. None with too few."""
-        return interval(self.bootstrap_maps) if self.is_enough else None
+        return interval(self.bootstrap_maps) if self.labelled_images >= FEWEST_FOR_INTERVAL else None
 
     @property
     def image_errors(self) -> list[ImageErrors]:

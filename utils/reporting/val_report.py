@@ -38,7 +38,7 @@ def save_report(
         write_atomic(folder / "compare.csv", csv_bytes([("image", "errors_a", "errors_b"), *rows]))
         comparison = comparison | {"images": _both_ends(comparison["images"])}
 
-    write_val_figures(folder, model.validation)
+    write_val_figures(folder, model.validation, model.framing.input_spec)
     train_records = dataset.splits.get("train")
     train_counts = box_counts(train_records, len(dataset.names)) if train_records else None
     records = model.validation.records

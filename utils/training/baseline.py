@@ -16,7 +16,7 @@ from utils.training.validation import shuffled, validator_of
 TIME_SHARE = 0.05  # of --time; no more images are scored than fit in that
 
 
-def score_start(run: Run, known_classes: Sequence[int], has_seen_val: bool = False) -> None:
+def score_start(run: Run, known_classes: Sequence[int], has_seen_val: bool) -> None:
     """Call before the first step, while the averaged weights are still the pretrained ones."""
     records = shuffled(run.val_records)
     if not (known_classes and np.isin(all_labels(records).classes, known_classes).any()):

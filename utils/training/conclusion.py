@@ -19,7 +19,7 @@ FEW_STEPS = 100
 
 
 def summarize_run(
-    folder: Path, settings: TrainSettings, data_notes: Sequence[str] = (), leaks_left_out: int = 0
+    folder: Path, settings: TrainSettings, data_notes: Sequence[str], leaks_left_out: int
 ) -> dict[str, Any]:
     """Returns what --json prints. It reads the run's folder, since a launcher has trained nothing itself."""
     state = _finished_state(folder)

@@ -13,14 +13,12 @@ from torch import Tensor, nn
 
 from models.detector import DetectionModel
 from utils.core.logs import log
-from utils.core.tiling import Framing
-from utils.datasets.cache import ImageCache
 from utils.devices.cudnn import Autotuner
 from utils.devices.ranks import Ranks
 from utils.labels.records import Record
 from utils.reporting.epoch_table import EpochTable, epoch_row
 from utils.settings.schema import TrainSettings
-from utils.tasks.task import Criterion, Task
+from utils.tasks.task import Criterion
 from utils.training.loader.feed import Feed
 from utils.training.optimization.updater import WeightUpdater
 from utils.training.parallel.graphs import GraphedStep, Step
@@ -43,15 +41,13 @@ class Run:
     folder: Path
     device: torch.device
     ranks: Ranks
-    task: Task
     feed: Feed
-    cache: ImageCache  # of the training and the val images
     val_records: Sequence[Record]
     model: DetectionModel
     network: nn.Module  # the model under autocast, inside its DDP or DataParallel wrap if it has one
     criterion: Criterion
     keeper: Keeper | None  # with --keep-classes
-    scored_classes: tuple[int, ...]  # empty for all
+    validator: Validator  # of the averaged weights
     splitter: BatchSplitter
     autotuner: Autotuner
     updater: WeightUpdater
@@ -67,17 +63,6 @@ class Run:
         """Over all ranks."""
         assert self.settings.batch_size is not None
         return self.settings.batch_size
-
-    @property
-    def framing(self) -> Framing:
-        return self.cache.framing
-
-    @cached_property
-    def validator(self) -> Validator:
-        features = self.feed.features.cache if self.feed.features else None
-        batch_size = self.batch_size // self.ranks.count
-        parts = self.cache, self.settings.val, batch_size, self.ranks, self.scored_classes, features
-        return Validator(self.updater.ema, self.device, *parts)
 
     @cached_property
     def val_inputs(self) -> int:

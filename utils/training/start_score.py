@@ -49,7 +49,3 @@ def start_note(state: RunState) -> str | None:
         f"The run ended below its starting weights on the classes that they know: {fall}. They compete for "
         "`best` only if they know every class and never saw those images. Train longer, or lower --pretrained-rate."
     )
-
-
-def regression_warning(_: object) -> None:
-    return None
