@@ -1,5 +1,7 @@
 """Encode MP4 files that browsers play, with PyAV."""
 
+import os
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 
@@ -12,18 +14,24 @@ from utils.errors import LookonceError
 
 TIME_BASE = Fraction(1, 90_000)  # seconds in one unit of a time stamp
 KEYFRAME_SECONDS = 2
+FRAGMENTS = {
+    "movflags": "frag_keyframe+empty_moov+default_base_moof",
+    "frag_duration": "250000",  # microseconds: the most that a kill loses
+    "flush_packets": "1",
+}
 BT601 = 6  # FFmpeg's number for this colour space
 
 
 class VideoFile:
-    """H.264, with each frame at its own time. A live one is written in fragments, so it plays even after a kill."""
+    """H.264, with each frame at its own time. It is written in fragments, so it plays even after a kill."""
 
-    def __init__(self, path: Path, size: tuple[int, int], rate: Fraction, start_seconds: float, live: bool) -> None:
+    def __init__(self, path: Path, size: tuple[int, int], rate: Fraction, start_seconds: float) -> None:
         self._path = path
         self._start_seconds = start_seconds
         self._last_stamp = -1
-        layout = "frag_keyframe+empty_moov+default_base_moof" if live else "faststart"
-        self._container = av.open(f"file:{path}", "w", "mp4", options={"movflags": layout, "flush_packets": "1"})
+        self._whole_bytes = 0
+        self._has_failed = False
+        self._container = av.open(f"file:{path}", "w", "mp4", options=FRAGMENTS)
         self._stream = self._container.add_stream("h264", rate.limit_denominator(10_000), {"preset": "ultrafast"})
         self._stream.width, self._stream.height = (side + side % 2 for side in size)  # yuv420p has no odd sides
         self._stream.pix_fmt = "yuv420p"
@@ -49,9 +57,22 @@ class VideoFile:
 
     def _encode(self, av_frame: "av.VideoFrame | None") -> None:
         """None flushes the encoder and ends the file."""
+        if self._has_failed:
+            return
         try:
             self._container.mux(self._stream.encode(av_frame))
             if av_frame is None:
                 self._container.close()
         except av.FFmpegError as error:
+            self._end_at_last_fragment()
             raise LookonceError(f"{self._path}: cannot be written ({error.strerror}). Check the free space.") from None
+        with suppress(OSError):  # the file appears with the first packet
+            self._whole_bytes = self._path.stat().st_size
+
+    def _end_at_last_fragment(self) -> None:
+        """A player would stop with an error at a part of one."""
+        self._has_failed = True
+        with suppress(av.FFmpegError):
+            self._container.close()
+        with suppress(OSError):
+            os.truncate(self._path, self._whole_bytes)

@@ -31,6 +31,9 @@ class Counting(FrameStage):
     def counts_of(self, source: Source) -> Counts:
         return self._scenes[source].counts
 
+    def counts_so_far(self) -> Counts:
+        return summed([self.counts, *(scene.counts for scene in self._scenes.values())])
+
     def process(self, frame: Frame, found: Instances) -> Instances:
         if frame.source not in self._scenes:
             self._warn_of_regions_outside(frame)

@@ -63,7 +63,7 @@ class DrawnFiles(FrameStage):
             from utils.streams.video_file import VideoFile
 
             path = self._folder / f"{frame.source.stem}.mp4"
-            self._videos[frame.source] = VideoFile(path, frame.size, frame.rate, frame.seconds, frame.live)
+            self._videos[frame.source] = VideoFile(path, frame.size, frame.rate, frame.seconds)
         return self._videos[frame.source]
 
 

@@ -14,6 +14,7 @@ from utils.streams.stages.drawn import Drawing, DrawnFiles
 from utils.streams.stages.files import Crops, LabelFiles
 from utils.streams.stages.model_labels import ModelLabels
 from utils.streams.stages.overlays import CountsOverlay, Trails
+from utils.streams.stages.running_totals import FILE, RunningTotals
 from utils.streams.stages.stage import FrameStage
 from utils.streams.stages.tables import CsvTable, JsonLines, MotFiles
 from utils.streams.stages.tally import Tally
@@ -43,6 +44,7 @@ def build_stages(
     stages.append(tally)
     if counting:
         stages.append(counting)
+    stages.append(RunningTotals(tally, counting, with_rank_number(folder / FILE) if writes_files(settings) else None))
     stages += _writers(settings, finder, folder)
 
     if windows or not settings.nosave:

@@ -62,6 +62,7 @@ class Tally(FrameStage):
         self._frame_counts[source] += 1
         if "track_id" in found:
             self._highest_ids[source] = int(found.track_id.max(initial=self._highest_ids[source]))
+            self.totals.tracks = self._highest_ids.total()
         if frame.is_still:
             self._log_frame(frame, counts)
         elif source not in self._logged_at or now - self._logged_at[source] >= LOG_INTERVAL:
@@ -73,7 +74,6 @@ class Tally(FrameStage):
     def end_source(self, end: SourceEnd) -> None:
         source = end.source
         self.totals.dropped += end.dropped
-        self.totals.tracks += self._highest_ids[source]
         if end.failure:
             self.totals.failures.append(end.failure)
         if end.stopped_early and source.is_finite:
