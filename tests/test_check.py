@@ -186,7 +186,9 @@ def test_conversions_keep_every_box_and_name(tmp_path_factory, names, images, fo
 
 
 def test_a_coco_copy_opens_in_pycocotools_and_others_say_that_crowds_are_lost(tmp_path, capsys):
-    data = sample(tmp_path / "set", "coco", {"labels.json": coco_json(iscrowd=1, area=77)})
+    data = sample(
+        tmp_path / "set", "coco", {"labels.json": coco_json(iscrowd=1, area=77), "data.yaml": "crowds: ignore"}
+    )
     truth = COCO(Path(check.run(data=data, convert="coco")["converted"], "annotations", "instances_train.json"))
     expected = {"id": 1, "image_id": 5, "category_id": 17, "bbox": [20, 10, 100, 50], "area": 77, "iscrowd": 1}
     assert truth.imgToAnns[5] == [expected]

@@ -180,6 +180,7 @@ def test_an_unused_category_does_not_take_a_classs_id(tmp_path):
 def test_coco_keeps_crowds_areas_and_ids(tmp_path):
     picture(tmp_path / "images" / "a.jpg")
     path = write(tmp_path / "x" / "labels.json", coco_json("D:\\old\\a.jpg", iscrowd=1, area=77, image_id="5"))
+    path = write(tmp_path / "data.yaml", f"train: x/{path.name}\ncrowds: ignore")
     (record,) = assert_one_dog(path, ["train"]).splits["train"]
     assert (record.labels.crowd.tolist(), record.labels.area.tolist(), record.image_id) == ([True], [77], 5)
 

@@ -93,7 +93,7 @@ def test_the_titles_of_fixes_may_be_words(tmp_path):
     text = "Image;Action;Class;X1;Y1;X2;Y2;New Class;New X1;New-Y1;newX2;NEW Y2\na.jpg;change;cat;1;2;3;4;dog;1,5;2;3;4"
     (fix,) = read_fixes(write(tmp_path / "fixes.csv", text))
     assert (fix.new_class, fix.new_box) == ("dog", (1.5, 2, 3, 4))
-    with pytest.raises(InputError, match=r"new_x2: '1\.234' may be 1\.234 or 1234"):
+    with pytest.raises(InputError, match=r"new_x2 is '1\.234', which is no plain number"):
         read_fixes(write(tmp_path / "fixes.csv", text[:-3] + "1.234;4"))
 
 

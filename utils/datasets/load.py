@@ -136,7 +136,7 @@ def report_dataset(dataset: Dataset) -> None:
     log(brief_summary(dataset, dataset.problems, with_classes=False))
 
 
-def report_training_data(dataset: Dataset, imgsz: int | None, _unused: object = None) -> None:
+def report_training_data(dataset: Dataset, imgsz: int | None) -> None:
     """Log the counts, the classes, the problems and the advice. `imgsz` is None with tiles, or until it is chosen."""
     advice = find_advice(dataset, imgsz or 1, "quick")
     if imgsz is None:

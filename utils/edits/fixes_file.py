@@ -79,4 +79,8 @@ def _box(table: Table, row: Mapping[str, str], columns: tuple[str, ...], place: 
 
 
 def _number(table: Table, row: Mapping[str, str], column: str, place: Place) -> float:
-    return table.number(row[column], place._replace(item=column))
+    try:
+        return table.number(row[column], place)
+    except FileError:
+        reason = f"{column} is '{row[column]}', which is no plain number. Format that column as numbers, not grouped."
+        raise FileError(place, reason) from None
