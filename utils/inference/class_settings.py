@@ -1,15 +1,19 @@
 """The settings that refer to a model's classes: --classes, and the thresholds of --conf."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
+from utils.core.logs import log
 from utils.errors import InputError, suggest
 from utils.geometry.boxes import Floats
 from utils.settings.values import ID_PREFIX, Threshold
 from utils.storage.card import ModelCard
 
 DEFAULT_CONF = 0.25  # for the classes that --conf does not name
+
+_say_once = cache(log)
 
 
 def find_class(word: str, names: Sequence[str], flag: str) -> int:
@@ -31,11 +35,12 @@ def conf_thresholds(given: Sequence[Threshold], card: ModelCard) -> float | Floa
         raise InputError(f"--conf-thres {typed}: give one value for all classes, and name the rest: cat=0.3")
     general = for_all[0] if for_all else DEFAULT_CONF  # None stands for 'auto'
     if general is None:
-        if not card.thresholds:
+        if not card.thresholds and not card.fingerprint:  # a run of ours has none if its val images were too few
             raise InputError(
-                "--conf-thres auto: these weights hold no thresholds. Give a number, or let val.py --thresholds f1 "
-                "write a copy that does, from 10 labelled images or more."
+                "--conf-thres auto: these weights hold no thresholds. val.py --thresholds f1 writes a copy that does."
             )
+        if not card.thresholds:
+            _say_once(f"--conf-thres auto: these weights hold no thresholds, so {DEFAULT_CONF} is used.")
         thresholds = np.array([card.thresholds.get(name, DEFAULT_CONF) for name in card.names])
     elif by_class:
         thresholds = np.full(len(card.names), general)
