@@ -89,11 +89,16 @@ def with_points_of(dataset: Dataset, layout: KeypointLayout | None) -> Dataset:
     places = [keys.index(key) for key in own_keys]
     sigmas = np.array(layout.sigmas)
     sigmas[places] = own.sigmas
-    splits = {}
-    for split, records in dataset.splits.items():
+
+    def reordered(records: Sequence[Record]) -> list[Record]:
         table = Instances.concatenate([record.labels for record in records])
         keypoints = np.zeros((len(table), layout.count, 3))
         keypoints[:, places] = table.keypoints
         parts = table.with_columns(keypoints=keypoints).split(np.array([len(record.labels) for record in records]))
-        splits[split] = [replace(record, labels=labels) for record, labels in zip(records, parts, strict=True)]
+        return [
+            replace(record, labels=labels, unfixed=record.unfixed and reordered([record.unfixed])[0])
+            for record, labels in zip(records, parts, strict=True)
+        ]
+
+    splits = {split: reordered(records) for split, records in dataset.splits.items()}
     return replace(dataset, splits=splits, keypoints=replace(layout, sigmas=tuple(sigmas.tolist())))
