@@ -191,7 +191,7 @@ def _read_as_earlier_release(arguments: Sequence[DataArgument], edits: Edits, di
         with quiet(True):
             dataset = _read_all(arguments, edits, literal=True)
         if was_trained_on(digest, dataset):
-            log("The run began in an earlier release, which read these labels otherwise. They are read as it had them.")
+            log("The labels are read as the run had them. A new run would repair some: the check command lists which.")
             return dataset
     return _read_as_first_release([argument._replace(literal=True) for argument in arguments], digest)
 

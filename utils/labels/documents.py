@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 from xml.parsers import expat
 
+from utils.core.csv_files import parse_number
 from utils.core.files import FileError, OverLimit, Place, read_bytes, read_text
 from utils.labels.disk import Disk, fold, stem
 from utils.labels.records import SPLIT_WORDS
