@@ -124,7 +124,7 @@ def test_a_class_with_few_labels_shares_the_threshold_of_all():
     assert validation.notes[-1].endswith("share that of all classes: dog.")
 
 
-@pytest.mark.parametrize("flags", [{"imgsz": 64}, {"imgsz": 64, "tile": 64}], ids=["whole", "tiles"])
+@pytest.mark.parametrize("flags", [{"imgsz": 256}, {"imgsz": 64, "tile": 64}], ids=["whole", "tiles"])
 def test_thresholds_are_measured_on_the_boxes_that_detect_gives(shapes, flags):
     settings = resolve_settings(ValSettings, {"weights": DEMO_WEIGHTS, "device": "cpu", **flags})
     dataset = load_dataset(str(shapes))

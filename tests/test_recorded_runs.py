@@ -15,7 +15,7 @@ from helpers import SAMPLE, results
 import lookonce
 import train
 from utils.datasets.shapes import write_shapes
-from utils.storage.run_folders import DEMO_WEIGHTS
+from utils.storage.run_folders import DEMO_WEIGHTS, LAST
 
 RECORDED = Path(__file__).with_name("recorded_runs.json")
 STARTS = {
@@ -28,7 +28,8 @@ def short_run(start, folder):
     data = write_shapes(folder / "shapes", {"train": 8, "val": 4}, (192, 144))[-1]
     settings = {"imgsz": 192, "batch_size": 8, "epochs": 5, "precision": "fp32", "device": "cpu", "noplots": True}
     result = train.run(data=data, project=folder, **settings, **STARTS[start])
-    found = lookonce.load(result["weights"], device="cpu", conf_thres=0.001, max_det=4)(SAMPLE)
+    trained = Path(result["save_dir"], LAST)  # `best` may be the starting weights
+    found = lookonce.load(trained, device="cpu", conf_thres=0.001, max_det=4)(SAMPLE)
     rows = results(result["save_dir"])
     return {
         "losses": [[float(row["train/box_loss"]), float(row["train/cls_loss"])] for row in rows],

@@ -145,7 +145,7 @@ def test_a_start_that_knows_no_class_is_not_scored(tuning, monkeypatch):
 
 def test_training_on_from_a_run_takes_its_size_and_tiles(tiny, shapes, capsys):
     first = train.run(**tiny | {"imgsz": 64, "epochs": 1}, tile=96, tile_overlap=0.3, single_cls=True)
-    assert (first.best, first.weights) == (first["weights"], None)
+    assert first.best == first.weights == first["weights"]
     second = train.run(data=shapes, weights=first.save_dir, epochs=1, **QUICK)
     assert re.search(r"Using --imgsz 64 --tile 96 .*\n.*trained with --single-cls", capsys.readouterr().err)
     options = yaml.safe_load(Path(second.save_dir, "opt.yaml").read_text())

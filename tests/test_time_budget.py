@@ -8,7 +8,7 @@ from helpers import picture, results, write
 import train
 from utils.errors import InputError
 from utils.storage.run_folders import DEMO_WEIGHTS
-from utils.training import setup, validation
+from utils.training import setup, validator
 
 
 @pytest.fixture
@@ -26,8 +26,8 @@ def clock(monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 1000 + clock.now)
     monkeypatch.setattr(train, "train_step", taking(lambda *_: clock.step, train.train_step))
     monkeypatch.setattr(setup, "create_feed", taking(lambda *_: clock.start_up, setup.create_feed))
-    scoring = taking(lambda _model, records, *_: clock.image * len(records), validation.predict_records)
-    monkeypatch.setattr(validation, "predict_records", scoring)
+    scoring = taking(lambda _model, records, *_: clock.image * len(records), validator.predict_each)
+    monkeypatch.setattr(validator, "predict_each", scoring)
     return clock
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from utils.errors import InputError
 from utils.geometry.task_spec import SHAPE_TITLES
 from utils.inference.nms import VAL_MAX_DET, Nms
 from utils.inference.predictor import PredictOptions, Predictor, Timings
+from utils.labels.joined_points import with_points_of
 from utils.labels.records import Dataset, Record
 from utils.metrics.matching import match
 from utils.metrics.thresholds import LOWEST_THRESHOLD
@@ -50,16 +51,16 @@ def _detect_iou() -> float:
 def card_dataset(card: ModelCard, settings: DataSettings, weights: Path, predict: str = "boxes") -> Dataset:
     """The data set that the settings name, or else the one that the model was trained on, as its run saw it."""
     edits = subset_of(settings, Edits)
-    load = partial(load_dataset, strict=settings.strict, trained_digest=card.fingerprint)
-    if settings.data:
-        return load(settings.data, settings.images or (), predict=predict, edits=edits)
-    if "data" not in card.settings:
-        raise InputError(f"{weights}: does not say what it was trained on. Name a data set with --data.")
-    images = settings.images or card.settings.get("images", ())
-    if not card.settings["data"]:  # each task has generated images of its own
+    data, images = settings.data, settings.images
+    if not data:
+        if "data" not in card.settings:
+            raise InputError(f"{weights}: does not say what it was trained on. Name a data set with --data.")
+        data, images = card.settings["data"], images or card.settings.get("images", ())
+        edits = _with_edits_of_run(edits, card.settings)
+    if not data:  # each task has generated images of its own
         predict = card.task.name
-    edits = _with_edits_of_run(edits, card.settings)
-    return load(card.settings["data"], images, predict=predict, edits=edits)
+    dataset = load_dataset(data, images, settings.strict, predict=predict, edits=edits, trained_digest=card.fingerprint)
+    return with_points_of(dataset, card.task.keypoints)
 
 
 def _with_edits_of_run(given: Edits, stored: Mapping[str, Any]) -> Edits:
@@ -81,7 +82,7 @@ def scoring_task(predictor: Predictor, dataset: Dataset) -> Task:
     if not labelled.has_points_of(spec.keypoints):
         raise InputError(
             f"{dataset.source}: has {labelled}, but {predictor.path} predicts {spec.keypoints}. "
-            "Check --weights and --data. If only the order differs, list the model's as kpt_names in the data's YAML."
+            "Check --weights and --data."
         )
     return task_for(replace(spec, keypoints=replace(spec.keypoints, sigmas=labelled.sigmas)))
 
