@@ -40,7 +40,7 @@ class Builder:
         self.disk = disk
         self.finder = finder
         self.problems = ProblemLog()
-        self.images = ImageOpener(disk, finder, self.problems)
+        self.images = ImageOpener(disk, finder, self.problems, literal)
         self.classes = ClassNames()
         self.shapes = ShapeCollector(kept_shapes, self.problems, literal)
         self.rules = LabelRules()

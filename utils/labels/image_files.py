@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from utils.core.files import FileError, Place
 from utils.core.images import IMAGE_SUFFIXES, Header, read_header
+from utils.core.tiff import was_left_out
 from utils.labels.disk import RARE_IMAGE_SUFFIXES, Disk, stem, with_suffix
 from utils.labels.locate import Folders, ImageFinder
 from utils.labels.problems import ProblemLog
@@ -51,7 +52,8 @@ def refuse_mask_images(paths: Sequence[str]) -> None:
 
 
 class ImageOpener:
-    def __init__(self, disk: Disk, finder: ImageFinder, problems: ProblemLog) -> None:
+    def __init__(self, disk: Disk, finder: ImageFinder, problems: ProblemLog, literal: bool = False) -> None:
+        self._literal = literal
         self._disk = disk
         self._finder = finder
         self._problems = problems
@@ -67,6 +69,8 @@ class ImageOpener:
             header = read_header(self._disk.watch(path))
         except FileError as error:
             self._problems.note_error("unreadable_image", error)
+            return None
+        if self._literal and was_left_out(path):
             return None
         if header.cut_off:
             detail = "is cut off, so its missing part is grey and has no labels. Replace it with a whole copy."
