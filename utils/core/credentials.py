@@ -3,8 +3,12 @@
 import hashlib
 import re
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+import yaml
+
+from utils.core.files import read_text, write_atomic
 from utils.core.logs import redacted
 
 STAND_IN = "#cached="
@@ -43,6 +47,13 @@ def without_secrets(value: Any) -> Any:
         return type(value)(map(without_secrets, value))
     is_url = isinstance(value, str) and re.match(r"(?i)\s*[a-z][a-z0-9+]+://", value)
     return stand_in(value.strip()) if is_url else value
+
+
+def remove_secrets(file: Path) -> None:
+    """From a stored run's settings file, which may hold a whole URL."""
+    stored = yaml.safe_load(read_text(file))
+    if (cleaned := without_secrets(stored)) != stored:
+        write_atomic(file, yaml.safe_dump(cleaned, sort_keys=False, allow_unicode=True))
 
 
 def _is_stand_in(url: str) -> bool:

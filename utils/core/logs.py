@@ -11,6 +11,8 @@ from tqdm import tqdm
 
 from utils.core.rank import process_rank
 
+SCHEME = r"(?<=\w\w):[/\\]/?"  # a URL that was taken for a path has lost one slash
+
 _quiet = ContextVar("quiet", default=False)
 
 
@@ -29,9 +31,9 @@ def quiet(enabled: bool) -> Iterator[None]:
 
 def redacted(text: str) -> str:
     """Without the logins and the queries of its URLs. Some cameras take a password in the path, too."""
-    if "://" not in text:
+    if not re.search(SCHEME, text):
         return text
-    text = re.sub(r"(?<=://)(?:[^\s/:]*:(?!\d+/)\S*|[^\s/]*)@", "***@", text)
+    text = re.sub(rf"({SCHEME})(?:[^\s/:]*:(?!\d+/)\S*|[^\s/]*)@", r"\1***@", text)
     text = re.sub(r"(?<=\S)\?\S*[^\s.,:;'\")]", "?***", text)
     return re.sub(r"(?i)((?:pass(?:word|wd|phrase)?|pwd|pas|token|secret|key|auth|signature)=)[^\s&]+", r"\1***", text)
 
