@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from utils.compat.flags import translate, yolov5_flags
 from utils.compat.returned import TrainResult
+from utils.core.credentials import remove_secrets
 from utils.core.logs import log, progress_bar, quiet
 from utils.core.signals import stop_requests
 from utils.settings.cli import run_command
@@ -25,6 +26,7 @@ from utils.settings.conversion import plain_values
 from utils.settings.parser import Parser
 from utils.settings.schema import TrainSettings
 from utils.settings.values import AUTO_START, REAL_TIME_START
+from utils.storage.run_folders import OPTIONS
 from utils.training.parallel.epoch_callback import EpochCallback, OnEpoch, Verdict
 from utils.training.parallel.launch import exit_if_rank, launch_ranks, launched_at
 
@@ -66,6 +68,8 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
             device, placement = choose_devices(settings)
             resumed = setup.load_resumed(folder)
             dataset = run_data.load_data(settings, resumed, folder)
+            if folder and placement.ranks.is_first:
+                remove_secrets(folder / OPTIONS)  # an older run's
             settings = choose_start(settings, flags, dataset, device, placement.is_launcher)
             dataset = run_data.add_kept_classes(dataset, settings, folder)
             model, pretrained = setup.create_model(settings, dataset, resumed)

@@ -10,7 +10,7 @@ from utils.core.files import FileError, Place
 from utils.core.instances import Instances
 from utils.geometry.keypoints import KeypointLayout
 from utils.labels.point_flips import flip_by_names
-from utils.labels.records import Dataset
+from utils.labels.records import Dataset, Record
 
 
 def point_keys(names: Iterable[str]) -> tuple[str, ...]:
