@@ -59,7 +59,9 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
     settings, folder = read_settings(flags)  # only a resumed run has a folder yet
 
     from utils.training import baseline, run_data, run_writer, setup, validation
+    from utils.training.plan import with_absolute_paths
     from utils.training.recipe.costs import Costs
+    from utils.training.teacher.stored_labels import Journal, close_journal
 
     with ExitStack() as locks:  # they keep other runs out of this run's folder
         if folder and not has_launcher:
@@ -73,14 +75,19 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
             settings = choose_start(settings, flags, dataset, device, placement.is_launcher)
             dataset = run_data.add_kept_classes(dataset, settings, folder)
             model, pretrained = setup.create_model(settings, dataset, resumed)
-            data = run_data.split_for_run(dataset, settings.holdout, resumed, pretrained)
-            data = run_data.add_taught(data, dataset, settings, device, folder)
+            data = run_data.split_for_run(dataset, settings, resumed, pretrained)
+            # A teacher may label for hours, so its run gets a folder as soon as there are labels to lose.
+            early_settings = with_absolute_paths(settings)
+            journal = Journal(folder, partial(run_writer.create_folder, early_settings, (), (), placement.ranks, locks))
+            data = run_data.add_taught(data, dataset, settings, placement, journal)
+            folder = journal.folder
             costs = Costs.of(settings, device, placement.is_launcher)
             settings = setup.choose_recipe(settings, model, pretrained, data, costs, is_new=not resumed)
 
         if placement.is_launcher:
             settings = setup.settings_for_ranks(settings, model, len(data.epoch), placement)
             folder = folder or run_writer.create_folder(settings, data.taught, model.names, placement.ranks, locks)
+            close_journal(folder, settings, data.taught, model.names)
             launch(settings, folder, placement.device_count, started, callback)
             return conclude(folder, settings, data)
 
@@ -94,6 +101,7 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
             state = setup.restore_state(resumed, updater, folder, placement.ranks)
             network = wrap_model(model, device, placement, settings.sync_bn)
             folder = folder or run_writer.create_folder(settings, data.taught, model.names, placement.ranks, locks)
+            close_journal(folder, settings, data.taught, model.names)
             training = setup.create_run(
                 settings, folder, data, feed, cache, updater, network, state, device, placement.ranks, started
             )

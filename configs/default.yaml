@@ -8,7 +8,6 @@ strict: false  # refuse the small faults in the data that are otherwise repaired
 rename: []  # old=new renames a class, or merges it with another; junk= drops one
 fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
 complete_labels: false  # what has no label is absent: classes that a merged set lacks, and images with no label file
-holdout: groups  # how to hold images out if there is no val split: groups keeps near-duplicates together; names does not
 predict: null  # boxes, masks, oriented or keypoints; null is boxes, or with `weights` from a run of yours, that run's
 cfg: null  # model: n, s, m, l or a YAML file; null takes the model in `weights`, or else n
 weights: null  # where to start: auto, dino_n, yolox_nano, scenes_n, or a checkpoint (ours, YOLOX's or YOLOv5's); '' is from scratch; null is yolox_nano, or scratch with `cfg`
@@ -200,7 +199,7 @@ check:
   fixes: []  # fixes.csv files from the report, laid over the labels in turn; the data's own files never change
   complete_labels: false  # what has no label is absent: classes that a merged set lacks, and images with no label file
   imgsz: 640  # long side that you will train at, to find objects that are too small for it
-  decode: auto  # all or none: decode the images, to find near-duplicates and damage; auto does up to 20,000
+  decode: auto  # all or none: decode the images, to find near-duplicates and damage; auto does up to 200,000
   predict: null  # boxes, masks, oriented or keypoints: the shapes to check and copy; null is boxes, but a copy as coco keeps all
   convert: null  # yolo, coco, voc, label-studio or cvat: write a clean copy in that format to the output folder
   drop: []  # leaks, copies: leave out of that copy the images that repeat one in a later split, or exactly in their own

@@ -78,7 +78,6 @@ class TrainSettings(FolderSettings, DataSettings):
     predict: Predict
     weights: str  # empty trains from scratch
     device: DeviceRequest
-    holdout: Literal["groups", "names"]
     cfg: str | None
     freeze: tuple[CountOrZero, ...]
     keep_classes: bool

@@ -10,8 +10,8 @@ from utils.core.yaml_files import Node, read_yaml
 from utils.settings.conversion import plain_values
 from utils.settings.schema import SECTIONS, Settings, TrainSettings, sections_of, setting_names
 
-FORMAT = 6  # of opt.yaml
-IMPLIED_BY_FORMAT = {1: {"holdout": "names", "focus": 0}, 2: {"focus": 0}}  # what such runs did, unlike today's default
+FORMAT = 7  # of opt.yaml
+IMPLIED_BY_FORMAT = {1: {"focus": 0}, 2: {"focus": 0}}  # what such runs did, unlike today's default
 UNUSED_BY_SGD_BEFORE_FORMAT_4 = ("pretrained_rate", "fix_statistics")
 READ_ONLY = {"rank_id": "RANK", "group_size": "WORLD_SIZE"}  # of a device's description
 # Other trainers' hyperparameter files have these. They are accepted, and named in a warning.
@@ -23,7 +23,7 @@ IGNORED_KEYS = (
 
 def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
     """One command's part of a settings file. The other parts are checked for misspelt keys too."""
-    known = [*setting_names(TrainSettings), *SECTIONS.values(), *IGNORED_KEYS, "format"]
+    known = [*setting_names(TrainSettings), *SECTIONS.values(), *IGNORED_KEYS, "format", "holdout"]
     top_level = _in_present_format(dict(read_yaml(path).mapping(known)), path)
     sections = {
         section_kind: check_keys(top_level.pop(name, Node({}, "")), setting_names(section_kind))

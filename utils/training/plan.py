@@ -114,6 +114,18 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> 
     if not (epochs or settings.time):
         epochs = DEFAULT_EPOCHS
     return replace(
+        with_absolute_paths(settings),
+        crop=round_up(settings.crop or 0, stride),
+        imgsz=imgsz,
+        epochs=epochs,
+        tile=TileSize.of(framing.tile),
+        batch_size=batch_size,
+    )
+
+
+def with_absolute_paths(settings: TrainSettings) -> TrainSettings:
+    """So that a run resumes from any folder."""
+    return replace(
         settings,
         data=tuple(map(_absolute, settings.data)),
         images=tuple(map(_absolute, settings.images)),
@@ -122,12 +134,7 @@ def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> 
         weights=_absolute(settings.weights),
         teacher=_absolute(settings.teacher) if settings.teacher else None,
         unlabelled=tuple(map(_absolute, settings.unlabelled)),
-        crop=round_up(settings.crop or 0, stride),
-        imgsz=imgsz,
-        epochs=epochs,
-        tile=TileSize.of(framing.tile),
         name=Path(settings.cfg).stem if settings.name == "cfg" and settings.cfg else settings.name,
-        batch_size=batch_size,
     )
 
 
