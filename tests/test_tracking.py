@@ -58,7 +58,7 @@ def test_every_output_has_the_ids_and_none_needs_torch(demo_onnx, tmp_path):
     assert len(list(RUN.glob("crops/*/clip_*_id1.jpg"))) == 12
     left, top, right, bottom = next(box["xyxy"] for box in lines[0]["boxes"] if box["track_id"] == 1)
     np.testing.assert_allclose(
-        mot_rows(result, "clip")[0, :6], [1, 1, left, top, right - left, bottom - top], atol=0.02
+        mot_rows(result, "clip")[0, :6], [1, 1, left + 1, top + 1, right - left, bottom - top], atol=0.02
     )
 
 
