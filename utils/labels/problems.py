@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from utils.core.files import FileError, OverLimit, Place
+from utils.core.logs import redacted
 
 Level = Literal["error", "repaired", "advice"]
 
@@ -109,7 +110,7 @@ class ProblemLog:
         self.found.extend(problems)
 
     def note(self, kind: str, place: Place | str, detail: str = "", image: str = "") -> None:
-        self.found.append(Problem(kind, Place(place) if isinstance(place, str) else place, detail, image))
+        self.found.append(Problem(kind, Place(place) if isinstance(place, str) else place, redacted(detail), image))
 
     def note_error(self, kind: str, error: FileError) -> None:
         """An input beyond a limit is raised again, since the next file may cost as much."""
