@@ -63,7 +63,7 @@ def write_walkers(folder, count=40):
     for number in range(1, count + 1):
         write_image(folder / "frames" / f"{number}.png", np.full((240, 320, 3), 90, np.uint8))
         rows += [
-            f"{number},-1,{30 + 6 * number},40,20,40,0.9,-1,-1,-1",
-            f"{number},-1,{270 - 6 * number},160,20,40,0.8",
+            f"{number},-1,{31 + 6 * number},41,20,40,0.9,-1,-1,-1",
+            f"{number},-1,{271 - 6 * number},161,20,40,0.8",
         ]
     return {"source": folder / "frames", "detections": write(folder / "det.txt", "\n".join(rows)), "frame_rate": 10}
