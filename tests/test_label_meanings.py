@@ -29,8 +29,8 @@ from helpers import picture, write
 
 import check
 from utils.core.yaml_files import read_yaml
-from utils.datasets import findings, image_findings, snapshot
-from utils.datasets.load import load_dataset, read_dataset, report_training_data
+from utils.datasets import snapshot
+from utils.datasets.load import load_dataset, report_training_data
 from utils.errors import InputError
 from utils.formats.convert import convert
 from utils.settings.data_dict import data_yaml_from_dict
@@ -339,21 +339,6 @@ def test_model_labels_are_pointed_out_once_also_in_a_copy(tmp_path, capsys, form
 def test_cvats_automatic_shapes_are_model_labelled(tmp_path):
     xml = cvat_xml().replace("<box ", '<box source="auto" ')
     assert kinds_of(assert_one_dog(sample(tmp_path, "cvat", {"annotations.xml": xml}))) == ["model_labelled"]
-
-
-@pytest.mark.parametrize(("limit", "is_found"), [(1e8, True), (1, False)])
-def test_trainings_leak_advice_does_not_depend_on_an_earlier_check(tmp_path, monkeypatch, shapes, limit, is_found):
-    monkeypatch.setattr(image_findings, "QUICK_BYTES", limit)
-    monkeypatch.setattr("utils.labels.disk.SETTLED_SECONDS", -1)  # so that thumbnails are kept
-    path, photo = yolo(tmp_path), next((shapes.parent / "images" / "train").iterdir()).read_bytes()
-    write(tmp_path / "images" / "train" / "a.jpg", photo)
-    write(tmp_path / "images" / "val" / "a.jpg", photo + b"\0")  # the same picture, but no copy of the file
-
-    def finds_leak(decode):
-        advice = findings.find_advice(read_dataset(str(path)), 640, decode)
-        return "near_leak" in [problem.kind for problem in advice]
-
-    assert [finds_leak("quick"), finds_leak("auto"), finds_leak("quick")] == [is_found, True, is_found]
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")

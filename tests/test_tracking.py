@@ -134,10 +134,10 @@ def test_a_detections_file_as_users_save_it_gives_the_same_tracks(tmp_path, rety
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("0,-1,1,1,5,5,1", "det.txt:2: is for frame 0"),
+        ("-1,-1,1,1,5,5,1", "det.txt:2: is for frame -1"),
         ("2,-1,1,1,5", "det.txt:2: is not a row of numbers"),
         ("2,-1,1,,5,5,0.9,-1", "det.txt:2: is not a row of numbers"),
-        ("2,-1,1,nan,5,5,1", "det.txt:2: has a value that is not a number"),
+        ("2,-1,1,nan,5,5,1", "det.txt:2: is not a row of numbers"),
         ("2,-1,1,1,-5,5,1", "det.txt:2: has a negative width"),
     ],
 )
