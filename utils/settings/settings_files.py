@@ -39,6 +39,7 @@ def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
 def settings_yaml(settings: TrainSettings, first_key: str = "") -> str:
     """All of them, or those from `first_key` on."""
     values = plain_values(settings)
+    values["imgsz"] = settings.imgsz or "auto"  # still open while a teacher labels
     keys = list(values)
     if first_key:
         keys = keys[keys.index(first_key) :]
