@@ -38,7 +38,7 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     check_settings(settings)
 
     from utils.inference.loading import as_one_model
-    from utils.metrics.scored_images import choose_images, read_histories, scoring_notes, training_warnings
+    from utils.metrics.scored_images import choose_scored, read_histories, training_warnings
     from utils.metrics.scoring import best_first, load_each, ranking, score
 
     # Load the models.
@@ -52,7 +52,7 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     # Choose the images.
     dataset = load_data(models[-1], settings)
     histories = read_histories(loaded, dataset)
-    records = choose_images(dataset, settings.task, histories)
+    records, choices = choose_scored(dataset, settings.task, histories)
 
     # Score them, and print the results. These are of the second of two models, and of the best of more.
     scored = [score(model, dataset, records, settings) for model in models]
@@ -62,7 +62,7 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     warnings = training_warnings(records, histories)
     print_scores(scored[-1], warnings, settings.verbose)
     result = json_result(scored[-1], settings.thresholds or BEST_F1)
-    result["notes"] = [*scoring_notes(dataset, settings.task, records, histories), *warnings, *result["notes"]]
+    result["notes"] = [*choices, *warnings, *result["notes"]]
     if models[-1].card.task.has_shapes:
         result["box_map50_95"] = scored[-1].validation.box_map()
         log(f"Those scores are of the shapes. The upright boxes alone have mAP50-95 {result['box_map50_95']:.3f}.")
