@@ -67,10 +67,11 @@ def check_agreement(page):
 def check_page(page, look):
     width, scheme = LOOKS[look]
     check_agreement(page)
-    page.select_option("#goal", "precision=80")
-    for _, precision, *_, remark in cells_of(page, "#classes")[1:]:
-        assert remark or precision in ("0%", "\u2013") or int(precision[:-1]) >= 80, precision
-    check_agreement(page)
+    if page.is_enabled("#goal"):
+        page.select_option("#goal", "precision=80")
+        for _, precision, *_, remark in cells_of(page, "#classes")[1:]:
+            assert remark or precision in ("0%", "\u2013") or int(precision[:-1]) >= 80, precision
+        check_agreement(page)
 
     assert page.evaluate("document.documentElement.scrollWidth") == width
     scores = "#map, #map50, #precision, #recall, #classes td, #ranking td, #points td"

@@ -132,6 +132,6 @@ def test_no_advice_without_its_evidence():
     small_and_few = [*LABELS[:2], ([0, 300, 50, 350], 1)]
     assert "rare" not in steps_for(small_and_few, *CASES["rare"][1:])
     labels, found, facts = CASES["rare"]
-    after_two_epochs = list(steps_for(labels, found, facts | {"epochs": 2}))
+    after_two_epochs = list(steps_for(labels, found, facts | {"epochs": 2, "curve": [(1, 0.5), (2, 0.3)]}))
     assert after_two_epochs[0] == "short" and "rare" not in after_two_epochs
     assert "start" not in steps_for(LABELS, RIGHT[:1], {}, commands_with(data=["a"], weights="runs/best.safetensors"))

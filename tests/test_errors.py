@@ -134,12 +134,12 @@ def test_a_bootstrap_draw_scores_as_its_images_repeated_would(seed):
 
 
 def test_a_comparison_is_paired():
-    first = random_validation(1, images=12)
+    first = random_validation(1, images=20)
     low, high = interval(first.bootstrap_maps)
     assert low < first.metrics["map50_95"] < high
     assert compare(first, first)["verdict"] == "no clear difference"
     # Each image gains a little: far less than either model's own interval, but in every draw.
-    closer = validation_result(NAMES, first.records, random_validation(1, noise=4.5, images=12).found)
+    closer = validation_result(NAMES, first.records, random_validation(1, noise=4.5, images=20).found)
     result = compare(first, closer)
     assert (result["verdict"], compare(closer, first)["verdict"]) == ("better", "worse")
     assert interval(closer.bootstrap_maps)[0] < high

@@ -157,7 +157,7 @@ def test_the_threshold_controls_agree_with_the_counts_in_any_order(odd_run, visi
         goals = set(page.eval_on_selector_all("#classes select:enabled", "all => all.map(one => one.value)"))
         shown = typed[0] if typed[0] == typed[-1] else f"{typed[0]} to {typed[-1]}, by class"
         assert page.inner_text("#confidence-value") == page.inner_text("#gallery-confidence-value") == shown, pair
-        is_mixed = len(goals) > 1 or "0.77" in typed
+        is_mixed = len(goals) > 1 or page.get_by_label("Goal for ../x").input_value() == "own"
         assert page.input_value("#goal") == ("mixed" if is_mixed else goals.pop()), pair
         if name in ("slider", "gallery"):
             assert shown == "0.20" and counts_on(page) == at_20, pair
@@ -348,8 +348,6 @@ def test_thresholds_are_stored_exported_and_used(odd_run, shapes):
 
 
 def test_a_goal_is_stored_in_a_copy(shapes):
-    with pytest.raises(InputError, match=r"hold no thresholds.*--thresholds f1"):
-        detect.run(conf_thres="auto")
     with pytest.raises(InputError, match="Did you mean 'circle'"):
         detect.run(conf_thres="circel=0.3")
     result = val.run(data=shapes, thresholds="recall=0.5", noplots=True)

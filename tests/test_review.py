@@ -83,7 +83,7 @@ def test_the_pages_command_trains_on_the_download_and_judged_suspects_do_not_ret
     printed = capsys.readouterr()
     assert f"{count} of its {count} fixes" in printed.err
     again = visit(Path(json.loads(printed.out)["save_dir"], "report.html"))
-    assert "no label is likely to be wrong" in again.inner_text("#check")
+    assert "disagrees with no label" in again.inner_text("#check")
     assert again.locator("#suspects figure").count() == 0
 
 

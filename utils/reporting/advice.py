@@ -42,7 +42,7 @@ class RunFacts(NamedTuple):
     on_training: ValidationResult | None = None  # the same weights, on all the training images or on some
     coverage: str = ""  # which images the suspects come from
     covers_training: bool = False  # whether those are all the training images
-    epochs: int | None = None  # of a run that has finished
+    epochs: int | None = None  # of a run that has finished, and has beaten its start
 
     def all_suspects(self, validation: ValidationResult) -> list[Suspect]:
         suspects = [*validation.suspects, *(self.on_training.suspects if self.on_training else ())]
@@ -65,12 +65,12 @@ def next_steps(validation: ValidationResult, facts: RunFacts, fixes_file: Path) 
         too_short or _still_improving(facts.curve, commands),
         _stronger_start(validation, commands),
         _small_objects(validation, facts.framing, commands) or _bad_fit(validation, facts.framing, commands),
-        _suspect_labels(validation, facts, fixes_file),
         _more_val_images(validation, commands),
     ]
     if not too_short:  # or else its errors say nothing of the data
         candidates += [
             _few_images(validation, facts),
+            _suspect_labels(validation, facts, fixes_file),
             _rare_class(validation, facts),
             _confused_classes(validation, commands),
         ]
@@ -81,23 +81,23 @@ def next_steps(validation: ValidationResult, facts: RunFacts, fixes_file: Path) 
 def _too_short(validation: ValidationResult, facts: RunFacts) -> Advice | None:
     """So short a run has no curve to go by."""
     room = 0.9 - validation.metrics["map50_95"]
-    if not facts.epochs or facts.epochs >= FEW_EPOCHS or room <= 0 or _fall(facts.curve):
+    if not facts.epochs or facts.epochs >= FEW_EPOCHS or room <= 0:
         return None
-    times = "once" if facts.epochs == 1 else f"{facts.epochs} times"
-    text = f"It has seen each image at most {times}. Give it four times as long:"
+    text = f"It ended with pass {facts.epochs} over the images. Give it four times as long:"
     return Advice(room, "short", "Train longer: this run was very short", text, facts.commands.longer(4))
 
 
-def _fall(curve: Curve) -> float:
+def _fall(validation: ValidationResult, curve: Curve) -> float:
     """How far the score has fallen from its peak, if that is more than noise."""
     scores = [score for _, score in curve] or [0]
     fall = max(scores) - scores[-1]
-    return fall if fall > max(0.02, 0.1 * max(scores)) else 0
+    low, high = validation.interval or (0, 1)
+    return fall if fall > max(0.02, 0.1 * max(scores), (high - low) / 2) else 0
 
 
 def _still_improving(curve: Curve, commands: Commands) -> Advice | None:
     earlier = [point for point in curve if point[0] <= 0.7 * curve[-1][0]]
-    if not earlier or _fall(curve):
+    if not earlier:
         return None
     (epochs, before), last = earlier[-1], curve[-1][1]
     if last - before <= 0.01:
@@ -108,7 +108,7 @@ def _still_improving(curve: Curve, commands: Commands) -> Advice | None:
 
 def _few_images(validation: ValidationResult, facts: RunFacts) -> Advice | None:
     trained = (facts.on_training.metrics["map50_95"] or 0) if facts.on_training else 0
-    gap, fall = trained - validation.metrics["map50_95"], _fall(facts.curve)
+    gap, fall = trained - validation.metrics["map50_95"], _fall(validation, facts.curve)
     if fall:
         gain, evidence = fall, f"mAP50-95 fell by {fall:.2f} from its peak as training went on."
     elif gap > 0.15:

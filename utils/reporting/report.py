@@ -69,6 +69,7 @@ def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) 
         "points": point_errors(validation.image_errors, spec.keypoints) if spec.keypoints else [],
         "metrics": {key: value for key, value in validation.metrics.items() if key != "classes"},
         "interval": validation.interval,
+        "is_enough": validation.is_enough,
         "steps": [advice._asdict() for advice in next_steps(validation, facts, folder / FIXES_FILE)],
         "names": names,
         "classes": [class_metrics[class_id] for class_id in validation.commonest_classes(LISTED_CLASSES)],

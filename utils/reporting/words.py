@@ -11,6 +11,7 @@ class Words(NamedTuple):
     shapes: str  # what must fit the label
     fits: str  # what a detection does to be correct
     bad_fit: str  # the kind of error
+    missed: str  # an object that nothing fits, though it may have a good box
     loose: str  # the question about a label whose shape is suspect
     fit_better: str  # the advice
 
@@ -22,6 +23,7 @@ WORDS = {
         shapes="boxes",
         fits="overlaps its object by half or more",
         bad_fit="Bad fit",
+        missed="Missed",
         loose="Loose box?",
         fit_better="Tighten the boxes",
     ),
@@ -31,6 +33,7 @@ WORDS = {
         shapes="masks",
         fits="shares half or more of the pixels that it and its label cover",
         bad_fit="Bad outline",
+        missed="Not matched",
         loose="Wrong outline?",
         fit_better="Sharpen the masks",
     ),
@@ -40,6 +43,7 @@ WORDS = {
         shapes="turned boxes",
         fits="overlaps its label's turned box by half or more",
         bad_fit="Bad angle or fit",
+        missed="Not matched",
         loose="Wrong angle or size?",
         fit_better="Fit the turned boxes better",
     ),
@@ -49,6 +53,7 @@ WORDS = {
         shapes="points",
         fits="has its points near the label's (OKS 0.5 or more)",
         bad_fit="Points off",
+        missed="Not matched",
         loose="Misplaced points?",
         fit_better="Place the points better",
     ),

@@ -86,7 +86,8 @@ class ReportWriter:
             done, total = len(on_training.records), len(self._records)
             share = f"all {total:,}" if done == total else f"{done:,} of the {total:,}"
             coverage = f"{facts.coverage} and {share} training images"
-            facts = facts._replace(curve=self._accuracy_curve(), epochs=self._state.epoch, on_training=on_training)
+            epochs = self._state.epoch if self._state.best_epoch >= 0 else None
+            facts = facts._replace(curve=self._accuracy_curve(), epochs=epochs, on_training=on_training)
             facts = facts._replace(coverage=coverage, covers_training=done == total)
         self._findings = write_findings(self._folder, self.best, facts)
         self._analysed = self.best

@@ -73,7 +73,7 @@ function gallerySection(tally) {
     const button = html("button", { class: "picture", "aria-label": `Open ${entry.name}` }, picture(entry, boxes, 36, 6));
     button.onclick = open;
     return html("figure", { class: "card" }, button, html("figcaption", {},
-      counts.filter(([, count]) => count).map(([kind, count]) => `${count} ${KINDS[kind][0].toLowerCase()}`).join(", "),
+      counts.filter(([, count]) => count).map(([kind, count]) => `${KINDS[kind][0]}: ${count}`).join(". "),
       entry.partial && " (not all are drawn)", html("span", { class: "soft" }, entry.name)));
   }
 
@@ -83,7 +83,7 @@ function gallerySection(tally) {
       button.lastChild.textContent = whole(totals[button.dataset.kind]);
       button.setAttribute("aria-pressed", button.dataset.kind === chosen);
     }
-    sums.textContent = `The ${whole(totals.objects)} objects are correct, taken for another or missed. The ${whole(totals.boxes)} ${words.many} are ` +
+    sums.textContent = `The ${whole(totals.objects)} objects are correct, taken for another or ${words.missed.toLowerCase()}. The ${whole(totals.boxes)} ${words.many} are ` +
       `correct, or of the last five kinds.${chosen ? ` ${KINDS[chosen][0]}: ${KINDS[chosen][2]}.` : " Press a kind for its meaning and its pictures."}`;
     const entries = gallery.map(entry => [entry, boxesOf(entry)]).map(([entry, boxes]) => [entry, boxes, boxes.filter(isError).length])
       .filter(([, , count]) => count).sort(([, , a], [, , b]) => b - a);

@@ -90,7 +90,7 @@ function errorsSection(tally) {
   tally.watch(() => {
     const { missed, faint } = tally.totals();
     matrix.replaceChildren(matrixTable(tally.matrix()));
-    why.textContent = `Of the ${whole(missed)} objects that are missed now, ${whole(faint)} have a ${words.one} below the threshold that fits, ` +
+    why.textContent = `Of the ${whole(missed)} objects that are ${words.missed.toLowerCase()} now, ${whole(faint)} have a ${words.one} below the threshold that fits, ` +
       "and mAP counts those too.";
   });
   const kindTitle = kind => (kind === "missed"
@@ -106,7 +106,7 @@ function errorsSection(tally) {
       card("Precision against recall", note("What the threshold can trade, for each class. The top right corner is perfect."), lineChart("Precision against recall",
         curves.map(curve => [curve.name, curve.precision.map((value, index) => [index / 100, value])]), "recall", 1))),
     pointsCard(tally.findings.points),
-    card("What is taken for what", note(`A column has a class's objects, and a row its ${words.many}. The last row has the missed objects, ` +
+    card("What is taken for what", note(`A column has a class's objects, and a row its ${words.many}. The last row has the objects that none fits, ` +
       `and the last column the ${words.many} that fit no free object.`), matrix),
   ];
 }

@@ -27,7 +27,7 @@ function pointPairs(foundLines, labelLines) {
 // A labelled point is a ring and the model's a dot. The line between them is the error.
 function pointMarks(pairs, unit) {
   return pairs.map(({ name, color, label, point, error }) => svg("g", { class: "point", stroke: color, "stroke-width": unit / 7 },
-    svg("title", {}, error === null || error === undefined ? name : `${name}: ${fixed(error, 0)} px off`),
+    svg("title", {}, error == null ? name : `${name}: ${fixed(error, 0)} px off`),
     label && point && svg("line", { x1: label[0], y1: label[1], x2: point[0], y2: point[1] }),
     label && svg("circle", { cx: label[0], cy: label[1], r: unit / 2.2, fill: "#fff6" }),
     point && svg("circle", { cx: point[0], cy: point[1], r: unit / 3.5, fill: color, stroke: "#000", "stroke-width": unit / 14 })));
@@ -35,9 +35,9 @@ function pointMarks(pairs, unit) {
 
 // For `captions`.
 function pointNames(pairs, unit) {
-  return pairs.map(({ name, color, label, point }) => {
+  return pairs.map(({ name, label, point }) => {
     const [x, y] = label ?? point;
-    return [[x + unit / 2, y - unit / 4, x, y], name.slice(0, 24), color];
+    return [[x + unit / 2, y - unit / 4, x, y], name.slice(0, 24), "#fff"];
   });
 }
 

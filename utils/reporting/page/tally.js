@@ -6,7 +6,7 @@ const words = data.findings?.words ?? {};  // the task's own
 const KINDS = {
   hit: ["Correct", "#40c057", `a ${words.one} of the right class that ${words.fits}`],
   confused: ["Taken for another", "#9775fa", `an object that has only a ${words.one} of another class`],
-  missed: ["Missed", "#fcc419", `an object with no ${words.one} that fits it`],
+  missed: [words.missed, "#fcc419", `an object with no ${words.one}, or none that fits it`],
   class: ["Wrong class", "#cc5de8", `a ${words.one} that fits an object of another class`],
   location: [words.bad_fit, "#ff922b", `a ${words.one} of the right class that is on an object, but does not fit it`],
   both: ["Class and fit", "#f06595", `a ${words.one} of the wrong class that also fits badly`],

@@ -72,7 +72,7 @@ function classRow(tally, index) {
 }
 
 function thresholdsSection(tally) {
-  const { names, metrics, detect, interval } = tally.findings;
+  const { names, metrics, detect, is_enough: isEnough } = tally.findings;
   const rows = [...names.keys()].filter(index => tally.objects[index] || tally.boxes[index][1]).map(index => classRow(tally, index));
   const goal = goalSelect("Goal for all classes", Object.keys(GOALS).filter(key => key !== "own"));
   goal.id = "goal";
@@ -91,12 +91,12 @@ function thresholdsSection(tally) {
     command.firstChild.textContent = [detect.command, "--conf", confidence(tally.shared), ...own].join(" ");
   });
   const all = ["All", precision, recall, "", "", whole(metrics.boxes), fixed(metrics.map50), fixed(metrics.map50_95), ""];
-  return html("section", {}, html("h2", {}, interval ? "Which threshold to use" : "Counts by threshold"),
+  return html("section", {}, html("h2", {}, isEnough ? "Which threshold to use" : "Counts by threshold"),
     note(`The model gives each ${words.one} a confidence from 0 to 1, and you keep those above a threshold. A higher one makes more of the ` +
       `${words.many} right (precision), and finds fewer of the objects (recall). The counts on this page follow what you choose here. ` +
       "The slider sets every class."),
     html("div", { class: "card" },
       html("div", { class: "row" }, sharedSlider(tally, "confidence"), html("label", {}, "Goal for all ", goal)),
       table(["Class", "Precision", "Recall", "Threshold", "Goal", "Objects", "mAP50", "mAP50-95", ""], [all, ...rows.map(row => row.cells)], { id: "classes" }),
-      interval ? [note("To detect with these thresholds:"), command] : note("These images are too few to choose a threshold by.")));
+      isEnough ? [note("To detect with these thresholds:"), command] : note("These images are too few to choose a threshold by.")));
 }
