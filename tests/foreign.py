@@ -86,7 +86,7 @@ def save_yolov5(path, model, top="DetectionModel", unfinished=None, **attributes
     head.register_buffer("anchors", head.anchors / torch.tensor(head.strides).view(-1, 1, 1))
     head.register_buffer("anchor_grid", torch.zeros(4, 1, 2, 1, 1, 2))
     vars(head)["nc"] = len(model.names)
-    for key in ("definition", "_last_use", "_folded_layers", "origins", "task", "shape_head"):
+    for key in ("definition", "_last_use", "_folded_layers", "origins", "input_spec", "task", "shape_head"):
         delattr(copy, key)
     vars(copy).update(yaml=yaml.safe_load(YOLOV5_YAML), stride=torch.tensor(head.strides).float(), **attributes)
     for module in copy.modules():

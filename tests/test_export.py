@@ -194,7 +194,7 @@ def test_what_cannot_be_exported_says_why(flags, message):
 
 def test_a_file_that_is_not_ours_or_not_whole_is_named(tmp_path, demo_onnx):
     content = demo_onnx.read_bytes()
-    newer = content.replace(b'"format": 1', b'"format": 9')
+    newer = content.replace(b'"format": 3', b'"format": 9')
     for name, data, message in (
         ("cut.onnx", content[:5000], "is cut off"),
         ("text.onnx", b"hello", "was not exported by Lookonce"),

@@ -8,6 +8,7 @@ import tifffile
 from helpers import picture, write
 
 from utils.core.images import decode_image, read_header, read_image
+from utils.datasets.load import load_dataset
 from utils.errors import InputError
 
 RGB = np.full((100, 120, 3), (50, 30, 10), np.uint8)
@@ -71,3 +72,15 @@ def test_only_such_tiffs_need_tifffile(tmp_path, monkeypatch):
         assert read_image(picture(tmp_path / name)).shape == (100, 200, 3)
     with pytest.raises(InputError, match="pip install tifffile imagecodecs"):
         read_header(tmp_path / "deep.tif")
+
+
+def test_an_earlier_run_resumes_without_the_tiffs_that_it_could_not_read(tmp_path):
+    picture(tmp_path / "images" / "a.tif")
+    for name in "abcd":
+        write(tmp_path / "labels" / f"{name}.txt", "0 0.5 0.5 0.2 0.2")
+    tifffile.imwrite(tmp_path / "images" / "b.tif", GREY.astype(np.uint16))
+    digest = load_dataset(str(tmp_path)).digest
+    tifffile.imwrite(tmp_path / "images" / "c.tif", GREY.astype(np.float32))
+    tifffile.imwrite(tmp_path / "images" / "d.tif", RGB, photometric="minisblack", planarconfig="contig")
+    assert len(load_dataset(str(tmp_path)).records) == 4
+    assert [record.path.stem for record in load_dataset(str(tmp_path), resumed_digest=digest).records] == ["a", "b"]

@@ -87,8 +87,8 @@ def test_tiles_find_what_a_whole_image_cannot_and_every_command_remembers_them(t
     assert val.run(weights=weights, noplots=True)["map50"] > 0.8
     assert val.run(weights=weights, noplots=True, tile=0)["map50"] < 0.05
     (image,) = tmp_path.glob("specks/images/val/*")
-    count = detect.run(weights=weights, source=image, conf_thres="auto", nosave=True)["boxes"]
-    exported = lookonce.load(export.run(weights=weights)[0], conf_thres="auto")
+    count = detect.run(weights=weights, source=image, conf_thres=0.35, nosave=True)["boxes"]
+    exported = lookonce.load(export.run(weights=weights)[0], conf_thres=0.35)
     assert count == len(exported(image)) == pytest.approx(60, abs=15)
 
 

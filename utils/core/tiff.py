@@ -50,3 +50,14 @@ def page_samples(page: Any) -> Samples:
     if samples.dtype.kind not in "uif" or not (kind in ("MINISBLACK", "RGB") or is_decoded_to_rgb):
         raise ValueError(f"{kind} samples of {samples.dtype}")
     return samples
+
+
+def was_left_out(path: str) -> bool:
+    """Whether a readable image is a TIFF that runs before checkpoint format 6 did not read. They resume without it."""
+    if not path.lower().endswith((".tif", ".tiff")):
+        return False
+    try:
+        with Image.open(path) as image:
+            return image.format == "TIFF" and image.mode in ("F", "I")
+    except (OSError, ValueError):
+        return True

@@ -63,7 +63,8 @@ class ModelCard:
     def metadata(self) -> dict[str, str]:
         """Beside ours, the keys that programs written for YOLOv5 and YOLOv8 read."""
         own = vars(self) | {"format": FORMAT, "task": self.task.to_dict()}
-        own["preprocessing"] = preprocessing(own.pop("centered"), own.pop("input_spec"))
+        own["preprocessing"] = preprocessing(self.centered, self.input_spec)
+        del own["centered"], own["input_spec"]
         # An export is handed on, so it does not tell where the data lay.
         own["settings"] = {key: self.settings[key] for key in EXPORTED_SETTINGS if key in self.settings}
         return {
