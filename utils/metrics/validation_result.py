@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -120,10 +121,10 @@ class ValidationResult:
         return f"Labelled images scored: {self.labelled_images}. That is too few images for {lacking}."
 
     def _few_labels_note(self) -> str | None:
-        rare = [self.names[class_id] for class_id in np.flatnonzero(~self.has_own_threshold & (self.label_counts > 0))]
+        rare = list(compress(self.names, ~self.has_own_threshold & (self.label_counts > 0)))
         if not (rare and self.is_enough):
             return None
-        listed = ", ".join(rare[:LISTED_NAMES]) + (", ..." if len(rare) > LISTED_NAMES else "")
+        listed = ", ".join(rare[:LISTED_NAMES]) + (" and others" if len(rare) > LISTED_NAMES else "")
         return f"Classes with too few labels for a threshold of their own share that of all classes: {listed}."
 
     @cached_property
