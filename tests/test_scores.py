@@ -17,6 +17,7 @@ from utils.core.instances import Instances
 from utils.errors import InputError
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.metrics.evaluate import validation_result
+from utils.settings.values import AUTO_SIZE
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS, LAST
 from utils.training import baseline
@@ -157,4 +158,4 @@ def test_training_on_from_a_run_takes_its_size_and_tiles(tiny, shapes, capsys):
 
     assert planned(imgsz=640, tile=0) == (640, "0")
     assert planned(hyp=write(Path("hyp.yaml"), "imgsz: 96")) == (96, "96")
-    assert planned(weights="scenes_n") == planned(weights=DEMO_WEIGHTS) == (640, None)
+    assert planned(weights="scenes_n") == planned(weights=DEMO_WEIGHTS) == (AUTO_SIZE, None)

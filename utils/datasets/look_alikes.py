@@ -45,6 +45,7 @@ MARGIN = SIDE // 8  # plays no part in aligning
 MIN_CORRELATION = 0.9
 MAX_SLIP = SIDE / 4  # how far aligning may move a corner from where the proposal put it
 STILL = 1.5  # the most that a corner moves in a pair that was taken from one place
+SURELY_STILL = 0.97  # the correlation of such a pair as it is
 MIN_DETAIL = 0.5  # of a moved pair: the share of it in which both have the same detail. Plain pictures fit by chance.
 NOISE, MOTION = 4, 10  # differences in grey levels
 MAX_NOVELTY, COPY_NOVELTY = 0.6, 0.2  # as shares of the contrast
@@ -205,16 +206,18 @@ def _align(first_pixels: Pixels, second_pixels: Pixels, view: Floats) -> Alignme
     if _largest_move(warp - view) > MAX_SLIP:
         return None
 
+    has_moved = _largest_move(warp - _views()[0]) > STILL
+    if not has_moved and cv2.computeECC(second, first) >= SURELY_STILL:
+        warp = _views()[0]  # aligning is less exact than that
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     covered = cv2.warpAffine(np.ones_like(first), warp, (SIDE, SIDE), flags=flags)
-    has_moved = _largest_move(warp - _views()[0]) > STILL
     shared = cv2.erode(covered, np.ones((5, 5)), borderValue=0) > 0.99 if has_moved else covered > 0.5
     first = cv2.warpAffine(first, warp, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE)
     if has_moved:  # resampling has blurred only one of them
         first, second = (cv2.GaussianBlur(image, (3, 3), 0) for image in (first, second))
     gain = second[shared].std() / max(first[shared].std(), 1e-3)
     first = (first - first[shared].mean()) * gain + second[shared].mean()
-    if has_moved and _same_detail(first, second)[shared].mean() < MIN_DETAIL:
+    if has_moved and _shared_detail(first, second, shared) < MIN_DETAIL:
         return None
     return Alignment(warp, first, second, shared, has_moved)
 
@@ -223,10 +226,18 @@ def _largest_move(change: Floats) -> float:
     return float(np.abs(move_points(CORNERS, change)).max())
 
 
-def _same_detail(first: Floats, second: Floats) -> NDArray[np.bool_]:
-    first, second = (image - cv2.blur(image, (5, 5)) for image in (first, second))
-    energy = cv2.blur(first**2 + second**2, (3, 3))
-    return (energy > 0.5) & (cv2.blur((first - second) ** 2, (3, 3)) < 0.2 * energy)
+def _shared_detail(first: Floats, second: Floats, shared: NDArray[np.bool_]) -> float:
+    """The share of the patches that have the same edges in both, or that are smooth and shaded alike."""
+    first_edges, second_edges = (image - cv2.blur(image, (5, 5)) for image in (first, second))
+    energy = cv2.blur(first_edges**2 + second_edges**2, (3, 3))
+    is_smooth = shared & (energy <= 0.5)
+    agrees = shared & ~is_smooth & (cv2.blur((first_edges - second_edges) ** 2, (3, 3)) < 0.2 * energy)
+    edges_agree = agrees.sum() > (shared & ~is_smooth).sum() / 2
+    if edges_agree and is_smooth.any():
+        shading = np.median(np.abs(second[is_smooth] - np.median(second[is_smooth])))
+        if shading > 0.5 + 3 * np.median(np.abs(first - second)[is_smooth]):
+            agrees |= is_smooth
+    return float(agrees.sum() / shared.sum())
 
 
 def _same_objects(first: Record, second: Record, alignment: Alignment, scene_recurs: bool) -> bool:
@@ -241,15 +252,19 @@ def _same_objects(first: Record, second: Record, alignment: Alignment, scene_rec
     labels_agree = worst_iou is not None and worst_iou >= MIN_IOU
     if alignment.has_moved and (labels_agree or not scene_recurs):
         return labels_agree or novelty <= COPY_NOVELTY  # a copy may have been labelled anew
+    usual = np.percentile(differences, 98)
+    peak = differences.max() / (usual + 1)
+    looks_copied = bool(peak <= COPY_PEAK and novelty <= COPY_NOVELTY)
+    if not scene_recurs and looks_copied:
+        return True
     if worst_iou is not None and not labels_agree:
         return False
 
     # The same things in the same places may still be another photo. It takes a sign of a copy or of a video.
-    usual = np.percentile(differences, 98)
-    peak = differences.max() / (usual + 1)
-    is_copy = peak <= COPY_PEAK and novelty <= COPY_NOVELTY if worst_iou is None else worst_iou >= COPY_IOU
+    is_copy = looks_copied if worst_iou is None else worst_iou >= COPY_IOU
     shows_motion = usual >= MOTION and peak <= MOTION_PEAK
-    return bool(is_copy or shows_motion or (_are_near_frames(first, second) and (labels_agree or peak <= MOTION_PEAK)))
+    is_likely = not scene_recurs or _are_near_frames(first, second)
+    return bool(is_copy or shows_motion or (is_likely and (labels_agree or peak <= MOTION_PEAK)))
 
 
 def _novelty(alignment: Alignment) -> float:

@@ -165,8 +165,8 @@ def _inherited_settings(path: Path, chosen: Collection[str]) -> dict[str, object
         if "tile" in inherited:
             message += " --tile 0 turns tiles off."
         log(message)
-    if earlier.get("single_cls") and "single_cls" not in chosen:
-        log(f"{path} was trained with --single-cls. This run learns the data's own classes, unless you add that flag.")
+    if earlier.get("single_cls"):
+        log(f"{path} was trained with --single-cls. Without that flag, this run learns the data's own classes.")
     return inherited
 
 
