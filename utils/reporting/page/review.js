@@ -8,7 +8,7 @@ function describe(suspect, names) {
   const [label, found] = [suspect.label, suspect.found].map(one => one && names[one.class].slice(0, 60));
   const sure = suspect.found && `(confidence ${fixed(suspect.found.conf, 2)})`;
   return {
-    unlabelled: ["No label?", `The model sees ${found} ${sure}, and nothing is labelled there.`],
+    unlabelled: ["No label?", `The model sees ${found} ${sure}, and no label fits it.`],
     class: ["Wrong class?", `It is labelled ${label}, but the model sees ${found} ${sure}.`],
     loose: [words.loose, `The model ${words.shapes === "points" ? "places the points of" : "draws"} this ${found} differently ${sure}.`],
     empty: ["A label on nothing?", `It is labelled ${label}, but the model sees nothing there.`],
@@ -29,7 +29,7 @@ function viewAround(suspect, picture, times, aspect) {
 
 function suspectPicture(suspect, picture, view, ...more) {
   const [left, top, right, bottom] = picture.window;
-  const unit = (view[2] - view[0]) / (more.length ? 50 : 16);
+  const unit = Math.max(view[2] - view[0], view[3] - view[1]) / (!more.length ? 16 : innerWidth < 600 ? 28 : 55);
   const pairs = pointPairs(suspect.found?.shape, suspect.label?.shape);
   const drawn = (one, color, attributes) => one && outline(pixels(one.box), one.shape, color, attributes);
   return svg("svg", { viewBox: [view[0], view[1], view[2] - view[0], view[3] - view[1]].join(" "), role: "img", "aria-label": picture.image },
