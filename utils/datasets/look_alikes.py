@@ -263,8 +263,8 @@ def _same_objects(first: Record, second: Record, alignment: Alignment, scene_rec
     # The same things in the same places may still be another photo. It takes a sign of a copy or of a video.
     is_copy = looks_copied if worst_iou is None else worst_iou >= COPY_IOU
     shows_motion = usual >= MOTION and peak <= MOTION_PEAK
-    is_likely = not scene_recurs or _are_near_frames(first, second)
-    return bool(is_copy or shows_motion or (is_likely and (labels_agree or peak <= MOTION_PEAK)))
+    is_next_frame = _are_near_frames(first, second) and (labels_agree or peak <= MOTION_PEAK)
+    return bool(is_copy or shows_motion or is_next_frame)
 
 
 def _novelty(alignment: Alignment) -> float:
