@@ -122,18 +122,20 @@ def test_scoring_the_training_images_is_said(blocks, score):
     assert "was trained on 16 of the 16 scored images" in Path("runs/val/exp/report.html").read_text("utf-8")
 
 
-def test_an_image_moved_from_train_to_val_is_named_for_every_model(blocks, score, tiny):
+def test_an_image_moved_from_train_to_val_is_not_scored_for_any_model(blocks, score, tiny):
     for stem in [*OWN, TRAINED[0]]:
         move(stem, blocks, blocks / "val")
     write(blocks / "data.yaml", "train: images\nval: val/images\nnames: [red, blue]\n")
     clean = train.run(**tiny | {"data": blocks, "imgsz": 64, "epochs": 1}).best
     assert not (RUN / HELD_OUT).exists()
     for flags in ({}, {"weights": [WEIGHTS, clean], "compare": True}, {"weights": [clean, WEIGHTS]}):
-        said = re.findall(r"Warning: (.*) was trained on (.*) scored images, such as (.*)\. It", score(**flags)[1])
-        assert said == [(str(WEIGHTS), "1 of the 5", str(blocks / "val" / "images" / f"{TRAINED[0]}.bmp"))]
+        stems, messages = score(**flags)
+        assert stems == OWN
+        assert f"1 of the 5 val images were trained on, such as {blocks}/val/images/{TRAINED[0]}.bmp" in messages
+    assert score(clean)[0] == {*OWN, TRAINED[0]}
 
 
-def test_an_export_or_an_older_checkpoint_knows_only_unchanged_data(blocks, score):
+def test_an_export_knows_its_images_and_an_older_checkpoint_only_unchanged_data(blocks, score):
     (onnx,) = export.run(weights=WEIGHTS, data=blocks, out="exported")
     assert not re.search(rb"blocks|\d\.bmp", Path(onnx).read_bytes())
     files = [onnx, as_older(WEIGHTS, "older.safetensors")]
@@ -142,8 +144,8 @@ def test_an_export_or_an_older_checkpoint_knows_only_unchanged_data(blocks, scor
         assert (stems, "cannot tell" in messages) == (OWN, False)
     assert "was trained on 16 of" in score(onnx, task="train")[1]
     change_a_label(blocks)
-    for weights in files:
-        assert f"{weights} cannot tell which of these images" in score(weights)[1]
+    assert score(onnx)[0] == OWN
+    assert "older.safetensors cannot tell which of these images" in score(files[1])[1]
 
 
 def test_a_fine_tune_holds_out_nothing_that_its_start_learnt(blocks, score, capsys):
@@ -157,7 +159,7 @@ def test_a_fine_tune_holds_out_nothing_that_its_start_learnt(blocks, score, caps
     tuned = train.run(data=blocks, weights=WEIGHTS, epochs=1, **QUICK)
     assert listed(tuned.save_dir) == score(tuned.best)[0] == renamed
     (onnx,) = export.run(weights=tuned.best)
-    assert "cannot tell" in score(onnx)[1]  # the data alone does not give this split
+    assert score(onnx)[0] == renamed
 
 
 def test_a_fine_tune_that_must_hold_out_learnt_images_says_so_and_so_do_its_weights(blocks, score, capsys):
@@ -177,19 +179,17 @@ def test_a_resume_keeps_its_split_when_another_would_be_chosen(blocks, tiny, int
     assert same_tensors(last_tensors(RUN), last_tensors(whole.save_dir))
 
 
-@pytest.mark.parametrize("holdout", ["groups", "names"])
-def test_an_older_run_resumes_with_the_split_that_it_had(blocks, tiny, interrupt, holdout):
+@pytest.mark.parametrize(("holdout", "held_out"), [("groups", "10 10_0 10_1 10_2 18 8"), ("names", "10 14 18 2 4 8")])
+def test_an_older_run_resumes_with_the_split_that_it_had(blocks, tiny, interrupt, holdout, held_out):
     for copy in range(3):  # so that the two ways to hold out differ
         for stem in OWN:
             write_blocks(Path("copies"), [int(stem)])
             move(stem, Path("copies"), blocks, f"{stem}_{copy}")
-    interrupt(lambda state: state.step == 3, **tiny | {"data": blocks, "imgsz": 64, "epochs": 2, "holdout": holdout})
-    before = load_checkpoint(as_older(RUN / LAST, Path("kept"))), listed(RUN)
-    Path("kept").replace(RUN / LAST)
-    (RUN / HELD_OUT).unlink()
+    interrupt(lambda state: state.step == 3, **tiny | {"data": blocks, "imgsz": 64, "epochs": 2})
+    older = load_checkpoint(as_older(RUN / LAST, Path("kept")))
+    save_checkpoint(RUN / LAST, replace(older, settings=older.settings | {"holdout": holdout}))
     train.run(resume=True)
-    after = load_checkpoint(RUN / LAST)
-    assert (after.names, listed(RUN), len(after.images["held_out"])) == (before[0].names, before[1], len(before[1]))
+    assert listed(RUN) == set(held_out.split())
 
 
 def test_a_run_resumes_with_a_class_that_the_data_no_longer_lists(blocks, tiny, interrupt):

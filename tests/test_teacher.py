@@ -19,7 +19,8 @@ from utils.errors import InputError
 from utils.storage.run_folders import DEMO_WEIGHTS, TEACHER_LABELS
 from utils.tasks.box_loss import BoxCriterion
 from utils.tasks.boxes import BOXES
-from utils.training.teacher import teaching
+from utils.training.teacher import labelling, teaching
+from utils.training.teacher.stored_labels import JOURNAL
 from utils.training.teacher.teaching import mixed
 from utils.training.teacher.unlabelled import find_unlabelled
 
@@ -155,3 +156,38 @@ def test_images_whose_files_differ_only_in_the_middle_are_all_kept(tmp_path):
         False,
         True,
     ]
+
+
+def test_a_run_that_is_killed_while_the_teacher_labels_goes_on_from_there(taught, monkeypatch):
+    monkeypatch.setattr(labelling, "CHUNK", 2)
+    taught |= {"imgsz": "auto", "batch_size": None, "epochs": 1}  # choices that wait for the labels
+    whole = train.run(**taught, name="whole")
+    predict, chunks = labelling.predict_records, []
+
+    def dying(predictor, chunk, *others):
+        chunks.append(chunk)
+        if len(chunks) == 3:
+            raise SystemExit
+        return predict(predictor, chunk, *others)
+
+    monkeypatch.setattr(labelling, "predict_records", dying)
+    with pytest.raises(SystemExit):
+        train.run(**taught)
+    with open(FOLDER / JOURNAL, "a") as file:
+        file.write('\n{"path": "cut o')
+    train.run(**taught, resume=True)
+    assert len(chunks) == 4
+    assert same_tensors(last_tensors(FOLDER), last_tensors(whole["save_dir"]))
+    assert (FOLDER / "opt.yaml").read_text() == Path(whole["save_dir"], "opt.yaml").read_text().replace("whole", "exp")
+    assert not (FOLDER / JOURNAL).exists()
+
+
+def test_a_launcher_opens_its_teacher_only_on_the_cpu_and_labels_in_a_child(taught, monkeypatch):
+    def launch(*_):
+        raise SystemExit
+
+    monkeypatch.setattr(train, "launch", launch)
+    monkeypatch.setattr(labelling, "predict_records", None)  # only another process can label
+    with pytest.raises(SystemExit):
+        train.run(**taught | {"device": "cpu,cpu"})
+    assert len(taught_names()) == 6

@@ -14,9 +14,9 @@ def without_repeats(dataset: Dataset, kinds: Collection[str], decode: Decode) ->
     A leak goes from the earlier split, so that scores stay comparable. Of copies, the one with the most labels stays.
     """
     records, splits = dataset.records, split_of_records(dataset)
-    copies, alike, _ = repeats_of(dataset, decode)
-    alike.join_equal(copies.first(index) for index in range(len(records)))
-    last_of_scene = {alike.first(index): index for index in range(len(records))}  # records run from train to test
+    copies, pairs, _ = repeats_of(dataset, decode)
+    last_copies = {copies.first(index): index for index in range(len(records))}  # records run from train to test
+    last_alikes = {min(pair): max(pair) for pair in sorted(pairs, key=max)}
 
     def copy_key(index: int) -> object:
         return copies.first(index), splits[index], records[index].labelled_classes
@@ -26,7 +26,8 @@ def without_repeats(dataset: Dataset, kinds: Collection[str], decode: Decode) ->
     kept: dict[str, list[Record]] = {split: [] for split in SPLITS if split in dataset.splits}
     dropped: list[tuple[str, ...]] = []
     for index, record in enumerate(records):
-        last, best = last_of_scene[alike.first(index)], best_copies[copy_key(index)]
+        last = max(last_copies[copies.first(index)], last_alikes.get(index, index))
+        best = best_copies[copy_key(index)]
         if "leaks" in kinds and splits[last] != splits[index]:
             dropped.append((str(record.path), splits[index], "leak", str(records[last].path)))
         elif "copies" in kinds and best != index:

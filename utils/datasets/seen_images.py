@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
+from utils.labels.disk import file_digest
 from utils.labels.records import Dataset, Record
+
+COMPRESSED_SUFFIXES = (".jpeg", ".jpg", ".png", ".webp")  # any edit changes the length or the end of such a file
 
 
 def was_trained_on(fingerprint: str, dataset: Dataset) -> bool:
@@ -26,16 +31,21 @@ class SeenImages:
     trained: NDArray[np.uint64]  # (T,) content hashes, with those that the starting weights were trained on
     held_out: NDArray[np.uint64]  # (V, 2) the hashes of the content and of the file name, in the order of scoring
     complete: bool = True  # false if the starting weights did not tell what they were trained on
+    # The content hashes of the data's images that were neither trained on nor scored.
+    left_out: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64))
+    files: int = 0  # the `files_hash` of the run's images; 0 in older checkpoints
 
     @classmethod
-    def of(cls, train: Sequence[Record], val: Sequence[Record]) -> SeenImages:
+    def of(cls, train: Sequence[Record], val: Sequence[Record], left_out: Sequence[Record] = ()) -> SeenImages:
         held_out = np.array([(record.content, _name_hash(record)) for record in val], np.uint64).reshape(-1, 2)
-        return cls(np.unique(_contents(train)), held_out)
+        return cls(np.unique(_contents(train)), held_out, left_out=np.unique(_contents(left_out)))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Any]) -> SeenImages:
-        trained, held_out = (np.asarray(arrays[key]).view(np.uint64) for key in ("trained", "held_out"))
-        return cls(trained, held_out, bool(arrays["complete"]))
+        trained, held_out, left_out = (
+            np.asarray(arrays.get(key, ())).view(np.uint64) for key in ("trained", "held_out", "left_out")
+        )
+        return cls(trained, held_out, bool(arrays["complete"]), left_out, int(arrays.get("files", 0)))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Signed, since torch supports little else at 64 bits."""
@@ -43,11 +53,18 @@ class SeenImages:
             "trained": self.trained.view(np.int64),
             "held_out": self.held_out.view(np.int64),
             "complete": np.array(self.complete),
+            "left_out": self.left_out.view(np.int64),
+            "files": np.array(self.files, np.int64),
         }
 
     def after(self, earlier: SeenImages) -> SeenImages:
-        """For a run that starts from weights which have seen `earlier`."""
-        return SeenImages(np.union1d(self.trained, earlier.trained), self.held_out, self.complete and earlier.complete)
+        """For a run that starts from weights, or learns from a teacher, which have seen `earlier`."""
+        trained = np.union1d(self.trained, earlier.trained)
+        return replace(self, trained=trained, complete=self.complete and earlier.complete)
+
+    def unknown_among(self, records: Sequence[Record]) -> list[Record]:
+        is_known = np.isin(_contents(records), np.concatenate([self.trained, self.held_out[:, 0], self.left_out]))
+        return [record for record, known in zip(records, is_known, strict=True) if not known]
 
     def trained_among(self, records: Sequence[Record]) -> list[Record]:
         is_trained = np.isin(_contents(records), self.trained)
@@ -82,6 +99,26 @@ class SeenImages:
 
     def split_digest(self) -> str:
         return hashlib.sha256(np.sort(self.held_out[:, 0]).astype("<u8").tobytes()).hexdigest()[:16]
+
+
+def files_hash(records: Sequence[Record]) -> int:
+    """It changes when an image is replaced, or two swap their names."""
+    parts = [
+        f"{_name_hash(record)} {record.content} "
+        + ("" if record.path.suffix.lower() in COMPRESSED_SUFFIXES else file_digest(record.path))
+        for record in records
+    ]
+    return int.from_bytes(hashlib.sha256(" ".join(sorted(parts)).encode()).digest()[:7], "little")
+
+
+def packed_images(arrays: Mapping[str, Any]) -> str:
+    """A checkpoint's `images` as text, for a model's card."""
+    content = safetensors.numpy.save({name: np.asarray(array) for name, array in arrays.items()})
+    return base64.b64encode(content).decode() if arrays else ""
+
+
+def unpacked_images(text: str) -> dict[str, np.ndarray]:
+    return safetensors.numpy.load(base64.b64decode(text)) if text else {}
 
 
 def _contents(records: Sequence[Record]) -> NDArray[np.uint64]:

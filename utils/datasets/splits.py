@@ -4,18 +4,28 @@ import hashlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from utils.core.logs import log, quiet, warn
-from utils.datasets.duplicates import Groups, join_alike
+import numpy as np
+
+from utils.core.images import Pixels
+from utils.core.logs import log
+from utils.datasets.duplicates import copy_groups
+from utils.datasets.earlier_splits import earlier_groups
+from utils.datasets.look_alikes import alike_pairs, frame_of, leaks_among, may_follow
 from utils.datasets.seen_images import SeenImages, was_trained_on
-from utils.datasets.thumbnails import MAX_DECODED, thumbnails_of
+from utils.datasets.thumbnails import thumbnails_of
 from utils.errors import InputError
 from utils.labels.records import SPLITS, Dataset, Record
 from utils.storage.pretrained import shipped_weights
+from utils.storage.run_folders import is_shipped
 
 HELD_OUT_SHARE = 0.2
+MIN_CLEAN_SHARE = 0.2  # of the training images. With fewer that are no leaks, the data's own split is given up.
+ENOUGH_UNSEEN = 10  # labelled images
+NOTHING_SEEN = SeenImages.of([], [])
 
 
 class Quota(NamedTuple):
@@ -30,33 +40,62 @@ def has_train_and_val(dataset: Dataset) -> bool:
 
 
 def holdout_pool(dataset: Dataset) -> list[Record]:
-    """The images that training divides, where the data lacks separate train and val splits."""
-    split = next(name for name in SPLITS if name in dataset.splits)
-    # By a hash of the name, so that the choice depends on neither the seed nor the folder's place.
-    return sorted(dataset.splits[split], key=lambda record: hashlib.sha256(os.fsencode(record.path.name)).digest())
-
-
-def training_splits(
-    dataset: Dataset, holdout: str = "groups", avoid: Collection[Record] = ()
-) -> tuple[list[Record], list[Record]]:
-    """The images to train on and to validate on.
-
-    `holdout` is the setting. The images in `avoid` are held out only if too few others are left.
-    """
+    """The images that a run divides between training and validation."""
     if has_train_and_val(dataset):
-        train, val = dataset.splits["train"], dataset.splits["val"]
+        return [*dataset.splits["train"], *dataset.splits["val"]]
+    return _shuffled(next(dataset.splits[name] for name in SPLITS if name in dataset.splits))
+
+
+def training_splits(dataset: Dataset) -> tuple[list[Record], list[Record]]:
+    """The images that a run from scratch trains on and validates on."""
+    return stored_splits(dataset, choose_split(dataset))
+
+
+def choose_split(dataset: Dataset, earlier: SeenImages = NOTHING_SEEN) -> SeenImages:
+    """A split with no leak, as far as the data allows one. The starting weights and the teacher have seen `earlier`."""
+    pool = holdout_pool(dataset)
+    thumbnails = dict(zip(dataset.records, thumbnails_of(dataset.source, dataset.records).pixels, strict=True))
+    learnt = set(earlier.trained_among(pool))
+    in_pool = set(pool)
+    test = [record for record in dataset.splits.get("test", []) if record not in in_pool]
+
+    def held_out() -> tuple[list[Record], list[Record], list[tuple[Record, Record]]]:
+        val = _hold_out(dataset, _groups(_shuffled(pool), thumbnails), learnt)
+        val = unseen_if_enough(val, learnt)
+        train = _without(pool, val)
+        return train, val, _leaks(train, [*val, *test], thumbnails)
+
+    if has_train_and_val(dataset):
+        train, val = (require_boxes(dataset, split, dataset.splits[split]) for split in ("train", "val"))
+        leaks = _leaks(train, [*val, *test], thumbnails)
+        if not _can_spare(train, leaks) and _can_spare((anew := held_out())[0], anew[2]):
+            train, val, leaks = anew
     else:
-        train, val = _hold_out(dataset, holdout, avoid)
-    return require_boxes(dataset, "train", train), require_boxes(dataset, "val", val)
+        train, val, leaks = held_out()
+    if not _can_spare(train, leaks):
+        return SeenImages.of([*train, *(scored for _, scored in leaks)], val).after(earlier)
+
+    # To have learnt a look-alike of an image is to have seen it.
+    learnt_by_proxy = [scored for leak, scored in leaks if leak in learnt]
+    unseen = unseen_if_enough(val, learnt.union(learnt_by_proxy))
+    left_out = [*(leak for leak, _ in leaks), *_without(val, unseen)]
+    return SeenImages.of([*_without(train, left_out), *learnt_by_proxy], unseen, left_out).after(earlier)
 
 
 def stored_splits(dataset: Dataset, seen: SeenImages) -> tuple[list[Record], list[Record]]:
     """The splits that a run made of this same data."""
-    if has_train_and_val(dataset):
-        return training_splits(dataset)
     pool = holdout_pool(dataset)
-    val = seen.held_out_among(pool, trust_names=True)
-    return _without(pool, val), val
+    val_first = list(dict.fromkeys([*dataset.splits["val"], *pool])) if has_train_and_val(dataset) else pool
+    val = seen.held_out_among(val_first, trust_names=True)
+    left_out = set(seen.left_out.tolist())
+    train = [record for record in _without(pool, val) if record.content not in left_out]
+    return require_boxes(dataset, "train", train), require_boxes(dataset, "val", val)
+
+
+def unseen_if_enough(records: list[Record], seen: Collection[Record]) -> list[Record]:
+    """A score of very few images says less than one that is known to be too high."""
+    unseen = _without(records, seen)
+    return unseen if _labelled_count(unseen) >= min(ENOUGH_UNSEEN, max(_labelled_count(records) / 2, 1)) else records
 
 
 def recall_images(
@@ -64,7 +103,7 @@ def recall_images(
 ) -> SeenImages | None:
     """What some weights have seen, or None if they cannot tell. `arrays` is a checkpoint's `images`.
 
-    Exports and older checkpoints have no such arrays. Their split can be worked out again, from unchanged data only.
+    Older files have no such arrays. Their split can be worked out again, from unchanged data only.
     """
     same_data = was_trained_on(fingerprint, dataset)
     if arrays:
@@ -72,14 +111,33 @@ def recall_images(
         if not same_data:
             return stored
         # In the same data, names identify the files that have been saved again.
-        return SeenImages.of(*stored_splits(dataset, stored)).after(stored)
+        return replace(SeenImages.of(*stored_splits(dataset, stored)).after(stored), left_out=stored.left_out)
     if not same_data:
         return None
-    with quiet(True):
-        seen = SeenImages.of(*training_splits(dataset, settings.get("holdout", "names")))  # format 1 went by names
+    seen = SeenImages.of(*_earlier_splits(dataset, settings.get("holdout", "names")))  # format 1 went by names
     if settings.get("split_digest") not in (None, seen.split_digest()):
         return None
     return replace(seen, complete=settings.get("val_is_unseen", not _started_from_a_run(settings)))
+
+
+def seen_before(
+    path: Path, arrays: Mapping[str, Any], fingerprint: str, settings: Mapping[str, Any], dataset: Dataset
+) -> SeenImages:
+    """As `recall_images`, for the weights at `path` that a run learns from."""
+    if not fingerprint:  # others' weights
+        return NOTHING_SEEN
+    return recall_images(arrays, fingerprint, settings, dataset) or replace(NOTHING_SEEN, complete=is_shipped(path))
+
+
+def _earlier_splits(dataset: Dataset, holdout: str) -> tuple[list[Record], list[Record]]:
+    if has_train_and_val(dataset):
+        return dataset.splits["train"], dataset.splits["val"]
+    pool = holdout_pool(dataset)
+    quota = _quota(dataset, pool)
+    val = _take(earlier_groups(dataset.source, pool), quota) if holdout == "groups" else []
+    if not _is_enough(val, quota):
+        val = _take([[record] for record in pool], quota)
+    return _without(pool, val), val
 
 
 def _started_from_a_run(settings: Mapping[str, Any]) -> bool:
@@ -91,12 +149,9 @@ def _started_from_a_run(settings: Mapping[str, Any]) -> bool:
     return is_folder or weights.suffix == ".safetensors" or weights.stem in ("best", "last")
 
 
-def scoring_split(dataset: Dataset, task: str, trained_on_it: bool, holdout: str = "groups") -> list[Record]:
-    """The images for `val.py --task`. What a run held out stays held out for the weights that it made."""
+def scoring_split(dataset: Dataset, task: str) -> list[Record]:
+    """The data's own images for `val.py --task`."""
     splits = dataset.splits
-    if trained_on_it and task != "test":
-        train, val = training_splits(dataset, holdout)
-        return val if task == "val" else train
     if task == "val" and len(splits) == 1:
         log("The data has one split, so all of it is scored.")
         return require_boxes(dataset, task, *splits.values())
@@ -105,50 +160,65 @@ def scoring_split(dataset: Dataset, task: str, trained_on_it: bool, holdout: str
     return require_boxes(dataset, task, splits[task])
 
 
-def _hold_out(dataset: Dataset, holdout: str, avoid: Collection[Record]) -> tuple[list[Record], list[Record]]:
-    records = holdout_pool(dataset)
+def _shuffled(records: Sequence[Record]) -> list[Record]:
+    """By a hash of the name, so that the choice depends on neither the seed nor the folder's place."""
+    return sorted(records, key=lambda record: hashlib.sha256(os.fsencode(record.path.name)).digest())
+
+
+def _leaks(
+    train: Sequence[Record], scored: Sequence[Record], thumbnails: Mapping[Record, Pixels]
+) -> list[tuple[Record, Record]]:
+    """Pairs of a training image and a scored one that it repeats."""
+    records = [*train, *scored]
+    pixels = np.stack([thumbnails[record] for record in records])
+    pairs = leaks_among(records, pixels, range(len(train)), range(len(train), len(records)))
+    return [(records[first], records[second]) for first, second in pairs]
+
+
+def _can_spare(train: Sequence[Record], leaks: Sequence[tuple[Record, Record]]) -> bool:
+    clean = _without(train, [leak for leak, _ in leaks])
+    return _labelled_count(clean) >= max(MIN_CLEAN_SHARE * _labelled_count(train), 1)
+
+
+def _groups(records: Sequence[Record], thumbnails: Mapping[Record, Pixels]) -> list[list[Record]]:
+    """Copies, look-alikes and runs of a video's frames."""
+    groups, everything = copy_groups(records), range(len(records))
+    pixels = np.stack([thumbnails[record] for record in records])
+    for pair in alike_pairs(records, pixels, everything, everything):
+        groups.join(pair)
+    for first, second in pairwise(sorted(everything, key=lambda index: _frame_order(records[index]))):
+        if may_follow(records[first], records[second], pixels[[first, second]]):
+            groups.join([first, second])
+    return groups.of(records)
+
+
+def _frame_order(record: Record) -> tuple[Path, tuple[str, int]]:
+    return record.path.parent, frame_of(record)
+
+
+def _quota(dataset: Dataset, records: Sequence[Record]) -> Quota:
     labelled = _labelled_count(records)
     if labelled < 2:
         raise InputError(f"{dataset.source}: needs 2 images with boxes to train and validate, but has {labelled}.")
-    quota = Quota(max(round(labelled * HELD_OUT_SHARE), 1), round((len(records) - labelled) * HELD_OUT_SHARE))
-    singles = [[record] for record in records]
-    groups = _near_duplicate_groups(dataset, records) if holdout == "groups" else singles
-    val = _take_unseen(groups, quota, avoid)
+    return Quota(max(round(labelled * HELD_OUT_SHARE), 1), round((len(records) - labelled) * HELD_OUT_SHARE))
+
+
+def _hold_out(dataset: Dataset, groups: Sequence[Sequence[Record]], avoid: Collection[Record]) -> list[Record]:
+    """Whole groups if they give enough, and else the last frames of long ones too."""
+    quota = _quota(dataset, [record for group in groups for record in group])
+    val = _take([group for group in groups if not any(record in avoid for record in group)], quota)
     if not _is_enough(val, quota):
-        warn("most images look alike, so val will have near-duplicates of train, and score too high. Make a val split.")
-        groups = singles
-        val = _take_unseen(singles, quota, avoid)
-
-    message = (
-        f"The data lacks separate train and val splits, so {len(val):,} of its {len(records):,} images are held out."
-    )
-    grouped = sum(len(group) for group in groups if len(group) > 1)
-    if grouped:
-        message += f" The {grouped:,} images that have near-duplicates stay on one side with them."
-    log(message)
-    return _without(records, val), val
-
-
-def _near_duplicate_groups(dataset: Dataset, records: Sequence[Record]) -> list[list[Record]]:
-    """In the order of their first members."""
-    groups = Groups(len(records))
-    groups.join_equal(record.content for record in records)
-    # Roboflow names the augmented copies of one photo a_jpg.rf.<hash>.jpg.
-    groups.join_equal(record.path.name.rpartition(".rf.")[0] or None for record in records)
-    if len(records) > MAX_DECODED:
-        log(f"With over {MAX_DECODED:,} images, their pixels are not compared: only copies are kept together.")
-    else:
-        join_alike(groups, thumbnails_of(dataset.source, records).pixels)
-    members: dict[int, list[Record]] = {}
-    for index, record in enumerate(records):
-        members.setdefault(groups.first(index), []).append(record)
-    return list(members.values())
-
-
-def _take_unseen(groups: Sequence[Sequence[Record]], quota: Quota, avoid: Collection[Record]) -> list[Record]:
-    """From the groups with no image in `avoid`, if they give enough, and else from all."""
-    unseen = _take([group for group in groups if not any(record in avoid for record in group)], quota)
-    return unseen if _is_enough(unseen, quota) else _take(groups, quota)
+        val = _take(groups, quota)
+    if _is_enough(val, quota):
+        return val
+    taken = set(val)
+    long_groups = [sorted(group, key=_frame_order) for group in groups if group[0] not in taken]
+    long_groups = [group for group in long_groups if _labelled_count(group)]
+    share = (quota.labelled - _labelled_count(val)) / sum(map(_labelled_count, long_groups))
+    for group in long_groups:
+        labelled = [index for index, record in enumerate(group) if len(record.labels)]
+        val += group[labelled[-max(round(share * len(labelled)), 1)] :]
+    return val
 
 
 def _take(groups: Sequence[Sequence[Record]], quota: Quota) -> list[Record]:
@@ -175,7 +245,7 @@ def _labelled_count(records: Sequence[Record]) -> int:
     return len([record for record in records if len(record.labels)])
 
 
-def _without(records: Sequence[Record], excluded: Sequence[Record]) -> list[Record]:
+def _without(records: Sequence[Record], excluded: Collection[Record]) -> list[Record]:
     excluded_set = set(excluded)
     return [record for record in records if record not in excluded_set]
 

@@ -18,24 +18,23 @@ from utils.labels.problems import Problem
 from utils.labels.records import Record
 from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
-SIDE = 24
-MAX_DECODED = 20_000  # images that are decoded unless the user asks for more
+SIDE = 48
 CHUNK = 64  # images that a thread decodes at a time
 
 
 class Thumbnails(NamedTuple):
-    pixels: Pixels  # (N, SIDE, SIDE); black where the image is damaged
+    pixels: Pixels  # (N, side, side); black where the image is damaged
     problems: list[Problem]
 
 
-def thumbnails_of(source: Path, records: Sequence[Record]) -> Thumbnails:
-    path = stored_path("thumbnails", str(source))
+def thumbnails_of(source: Path, records: Sequence[Record], side: int = SIDE) -> Thumbnails:
+    path = stored_path("thumbnails", str(source), side)
     stored = load_arrays(path)
     row_by_key = {key: row for row, key in enumerate(stored["keys"].tolist())} if stored else {}
     keys = np.array([_key(record) for record in records], np.uint64)
     stored_rows = np.array([row_by_key.get(key, -1) for key in keys.tolist()])
     is_stored = stored_rows >= 0
-    pixels = np.zeros((len(records), SIDE, SIDE), np.uint8)
+    pixels = np.zeros((len(records), side, side), np.uint8)
     if row_by_key:
         pixels[is_stored] = stored["pixels"][stored_rows[is_stored]]
     to_decode = np.flatnonzero(~is_stored).tolist()
@@ -44,7 +43,7 @@ def thumbnails_of(source: Path, records: Sequence[Record]) -> Thumbnails:
         problems = []
         for index in indices:
             try:
-                pixels[index] = read_thumbnail(records[index].path, records[index].size, SIDE)
+                pixels[index] = read_thumbnail(records[index].path, records[index].size, side)
             except FileError as error:
                 problems.append(Problem("damaged_image", error.place, error.reason))
                 keys[index] = 0

@@ -3,25 +3,34 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from models.transfer import PretrainedWeights
-from utils.core.logs import warn
+from utils.core.logs import log, warn
 from utils.datasets.load import Edits, as_one_class, load_dataset, report_training_data
-from utils.datasets.seen_images import SeenImages, was_trained_on
-from utils.datasets.splits import has_train_and_val, recall_images, stored_splits, training_splits
+from utils.datasets.seen_images import SeenImages, files_hash, was_trained_on
+from utils.datasets.splits import (
+    NOTHING_SEEN,
+    choose_split,
+    has_train_and_val,
+    holdout_pool,
+    recall_images,
+    seen_before,
+    stored_splits,
+)
 from utils.errors import InputError
 from utils.labels.records import Dataset, Record, labelled_only_for, plain_name, with_class_map
 from utils.settings.schema import TrainSettings
 from utils.settings.subset import subset_of
 from utils.settings.values import AUTO_SIZE, tile_side
 from utils.storage.checkpoints import Checkpoint
-from utils.storage.run_folders import LAST, is_shipped
+from utils.storage.run_folders import LAST
+from utils.training.parallel.placement import Placement
 from utils.training.teacher.keeping import names_with_kept, start_path
-from utils.training.teacher.teaching import mixed, taught_images
+from utils.training.teacher.stored_labels import Journal
+from utils.training.teacher.teaching import mixed, seen_by_teacher, taught_images
 
 
 class RunData(NamedTuple):
@@ -31,6 +40,8 @@ class RunData(NamedTuple):
     fingerprint: str
     is_held_out: bool  # whether `val` was taken from data that has no val split
     taught: Sequence[Record] = ()  # model-labelled by --teacher
+    notes: Sequence[str] = ()  # what was done about leaks, for the closing line and the report
+    leaks_left_out: int = 0  # of training
 
     @property
     def labelled_classes(self) -> frozenset[int] | None:
@@ -51,17 +62,28 @@ def load_data(settings: TrainSettings, resumed: Checkpoint | None, folder: Path 
     dataset = load_dataset(settings.data, settings.images, settings.strict, resumed_digest, settings.predict, edits)
     if settings.single_cls:
         dataset = as_one_class(dataset)
-    flip_pairs = settings.flip_pairs if settings.fliplr else None
     sees_whole_images = settings.imgsz != AUTO_SIZE and not tile_side(settings.tile, settings.imgsz)
-    report_training_data(dataset, settings.imgsz if sees_whole_images else None, flip_pairs)
+    report_training_data(dataset, settings.imgsz if sees_whole_images else None)
     if resumed is None or folder is None:
         return dataset
-    if not was_trained_on(resumed.fingerprint, dataset):
+    if change := _change_since(resumed, dataset):
         raise InputError(
-            f"{dataset.source}: its images, labels or classes have changed since {folder} began. Restore them, "
-            f"or start a new run on them: --weights {folder / LAST}"
+            f"{change} changed since {folder} began. Restore the data, "
+            f"or start a new run on it: --weights {folder / LAST}"
         )
     return dataset if settings.keep_classes else with_classes(dataset, resumed.names)
+
+
+def _change_since(resumed: Checkpoint, dataset: Dataset) -> str | None:
+    """The start of a sentence that names what has changed."""
+    if not was_trained_on(resumed.fingerprint, dataset):
+        return f"{dataset.source}: its images, labels or classes have"
+    if not resumed.images:
+        return None
+    seen, pool = SeenImages.from_arrays(resumed.images), holdout_pool(dataset)
+    if replaced := seen.unknown_among(pool):
+        return f"{replaced[0].path}: this image has"
+    return f"{dataset.source}: its images have" if seen.files and seen.files != files_hash(pool) else None
 
 
 def add_kept_classes(dataset: Dataset, settings: TrainSettings, folder: Path | None) -> Dataset:
@@ -90,46 +112,81 @@ def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
 
 
 def split_for_run(
-    dataset: Dataset, holdout: Literal["groups", "names"], resumed: Checkpoint | None, pretrained: PretrainedWeights
+    dataset: Dataset, settings: TrainSettings, resumed: Checkpoint | None, pretrained: PretrainedWeights
 ) -> RunData:
     if resumed:
         seen = recall_images(resumed.images, resumed.fingerprint, resumed.settings, dataset)
         assert seen, "a run resumes only on its own data"
-        train, val = stored_splits(dataset, seen)
     else:
-        earlier = _seen_in_pretraining(pretrained, dataset)
-        train, val = training_splits(dataset, holdout, avoid=set(earlier.trained_among(dataset.records)))
-        seen = SeenImages.of(train, val).after(earlier)
-        trained = earlier.trained_among(val)
-        if trained:
-            warn(
-                f"{pretrained.path} was trained on {len(trained):,} of the {len(val):,} val images, such as "
-                f"{trained[0].path}. This run's scores will be too high. Make a val split of images that are new to it."
-            )
-        elif not earlier.complete:
-            warn(
-                f"{pretrained.path} cannot tell all the images that it was trained on. "
-                "If any is among this run's val images, the scores will be too high."
-            )
-    return RunData(train, val, seen, dataset.fingerprint(), not has_train_and_val(dataset))
+        seen = choose_split(
+            dataset, _seen_in_pretraining(pretrained, dataset).after(seen_by_teacher(settings, dataset))
+        )
+    seen = replace(seen, files=files_hash(holdout_pool(dataset)))
+    train, val = stored_splits(dataset, seen)
+    is_held_out = not (has_train_and_val(dataset) and set(val) <= set(dataset.splits["val"]))
+    if not has_train_and_val(dataset):
+        log(
+            f"The data lacks separate train and val splits, so {len(val):,} of its {len(holdout_pool(dataset)):,} "
+            "images are held out. Look-alikes stay on one side."
+        )
+    data = RunData(train, val, seen, dataset.fingerprint(), is_held_out)
+    return _with_notes(data, dataset, settings)
+
+
+def _with_notes(data: RunData, dataset: Dataset, settings: TrainSettings) -> RunData:
+    """They follow from the split alone, so a resumed run has the same."""
+    used = {*data.train, *data.val}
+    left_out = [record for record in holdout_pool(dataset) if record not in used]
+    given_val = set() if data.is_held_out else set(dataset.splits["val"])
+    leaks = [record for record in left_out if record not in given_val]
+    unscored = [record for record in left_out if record in given_val]
+    notes, doubts = [], []
+    if data.is_held_out and has_train_and_val(dataset):
+        notes.append(
+            f"Nearly all training images repeat val images, so both were split anew: {len(data.val):,} are held out."
+        )
+    if leaks:
+        notes.append(
+            f"{len(leaks):,} training images are left out, as copies or look-alikes of val or test images, "
+            f"such as {leaks[0].path}."
+        )
+    if unscored:
+        notes.append(
+            f"{len(unscored):,} val images are not scored, as the starting weights or the teacher were trained on "
+            f"them, such as {unscored[0].path}."
+        )
+    if trained := data.seen.trained_among(data.val):
+        doubts.append(
+            f"The scores are too high: the model, its start or its teacher was trained on {len(trained):,} of the "
+            f"{len(data.val):,} val images or on look-alikes, such as {trained[0].path}. Add val images that are new."
+        )
+    elif not data.seen.complete:
+        doubts.append(
+            f"{' or '.join(filter(None, (settings.weights, settings.teacher)))} cannot tell all the images that it was "
+            "trained on. If any is among this run's val images, the scores are too high."
+        )
+    for note in notes:
+        log(note)
+    for doubt in doubts:
+        warn(doubt)
+    return data._replace(notes=(*notes, *doubts), leaks_left_out=len(leaks))
 
 
 def add_taught(
-    data: RunData, dataset: Dataset, settings: TrainSettings, device: torch.device, folder: Path | None
+    data: RunData, dataset: Dataset, settings: TrainSettings, placement: Placement, journal: Journal
 ) -> RunData:
     """With the images that --teacher labels, if there is one."""
     if not settings.teacher:
         return data
-    trained = set(data.train)
-    scored = [record for record in dataset.records if record not in trained]
-    taught = taught_images(settings, dataset.names, data.train, scored, device, folder)
+    scored = [*data.val, *dataset.splits.get("test", [])]
+    is_scored = set(scored)
+    labelled = [record for record in dataset.records if record not in is_scored]
+    taught = taught_images(settings, dataset.names, labelled, scored, placement, journal)
     return data._replace(taught=taught, seen=data.seen.after(SeenImages.of(taught, [])))
 
 
 def _seen_in_pretraining(pretrained: PretrainedWeights, dataset: Dataset) -> SeenImages:
-    nothing = SeenImages.of([], [])
     checkpoint = pretrained.checkpoint
-    if checkpoint is None or pretrained.path is None or not checkpoint.fingerprint:  # from scratch, or others' weights
-        return nothing
-    seen = recall_images(checkpoint.images, checkpoint.fingerprint, checkpoint.settings, dataset)
-    return seen or replace(nothing, complete=is_shipped(pretrained.path))
+    if checkpoint is None or pretrained.path is None:
+        return NOTHING_SEEN
+    return seen_before(pretrained.path, checkpoint.images, checkpoint.fingerprint, checkpoint.settings, dataset)

@@ -1,7 +1,6 @@
 """Run the teacher over the unlabelled images. What it is unsure of is marked to be ignored."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.instances import Instances
-from utils.core.logs import log, progress_bar, quiet, warn
+from utils.core.logs import log, progress_bar, quiet
 from utils.datasets.cache import ImageCache
 from utils.errors import InputError
 from utils.geometry.boxes import Floats, areas
 from utils.inference.loading import load_predictor
-from utils.inference.nms import Nms
+from utils.inference.nms import DETECT_MAX_DET, Nms
 from utils.inference.options import predict_options
 from utils.inference.predictor import Predictor
 from utils.labels.records import Record
@@ -24,7 +23,7 @@ from utils.settings.schema import DetectSettings
 from utils.storage.run_folders import local_weights, published_weights
 
 CONFIDENT, UNCERTAIN = 0.35, 0.2  # from the first a detection is a label, and from the second it is ignored
-CHUNK = 8  # images between two looks at the clock
+CHUNK = 8  # images between two saves, and two looks at the clock
 
 
 def locate_teacher(weights: str) -> Path:
@@ -34,35 +33,32 @@ def locate_teacher(weights: str) -> Path:
     return path
 
 
-class Teacher:
-    def __init__(self, path: Path, device: str, names: Sequence[str], single_cls: bool) -> None:
-        """`device` is as --device takes it, and `names` are the student's classes."""
-        settings = resolve_settings(DetectSettings, {"weights": str(path), "device": device})
-        with quiet(True):  # the device's banner is out already
-            self._predictor = load_predictor(settings.weights, settings)
-        self._class_ids = _student_class_ids(self._predictor, names, single_cls)
-        taught = tuple(np.flatnonzero(self._class_ids >= 0).tolist())
-        # Agnostic, since one object must not get two labels.
-        nms = Nms(UNCERTAIN, settings.iou_thres, settings.max_det, agnostic=True, classes=taught)
-        self._options = predict_options(self._predictor, settings, nms)
+def open_teacher(path: Path, device: str) -> tuple[Predictor, DetectSettings]:
+    """`device` is as --device takes it."""
+    settings = resolve_settings(DetectSettings, {"weights": str(path), "device": device})
+    with quiet(True):  # the device's banner is out already
+        return load_predictor(settings.weights, settings), settings
 
-    def label(self, records: Sequence[Record], deadline: float) -> list[Record]:
-        """Stops at `deadline`, on the monotonic clock. The order is by hash, so a part is a fair sample."""
-        records = sorted(records, key=lambda record: record.content)
-        images = ImageCache(self._options.framing, max_bytes=0)
-        labelled = []
-        for start in progress_bar(range(0, len(records), CHUNK), desc="The teacher is labelling"):
-            chunk = records[start : start + CHUNK]
-            with quiet(True):  # it has a progress bar of its own
-                found = predict_records(self._predictor, chunk, self._options, images, CHUNK)
-            for record, detections in zip(chunk, found, strict=True):
-                classes = self._class_ids[detections.classes]
-                labels = as_labels(detections.boxes_xyxy, classes, detections.confidence < CONFIDENT)
-                labelled.append(replace(record, labels=labels))
-            if time.monotonic() > deadline and len(labelled) < len(records):
-                warn(f"the teacher had time for {len(labelled):,} of {len(records):,} images. Raise --time for more.")
-                break
-        return labelled
+
+def labelled_chunks(
+    path: Path, device: str, names: Sequence[str], single_cls: bool, records: Sequence[Record]
+) -> Generator[list[Record], None, None]:
+    """The records with the teacher's labels, a few at a time. `names` are the student's classes."""
+    predictor, settings = open_teacher(path, device)
+    class_ids = _student_class_ids(predictor, names, single_cls)
+    taught = tuple(np.flatnonzero(class_ids >= 0).tolist())
+    # Agnostic, since one object must not get two labels.
+    nms = Nms(UNCERTAIN, settings.iou_thres, predictor.card.max_det(DETECT_MAX_DET), agnostic=True, classes=taught)
+    options = predict_options(predictor, settings, nms)
+    images = ImageCache(options.framing, max_bytes=0)
+    for start in progress_bar(range(0, len(records), CHUNK), desc="The teacher is labelling"):
+        chunk = records[start : start + CHUNK]
+        with quiet(True):  # it has a progress bar of its own
+            detections = predict_records(predictor, chunk, options, images, CHUNK)
+        yield [
+            replace(record, labels=as_labels(found.boxes_xyxy, class_ids[found.classes], found.confidence < CONFIDENT))
+            for record, found in zip(chunk, detections, strict=True)
+        ]
 
 
 def as_labels(boxes_xyxy: Floats, classes: NDArray[np.int64], is_uncertain: NDArray[np.bool_]) -> Instances:

@@ -3,52 +3,73 @@
 import math
 import time
 from collections.abc import Sequence
-from pathlib import Path
-
-import torch
+from contextlib import closing
+from functools import partial
 
 from utils.core.logs import log, warn
-from utils.core.rank import process_rank
-from utils.datasets.seen_images import SeenImages
+from utils.datasets.seen_images import SeenImages, unpacked_images
+from utils.datasets.splits import NOTHING_SEEN, seen_before
 from utils.errors import InputError
-from utils.labels.records import Record, all_labels
+from utils.labels.records import Dataset, Record, all_labels
 from utils.settings.schema import TrainSettings
-from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import TEACHER_LABELS
-from utils.training.teacher.labelling import Teacher, locate_teacher
-from utils.training.teacher.stored_labels import load_labels
+from utils.training.parallel.placement import Placement
+from utils.training.teacher.child_process import in_child_process
+from utils.training.teacher.labelling import labelled_chunks, locate_teacher, open_teacher
+from utils.training.teacher.stored_labels import Journal, load_labels
 from utils.training.teacher.unlabelled import find_unlabelled, without_known
 
 TIME_SHARE = 0.4  # of --time, for the teacher
 LABELLED_SHARE = 1 / 3  # of an epoch at the least, so that the true labels are not drowned
 
 
+def seen_by_teacher(settings: TrainSettings, dataset: Dataset) -> SeenImages:
+    if not settings.teacher:
+        return NOTHING_SEEN
+    path = locate_teacher(settings.teacher)
+    card = open_teacher(path, "cpu")[0].card
+    arrays = unpacked_images(card.settings.get("seen_images", ""))
+    return seen_before(path, arrays, card.fingerprint, card.settings, dataset)
+
+
 def taught_images(
     settings: TrainSettings,
     names: Sequence[str],
-    train: Sequence[Record],
+    labelled: Sequence[Record],
     scored: Sequence[Record],
-    device: torch.device,
-    folder: Path | None,
+    placement: Placement,
+    journal: Journal,
 ) -> list[Record]:
-    """`scored` are the val and test images. `folder` is that of a resumed run, which has its labels already."""
+    """`scored` are the val and test images, and `labelled` are the data's others."""
     assert settings.teacher
     began = time.monotonic()
-    known = [*train, *scored]
-    if folder and (folder / TEACHER_LABELS).exists():
-        return load_labels(folder / TEACHER_LABELS, find_unlabelled(settings.unlabelled, known))
+    found = find_unlabelled(settings.unlabelled, [*labelled, *scored])
+    if journal.folder and (journal.folder / TEACHER_LABELS).exists():
+        return load_labels(journal.folder / TEACHER_LABELS, found)
 
-    path = locate_teacher(settings.teacher)
-    teacher = Teacher(path, str(device), names, settings.single_cls)
-    _warn_if_trained_on(path, scored)
-    unlabelled = without_known(find_unlabelled(settings.unlabelled, known), train, scored)
+    # In the order of their hashes, so that a part is a fair sample.
+    unlabelled = sorted(without_known(found, labelled, scored), key=lambda record: record.content)
     if not unlabelled:
         raise InputError("--unlabelled: has no image that is new to this run. Give other images, or leave it out.")
     # Ranks have their own clocks, but must all have the same images.
     deadline = math.inf
-    if settings.time and process_rank().count == 1:
+    if settings.time and placement.ranks.count == 1:
         deadline = began + TIME_SHARE * settings.time.seconds
-    records = teacher.label(unlabelled, deadline)
+    records = journal.read(unlabelled)
+    if records:
+        log(f"The teacher goes on from the {len(records):,} images that it has labelled.")
+    done = {record.content for record in records}
+    rest = [record for record in unlabelled if record.content not in done]
+    path, device = locate_teacher(settings.teacher), str(placement.own_devices[0])
+    label = partial(labelled_chunks, path, device, names, settings.single_cls, rest)
+    with closing(in_child_process(label) if placement.is_launcher else label()) as chunks:
+        for chunk in chunks:
+            records += chunk
+            if placement.ranks.count == 1:
+                journal.save(records)
+            if time.monotonic() > deadline and len(records) < len(unlabelled):
+                warn(f"the teacher had time for {len(records):,} of {len(unlabelled):,} images. Raise --time for more.")
+                break
 
     is_uncertain = all_labels(records).crowd
     if is_uncertain.all():
@@ -67,13 +88,3 @@ def mixed(labelled: Sequence[Record], taught: Sequence[Record]) -> list[Record]:
     """An epoch's images."""
     needed = len(taught) * LABELLED_SHARE / (1 - LABELLED_SHARE)
     return [*labelled] * max(round(needed / len(labelled)), 1) + [*taught]
-
-
-def _warn_if_trained_on(teacher: Path, scored: Sequence[Record]) -> None:
-    """Only our own checkpoints tell."""
-    images = load_checkpoint(teacher).images if teacher.suffix == ".safetensors" else None
-    if images and (trained := SeenImages.from_arrays(images).trained_among(scored)):
-        warn(
-            f"{teacher} was trained on {len(trained):,} of the val and test images, such as {trained[0].path}. "
-            "What it teaches may make this run's scores too high."
-        )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from utils.core.images import read_header, write_image
 from utils.core.instances import Instances
 from utils.core.logs import log, progress_bar, warn
 from utils.core.tiling import Framing
-from utils.datasets.duplicates import look_like_any, tell_copies_apart
+from utils.datasets.duplicates import tell_copies_apart
+from utils.datasets.look_alikes import leaks_among
 from utils.datasets.thumbnails import thumbnails_of
 from utils.errors import InputError
 from utils.labels.disk import file_stamp
@@ -59,16 +61,13 @@ def without_known(records: Sequence[Record], labelled: Sequence[Record], scored:
     if not fresh:
         return []
 
-    everything = [*scored, *fresh]
+    everything = [*(replace(record, labelled_classes=frozenset()) for record in fresh), *scored]
     thumbnails = thumbnails_of(fresh[0].path, everything)
     damaged = {str(problem.place) for problem in thumbnails.problems}
     if damaged:
         warn(f"--unlabelled: passing over {len(damaged):,} damaged images, such as {min(damaged)}.")
-    is_alike = look_like_any(thumbnails.pixels[len(scored) :], thumbnails.pixels[: len(scored)])
-    scored_contents = {record.content for record in scored}
-    leaking = [
-        record for record, alike in zip(fresh, is_alike, strict=True) if alike or record.content in scored_contents
-    ]
+    pairs = leaks_among(everything, thumbnails.pixels, range(len(fresh)), range(len(fresh), len(everything)))
+    leaking = list(dict.fromkeys(fresh[index] for index, _ in pairs))
     if leaking:
         log(
             f"--unlabelled: leaving out {len(leaking):,} images that are val or test images, or look like one, "
