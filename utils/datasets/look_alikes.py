@@ -51,6 +51,7 @@ NOISE, MOTION = 4, 10  # differences in grey levels
 MAX_NOVELTY, COPY_NOVELTY = 0.6, 0.2  # as shares of the contrast
 # The largest difference over the usual one. Noise and motion are spread out, and another object is not.
 COPY_PEAK, MOTION_PEAK = 2.5, 5.5
+LONE_PEAK, LONE_NOVELTY = 4, 0.35  # for a copy in place whose scene no third image shows
 MIN_IOU, COPY_IOU = 0.5, 0.97
 NEAR_FRAMES = 30
 
@@ -109,7 +110,7 @@ def _are_near_frames(first: Record, second: Record) -> bool:
 
 def may_follow(first: Record, second: Record, thumbnails: Pixels) -> bool:
     """Whether they may be a video's next frames, even too far apart to be alike. `thumbnails` are those of the two."""
-    if frame_of(first)[0] != frame_of(second)[0]:
+    if (first.path.parent, frame_of(first)[0]) != (second.path.parent, frame_of(second)[0]):
         return False
     (descriptor,), (other_descriptor,) = _descriptors(thumbnails, view_count=1)
     same_background = np.median(cv2.absdiff(*thumbnails)) <= NOISE
@@ -196,8 +197,9 @@ def _align(first_pixels: Pixels, second_pixels: Pixels, view: Floats) -> Alignme
     middle = second[MARGIN:-MARGIN, MARGIN:-MARGIN].copy()
     start = chained(scale_and_shift(1, (MARGIN, MARGIN)), view).astype(np.float32)
     criteria = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 1e-3)
+    everywhere = np.ones_like(first_pixels)
     try:
-        correlation, found = cv2.findTransformECC(middle, first, start, cv2.MOTION_AFFINE, criteria, None, 3)
+        correlation, found = cv2.findTransformECC(middle, first, start, cv2.MOTION_AFFINE, criteria, everywhere, 3)
     except cv2.error:  # they do not converge
         return None
     if not correlation >= MIN_CORRELATION:
@@ -212,9 +214,9 @@ def _align(first_pixels: Pixels, second_pixels: Pixels, view: Floats) -> Alignme
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     covered = cv2.warpAffine(np.ones_like(first), warp, (SIDE, SIDE), flags=flags)
     shared = cv2.erode(covered, np.ones((5, 5)), borderValue=0) > 0.99 if has_moved else covered > 0.5
-    first = cv2.warpAffine(first, warp, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    first = np.asarray(cv2.warpAffine(first, warp, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE))
     if has_moved:  # resampling has blurred only one of them
-        first, second = (cv2.GaussianBlur(image, (3, 3), 0) for image in (first, second))
+        first, second = (np.asarray(cv2.GaussianBlur(image, (3, 3), 0)) for image in (first, second))
     gain = second[shared].std() / max(first[shared].std(), 1e-3)
     first = (first - first[shared].mean()) * gain + second[shared].mean()
     if has_moved and _shared_detail(first, second, shared) < MIN_DETAIL:
@@ -254,14 +256,13 @@ def _same_objects(first: Record, second: Record, alignment: Alignment, scene_rec
         return labels_agree or novelty <= COPY_NOVELTY  # a copy may have been labelled anew
     usual = np.percentile(differences, 98)
     peak = differences.max() / (usual + 1)
-    looks_copied = bool(peak <= COPY_PEAK and novelty <= COPY_NOVELTY)
-    if not scene_recurs and looks_copied:
+    if not scene_recurs and peak <= LONE_PEAK and novelty <= LONE_NOVELTY:
         return True
     if worst_iou is not None and not labels_agree:
         return False
 
     # The same things in the same places may still be another photo. It takes a sign of a copy or of a video.
-    is_copy = looks_copied if worst_iou is None else worst_iou >= COPY_IOU
+    is_copy = peak <= COPY_PEAK and novelty <= COPY_NOVELTY if worst_iou is None else worst_iou >= COPY_IOU
     shows_motion = usual >= MOTION and peak <= MOTION_PEAK
     is_next_frame = _are_near_frames(first, second) and (labels_agree or peak <= MOTION_PEAK)
     return bool(is_copy or shows_motion or is_next_frame)
