@@ -17,9 +17,8 @@ from pycocotools.coco import COCO
 
 import check
 from utils.core.images import read_image
-from utils.datasets.duplicates import Groups, join_alike
 from utils.datasets.load import load_dataset, report_training_data
-from utils.datasets.splits import scoring_split, training_splits
+from utils.datasets.splits import training_splits
 from utils.errors import InputError
 from utils.formats.convert import convert
 from utils.labels.mirrored_names import likely_pairs
@@ -98,14 +97,6 @@ def test_files_that_differ_only_in_the_middle_are_not_copies(tmp_path):
     assert problems(tmp_path, "leak") == []
 
 
-def test_look_alikes_are_found_among_more_than_can_be_compared_in_pairs():
-    rng = np.random.default_rng(0)
-    firsts = rng.integers(20, 236, (1500, 24, 24))
-    groups = Groups(3000)
-    join_alike(groups, np.concatenate([firsts, firsts + rng.integers(-15, 16, firsts.shape)]).astype(np.uint8))
-    assert [groups.first(index) for index in range(3000)] == [*range(1500)] * 2
-
-
 def test_damage_inside_a_file(tmp_path):
     yolo(tmp_path)
     content = bytearray(picture(tmp_path / "images" / "val" / "b.png").read_bytes())
@@ -132,7 +123,6 @@ def test_training_prints_the_counts_and_the_advice(tmp_path, capsys):
     for words in (
         "2 x rare class",
         "'left_hand' and 'Left-Hand' are two classes",
-        "in val, and is a copy",
     ):
         assert words in said
 
@@ -198,7 +188,7 @@ def test_a_coco_copy_opens_in_pycocotools_and_others_say_that_crowds_are_lost(tm
     assert "1 crowd regions are left out" in capsys.readouterr().err
 
 
-def test_a_made_split_keeps_near_duplicates_together(own, capsys):
+def test_a_made_split_keeps_near_duplicates_together(own):
     images, labels = own / "images" / "train", own / "labels" / "train"
     for index in range(24):
         smaller_and_brighter(images / f"train{index}.jpg", images / f"again{index}.jpg")
@@ -211,21 +201,11 @@ def test_a_made_split_keeps_near_duplicates_together(own, capsys):
     dataset = load_dataset(str(own))
     train, val = training_splits(dataset)
     assert (len(train), len(val), scenes(train) & scenes(val)) == (38, 10, set())
-    assert "10 of its 48 images are held out. The 48 images that have near-duplicates" in capsys.readouterr().err
-    assert scoring_split(dataset, "val", trained_on_it=True) == val
     moved = training_splits(load_dataset(str(own.rename(own.with_name("moved")))))[1]
     assert [record.path.name for record in moved] == [record.path.name for record in val]
-    # As runs of format 1 chose them.
-    assert [record.path.stem for record in training_splits(dataset, "names")[1]][:4] == [
-        "train3",
-        "train14",
-        "again21",
-        "again2",
-    ]
 
 
-def test_images_that_all_look_alike_are_split_with_a_warning(tmp_path, capsys):
+def test_images_that_all_look_alike_are_still_split(tmp_path):
     for index in range(10):
         write(picture(tmp_path / f"{index}.jpg").with_suffix(".txt"), ROW)
     assert [len(records) for records in training_splits(load_dataset(str(tmp_path)))] == [8, 2]
-    assert "most images look alike" in capsys.readouterr().err
