@@ -202,13 +202,12 @@ def test_bad_coco(tmp_path, text, message):
         load_dataset(str(write(tmp_path / "labels.json", text)))
 
 
-def test_what_a_run_holds_out_is_what_val_scores(tmp_path, shapes):
+def test_a_fifth_of_one_split_is_held_out_but_other_weights_are_scored_on_all(tmp_path, shapes):
     yaml = f"train: {shapes.parent / 'images' / 'train'}\nnames: [circle, square, triangle, star]"
     dataset = load_dataset(str(write(tmp_path / "data.yaml", yaml)))
     train, val = training_splits(dataset)
     assert (len(train), len(val), len({*train, *val})) == (19, 5, 24)
-    assert scoring_split(dataset, "val", trained_on_it=True) == val
-    assert len(scoring_split(dataset, "val", trained_on_it=False)) == 24
+    assert len(scoring_split(dataset, "val")) == 24
 
 
 @needs_shared

@@ -34,9 +34,8 @@ ALTERATIONS = (
     *product((0.9, 1.11), [0], product((-0.05, 0.05), repeat=2)),  # cropped or padded at a corner
     *product([1], [0], ((-0.05, 0), (0.05, 0), (0, -0.05), (0, 0.05))),  # or at one side
 )
-MIN_SCORE = 0.75  # the correlation of two descriptors
+MIN_SCORES = (0.75, 0.87)  # the correlation of two descriptors, for an image's first proposal and for its second
 RIVAL_GAP = 0.05  # in that score
-CANDIDATES = 2  # for each image
 BUCKET = 512  # descriptors are searched in buckets of about this many, so the time grows linearly
 BUCKETS_EACH = 3  # that a descriptor is put in
 
@@ -53,7 +52,7 @@ MAX_NOVELTY, COPY_NOVELTY = 0.6, 0.2  # as shares of the contrast
 COPY_PEAK, MOTION_PEAK = 2.5, 5.5
 LONE_PEAK, LONE_NOVELTY = 4, 0.35  # for a copy in place whose scene no third image shows
 MIN_IOU, COPY_IOU = 0.5, 0.97
-NEAR_FRAMES = 30
+NEAR_FRAMES = 10
 
 
 class Proposal(NamedTuple):
@@ -116,7 +115,7 @@ def may_follow(first: Record, second: Record, thumbnails: Pixels) -> bool:
     same_background = np.median(cv2.absdiff(*thumbnails)) <= NOISE
     ious = _best_ious(first, second, _views()[0])
     objects_stay = ious.any() or not (len(first.labels) and len(second.labels))
-    return bool(objects_stay and (same_background or descriptor @ other_descriptor >= MIN_SCORE))
+    return bool(objects_stay and (same_background or descriptor @ other_descriptor >= MIN_SCORES[0]))
 
 
 @cache
@@ -132,7 +131,7 @@ def _views() -> Floats:
 
 @cache
 def _filters() -> Floats:
-    """(V, D, side * side): for each view, the lowest cosines of the window.
+    """(V, D, P), as `_halved`: for each view, the lowest cosines of the window.
 
     Each is weighted by its frequency. Otherwise a bright sky over dark ground would be all that counts.
     """
@@ -145,15 +144,23 @@ def _filters() -> Floats:
     for view in _views():
         moved = np.array([cv2.warpAffine(plane, view, (SIDE, SIDE)).ravel() for plane in (window, *upright)])
         filters.append(moved[1:] - moved[1:].sum(1, keepdims=True) * moved[0] / moved[0].sum())  # blind to brightness
-    return np.array(filters, np.float32)
+    return _halved(np.array(filters, np.float32))
+
+
+def _halved(planes: Floats) -> Floats:
+    """(..., side * side) -> (..., side * side / 4) sums of 2x2 pixels, which are enough for low frequencies."""
+    rows = planes.reshape(*planes.shape[:-1], SIDE // 2, 2, SIDE).sum(axis=-2)
+    return np.asarray(rows[..., ::2] + rows[..., 1::2]).reshape(*planes.shape[:-1], -1)
 
 
 def _descriptors(thumbnails: Pixels, view_count: int) -> Floats:
     """(N, V, D) of length 1, or about 0 for a blank image."""
     filters = _filters()[:view_count]
-    terms = thumbnails.reshape(len(thumbnails), -1).astype(np.float32) @ filters.reshape(-1, SIDE * SIDE).T
+    terms = (
+        _halved(thumbnails.reshape(len(thumbnails), -1).astype(np.float32)) @ filters.reshape(-1, filters.shape[2]).T
+    )
     terms = terms.reshape(len(thumbnails), view_count, -1)
-    return np.asarray(terms / np.maximum(np.linalg.norm(terms, axis=2, keepdims=True), 10), np.float32)
+    return np.asarray(terms / np.maximum(np.linalg.norm(terms, axis=2, keepdims=True), 40), np.float32)
 
 
 def _proposals(thumbnails: Pixels, among: Indices, sought: Indices) -> Iterator[Proposal]:
@@ -178,9 +185,9 @@ def _proposals(thumbnails: Pixels, among: Indices, sought: Indices) -> Iterator[
                 best = products.argmax(axis=1)
                 scores[rows, views], others[rows, views] = products[np.arange(len(rows)), best], indices[best]
 
-        for row, _ in product(range(len(part)), range(CANDIDATES)):
+        for row, min_score in product(range(len(part)), MIN_SCORES):
             view = scores[row].argmax()
-            if scores[row, view] >= MIN_SCORE:
+            if scores[row, view] >= min_score:
                 indices, descriptors = buckets[nearest_centers[row, view]]
                 is_near = (descriptors @ queries[row, view] >= scores[row, view] - RIVAL_GAP) & (indices != part[row])
                 yield Proposal(int(part[row]), int(others[row, view]), _views()[view], bool(is_near.sum() > 1))
@@ -204,7 +211,7 @@ def _align(first_pixels: Pixels, second_pixels: Pixels, view: Floats) -> Alignme
         return None
     if not correlation >= MIN_CORRELATION:
         return None
-    warp = chained(scale_and_shift(1, (-MARGIN, -MARGIN)), found)
+    warp = chained(scale_and_shift(1, (-MARGIN, -MARGIN)), np.asarray(found, np.float32))
     if _largest_move(warp - view) > MAX_SLIP:
         return None
 
@@ -214,9 +221,10 @@ def _align(first_pixels: Pixels, second_pixels: Pixels, view: Floats) -> Alignme
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     covered = cv2.warpAffine(np.ones_like(first), warp, (SIDE, SIDE), flags=flags)
     shared = cv2.erode(covered, np.ones((5, 5)), borderValue=0) > 0.99 if has_moved else covered > 0.5
-    first = np.asarray(cv2.warpAffine(first, warp, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE))
+    aligned = cv2.warpAffine(first, warp, (SIDE, SIDE), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    first = np.asarray(aligned, np.float32)
     if has_moved:  # resampling has blurred only one of them
-        first, second = (np.asarray(cv2.GaussianBlur(image, (3, 3), 0)) for image in (first, second))
+        first, second = (np.asarray(cv2.GaussianBlur(image, (3, 3), 0), np.float32) for image in (first, second))
     gain = second[shared].std() / max(first[shared].std(), 1e-3)
     first = (first - first[shared].mean()) * gain + second[shared].mean()
     if has_moved and _shared_detail(first, second, shared) < MIN_DETAIL:
