@@ -27,9 +27,9 @@ from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
     from utils.datasets.image_findings import Decode
+    from utils.datasets.labels.problems import Problem
+    from utils.datasets.labels.records import Dataset
     from utils.devices.grammar import DeviceRequest
-    from utils.labels.problems import Problem
-    from utils.labels.records import Dataset
 
 SHEET, REPORT, COPY, DROPPED = "labels.jpg", "report.txt", "data", "dropped.csv"
 
@@ -69,8 +69,8 @@ def run(**flags: Any) -> dict[str, Any]:
 
 def read_data(settings: CheckSettings) -> Dataset:
     """With the shapes that --predict names. A copy in COCO's format keeps every kind, if all can be read."""
+    from utils.core.geometry.task_spec import SHAPE_TITLES
     from utils.datasets.load import Edits, read_dataset, refusal, shapes_for
-    from utils.geometry.task_spec import SHAPE_TITLES
 
     if settings.masks_from and (settings.convert != "coco" or settings.predict not in (None, "masks")):
         raise InputError("--masks-from writes masks into a copy of the data. Use it with --convert coco alone.")
@@ -117,7 +117,7 @@ def write_contact_sheet(dataset: Dataset, problems: Sequence[Problem], folder: P
 
 def write_clean_copy(dataset: Dataset, settings: CheckSettings, folder: Path) -> None:
     from utils.datasets.dropping import without_repeats
-    from utils.formats.convert import convert
+    from utils.datasets.formats.convert import convert
 
     assert settings.convert
     note, predict = "", settings.predict

@@ -29,28 +29,28 @@ from utils.settings.schema import DetectSettings
 from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
-    from utils.counting.totals import Counts
-    from utils.streams.pipeline.finders import Finder
-    from utils.streams.ranks import Gather
-    from utils.streams.readers import Reader
-    from utils.streams.sources import Source
-    from utils.streams.stages.stage import FrameStage
-    from utils.streams.stages.tally import Totals
+    from utils.video.counting.totals import Counts
+    from utils.video.outputs.stage import FrameStage
+    from utils.video.outputs.tally import Totals
+    from utils.video.pipeline.finders import Finder
+    from utils.video.ranks import Gather
+    from utils.video.readers import Reader
+    from utils.video.sources import Source
 
 
 def run(**flags: Any) -> dict[str, Any]:
     """Detect with these flags, named as under `detect` in configs/default.yaml. Returns what --json prints."""
     settings = resolve_settings(DetectSettings, translate("detect", flags))
-    from utils.counting.scene import CountingPlan
-    from utils.counting.totals import summed
-    from utils.streams.pipeline.detections_file import DetectionsFile
-    from utils.streams.pipeline.finders import ModelFinder
-    from utils.streams.ranks import gathering, is_first_rank, with_rank_number
-    from utils.streams.readers import Reader
-    from utils.streams.stages.counting import Counting
-    from utils.streams.stages.outputs import build_stages, writes_files
-    from utils.streams.stages.running_totals import totals_so_far
-    from utils.streams.stages.tally import Tally, Totals
+    from utils.inference.detections_file import DetectionsFile
+    from utils.inference.model_finder import ModelFinder
+    from utils.video.counting.scene import CountingPlan
+    from utils.video.counting.totals import summed
+    from utils.video.outputs.building import build_stages, writes_files
+    from utils.video.outputs.counting import Counting
+    from utils.video.outputs.running_totals import totals_so_far
+    from utils.video.outputs.tally import Tally, Totals
+    from utils.video.ranks import gathering, is_first_rank, with_rank_number
+    from utils.video.readers import Reader
 
     plan = CountingPlan(settings.line.regions, settings.zone.regions, settings.anchor)
     sources = find_sources(settings)
@@ -92,9 +92,9 @@ def run(**flags: Any) -> dict[str, Any]:
 
 
 def find_sources(settings: DetectSettings) -> list[Source]:
-    from utils.streams.frame_folders import list_videos
-    from utils.streams.sources import list_sources
-    from utils.streams.stages.outputs import check_outputs
+    from utils.video.frame_folders import list_videos
+    from utils.video.outputs.building import check_outputs
+    from utils.video.sources import list_sources
 
     if settings.is_tracking:
         sources = list_videos(settings.source, settings.frame_rate)
@@ -110,9 +110,9 @@ def detect(
     finder: Finder, reader: Reader, sources: Sequence[Source], stages: Sequence[FrameStage], settings: DetectSettings
 ) -> bool:
     """Reading, the model and the stages run side by side. Returns whether Ctrl-C or SIGTERM came."""
-    from utils.streams.pipeline.finders import cores_left_to
-    from utils.streams.pipeline.flow import Ended, detected
-    from utils.streams.stages.stage import running
+    from utils.video.outputs.stage import running
+    from utils.video.pipeline.finders import cores_left_to
+    from utils.video.pipeline.flow import Ended, detected
 
     deadline = time.monotonic() + (settings.time.seconds if settings.time else math.inf)
     with cores_left_to(finder), running(stages) as runner, stop_requests() as stop:
@@ -123,7 +123,7 @@ def detect(
 
         flow = detected(finder, reader, sources, settings.is_tracking or bool(settings.save_dataset), should_stop)
         if settings.is_tracking:
-            from utils.streams.pipeline.tracked import tracked  # it imports SciPy
+            from utils.video.pipeline.tracked import tracked  # it imports SciPy
 
             flow = tracked(flow, finder.thresholds, look_ahead=settings.look_ahead and not settings.view_img)
         with closing(flow):

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from utils.api.detector import Detector
+    from utils.inference.api.detector import Detector
 
 __version__ = "0.2.0"
 _COMMANDS = ("train", "val", "detect", "serve", "export", "check", "doctor")
@@ -23,7 +23,7 @@ _COMMANDS = ("train", "val", "detect", "serve", "export", "check", "doctor")
 
 def load(path: str | PathLike[str], **settings: Any) -> Detector:
     """A detector for a checkpoint, an export or a published name. `settings` are those of detect.py's model and NMS."""
-    from utils.api.detector import Detector
+    from utils.inference.api.detector import Detector
 
     return Detector(path, settings)
 

@@ -21,13 +21,14 @@ def run(**flags: Any) -> dict[str, Any]:
     """Serve with these flags, named as in configs/default.yaml, until Ctrl-C or SIGTERM. Returns what --json prints."""
     settings = resolve_settings(ServeSettings, flags)
     require("serve.py", "fastapi", "uvicorn", "python_multipart", "prometheus_client")
+    from utils.inference.model_finder import ModelFinder
     from utils.serving.app import create_app
     from utils.serving.gate import access_token
     from utils.serving.label_studio import LabelStudio
     from utils.serving.listening import bound_socket, serve_until_stopped, url_of
     from utils.serving.metrics import Metrics
     from utils.serving.model_queue import ModelQueue
-    from utils.streams.pipeline.finders import ModelFinder, cores_left_to
+    from utils.video.pipeline.finders import cores_left_to
 
     token = access_token(settings.token)
     label_studio = LabelStudio.of(settings)

@@ -37,7 +37,7 @@ if TYPE_CHECKING:  # what loads torch is imported inside the functions, so that 
     from torch import Tensor, nn
 
     from models.detector import DetectionModel
-    from utils.labels.records import Dataset
+    from utils.datasets.labels.records import Dataset
     from utils.training.loader.feed import Batch, HostBatch
     from utils.training.parallel.placement import Placement
     from utils.training.run import Run

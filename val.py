@@ -25,8 +25,8 @@ from utils.settings.values import BEST_F1, Goal
 from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
+    from utils.datasets.labels.records import Dataset
     from utils.inference.predictor import Predictor
-    from utils.labels.records import Dataset
     from utils.metrics.scoring import ScoredModel
 
 

@@ -16,12 +16,12 @@ from random import Random
 import numpy as np
 
 from benchmarks.peer import write_yolo_copy
+from utils.core.geometry.boxes import areas, yolo_rows
 from utils.core.images import read_image, write_image
 from utils.datasets.cutouts import MIN_VISIBLE
+from utils.datasets.labels.records import Record
 from utils.datasets.load import load_dataset
 from utils.datasets.splits import training_splits
-from utils.geometry.boxes import areas, yolo_rows
-from utils.labels.records import Record
 
 FEW_IMAGES = 100
 SMALLEST_LARGE = 160  # pixels of the original, for an object's long side

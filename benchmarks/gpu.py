@@ -26,7 +26,7 @@ from utils.core.files import ROOT
 from utils.datasets.shapes import write_shapes
 from utils.settings.resolve import flag_name
 
-CUDA_TESTS = ("tests/test_cuda.py", "tests/test_backends.py")
+CUDA_TESTS = ("tests/devices/test_cuda.py", "tests/inference/test_backends.py")
 WARM_EPOCHS = 2
 # Full size and mosaic throughout, so that every step does the plain loop's work.
 SAME_WORK: dict[str, Any] = {"start_size": 1, "close_mosaic_share": 0, "val_period": 1000}

@@ -23,11 +23,11 @@ import numpy as np
 from benchmarks.peer import write_yolo_copy
 from utils.core.csv_files import csv_bytes
 from utils.core.files import ROOT
+from utils.core.geometry.boxes import Floats, clip_boxes, overlaps
+from utils.datasets.edits.fixes_file import CORNERS, NEW_CORNERS
+from utils.datasets.labels.records import Record
 from utils.datasets.load import load_dataset
 from utils.datasets.splits import training_splits
-from utils.edits.fixes_file import CORNERS, NEW_CORNERS
-from utils.geometry.boxes import Floats, clip_boxes, overlaps
-from utils.labels.records import Record
 
 FAULTY_SHARE, TOP_SUSPECTS = 0.3, 1000
 LOOSENESS = 0.15, 0.4  # each edge of a loose label moves out by this share of the side

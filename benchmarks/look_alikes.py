@@ -15,10 +15,10 @@ import cv2
 import numpy as np
 
 from utils.core.images import Pixels, read_image, write_image
+from utils.datasets.labels.records import Record
 from utils.datasets.load import load_dataset
 from utils.datasets.look_alikes import alike_pairs
 from utils.datasets.thumbnails import thumbnails_of
-from utils.labels.records import Record
 
 
 def turned(image: Pixels, degrees: float) -> Pixels:

@@ -8,9 +8,9 @@ import time
 
 import numpy as np
 
+from utils.core.geometry.task_spec import TaskSpec
 from utils.core.logs import progress_bar
 from utils.datasets.load import load_dataset
-from utils.geometry.task_spec import TaskSpec
 from utils.tasks.masks_from_boxes import SAM, Outliner
 from utils.tasks.registry import task_for
 from utils.torch_utils import select_device

@@ -14,14 +14,14 @@ import numpy as np
 
 from benchmarks.scoring import coco_stats
 from utils.core.files import cache_folder
+from utils.core.geometry.affine import hulls
+from utils.core.geometry.boxes import clip_boxes, xyxy_to_xywh, yolo_rows
+from utils.core.geometry.keypoints import KeypointLayout
+from utils.core.geometry.task_spec import TaskSpec
 from utils.core.logs import log
+from utils.datasets.formats.shapes.yolo_shapes import shape_rows
+from utils.datasets.labels.records import Dataset, Record
 from utils.devices.cpu import usable_cores
-from utils.formats.shapes.yolo_shapes import shape_rows
-from utils.geometry.affine import hulls
-from utils.geometry.boxes import clip_boxes, xyxy_to_xywh, yolo_rows
-from utils.geometry.keypoints import KeypointLayout
-from utils.geometry.task_spec import TaskSpec
-from utils.labels.records import Dataset, Record
 
 VERSION = "8.4.190"
 MODELS = {"boxes": "yolo11n", "masks": "yolo11n-seg", "oriented": "yolo11n-obb", "keypoints": "yolo11n-pose"}

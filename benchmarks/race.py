@@ -21,10 +21,10 @@ from matplotlib.ticker import LogLocator
 
 from benchmarks.peer import peer_points
 from benchmarks.whole_run import whole_run
+from utils.datasets.labels.records import Dataset
 from utils.datasets.load import load_dataset
 from utils.datasets.splits import training_splits
 from utils.devices.cpu import usable_cores
-from utils.labels.records import Dataset
 
 SCRATCH = "scratch"
 COLORS = ("#d9480f", "#1971c2", "#2f9e44", "#9c36b5")

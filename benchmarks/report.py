@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
+from utils.core.geometry.boxes import overlaps
 from utils.core.tiling import Framing
+from utils.datasets.labels.records import Record
 from utils.datasets.splits import training_splits
-from utils.geometry.boxes import overlaps
 from utils.inference.loading import load_predictor
-from utils.labels.records import Record
 from utils.metrics.evaluate import card_dataset, validation_result
 from utils.metrics.scoring import score
 from utils.metrics.validation_result import ValidationResult

@@ -30,8 +30,8 @@ import cv2
 import numpy as np
 
 from utils.core.files import ROOT
+from utils.core.geometry.boxes import Floats, xyxy_to_xywh, yolo_rows
 from utils.datasets.shapes import NAMES, draw_scene
-from utils.geometry.boxes import Floats, xyxy_to_xywh, yolo_rows
 
 SIZE = (640, 480)
 BOXES = 7  # in each image

@@ -9,10 +9,10 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from utils.formats.shapes.coco_shapes import annotation_fields
-from utils.geometry.boxes import xyxy_to_xywh
-from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
-from utils.labels.records import Record
+from utils.core.geometry.boxes import xyxy_to_xywh
+from utils.core.geometry.task_spec import ONLY_BOXES, TaskSpec
+from utils.datasets.formats.shapes.coco_shapes import annotation_fields
+from utils.datasets.labels.records import Record
 
 
 class OrientedEvaluation(COCOeval):

@@ -20,10 +20,10 @@ import lookonce
 from models.definition import read_definition
 from models.detector import DetectionModel
 from utils.core.files import SAMPLES, visible_files
+from utils.core.geometry.keypoints import COCO_POSE
+from utils.core.geometry.task_spec import TaskSpec
 from utils.core.images import read_image, scale_image
 from utils.core.logs import quiet
-from utils.geometry.keypoints import COCO_POSE
-from utils.geometry.task_spec import TaskSpec
 from utils.inference.letterbox import network_batch, size_of
 from utils.storage.checkpoints import Checkpoint, save_checkpoint
 from utils.torch_utils import network_input

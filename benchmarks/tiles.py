@@ -13,8 +13,8 @@ import numpy as np
 
 import train
 from utils.core.files import write_atomic
+from utils.core.geometry.boxes import yolo_rows
 from utils.core.images import write_image
-from utils.geometry.boxes import yolo_rows
 
 OBJECT = 12  # pixels
 

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 
 import detect
+from utils.core.geometry.boxes import Floats
 from utils.core.images import image_size
 from utils.core.logs import quiet
-from utils.geometry.boxes import Floats
-from utils.streams.frame_folders import list_videos
+from utils.video.frame_folders import list_videos
 
 LINE_SHARES = (0.25, 0.5, 0.75)  # upright lines, at these shares of the width
 STRIDES = (1, 3, 6)

@@ -17,13 +17,13 @@ import cv2
 import numpy as np
 
 from utils.core.instances import Instances
-from utils.counting.counters import Moment
-from utils.counting.scene import CountingPlan, SceneCounter
 from utils.datasets.shapes import draw_scene
 from utils.settings.regions import Region
-from utils.tracking.live import LiveTracker
-from utils.tracking.look_ahead import LookAheadTracker
-from utils.tracking.matching import Sighting
+from utils.video.counting.counters import Moment
+from utils.video.counting.scene import CountingPlan, SceneCounter
+from utils.video.tracking.live import LiveTracker
+from utils.video.tracking.look_ahead import LookAheadTracker
+from utils.video.tracking.matching import Sighting
 
 SIZE, RATE = (640, 480), 25
 MISSED_SHARE = 0.05

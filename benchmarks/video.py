@@ -17,10 +17,10 @@ import av
 import numpy as np
 
 from benchmarks.scale import measure
-from utils.api.session import DetectionSession
 from utils.core.images import scale_image
 from utils.datasets.shapes import draw_scene
 from utils.devices.cpu import keep_freed_memory
+from utils.inference.api.session import DetectionSession
 
 SIZE = (640, 480)
 SCENE = draw_scene(np.random.default_rng(0), SIZE)[0]

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from benchmarks.scoring import coco_stats
 from utils.core.files import ROOT
+from utils.core.geometry.task_spec import TaskSpec
+from utils.datasets.labels.records import Dataset
 from utils.datasets.splits import training_splits
-from utils.geometry.task_spec import TaskSpec
-from utils.labels.records import Dataset
 
 
 def whole_run(

@@ -17,8 +17,8 @@ from models.dino import Dino
 from models.fusion import Fusion, on_feature_grid
 from models.heads import BaseHead, Cells
 from models.shape_heads import build_shape_head
+from utils.core.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.core.input_spec import OWN_RANGE
-from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.torch_utils import memory_format
 
 Module = TypeVar("Module", bound=nn.Module)

@@ -14,7 +14,7 @@ from torch.nn import functional
 from models.blocks import Conv, activation_named, conv3x3
 from models.definition import Definition
 from models.heads import output_layer, per_cell
-from utils.geometry.task_spec import TaskSpec
+from utils.core.geometry.task_spec import TaskSpec
 
 PROTOTYPES = 16
 NARROWEST_TOWER = 32  # channels

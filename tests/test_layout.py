@@ -13,29 +13,30 @@ from tools.wheel_hook import COMMANDS, PACKAGES
 # Lowest first. Each imports only from those before it. docs/architecture.md lists them in the same order.
 RANKS = [
     "utils.errors",
-    "utils.geometry",
+    "utils.core.geometry",
     "utils.core",
     "utils.devices",
     "utils.settings",
     "utils.torch_utils",
     "utils.storage",
-    "utils.labels",
-    "utils.labels.sources",
-    "utils.formats.shapes",
-    "utils.formats",
-    "utils.edits",
+    "utils.datasets.labels",
+    "utils.datasets.sources",
+    "utils.datasets.formats.shapes",
+    "utils.datasets.formats",
+    "utils.datasets.edits",
     "utils.datasets",
     "models",
     "models.importers",
     "utils.tasks",
+    "utils.video.tracking",
+    "utils.video.counting",
+    "utils.video",
+    "utils.video.pipeline",
+    "utils.video.outputs",
     "utils.inference.backends",
     "utils.inference",
+    "utils.inference.api",
     "utils.metrics",
-    "utils.tracking",
-    "utils.counting",
-    "utils.streams",
-    "utils.streams.pipeline",
-    "utils.streams.stages",
     "utils.serving",
     "utils.reporting",
     "utils.reporting.loggers",
@@ -46,7 +47,6 @@ RANKS = [
     "utils.training.teacher",
     "utils.training",
     "utils.export",
-    "utils.api",
     "utils.compat",
     *COMMANDS,
     "lookonce",
@@ -91,6 +91,10 @@ def test_two_packages_that_import_each_other_are_found():
     assert upward_imports(both_ways) == [("utils.datasets.a", "utils.reporting.b")]
 
 
+def test_utils_has_few_subjects():
+    assert len({name.split(".")[1] for name in TREES if name.startswith("utils.") and name.count(".") > 1}) <= 15
+
+
 def test_one_file_reads_the_rank_from_the_environment():
     reading = re.compile(r"os\.environ.*\"(LOCAL_)?(RANK|WORLD_SIZE)\"")
     assert [path for path in FILES if reading.search(path.read_text("utf-8"))] == [ROOT / "utils" / "core" / "rank.py"]
@@ -106,8 +110,8 @@ def test_our_modules_are_imported_only_in_the_form_that_the_wheel_rewrites():
 def test_commands_and_the_light_inference_path_load_without_torch():
     modules = [
         *COMMANDS,
-        "utils.api.detector",
-        "utils.streams.writers",
+        "utils.inference.api.detector",
+        "utils.video.writers",
         "utils.metrics.evaluate",
         "utils.tasks.registry",
     ]

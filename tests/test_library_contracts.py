@@ -18,9 +18,9 @@ from utils import torch_utils
 from utils.devices.cudnn import true_fp32
 from utils.reporting.loggers.mlflow_log import MlflowLog
 from utils.storage.run_folders import BEST
-from utils.streams.stages.tables import MotFiles
 from utils.tasks.box_assignment import MOST_CELLS, Assignment
 from utils.training.parallel.memory import is_out_of_memory
+from utils.video.outputs.tables import MotFiles
 
 
 @pytest.mark.parametrize("is_cached", [False, True])

@@ -13,8 +13,8 @@ import numpy as np
 from tools.scenes import Species, draw_scene
 from tools.shipping import ship
 from train import run
+from utils.core.geometry.boxes import yolo_rows
 from utils.core.images import write_image
-from utils.geometry.boxes import yolo_rows
 from utils.storage.pretrained import SCENES
 
 SPECIES, DEBRIS = 32, 100

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
-from utils.geometry.boxes import Floats
 
 Plane = NDArray[np.float32]
 SPRITE = 128  # pixels a side

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from utils.api.inputs import InputImage, input_images
-from utils.api.session import DetectionSession
 from utils.compat.hub_results import HubResults
 from utils.core.images import fitted_size
 from utils.core.logs import quiet
 from utils.errors import InputError
+from utils.inference.api.inputs import InputImage, input_images
+from utils.inference.api.session import DetectionSession
 from utils.inference.letterbox import padded_size
 from utils.inference.nms import DETECT_MAX_DET
 from utils.inference.predictor import PredictOptions

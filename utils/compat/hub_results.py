@@ -14,13 +14,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from utils.api.session import ImagePrediction
 from utils.core.extras import require
 from utils.core.images import Pixels, write_image
 from utils.core.instances import Instances
+from utils.inference.api.session import ImagePrediction
 from utils.settings.schema import FolderSettings
 from utils.storage.run_folders import create_run_folder
-from utils.streams.writers import crop_box, folder_name, free_name, unique_stems
+from utils.video.writers import crop_box, folder_name, free_name, unique_stems
 
 CORNERS, CENTERS = ("xmin", "ymin", "xmax", "ymax"), ("xcenter", "ycenter", "width", "height")
 COLUMNS = {"xyxy": CORNERS, "xyxyn": CORNERS, "xywh": CENTERS, "xywhn": CENTERS}

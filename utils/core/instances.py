@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from utils.geometry.affine import scale_and_shift
-from utils.geometry.boxes import Floats, transform_boxes
-from utils.geometry.shape_columns import SHAPE_COLUMNS, boxes_around_shapes, cut_shapes, moved_shapes
+from utils.core.geometry.affine import scale_and_shift
+from utils.core.geometry.boxes import Floats, transform_boxes
+from utils.core.geometry.shape_columns import SHAPE_COLUMNS, boxes_around_shapes, cut_shapes, moved_shapes
 
 Selection = slice | Sequence[int] | NDArray[Any]
 
@@ -29,7 +29,7 @@ class Instances:
     # Of tracked objects.
     track_id: NDArray[np.int64]  # (n,) from 1, in each source
     estimated: NDArray[np.bool_]  # (n,) it was not detected in this frame, and stands where its track leads
-    # Shapes, of labels and predictions alike. utils/geometry/ has a file for each kind.
+    # Shapes, of labels and predictions alike. utils/core/geometry/ has a file for each kind.
     mask: NDArray[np.object_]  # (n,) Masks; a label that has none has 0 or None
     mask_matrix: Floats  # (n, 2, 3) from each mask's own coordinates to pixels
     corners: Floats  # (n, 4, 2) of oriented boxes
@@ -37,7 +37,7 @@ class Instances:
     # Of labels.
     crowd: NDArray[np.bool_]  # (n,) regions that are neither trained on nor scored
     area: Floats  # (n,) what COCO's size ranges go by
-    # Of labels that were read from files. `label_place` in utils/labels/records.py puts them together.
+    # Of labels that were read from files. `label_place` in utils/datasets/labels/records.py puts them together.
     source_file: NDArray[np.object_]  # (n,) paths, as str
     source_line: NDArray[np.int32]  # (n,) from 1; 0 where there is none
     source_item: NDArray[np.bytes_]  # (n,) in JSON, such as b"annotations[7]"

@@ -15,8 +15,8 @@ from utils.core.images import Pixels, fitted_size, read_unchanged, scale_image
 from utils.core.logs import progress_bar
 from utils.core.tiling import Framing
 from utils.datasets.cutouts import Cutout
+from utils.datasets.labels.records import Record
 from utils.devices.cpu import total_memory, usable_cores
-from utils.labels.records import Record
 from utils.storage.disk_cache import free_bytes
 
 READ_AHEAD = 64  # images

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from utils.core.geometry.boxes import areas, intersections
 from utils.core.logs import warn
 from utils.core.tiling import Framing, tile_windows
+from utils.datasets.labels.records import Record
 from utils.errors import InputError
-from utils.geometry.boxes import areas, intersections
-from utils.labels.records import Record
 
 MIN_VISIBLE = 0.25  # a box with less of its area left in a tile or a crop loses its label
 MIN_SIDE = 4  # pixels; in the whole image, smaller objects are left to the tiles

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from utils.datasets.image_findings import Decode, repeats_of, split_of_records
+from utils.datasets.labels.records import SPLITS, Dataset, Record
 from utils.errors import InputError
-from utils.labels.records import SPLITS, Dataset, Record
 
 
 def without_repeats(dataset: Dataset, kinds: Collection[str], decode: Decode) -> tuple[Dataset, list[tuple[str, ...]]]:

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from utils.labels.disk import file_digest
-from utils.labels.records import Record
+from utils.datasets.labels.disk import file_digest
+from utils.datasets.labels.records import Record
 
 
 class Groups:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from utils.core.images import Pixels
 from utils.datasets.duplicates import Groups, copy_groups
+from utils.datasets.labels.records import Record
 from utils.datasets.thumbnails import thumbnails_of
-from utils.labels.records import Record
 
 SIDE, MAX_DECODED = 24, 20_000
 ALIKE = 0.9  # the correlation of two thumbnails' edges from which they count as alike

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.files import Place
+from utils.core.geometry.boxes import areas
 from utils.core.instances import Instances
 from utils.core.shell import shell_quote
 from utils.core.tiling import MOST_ENLARGED
 from utils.datasets.image_findings import Decode, image_problems
+from utils.datasets.labels.problems import Problem
+from utils.datasets.labels.records import Dataset, Record, all_labels, image_sizes
 from utils.datasets.repairs import spelling_key
-from utils.geometry.boxes import areas
-from utils.labels.problems import Problem
-from utils.labels.records import Dataset, Record, all_labels, image_sizes
 
 # A class is rare with less than RARE_SHARE of the commonest class's boxes. That limit stays within these two bounds.
 FEW_BOXES, ENOUGH_BOXES, RARE_SHARE = 10, 200, 0.02

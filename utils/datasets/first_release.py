@@ -9,11 +9,11 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from utils.formats.label_studio import LABEL_STUDIO, Tasks
-from utils.formats.registry import FORMATS, Formats
-from utils.labels.builder import Builder
-from utils.labels.disk import RARE_IMAGE_SUFFIXES, Disk, fold, stem
-from utils.labels.records import SPLIT_WORDS
+from utils.datasets.formats.label_studio import LABEL_STUDIO, Tasks
+from utils.datasets.formats.registry import FORMATS, Formats
+from utils.datasets.labels.builder import Builder
+from utils.datasets.labels.disk import RARE_IMAGE_SUFFIXES, Disk, fold, stem
+from utils.datasets.labels.records import SPLIT_WORDS
 
 
 class FirstReleaseDisk(Disk):

@@ -5,10 +5,10 @@ from typing import Literal
 
 from utils.core.files import Place
 from utils.datasets.duplicates import Groups
+from utils.datasets.labels.problems import Problem
+from utils.datasets.labels.records import SPLITS, Dataset, Record
 from utils.datasets.look_alikes import alike_pairs
 from utils.datasets.thumbnails import thumbnails_of
-from utils.labels.problems import Problem
-from utils.labels.records import SPLITS, Dataset, Record
 
 Decode = Literal["none", "quick", "auto", "all"]  # "quick" is for training, which deals with leaks itself
 

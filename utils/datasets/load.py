@@ -10,33 +10,33 @@ from typing import NamedTuple
 import numpy as np
 
 from utils.core.files import ROOT, typed_path
+from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.logs import log, quiet, redacted
 from utils.core.yaml_files import Node
 from utils.datasets.duplicates import tell_copies_apart
+from utils.datasets.edits.fixing import with_fixes
+from utils.datasets.edits.renaming import new_names, with_new_names
 from utils.datasets.findings import find_advice
 from utils.datasets.first_release import FirstReleaseDisk, first_release_formats
+from utils.datasets.formats.convert import sets_in_copy
+from utils.datasets.formats.recognise import DataReader
+from utils.datasets.formats.registry import FORMATS, Formats, formats_hint, label_suffixes
+from utils.datasets.labels.builder import Builder
+from utils.datasets.labels.disk import Disk
+from utils.datasets.labels.image_files import ImagesNotFound
+from utils.datasets.labels.locate import ImageFinder
+from utils.datasets.labels.problems import Problem
+from utils.datasets.labels.records import Dataset, with_class_map
 from utils.datasets.merge import merge
 from utils.datasets.repairs import repaired, with_one_spelling
 from utils.datasets.seen_images import was_trained_on
 from utils.datasets.shapes import shapes_dataset
 from utils.datasets.snapshot import load_snapshot, save_snapshot, snapshot_path
+from utils.datasets.sources.archives import is_archive, unpacked
+from utils.datasets.sources.fetch import Download, download_has_changed, downloads_as_cached, fetched, is_url
 from utils.datasets.summary import brief_summary
 from utils.devices.cpu import collector_paused
-from utils.edits.fixing import with_fixes
-from utils.edits.renaming import new_names, with_new_names
 from utils.errors import InputError
-from utils.formats.convert import sets_in_copy
-from utils.formats.recognise import DataReader
-from utils.formats.registry import FORMATS, Formats, formats_hint, label_suffixes
-from utils.geometry.task_spec import SHAPE_TITLES
-from utils.labels.builder import Builder
-from utils.labels.disk import Disk
-from utils.labels.image_files import ImagesNotFound
-from utils.labels.locate import ImageFinder
-from utils.labels.problems import Problem
-from utils.labels.records import Dataset, with_class_map
-from utils.labels.sources.archives import is_archive, unpacked
-from utils.labels.sources.fetch import Download, download_has_changed, downloads_as_cached, fetched, is_url
 
 # Doubts about what labels mean. They do not stop a resumed run that was trained on those very labels.
 DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation", "wrong_flip")

@@ -13,11 +13,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.affine import chained, inverted, move_points, scale_and_shift
+from utils.core.geometry.boxes import areas, clip_boxes, overlaps, transform_boxes
 from utils.core.images import Pixels
+from utils.datasets.labels.records import Record
 from utils.datasets.thumbnails import SIDE
-from utils.geometry.affine import chained, inverted, move_points, scale_and_shift
-from utils.geometry.boxes import areas, clip_boxes, overlaps, transform_boxes
-from utils.labels.records import Record
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]

@@ -7,9 +7,9 @@ import numpy as np
 
 from utils.core.files import Place
 from utils.core.instances import Instances
-from utils.labels.joined_points import with_shared_points
-from utils.labels.problems import Problem
-from utils.labels.records import Dataset, Record, labelled_only_for, with_class_map
+from utils.datasets.labels.joined_points import with_shared_points
+from utils.datasets.labels.problems import Problem
+from utils.datasets.labels.records import Dataset, Record, labelled_only_for, with_class_map
 
 LISTED_NAMES = 8
 

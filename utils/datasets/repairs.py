@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from utils.core.files import FileError, Place
+from utils.core.geometry.boxes import clip_boxes
 from utils.core.images import read_image
 from utils.core.instances import Instances
-from utils.edits.renaming import with_new_names
-from utils.geometry.boxes import clip_boxes
-from utils.labels.problems import Problem
-from utils.labels.records import Dataset, Record, edited_digest
+from utils.datasets.edits.renaming import with_new_names
+from utils.datasets.labels.problems import Problem
+from utils.datasets.labels.records import Dataset, Record, edited_digest
 
 BACKGROUND_SHARE = 0.1  # of the images. Where more have no label file, the labelling is not finished.
 MISSING_GREY = 128  # what a JPEG decoder fills in

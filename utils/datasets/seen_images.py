@@ -13,8 +13,8 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from utils.labels.disk import file_digest
-from utils.labels.records import Dataset, Record
+from utils.datasets.labels.disk import file_digest
+from utils.datasets.labels.records import Dataset, Record
 
 COMPRESSED_SUFFIXES = (".jpeg", ".jpg", ".png", ".webp")  # any edit changes the length or the end of such a file
 

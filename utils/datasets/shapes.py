@@ -9,15 +9,15 @@ import cv2
 import numpy as np
 
 from utils.core.files import cache_folder
+from utils.core.geometry.affine import IDENTITY, hulls
+from utils.core.geometry.boxes import Floats, areas, intersections, yolo_rows
+from utils.core.geometry.keypoints import VISIBLE
+from utils.core.geometry.masks import Polygons, mask_column
 from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.core.logs import log
+from utils.datasets.formats.shapes.yolo_shapes import shape_rows
 from utils.errors import LookonceError
-from utils.formats.shapes.yolo_shapes import shape_rows
-from utils.geometry.affine import IDENTITY, hulls
-from utils.geometry.boxes import Floats, areas, intersections, yolo_rows
-from utils.geometry.keypoints import VISIBLE
-from utils.geometry.masks import Polygons, mask_column
 
 NAMES = ("circle", "square", "triangle", "star")
 # Shapes that point somewhere, for oriented boxes and keypoints. With its tip at (1, 0), each has these corners on one

@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from utils.core.files import ROOT, Place
+from utils.core.geometry.keypoints import KeypointLayout
+from utils.core.geometry.masks import mask_column, packed, unpacked
 from utils.core.instances import Instances
-from utils.formats.registry import label_suffixes
-from utils.geometry.keypoints import KeypointLayout
-from utils.geometry.masks import mask_column, packed, unpacked
-from utils.labels.disk import Disk, file_digest
-from utils.labels.problems import Problem
-from utils.labels.records import Dataset, Record, image_sizes, make_records
+from utils.datasets.formats.registry import label_suffixes
+from utils.datasets.labels.disk import Disk, file_digest
+from utils.datasets.labels.problems import Problem
+from utils.datasets.labels.records import Dataset, Record, image_sizes, make_records
 from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
 MIN_IMAGES = 1000  # a smaller set is read afresh in under a second
 # All the packages that the readers import, since their code decides what is read.
-READING_PACKAGES = ("geometry", "core", "devices", "settings", "storage", "labels", "formats", "edits", "datasets")
+READING_PACKAGES = ("core", "devices", "settings", "storage", "datasets")
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -14,11 +14,11 @@ from utils.core.images import Pixels
 from utils.core.logs import log
 from utils.datasets.duplicates import copy_groups
 from utils.datasets.earlier_splits import earlier_groups
+from utils.datasets.labels.records import SPLITS, Dataset, Record
 from utils.datasets.look_alikes import alike_pairs, frame_of, leaks_among, may_follow
 from utils.datasets.seen_images import SeenImages, was_trained_on
 from utils.datasets.thumbnails import thumbnails_of
 from utils.errors import InputError
-from utils.labels.records import SPLITS, Dataset, Record
 from utils.storage.pretrained import shipped_weights
 from utils.storage.run_folders import is_shipped
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.datasets.findings import box_counts, crowd_count
-from utils.geometry.task_spec import SHAPE_TITLES
-from utils.labels.problems import TITLES, Problem
-from utils.labels.records import SPLITS, Dataset
+from utils.datasets.labels.problems import TITLES, Problem
+from utils.datasets.labels.records import SPLITS, Dataset
 
 LEVELS = {"error": "Error", "repaired": "Warning", "advice": "Advice"}
 BRIEF_CLASSES = 20

@@ -12,10 +12,10 @@ import numpy as np
 from utils.core.files import FileError
 from utils.core.images import Pixels, read_thumbnail
 from utils.core.logs import progress_bar
+from utils.datasets.labels.disk import file_stamp
+from utils.datasets.labels.problems import Problem
+from utils.datasets.labels.records import Record
 from utils.devices.cpu import usable_cores
-from utils.labels.disk import file_stamp
-from utils.labels.problems import Problem
-from utils.labels.records import Record
 from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
 
 SIDE = 48

@@ -9,7 +9,7 @@ from utils.core.image_formats import JPEG_SUFFIXES
 from utils.core.images import read_header, read_samples
 from utils.core.input_spec import OWN_RANGE, InputSpec, Range, own_range, spec_of_ranges
 from utils.core.logs import log
-from utils.labels.records import Dataset, Record
+from utils.datasets.labels.records import Dataset, Record
 
 MAX_OPENED, MAX_MEASURED, MAX_MEASURED_PIXELS = 2000, 200, 2e8
 KEPT_MARGIN, KEPT_SHARE = 0.05, 0.25  # the start's range is kept if the data's is nearly inside it, and fills this much

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.arrays import on_host, wait_for
+from utils.core.geometry.boxes import Floats
 from utils.core.images import PAD_VALUE, Pixels
 from utils.core.logs import log
 from utils.errors import LookonceError
 from utils.export.images import CheckImage
-from utils.geometry.boxes import Floats
 from utils.inference.backends.base import Backend
 from utils.inference.class_settings import exported_thresholds
 from utils.inference.nms import Nms

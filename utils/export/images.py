@@ -10,9 +10,9 @@ from utils.core.logs import log
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import cut_into_tiles
+from utils.datasets.labels.records import Record
 from utils.errors import InputError
 from utils.inference.letterbox import network_batch
-from utils.labels.records import Record
 from utils.metrics.evaluate import card_dataset
 from utils.settings.schema import DataSettings
 from utils.storage.card import ModelCard

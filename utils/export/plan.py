@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from utils.core.extras import require
+from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.logs import log, warn
 from utils.errors import InputError
 from utils.export.converters import CONVERTERS, ConverterOptions
-from utils.geometry.task_spec import SHAPE_TITLES
 from utils.inference.class_settings import ambiguity_notes, conf_thresholds
 from utils.inference.letterbox import fit_imgsz
 from utils.inference.nms import VAL_MAX_DET

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
+from utils.core.geometry.boxes import Floats
 from utils.core.logs import log
 from utils.errors import InputError, suggest
-from utils.geometry.boxes import Floats
 from utils.settings.values import ID_PREFIX, Threshold
 from utils.storage.card import ModelCard
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from utils.core.geometry.boxes import Floats
 from utils.core.images import PAD_VALUE, Pixels, scale_image
 from utils.core.logs import warn
-from utils.geometry.boxes import Floats
 
 
 def round_up(side: int, stride: int) -> int:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.arrays import Array, beside
+from utils.core.geometry.affine import hulls
+from utils.core.geometry.boxes import Floats, intersections, xyxy_to_xywh
+from utils.core.geometry.oriented import oriented_areas, paired_intersections
 from utils.core.instances import Instances
-from utils.geometry.affine import hulls
-from utils.geometry.boxes import Floats, intersections, xyxy_to_xywh
-from utils.geometry.oriented import oriented_areas, paired_intersections
 from utils.inference.backends.device_nms import surviving_boxes
 
 MAX_CANDIDATES = 30_000

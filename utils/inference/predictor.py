@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from utils.core.arrays import Array, beside, concatenated, on_host, wait_for
+from utils.core.geometry.affine import chained, move_points, scale_and_shift
 from utils.core.images import Pixels, fitted_size, scale_image
 from utils.core.instances import Instances
 from utils.core.tiling import Framing, tile_windows
-from utils.geometry.affine import chained, move_points, scale_and_shift
 from utils.inference.backends.base import Backend
 from utils.inference.letterbox import network_batch, padded_size, size_of, with_long_side
 from utils.inference.nms import Nms

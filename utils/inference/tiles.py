@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.boxes import Floats, areas, intersections, overlaps
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats, areas, intersections, overlaps
 from utils.tasks.boxes import BOXES
 from utils.tasks.task import Task
 

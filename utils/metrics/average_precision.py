@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.geometry.boxes import Floats
+from utils.core.geometry.boxes import Floats
 from utils.metrics.matching import AREA_RANGES, IGNORED, IOU_THRESHOLDS, MAX_PER_CLASS, TRUE_POSITIVE, Matches
 
 RECALL_POINTS = np.linspace(0, 1, 101)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.geometry.boxes import Floats
+from utils.core.geometry.boxes import Floats
 from utils.metrics.average_precision import ALL_SIZES
 from utils.metrics.matching import IGNORED, IOU_THRESHOLDS, TRUE_POSITIVE, Matches
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.boxes import Floats, overlaps
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats, overlaps
-from utils.labels.records import Record
+from utils.datasets.labels.records import Record
 from utils.tasks.task import Task
 
 KINDS = ("hit", "class", "location", "both", "duplicate", "background", "missed")

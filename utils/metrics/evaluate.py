@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.instances import Instances
 from utils.core.logs import log, progress_bar, warn
 from utils.datasets.cache import ImageCache
+from utils.datasets.labels.joined_points import with_points_of
+from utils.datasets.labels.records import Dataset, Record
 from utils.datasets.load import Edits, load_dataset
 from utils.datasets.repairs import spelling_key
 from utils.errors import InputError
-from utils.geometry.task_spec import SHAPE_TITLES
 from utils.inference.nms import VAL_MAX_DET, Nms
 from utils.inference.predictor import PredictOptions, Predictor, Timings
-from utils.labels.joined_points import with_points_of
-from utils.labels.records import Dataset, Record
 from utils.metrics.matching import match
 from utils.metrics.thresholds import LOWEST_THRESHOLD
 from utils.metrics.validation_result import ValidationResult

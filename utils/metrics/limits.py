@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from utils.datasets.labels.records import Record
 from utils.inference.nms import VAL_MAX_DET
-from utils.labels.records import Record
 from utils.settings.schema import Scoring
 from utils.tasks.task import Task
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.boxes import Floats, areas
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats, areas
-from utils.labels.records import Record
+from utils.datasets.labels.records import Record
 from utils.tasks.boxes import BOXES
 from utils.tasks.task import Task
 

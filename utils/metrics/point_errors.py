@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from utils.geometry.keypoints import NOT_LABELLED, KeypointLayout
+from utils.core.geometry.keypoints import NOT_LABELLED, KeypointLayout
 from utils.metrics.error_kinds import MATCH_IOU, ImageErrors
 from utils.metrics.suspects import LOWEST_CONFIDENCE
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from utils.core.logs import log
+from utils.datasets.labels.records import Dataset, Record
 from utils.datasets.seen_images import SeenImages, unpacked_images, was_trained_on
 from utils.datasets.splits import (
     has_train_and_val,
@@ -16,7 +17,6 @@ from utils.datasets.splits import (
     unseen_if_enough,
 )
 from utils.inference.predictor import Predictor
-from utils.labels.records import Dataset, Record
 
 
 class TrainingHistory(NamedTuple):

@@ -10,13 +10,13 @@ import numpy as np
 from utils.core.instances import Instances
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
+from utils.datasets.labels.records import Dataset, Record
 from utils.inference.backends.ensemble import Ensemble
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.loading import load_predictor
 from utils.inference.nms import VAL_MAX_DET, Nms
 from utils.inference.options import predict_options
 from utils.inference.predictor import Predictor, Timings
-from utils.labels.records import Dataset, Record
 from utils.metrics.evaluate import (
     as_in_detect,
     class_mapping,

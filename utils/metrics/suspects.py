@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.geometry.boxes import Floats, areas, intersections, overlaps
+from utils.core.geometry.boxes import Floats, areas, intersections, overlaps
 from utils.metrics.error_kinds import BOTH, CLASS, HIT, LOCATION, MATCH_IOU, NO_LABEL, ImageErrors
 
 LIKELY_SCORE = 0.5  # from this score on, a suspect is worth checking

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from utils.core.geometry.boxes import Floats
 from utils.core.logs import warn
-from utils.geometry.boxes import Floats
 from utils.metrics.average_precision import CONFIDENCES, confidence_curves, f1_scores
 from utils.metrics.validation_result import ValidationResult
 from utils.settings.values import Goal

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.boxes import Floats
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats
-from utils.labels.records import Record
+from utils.datasets.labels.records import Record
 from utils.metrics.average_precision import CONFIDENCES, confidence_curves, f1_scores, summarize
 from utils.metrics.bootstrap import interval, resampled_counts, weighted_map
 from utils.metrics.error_costs import error_costs

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.boxes import Floats, areas
 from utils.core.tiling import Framing
-from utils.geometry.boxes import Floats, areas
 from utils.metrics.suspects import LIKELY_SCORE, Suspect
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.commands import Commands

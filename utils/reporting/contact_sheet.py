@@ -9,14 +9,14 @@ import cv2
 import numpy as np
 
 from utils.core.files import FileError
+from utils.core.geometry.task_spec import TaskSpec
 from utils.core.images import Pixels, read_image
 from utils.core.input_spec import InputSpec
 from utils.datasets.findings import box_counts
 from utils.datasets.image_findings import split_of_records
+from utils.datasets.labels.problems import Problem
+from utils.datasets.labels.records import Dataset, Record, all_labels
 from utils.datasets.value_range import choose_input_spec
-from utils.geometry.task_spec import TaskSpec
-from utils.labels.problems import Problem
-from utils.labels.records import Dataset, Record, all_labels
 from utils.tasks.drawing import FONT, SHEET_CELL, SHEET_IMAGES, grid_of
 from utils.tasks.registry import task_for
 from utils.tasks.task import Task

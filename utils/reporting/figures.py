@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from utils.core.files import write_atomic
+from utils.core.geometry.boxes import xyxy_to_yolo
 from utils.core.images import read_image, write_image
 from utils.core.input_spec import OWN_RANGE, InputSpec
-from utils.geometry.boxes import xyxy_to_yolo
-from utils.labels.records import Record, all_labels, image_sizes
+from utils.datasets.labels.records import Record, all_labels, image_sizes
 from utils.metrics.average_precision import CONFIDENCES, RECALL_POINTS, f1_scores
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.report import CURVE_CLASSES, MATRIX_CLASSES, precision_by_recall

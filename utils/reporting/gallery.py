@@ -14,10 +14,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels, read_image, scale_image
 from utils.core.input_spec import InputSpec
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats
 from utils.metrics.error_kinds import CLASS, HIT, KINDS, MISSED, NO_LABEL, ImageErrors
 from utils.metrics.validation_result import SLIDER_STEPS, ValidationResult
 from utils.tasks.task import Task

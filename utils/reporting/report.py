@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from utils.core.files import write_atomic
+from utils.core.geometry.boxes import Floats
 from utils.core.shell import shell_quote
-from utils.edits.fixes_file import COLUMNS as FIXES_COLUMNS
-from utils.edits.fixes_file import FORMAT as FIXES_FORMAT
-from utils.geometry.boxes import Floats
+from utils.datasets.edits.fixes_file import COLUMNS as FIXES_COLUMNS
+from utils.datasets.edits.fixes_file import FORMAT as FIXES_FORMAT
 from utils.metrics.average_precision import RECALL_POINTS
 from utils.metrics.error_kinds import KINDS
 from utils.metrics.point_errors import point_errors

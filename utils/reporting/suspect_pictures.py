@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from utils.core.geometry.boxes import Floats, intersections
 from utils.core.images import read_image
 from utils.core.input_spec import InputSpec
-from utils.edits.fixes_file import image_hash
-from utils.geometry.boxes import Floats, intersections
-from utils.labels.records import Record, label_place
+from utils.datasets.edits.fixes_file import image_hash
+from utils.datasets.labels.records import Record, label_place
 from utils.metrics.suspects import LIKELY_SCORE, Suspect
 from utils.reporting.gallery import jpeg_url, sketches
 from utils.tasks.task import Task

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from utils.core.files import write_atomic
 from utils.core.logs import log
+from utils.datasets.labels.records import Record
 from utils.errors import InputError
-from utils.labels.records import Record
 from utils.metrics.validation_result import ValidationResult
-from utils.streams.writers import coco_results, unique_stems, write_labels
+from utils.video.writers import coco_results, unique_stems, write_labels
 
 
 def save_label_files(folder: Path, validation: ValidationResult, with_confidence: bool) -> None:

@@ -9,9 +9,9 @@ from utils.core.csv_files import csv_bytes
 from utils.core.files import write_atomic
 from utils.core.logs import log
 from utils.datasets.findings import box_counts
+from utils.datasets.labels.records import Dataset
 from utils.datasets.seen_images import was_trained_on
 from utils.inference.predictor import Predictor
-from utils.labels.records import Dataset
 from utils.metrics.scoring import ScoredModel
 from utils.reporting.advice import RunFacts
 from utils.reporting.commands import DATA_KEYS, Commands

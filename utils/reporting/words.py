@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from utils.geometry.task_spec import TaskSpec
+from utils.core.geometry.task_spec import TaskSpec
 
 
 class Words(NamedTuple):

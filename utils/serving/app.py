@@ -22,7 +22,7 @@ from utils.serving.pre_labels import PreLabeller, is_json
 from utils.serving.refusals import Refusal, log_once
 from utils.serving.schemas import PREDICT_ROUTE
 from utils.settings.schema import ServeSettings
-from utils.streams.json_lines import JSONL_FORMAT, prediction_line
+from utils.video.json_lines import JSONL_FORMAT, prediction_line
 
 PAGE = Path(__file__).with_name("page.html")
 PAGE_POLICY = (

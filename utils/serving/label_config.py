@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from utils.formats.shapes.studio_regions import POINTS, POLYGONS, RECTANGLES, Control
-from utils.geometry.task_spec import TaskSpec
+from utils.core.geometry.task_spec import TaskSpec
+from utils.datasets.formats.shapes.studio_regions import POINTS, POLYGONS, RECTANGLES, Control
 from utils.serving.refusals import Refusal
 
 MAX_CONFIG_LENGTH = 1_000_000

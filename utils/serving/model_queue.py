@@ -20,12 +20,12 @@ from PIL import Image
 
 from utils.core.images import Pixels, decode_image, header_of_bytes, scale_image
 from utils.core.instances import Instances
+from utils.inference.model_finder import ModelFinder
 from utils.inference.options import detection_nms
 from utils.serving.metrics import Metrics
 from utils.serving.refusals import Refusal
 from utils.settings.resolve import changed_settings
 from utils.settings.schema import ServeSettings
-from utils.streams.pipeline.finders import ModelFinder
 
 PER_REQUEST_SETTINGS = ("conf_thres", "classes")
 PICTURE_SIDE = 1800

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from utils.core.logs import warn
+from utils.datasets.formats.shapes.studio_regions import regions_of
+from utils.datasets.labels.disk import file_digest
 from utils.errors import LookonceError
-from utils.formats.shapes.studio_regions import regions_of
-from utils.labels.disk import file_digest
+from utils.inference.model_finder import ModelFinder
 from utils.serving.bodies import HOW_TO_SEND
 from utils.serving.label_config import LabelConfig
 from utils.serving.label_studio import LabelStudio
 from utils.serving.model_queue import ModelQueue, Upload
 from utils.serving.refusals import Refusal, log_once
 from utils.storage.run_folders import locate_weights
-from utils.streams.pipeline.finders import ModelFinder
 
 MAX_TASKS = 1000
 ANSWER_SECONDS = 90  # Label Studio waits for 100, and then stores nothing

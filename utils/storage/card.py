@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from utils.core.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.core.input_spec import OWN_RANGE, InputSpec
 from utils.errors import InputError
-from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.storage.preprocessing import preprocessing, read_preprocessing
 
 FORMAT = 3

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from utils.core.credentials import without_secrets
 from utils.core.files import write_atomic
+from utils.core.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.core.input_spec import OWN_RANGE, InputSpec
 from utils.errors import InputError
-from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.storage.preprocessing import preprocessing, read_preprocessing
 
 FORMAT = 6

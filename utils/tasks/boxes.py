@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.arrays import Array, on_host
+from utils.core.geometry.boxes import Floats, areas, intersections
+from utils.core.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats, areas, intersections
-from utils.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.tasks.drawing import SHEET_CELL, SHEET_IMAGES, draw_boxes, grid_of
 from utils.tasks.task import Criterion, Outputs, Targets, Task, View
 

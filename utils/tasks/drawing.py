@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats
 from utils.tasks.task import Task
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.heads import Grid
-from utils.geometry.keypoints import NOT_LABELLED
+from utils.core.geometry.keypoints import NOT_LABELLED
 from utils.tasks.box_assignment import Assignment
 from utils.tasks.box_loss import ShapeCriterion, learning_cells
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.arrays import Array, on_host
+from utils.core.geometry.affine import determinants
+from utils.core.geometry.boxes import Floats, box_corners
+from utils.core.geometry.keypoints import CONFIDENT, NOT_LABELLED, KeypointLayout, keypoint_similarity
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.geometry.affine import determinants
-from utils.geometry.boxes import Floats, box_corners
-from utils.geometry.keypoints import CONFIDENT, NOT_LABELLED, KeypointLayout, keypoint_similarity
 from utils.tasks.boxes import BoxTask, padded
 from utils.tasks.drawing import draw_lines, draw_points
 from utils.tasks.task import Criterion, Outputs, Targets, View

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from utils.core.arrays import Array, on_host
 from utils.core.extras import require
+from utils.core.geometry.affine import IDENTITY, chained, inverted, scale_and_shift
+from utils.core.geometry.boxes import Floats, areas, box_corners, intersections, transform_boxes
+from utils.core.geometry.masks import Heatmap, Patch, mask_column, sampled
+from utils.core.geometry.outlines import joined
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.geometry.affine import IDENTITY, chained, inverted, scale_and_shift
-from utils.geometry.boxes import Floats, areas, box_corners, intersections, transform_boxes
-from utils.geometry.masks import Heatmap, Patch, mask_column, sampled
-from utils.geometry.outlines import joined
 from utils.tasks.boxes import BoxTask, padded, slots_of
 from utils.tasks.drawing import draw_captions, draw_filled
 from utils.tasks.task import Criterion, Outputs, Targets, View

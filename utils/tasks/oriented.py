@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from utils.core.arrays import Array, on_host
+from utils.core.geometry.affine import hulls
+from utils.core.geometry.boxes import Floats
+from utils.core.geometry.oriented import (
+    corners_of,
+    oriented_areas,
+    oriented_intersections,
+    smallest_rectangle,
+    xywhr_of,
+)
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.geometry.affine import hulls
-from utils.geometry.boxes import Floats
-from utils.geometry.oriented import corners_of, oriented_areas, oriented_intersections, smallest_rectangle, xywhr_of
 from utils.tasks.boxes import BoxTask, padded
 from utils.tasks.drawing import draw_captions, draw_lines
 from utils.tasks.task import Criterion, Outputs, Targets, View

@@ -1,6 +1,6 @@
 """The task for each value of --predict."""
 
-from utils.geometry.task_spec import TaskSpec
+from utils.core.geometry.task_spec import TaskSpec
 from utils.tasks.boxes import BoxTask
 from utils.tasks.keypoints import KeypointTask
 from utils.tasks.masks import MaskTask

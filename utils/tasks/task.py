@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.arrays import Array
+from utils.core.geometry.boxes import Floats
+from utils.core.geometry.task_spec import TaskSpec
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.geometry.boxes import Floats
-from utils.geometry.task_spec import TaskSpec
 
 if TYPE_CHECKING:
     from torch import Tensor

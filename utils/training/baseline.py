@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from utils.core.logs import log
-from utils.labels.records import all_labels
+from utils.datasets.labels.records import all_labels
 from utils.training.run import Run
 from utils.training.run_writer import RIVAL
 from utils.training.start_score import known_map

@@ -7,7 +7,7 @@ from typing import Any
 
 from utils.core.tiling import Framing
 from utils.datasets.findings import box_counts
-from utils.labels.records import Record
+from utils.datasets.labels.records import Record
 from utils.metrics.sample_curve import SampleCurve
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.advice import RunFacts

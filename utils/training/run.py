@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from models.detector import DetectionModel
 from utils.core.logs import log
+from utils.datasets.labels.records import Record
 from utils.devices.cudnn import Autotuner
 from utils.devices.ranks import Ranks
-from utils.labels.records import Record
 from utils.reporting.epoch_table import EpochTable, epoch_row
 from utils.settings.schema import TrainSettings
 from utils.tasks.task import Criterion

@@ -9,6 +9,7 @@ import numpy as np
 
 from models.transfer import PretrainedWeights
 from utils.core.logs import log, warn
+from utils.datasets.labels.records import Dataset, Record, labelled_only_for, plain_name, with_class_map
 from utils.datasets.load import Edits, as_one_class, load_dataset, report_training_data
 from utils.datasets.seen_images import SeenImages, files_hash, was_trained_on
 from utils.datasets.splits import (
@@ -21,7 +22,6 @@ from utils.datasets.splits import (
     stored_splits,
 )
 from utils.errors import InputError
-from utils.labels.records import Dataset, Record, labelled_only_for, plain_name, with_class_map
 from utils.settings.schema import TrainSettings
 from utils.settings.subset import subset_of
 from utils.settings.values import AUTO_SIZE, tile_side

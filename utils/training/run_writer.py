@@ -9,9 +9,9 @@ from pathlib import Path
 
 from utils.core.files import write_atomic
 from utils.core.images import Pixels, write_image
+from utils.datasets.labels.records import Record
 from utils.devices.ranks import Ranks
 from utils.errors import LookonceError
-from utils.labels.records import Record
 from utils.metrics.thresholds import class_thresholds
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.epoch_table import EpochTable

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from utils.geometry.boxes import areas
-from utils.labels.records import Record
+from utils.core.geometry.boxes import areas
+from utils.datasets.labels.records import Record
 from utils.settings.values import Duration
 from utils.training.loader.batches import Phase
 from utils.training.state import RunState

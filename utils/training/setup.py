@@ -14,19 +14,19 @@ from models.definition import read_definition
 from models.detector import DetectionModel
 from models.importers.restore import open_checkpoint, restore_model, stored_definition
 from models.transfer import PretrainedWeights, load_backbone, load_dino, transfer_weights
+from utils.core.geometry.task_spec import TaskSpec
 from utils.core.input_spec import OWN_RANGE
 from utils.core.logs import log, quiet
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import check_tiled_boxes, cut_into_tiles
+from utils.datasets.labels.mirrored_names import safe_flips
+from utils.datasets.labels.records import Dataset
 from utils.datasets.value_range import choose_input_spec
 from utils.devices.cpu import keep_freed_memory
 from utils.devices.cudnn import Autotuner
 from utils.devices.ranks import Ranks
 from utils.errors import InputError
-from utils.geometry.task_spec import TaskSpec
-from utils.labels.mirrored_names import safe_flips
-from utils.labels.records import Dataset
 from utils.metrics.evaluate import require_scored_labels
 from utils.metrics.limits import with_limits
 from utils.metrics.sample_curve import SampleCurve

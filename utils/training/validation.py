@@ -9,8 +9,8 @@ from random import Random
 
 from models.importers.restore import open_checkpoint, restore_model
 from utils.core.logs import log, warn
+from utils.datasets.labels.records import Record
 from utils.errors import LookonceError
-from utils.labels.records import Record
 from utils.metrics.sample_curve import POINTS
 from utils.metrics.suspects import LOWEST_CONFIDENCE
 from utils.metrics.validation_result import ValidationResult

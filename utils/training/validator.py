@@ -11,10 +11,10 @@ import torch
 from models.detector import DetectionModel
 from utils.core.logs import progress_bar, quiet
 from utils.datasets.cache import ImageCache
+from utils.datasets.labels.records import Record
 from utils.devices.ranks import Ranks
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.inference.predictor import PredictOptions, Predictor
-from utils.labels.records import Record
 from utils.metrics.evaluate import as_in_detect, predict_each, validation_nms
 from utils.metrics.matching import match
 from utils.metrics.validation_result import ValidationResult

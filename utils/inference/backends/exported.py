@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from utils.core.arrays import Array, concatenated
+from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
-from utils.geometry.boxes import Floats
 from utils.storage.card import ModelCard
 from utils.tasks.task import Outputs
 

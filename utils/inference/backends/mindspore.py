@@ -11,9 +11,9 @@ from typing import IO
 import numpy as np
 
 from utils.core.files import typed_path
+from utils.core.geometry.boxes import Floats
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
-from utils.geometry.boxes import Floats
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.backends.metadata import mindir_card
 

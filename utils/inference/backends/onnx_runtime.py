@@ -9,12 +9,12 @@ from typing import Any
 
 from utils.core.extras import import_onnxruntime
 from utils.core.files import cache_folder, read_bytes
+from utils.core.geometry.boxes import Floats
 from utils.core.logs import warn
 from utils.devices.cpu import usable_cores
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import GPU_ONNXRUNTIME, preload_cuda
 from utils.errors import DeviceError
-from utils.geometry.boxes import Floats
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.backends.metadata import onnx_card
 

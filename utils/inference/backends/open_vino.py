@@ -4,9 +4,9 @@ import threading
 from pathlib import Path
 
 from utils.core.extras import import_openvino
+from utils.core.geometry.boxes import Floats
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import intel_gpus
-from utils.geometry.boxes import Floats
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.backends.metadata import onnx_card
 from utils.storage.card import METADATA_KEY, ModelCard

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 
 from utils.core.files import read_bytes
+from utils.core.geometry.boxes import Floats
 from utils.devices.description import DeviceInfo
 from utils.devices.driver import driver_facts
 from utils.devices.runtimes import opencv_cuda_flags, opencv_has_cuda, opencv_heeds_target
 from utils.errors import InputError
-from utils.geometry.boxes import Floats
 from utils.inference.backends.exported import ExportedBackend
 from utils.inference.backends.metadata import onnx_card
 

@@ -15,13 +15,13 @@ from models.fusion import on_feature_grid
 from models.heads import Cells
 from models.importers.restore import open_checkpoint, restore_model
 from utils.core.arrays import Array, on_host
+from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
 from utils.datasets.seen_images import packed_images
 from utils.devices.cudnn import true_fp32
 from utils.devices.description import DeviceInfo
 from utils.devices.probe import visible_gpu_count
 from utils.errors import InputError
-from utils.geometry.boxes import Floats
 from utils.inference.backends.device_nms import nms_runs_on
 from utils.inference.backends.exported import ExportedBackend
 from utils.storage.card import METADATA_KEY, ModelCard

@@ -10,14 +10,14 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from utils.core.geometry.affine import determinants
+from utils.core.geometry.boxes import Floats, areas
 from utils.core.images import PAD_VALUE, Pixels
 from utils.core.instances import Instances
 from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import MIN_VISIBLE
-from utils.geometry.affine import determinants
-from utils.geometry.boxes import Floats, areas
-from utils.labels.mirrored_names import mirrored_classes
-from utils.labels.records import Record, all_labels
+from utils.datasets.labels.mirrored_names import mirrored_classes
+from utils.datasets.labels.records import Record, all_labels
 from utils.tasks.boxes import BOXES
 from utils.tasks.task import Targets, Task
 from utils.training.loader.repeats import focus_weights, repeat_factors

@@ -14,9 +14,9 @@ from models.dino import Dino
 from utils.core.images import Pixels
 from utils.core.logs import progress_bar, warn
 from utils.datasets.cache import ImageCache
+from utils.datasets.labels.records import Record
 from utils.devices.precision import autocast
 from utils.inference.letterbox import letterbox, padded_size
-from utils.labels.records import Record
 from utils.storage.checkpoints import tensors_digest
 from utils.storage.disk_cache import free_bytes, load_arrays, stored_path, trim, try_to_store
 from utils.torch_utils import network_input

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.dino_section import FEATURE_STRIDE
-from utils.geometry.boxes import Floats
-from utils.labels.records import Record
+from utils.core.geometry.boxes import Floats
+from utils.datasets.labels.records import Record
 from utils.training.loader.augment import Patch, Sample
 from utils.training.loader.feature_cache import FeatureCache
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from utils.core.images import PAD_VALUE
 from utils.core.logs import log, progress_bar
 from utils.datasets.cache import ImageCache
-from utils.labels.records import Record
+from utils.datasets.labels.records import Record
 from utils.training.loader.augment import Sample
 from utils.training.parallel.memory import free_memory
 

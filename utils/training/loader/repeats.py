@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from utils.geometry.boxes import Floats
-from utils.labels.records import Record, all_labels
+from utils.core.geometry.boxes import Floats
+from utils.datasets.labels.records import Record, all_labels
 
 MOST_FOCUS = 5  # times the mean, or a crowded image or a class with one example would fill the run
 PARTLY_EMPTY_FACTOR = 0.15

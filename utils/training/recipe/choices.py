@@ -7,7 +7,7 @@ from models.definition import Definition
 from utils.core.logs import log
 from utils.core.tiling import Framing
 from utils.datasets.cutouts import cut_into_tiles
-from utils.labels.records import Record
+from utils.datasets.labels.records import Record
 from utils.settings.resolve import is_brief
 from utils.settings.schema import TrainSettings
 from utils.settings.values import AUTO_SIZE, tile_side

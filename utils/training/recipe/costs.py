@@ -16,10 +16,10 @@ from models.dino import Block
 from models.dino_section import DinoSection
 from utils.core.rank import process_rank
 from utils.core.tiling import Framing
+from utils.datasets.labels.records import Record, image_sizes
 from utils.devices.cpu import usable_cores
 from utils.devices.precision import autocast, device_precisions
 from utils.inference.letterbox import round_up
-from utils.labels.records import Record, image_sizes
 from utils.settings.schema import TrainSettings
 from utils.torch_utils import time_sync
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from models.dino_section import DinoSection
 from utils.core.logs import log
 from utils.core.tiling import Framing
+from utils.datasets.labels.records import Record
 from utils.errors import InputError
-from utils.labels.records import Record
 from utils.storage.disk_cache import MAX_BYTES
 from utils.training.recipe.costs import Costs, feature_bytes
 

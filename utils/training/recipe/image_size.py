@@ -7,8 +7,8 @@ import numpy as np
 from models.definition import Definition
 from utils.core.logs import log
 from utils.core.tiling import Framing
+from utils.datasets.labels.records import Record, image_sizes
 from utils.inference.letterbox import round_up
-from utils.labels.records import Record, image_sizes
 from utils.settings.values import TileSize
 from utils.training.recipe.costs import Costs
 from utils.training.recipe.feature_plan import runs_live, size_obstacle

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.geometry.boxes import Floats, areas
-from utils.labels.records import Record, all_labels, image_sizes
+from utils.core.geometry.boxes import Floats, areas
+from utils.datasets.labels.records import Record, all_labels, image_sizes
 
 
 @dataclass(frozen=True)

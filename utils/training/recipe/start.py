@@ -6,9 +6,9 @@ from models.definition import read_definition
 from models.dino_weights import find_published
 from models.importers.restore import open_checkpoint, stored_definition
 from utils.core.logs import log, warn
+from utils.datasets.labels.records import Record
 from utils.devices.cpu import usable_cores
 from utils.errors import LookonceError
-from utils.labels.records import Record
 from utils.settings.resolve import BRIEF_CORE_SECONDS
 from utils.settings.values import AUTO_SIZE
 from utils.storage.pretrained import DINO_STARTS, SCENES, is_at_hand, published_weights

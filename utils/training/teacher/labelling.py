@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.geometry.boxes import Floats, areas
 from utils.core.instances import Instances
 from utils.core.logs import log, progress_bar, quiet
 from utils.datasets.cache import ImageCache
+from utils.datasets.labels.records import Record
 from utils.errors import InputError
-from utils.geometry.boxes import Floats, areas
 from utils.inference.loading import load_predictor
 from utils.inference.nms import DETECT_MAX_DET, Nms
 from utils.inference.options import predict_options
 from utils.inference.predictor import Predictor
-from utils.labels.records import Record
 from utils.metrics.evaluate import predict_records
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DetectSettings

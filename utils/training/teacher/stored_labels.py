@@ -11,8 +11,8 @@ import numpy as np
 
 from utils.core.files import read_bytes, read_text, write_atomic, writing
 from utils.core.rank import process_rank
+from utils.datasets.labels.records import Record
 from utils.errors import InputError
-from utils.labels.records import Record
 from utils.settings.schema import TrainSettings
 from utils.settings.settings_files import settings_yaml
 from utils.storage.run_folders import OPTIONS, TEACHER_LABELS

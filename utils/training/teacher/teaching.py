@@ -7,10 +7,10 @@ from contextlib import closing
 from functools import partial
 
 from utils.core.logs import log, warn
+from utils.datasets.labels.records import Dataset, Record, all_labels
 from utils.datasets.seen_images import SeenImages, unpacked_images
 from utils.datasets.splits import NOTHING_SEEN, seen_before
 from utils.errors import InputError
-from utils.labels.records import Dataset, Record, all_labels
 from utils.settings.schema import TrainSettings
 from utils.storage.run_folders import TEACHER_LABELS
 from utils.training.parallel.placement import Placement

@@ -14,13 +14,13 @@ from utils.core.instances import Instances
 from utils.core.logs import log, progress_bar, warn
 from utils.core.tiling import Framing
 from utils.datasets.duplicates import tell_copies_apart
+from utils.datasets.labels.disk import file_stamp
+from utils.datasets.labels.records import Record
 from utils.datasets.look_alikes import leaks_among
 from utils.datasets.thumbnails import thumbnails_of
 from utils.errors import InputError
-from utils.labels.disk import file_stamp
-from utils.labels.records import Record
 from utils.storage.disk_cache import stored_folder
-from utils.streams.sources import Source, list_files
+from utils.video.sources import Source, list_files
 
 MAX_IMAGES = 200_000
 FRAME_SECONDS = 1.0  # between the frames that are taken from a video; nearer ones teach little more
@@ -89,7 +89,7 @@ def _sources(places: Sequence[str]) -> list[Source]:
 
 def _frame_files(source: Source) -> Iterator[Path]:
     """A video's frames are kept as files in the cache folder, since training reads them in any order."""
-    from utils.streams.video import video_frames
+    from utils.video.decoding import video_frames
 
     folder = stored_folder("frames", source.address, file_stamp(source.address)[0])
     next_seconds = 0.0

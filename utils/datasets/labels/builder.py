@@ -1,0 +1,194 @@
+"""What every reader fills: it takes one image and its labels at a time, and makes the data set of them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from utils.core.files import Place
+from utils.core.instances import Instances
+from utils.datasets.labels.checks import (
+    check_box,
+    check_boxes_are_pixels,
+    check_crowds,
+    check_right_files_were_read,
+    fit_to_real_size,
+)
+from utils.datasets.labels.classes import ClassNames
+from utils.datasets.labels.columns import WRITTEN_HASH, Label, SplitColumns, fingerprint
+from utils.datasets.labels.disk import Disk, stem
+from utils.datasets.labels.documents import check_box_count
+from utils.datasets.labels.image_files import ImageFile, ImageOpener
+from utils.datasets.labels.locate import Folders, ImageFinder
+from utils.datasets.labels.problems import ProblemLog
+from utils.datasets.labels.records import Dataset, plain_name
+from utils.datasets.labels.rules import LabelRules
+from utils.datasets.labels.shapes import ShapeCollector
+from utils.datasets.labels.split_names import TrainNames
+
+
+class Builder:
+    def __init__(
+        self, disk: Disk, finder: ImageFinder, kept_shapes: Collection[str] = (), literal: bool = False
+    ) -> None:
+        """`kept_shapes` are values of --predict. With none, every label is only its box.
+
+        `literal` leaves out the repairs that runs of earlier releases were trained without.
+        """
+        self.literal = literal
+        self.disk = disk
+        self.finder = finder
+        self.problems = ProblemLog()
+        self.images = ImageOpener(disk, finder, self.problems, literal)
+        self.classes = ClassNames()
+        self.shapes = ShapeCollector(kept_shapes, self.problems, literal)
+        self.rules = LabelRules()
+        self.format_names: list[str] = []  # each reader adds its own
+        self.forced_split: str | None = None  # set while a file is read whose split the data YAML states
+        self._splits: dict[str, SplitColumns] = defaultdict(SplitColumns)
+        self._train_names = TrainNames()
+
+    def follow(self, rules: LabelRules) -> None:
+        """To be called before any label is read."""
+        self.rules = rules
+        self.classes.declare_from_yaml(rules.names or ())
+
+    def find_image(self, names: Sequence[str], folders: Folders, split: str, place: Place) -> ImageFile | None:
+        """The image that the label at `place` names. None, with a problem noted, if it is missing or unreadable."""
+        return self.images.find(names, folders, self.forced_split or split, place)
+
+    def add(
+        self,
+        split: str,
+        image: ImageFile,
+        labels: Sequence[Label],
+        stated_size: tuple[Place, Sequence[float]] | None = None,
+        image_id: int | str | None = None,
+        stated_split: str = "",
+    ) -> None:
+        """`stated_size` is where the label file says how large the image is, and that width and height.
+
+        `stated_split` is that file's own word for the image's split, known to us or not.
+        """
+        check_box_count(len(labels), labels[0].place if labels else Place(image.path))
+        if stated_size and min(stated_size[1]) > 0:
+            labels = fit_to_real_size(labels, image, *stated_size, self.problems)
+        if self.rules.crowds == "objects":
+            labels = [label._replace(crowd=False) for label in labels]
+        if self.shapes.kept:
+            labels = self.shapes.completed(labels, image.size)
+        if self.rules.names:
+            self._note_classes_not_in_yaml(labels, len(self.rules.names))
+        if image_id is None:
+            name = stem(image.path)
+            image_id = int(name) if name.isdecimal() else name
+
+        usable, repeats = self._check_boxes(labels, image)
+        self._splits[self.forced_split or str(split)].add(image, image_id, usable, repeats)
+        if (self.forced_split or split) == "train" and not self.literal:
+            label_file = usable[0].place.file if usable else image.path
+            self._train_names.meet(split, stated_split, bool(self.forced_split), label_file, image.path)
+        self.images.added_count += 1
+
+    def _check_boxes(self, labels: Sequence[Label], image: ImageFile) -> tuple[list[Label], list[int]]:
+        """Returns the labels that can be used, and the indices of those among them that repeat an earlier one."""
+        width, height = image.size
+        usable: list[Label] = []
+        repeats = []
+        seen = set()
+        for label in labels:
+            left, top, right, bottom = label.box_xyxy
+            is_inside = 0 <= left < right <= width and 0 <= top < bottom <= height
+            if not is_inside and not check_box(label, image, self.problems):
+                continue
+            shape = label.extra.get(WRITTEN_HASH) if label.extra else None  # two diagonals of a square have one box
+            key = left, top, right, bottom, label.class_id, label.crowd, shape
+            if key in seen:
+                self.problems.note("duplicate_box", label.place)
+                repeats.append(len(usable))
+            seen.add(key)
+            usable.append(label)
+        return usable, repeats
+
+    def _note_classes_not_in_yaml(self, labels: Sequence[Label], yaml_class_count: int) -> None:
+        """The YAML's names were declared first, so they have the lowest ids."""
+        if len(self.classes.ids) <= yaml_class_count:
+            return
+        suspects = [label for label in labels if label.class_id >= yaml_class_count]
+        names = list(self.classes.ids) if suspects else []
+        for label in suspects:
+            if not self.classes.is_in_yaml(names[label.class_id]):
+                detail = (
+                    f"the class '{names[label.class_id]}' is not among the names in {self.rules.yaml_path}. "
+                    "Correct the label, or add the class to the names."
+                )
+                self.problems.note("unknown_class", label.place, detail)
+
+    def finish(self, source: Path) -> Dataset:
+        self.images.note_unlabelled()
+        self.problems.add(self._train_names.problems(has_test="test" in self._splits))
+        tables, keypoints = self.shapes.finish({split: columns.table() for split, columns in self._splits.items()})
+        left_out = self._leave_out_unused_classes(str(source), tables)
+        self._check_whole_set(str(source), tables)
+
+        written_names = tuple(name for name in self.classes.in_order() if name not in left_out)
+        digest = fingerprint(written_names, self._splits, self._renumbered(tables, _positions(written_names)))
+        earlier_digest = ""
+        if left_out or any(columns.earlier_boxes for columns in self._splits.values()):
+            earlier_digest = self._earlier_digest(tables)
+
+        # Names that differ only in ways that cannot be seen become one class.
+        names = tuple(dict.fromkeys(map(plain_name, written_names)))
+        final_ids = _positions(names)
+        tables = self._renumbered(tables, {name: final_ids[plain_name(name)] for name in written_names})
+        return Dataset(
+            source=source,
+            format="+".join(dict.fromkeys(self.format_names)),
+            names=names,
+            splits={split: columns.records(tables[split]) for split, columns in self._splits.items()},
+            problems=self.problems.found,
+            digest=digest,
+            category_ids=self.classes.category_ids_of(names),
+            earlier_digest=earlier_digest,
+            shape_kinds=self.shapes.kinds_found(),
+            keypoints=keypoints,
+        )
+
+    def _leave_out_unused_classes(self, source: str, tables: Mapping[str, Instances]) -> set[str]:
+        """Returns the names that files declare, but that are not classes of this data."""
+        if self.rules.names:
+            for name in self.classes.ids:
+                self.classes.leave_out_if_unused(name, Place(source), "is not among the names")
+        used_ids = {class_id for table in tables.values() for class_id in np.unique(table.classes).tolist()}
+        notes = self.classes.left_out(used_ids)
+        self.problems.add(notes.values())
+        return set(notes)
+
+    def _check_whole_set(self, source: str, tables: Mapping[str, Instances]) -> None:
+        if not tables:
+            return
+        check_crowds(source, tables.values(), self.rules, self.problems)
+        check_right_files_were_read(source, self.format_names[0], tables.values(), self.problems)
+        for split, columns in self._splits.items():
+            check_boxes_are_pixels(source, tables[split], columns.shortest_side(), self.problems)
+
+    def _renumbered(self, tables: Mapping[str, Instances], ids_by_name: Mapping[str, int]) -> dict[str, Instances]:
+        """`tables` have provisional class ids. `ids_by_name` must have every class that has a box."""
+        new_ids = np.array([ids_by_name.get(name, -1) for name in self.classes.ids], np.int64)
+        return {split: table.with_columns(classes=new_ids[table.classes]) for split, table in tables.items()}
+
+    def _earlier_digest(self, tables: Mapping[str, Instances]) -> str:
+        """The first release kept every declared class, and misread some boxes."""
+        names = self.classes.in_order()
+        earlier_tables = self._renumbered(tables, _positions(names))
+        for split, columns in self._splits.items():
+            boxes = tables[split].boxes_xyxy.copy()
+            for row, box in columns.earlier_boxes.items():
+                boxes[row] = box
+            earlier_tables[split] = earlier_tables[split].with_columns(boxes_xyxy=boxes)
+        return fingerprint(names, self._splits, earlier_tables)
+
+
+def _positions(names: Sequence[str]) -> dict[str, int]:
+    return {name: index for index, name in enumerate(names)}

@@ -1,0 +1,90 @@
+"""A model, with the settings that detect.py and serve.py share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from utils.core.geometry.boxes import Floats
+from utils.core.images import Pixels
+from utils.core.instances import Instances
+from utils.core.logs import log
+from utils.core.tiling import Framing
+from utils.errors import InputError
+from utils.inference.class_settings import ambiguity_notes
+from utils.inference.loading import load_predictor
+from utils.inference.options import detection_nms, predict_options
+from utils.inference.predictor import PredictOptions, Predictor
+from utils.settings.schema import DetectorSettings
+from utils.tasks.task import Task
+from utils.video.frames import Frame
+from utils.video.pipeline.finders import WEAK_SHARE
+
+
+@dataclass(frozen=True)
+class ModelFinder:
+    predictor: Predictor
+    options: PredictOptions
+    whole_pixels: bool = False
+
+    @classmethod
+    def load(cls, settings: DetectorSettings) -> ModelFinder:
+        predictor = load_predictor(settings.weights, settings)
+        if settings.data:
+            predictor = _with_class_names(predictor, settings.data)
+        for note in ambiguity_notes(settings.conf_thres, settings.classes, predictor.card.names):
+            log(note)
+        options = predict_options(predictor, settings, detection_nms(settings, predictor.card))
+        # YOLOv5 rounds to whole pixels, and its weights must give the same label files here.
+        return cls(predictor, options, whole_pixels=predictor.card.centered)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.predictor.card.names
+
+    @property
+    def task(self) -> Task:
+        return self.predictor.task
+
+    @property
+    def path(self) -> Path:
+        return self.predictor.path
+
+    @property
+    def framing(self) -> Framing:
+        return self.options.framing
+
+    @property
+    def thresholds(self) -> Floats:
+        return np.broadcast_to(self.options.nms.conf_thres, len(self.names))
+
+    def find(self, frame: Frame, with_weak: bool) -> Instances:
+        return self.find_in(frame.scaled, frame.size, with_weak)
+
+    def find_in(self, scaled: Pixels, size: tuple[int, int], with_weak: bool = False) -> Instances:
+        """`scaled` is an image of this `size`, scaled as the framing says."""
+        options = self.options
+        if with_weak:
+            options = replace(options, nms=replace(options.nms, conf_thres=options.nms.conf_thres * WEAK_SHARE))
+        (found,) = self.predictor.predict([scaled], [size], options)
+        return found.with_columns(boxes_xyxy=found.boxes_xyxy.round()) if self.whole_pixels else found
+
+    def runtime(self) -> dict[str, Any]:
+        return self.predictor.runtime()
+
+
+def _with_class_names(predictor: Predictor, data: str) -> Predictor:
+    """For --data. Only a model whose classes are just numbers takes names, such as a user's YOLOX checkpoint."""
+    from utils.datasets.formats.data_yaml import read_class_names
+
+    card = predictor.card
+    if card.names != tuple(map(str, range(len(card.names)))):
+        log(f"--data {data} is not read: the model has its own class names.")
+        return predictor
+    names = read_class_names(data)
+    if len(names) != len(card.names):
+        raise InputError(f"{data}: has {len(names)} classes, but the model has {len(card.names)}. Give its own data.")
+    return replace(predictor, card=replace(card, names=tuple(names)))

@@ -1,0 +1,113 @@
+"""One image from a source, and the queue in which frames wait for the model."""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+from utils.core.images import Pixels, scale_image
+from utils.core.tiling import Framing
+from utils.video.sources import Source
+
+MAX_WAITING = 3  # frames decoded ahead of the model
+MAX_KEPT_PIXELS = 30_000_000  # a larger image is decoded again to be drawn, so that several never wait in memory
+
+
+@dataclass(eq=False)
+class Frame:
+    """Its pixels are made when they are first asked for, so a frame that is dropped costs little."""
+
+    source: Source
+    framing: Framing
+    size: tuple[int, int]
+    decode: Callable[[], Pixels]
+    number: int | None = None  # from 1; None for a still image
+    seconds: float = 0.0  # from the start of its video
+    rate: Fraction = Fraction(30)  # frames a second
+    live: bool = False
+    model_began: float = 0.0  # by the monotonic clock
+    model_seconds: float = 0.0  # how long the model took for it
+
+    @property
+    def is_still(self) -> bool:
+        return self.number is None
+
+    @property
+    def stem(self) -> str:
+        return self.source.stem if self.is_still else f"{self.source.stem}_{self.number}"
+
+    @cached_property
+    def pixels(self) -> Pixels:
+        return self.decode()
+
+    @cached_property
+    def drawn(self) -> Pixels:
+        """The plain pixels, until a stage sets it to a copy with the detections on it."""
+        return self.pixels
+
+    @cached_property
+    def scaled(self) -> Pixels:
+        """The model's input. It is scaled from the full image, as in the Python API, so both give the same boxes."""
+        is_kept = self.size[0] * self.size[1] <= MAX_KEPT_PIXELS
+        pixels = self.pixels if is_kept else self.decode()
+        return scale_image(pixels, self.size, self.framing.long_side(self.size))
+
+
+class Gap(NamedTuple):
+    """A time for which a live source was lost."""
+
+    source: str  # its name
+    after_frame: int
+    seconds: float
+
+
+class SourceEnd(NamedTuple):
+    source: Source
+    failure: str | None = None  # why it could not be read
+    dropped: int = 0  # frames that newer ones replaced
+    stopped_early: bool = False  # the run ended before the source did
+
+
+class FrameQueue:
+    """A file's frame waits for room. A live source's frame never waits: it replaces that source's older one."""
+
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+        self.dropped: Counter[Source] = Counter()
+        self._items: deque[Frame | SourceEnd | BaseException] = deque()
+        self._changed = threading.Condition()
+
+    def put(self, item: Frame | SourceEnd | BaseException) -> None:
+        with self._changed:
+            if isinstance(item, Frame) and item.live:
+                for index, old in enumerate(self._items):
+                    if isinstance(old, Frame) and old.source is item.source:
+                        self._items[index] = item
+                        self.dropped[item.source] += 1
+                        return
+            elif isinstance(item, Frame):
+                self._changed.wait_for(lambda: self._file_frames_waiting() < MAX_WAITING or self.stop.is_set())
+            self._items.append(item)
+            self._changed.notify_all()
+
+    def get(self, timeout: float) -> Frame | SourceEnd | None:
+        """None if nothing comes in time. An error that a reader has put in the queue is raised here."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._items, timeout):
+                return None
+            item = self._items.popleft()
+            self._changed.notify_all()
+        if isinstance(item, BaseException):
+            raise item
+        return item
+
+    def close(self) -> None:
+        with self._changed:
+            self.stop.set()
+            self._changed.notify_all()
+
+    def _file_frames_waiting(self) -> int:
+        return sum(1 for item in self._items if isinstance(item, Frame) and not item.live)

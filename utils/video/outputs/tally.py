@@ -1,0 +1,101 @@
+"""Count what detect.py finds, and log it as the run goes."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from utils.core.instances import Instances
+from utils.core.logs import log
+from utils.video.frames import Frame, Gap, SourceEnd
+from utils.video.outputs.stage import FrameStage
+from utils.video.sources import Source
+
+LOG_INTERVAL = 1  # seconds between the lines for one video's frames
+
+
+@dataclass
+class Totals:
+    images: int = 0  # each frame of a video counts as one
+    classes: Counter[str] = field(default_factory=Counter)  # boxes, by class name
+    dropped: int = 0  # frames of live sources
+    gaps: list[Gap] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    unfinished_files: int = 0
+    tracks: int = 0
+
+    def __add__(self, other: Totals) -> Totals:
+        return Totals(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+    def to_dict(self) -> dict[str, Any]:
+        """As --json gives them."""
+        return {
+            "images": self.images,
+            "boxes": self.classes.total(),
+            "classes": dict(self.classes),
+            "dropped": self.dropped,
+            "gaps": [gap._asdict() for gap in self.gaps],
+            "failures": self.failures,
+        }
+
+
+class Tally(FrameStage):
+    def __init__(self, sources: Sequence[Source], names: Sequence[str]) -> None:
+        self.totals = Totals()
+        self._titles = {source: f"{number}/{len(sources)} {source.name}" for number, source in enumerate(sources, 1)}
+        self._names = names
+        self._frame_counts: Counter[Source] = Counter()
+        # Of videos only.
+        self._began_at: dict[Source, float] = {}
+        self._logged_at: dict[Source, float] = {}
+        self._highest_ids: Counter[Source] = Counter()  # ids count from 1, and none is left out
+
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        source, now = frame.source, time.monotonic()
+        counts = Counter(self._names[class_id] for class_id in found.classes.tolist())
+        self.totals.images += 1
+        self.totals.classes += counts
+        self._frame_counts[source] += 1
+        if "track_id" in found:
+            self._highest_ids[source] = int(found.track_id.max(initial=self._highest_ids[source]))
+            self.totals.tracks = self._highest_ids.total()
+        if frame.is_still:
+            self._log_frame(frame, counts)
+        elif source not in self._logged_at or now - self._logged_at[source] >= LOG_INTERVAL:
+            self._began_at.setdefault(source, frame.model_began)
+            self._logged_at[source] = now
+            self._log_frame(frame, counts)
+        return found
+
+    def end_source(self, end: SourceEnd) -> None:
+        source = end.source
+        self.totals.dropped += end.dropped
+        if end.failure:
+            self.totals.failures.append(end.failure)
+        if end.stopped_early and source.is_finite:
+            self.totals.unfinished_files += 1
+        if source in self._began_at:
+            count = self._frame_counts[source]
+            rate = count / (time.monotonic() - self._began_at[source])
+            dropped = f"; {end.dropped:,} more were dropped to keep up" if end.dropped else ""
+            tracks = f" {self._highest_ids[source]:,} tracks." if source in self._highest_ids else ""
+            log(f"{self._titles[source]}: {count:,} frames, {rate:.1f} a second{dropped}.{tracks}")
+
+    def close(self, failed: bool) -> None:
+        if self.totals.unfinished_files:
+            log(f"Stopped with {self.totals.unfinished_files:,} files unfinished.")
+
+    def _log_frame(self, frame: Frame, counts: Counter[str]) -> None:
+        source = frame.source
+        title = self._titles[source]
+        if not frame.is_still:
+            title += f" frame {frame.number}"
+        listed = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing found"
+        details = f"{frame.model_seconds * 1000:.0f} ms"
+        if source.path and source.stem not in (Path(source.name).stem, source.path.name):
+            details += f", saved as {source.stem}"
+        log(f"{title}: {listed} ({details})")

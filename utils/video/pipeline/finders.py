@@ -1,0 +1,62 @@
+"""What finds the objects in a frame: a model, or a file of detections."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+import cv2
+
+from utils.core.geometry.boxes import Floats
+from utils.core.instances import Instances
+from utils.core.tiling import Framing
+from utils.tasks.task import Task
+from utils.video.frames import Frame
+
+WEAK_SHARE = 0.4  # a weak box has at least this share of its threshold
+
+
+class Finder(Protocol):
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def framing(self) -> Framing: ...
+
+    @property
+    def thresholds(self) -> Floats:
+        """Each class's confidence threshold."""
+
+    def find(self, frame: Frame, with_weak: bool) -> Instances:
+        """Most confident first. Weak boxes may continue a track, and they make an image doubtful."""
+
+    def runtime(self) -> dict[str, Any]:
+        """The back end and the device, as --json gives them."""
+
+
+def timed_find(finder: Finder, frame: Frame, with_weak: bool) -> Instances:
+    frame.model_began = time.monotonic()
+    found = finder.find(frame, with_weak)
+    frame.model_seconds = time.monotonic() - frame.model_began
+    return found
+
+
+@contextmanager
+def cores_left_to(finder: Finder) -> Iterator[None]:
+    """Keep OpenCV to one thread, unless it runs the model: its pool would compete with the model's for the cores."""
+    before = cv2.getNumThreads()
+    if finder.runtime()["backend"] != "opencv":
+        cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)

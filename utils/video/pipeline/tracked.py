@@ -1,0 +1,93 @@
+"""Put a tracker for each source into a flow of frames."""
+
+import threading
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+from utils.core.files import FileError
+from utils.core.geometry.boxes import Floats
+from utils.core.images import Pixels
+from utils.core.instances import Instances
+from utils.core.tiling import Framing
+from utils.video.frames import Frame
+from utils.video.pipeline.flow import Detected, Ended, Flow
+from utils.video.sources import Source
+from utils.video.tracking.live import LiveTracker
+from utils.video.tracking.look_ahead import LookAheadTracker
+from utils.video.tracking.matching import Sighting
+
+# Looking ahead answers many frames at once. Passing on so many for each new one keeps the model and the stages busy.
+FRAMES_PASSED_ON = 2
+
+
+def tracked(flow: Flow, thresholds: Floats, look_ahead: bool) -> Flow:
+    """`flow` must hold the weak boxes too. Only files are looked ahead in, since their frames can be read again."""
+    followers: dict[Source, Follower] = {}
+    with closing(flow):
+        for item in flow:
+            if isinstance(item, Ended):
+                for end in item.ends:
+                    if end.source in followers:
+                        yield from followers.pop(end.source).finish()
+                yield item
+                continue
+            source = item.frame.source
+            if source not in followers:
+                followers[source] = Follower(item.frame, thresholds, look_ahead and source.path is not None)
+            yield from followers[source].push(*item)
+
+
+class Follower:
+    """One source's tracker, and the frames that wait for its answers."""
+
+    def __init__(self, first: Frame, thresholds: Floats, looks_ahead: bool) -> None:
+        self._tracker = LookAheadTracker(thresholds) if looks_ahead else LiveTracker(thresholds)
+        self._looks_ahead = looks_ahead
+        self._replay = Replay(first.source, first.framing)
+        self._frames: deque[Frame] = deque()
+        self._answers: deque[Instances] = deque()
+
+    def push(self, frame: Frame, found: Instances) -> Iterator[Detected]:
+        self._answers += self._tracker.push(Sighting(frame.seconds, frame.size, frame.scaled, found))
+        self._frames.append(self._without_pixels(frame) if self._looks_ahead else frame)
+        return self._answered(min(len(self._answers), FRAMES_PASSED_ON))
+
+    def finish(self) -> Iterator[Detected]:
+        self._answers += self._tracker.finish()
+        return self._answered(len(self._answers))
+
+    def _answered(self, count: int) -> Iterator[Detected]:
+        for _ in range(count):
+            yield Detected(self._frames.popleft(), self._answers.popleft())
+
+    def _without_pixels(self, frame: Frame) -> Frame:
+        """They are decoded again if they are asked for. Holding them for many seconds would take gigabytes."""
+        if frame.source.frame_files:
+            return replace(frame)
+        return replace(frame, decode=partial(self._replay.pixels, frame.number or 1))
+
+
+class Replay:
+    """A second reading of a video file. It is quick for frames that are asked for in order."""
+
+    def __init__(self, source: Source, framing: Framing) -> None:
+        self._source = source
+        self._framing = framing
+        self._lock = threading.Lock()
+        self._frames: Generator[Frame, None, None] | None = None
+        self._number = 0  # of the last frame that was read
+
+    def pixels(self, number: int) -> Pixels:
+        from utils.video.decoding import video_frames
+
+        with self._lock:
+            if self._frames is None or number <= self._number:
+                self._frames = video_frames(self._source, self._framing)
+            for frame in self._frames:
+                self._number = frame.number or 0
+                if self._number == number:
+                    return frame.pixels
+        raise FileError(self._source.name, f"no longer has frame {number}. Leave the file as it is while it is read.")

@@ -1,0 +1,186 @@
+"""Turn --source into a list of images, videos and live sources."""
+
+import glob
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from utils.core.extras import require
+from utils.core.files import SAMPLES, read_lines, typed_path, visible_files
+from utils.core.image_formats import READ_SUFFIXES, UNREAD_FORMATS, VIDEO_SUFFIXES, unread_format
+from utils.core.images import is_animated
+from utils.core.logs import warn
+from utils.errors import InputError
+from utils.video.urls import is_url, shown, url_path, url_stem
+from utils.video.writers import unique_stems
+
+LIST_SUFFIXES = (".txt", ".streams")
+STREAM_SUFFIXES = (".ts", ".flv")  # over HTTP, these may be live
+SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "tcp", "udp")
+REFUSED_SOURCES = {
+    r"screen( \d+)*$": "Stream the screen with FFmpeg or OBS, and give that URL.",
+    r"https?://(\w+\.)?(youtube\.com|youtu\.be)/": "Download the video, or give the direct URL of its stream.",
+}
+ADVICE = "Give images or videos, a folder, a glob such as 'photos/**/*.jpg', a .txt list, a URL or a camera's number."
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: Literal["image", "video", "stream", "camera"]  # a stream may turn out to have an end
+    address: str = field(repr=False)
+    name: str  # for messages and tables: it holds no password
+    stem: str  # of its outputs
+    path: Path | None = None  # if it is a file, or a folder of frames
+    # Of a folder of frames.
+    frame_files: tuple[Path, ...] = field(default=(), compare=False, repr=False)
+    frame_rate: float = 0.0
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether it is known to have an end before it is opened."""
+        return self.kind in ("image", "video")
+
+    def file_of(self, frame_number: int | None) -> Path | None:
+        return self.frame_files[frame_number - 1] if self.frame_files and frame_number else self.path
+
+
+def list_sources(texts: Sequence[str]) -> list[Source]:
+    """A folder's subfolders are left out, and a source that is named twice counts once."""
+    by_address = {}
+    for text in texts or [str(SAMPLES)]:
+        for source in _expand(text, "--source", Path()):
+            by_address[source.address] = source
+    return with_unique_stems(_readable(list(by_address.values())))
+
+
+def list_files(files: Sequence[Path], flag: str, text: str) -> list[Source]:
+    """The images and videos among these files, which were found for `flag text`."""
+    _report_unusable(files, text, flag, typed_path(text).is_dir(), "Give images or videos, or a folder of them.")
+    return _readable(list(_usable(files)))
+
+
+def _readable(sources: list[Source]) -> list[Source]:
+    """Without PyAV, only the images."""
+    images = [source for source in sources if source.kind == "image"]
+    if len(images) == len(sources):
+        return sources
+    try:
+        require("video", "av")
+    except InputError as error:
+        if not images:
+            raise
+        warn(f"passing over {len(sources) - len(images)} sources that are not images: {error}")
+        return images
+    return sources
+
+
+def with_unique_stems(sources: Sequence[Source]) -> list[Source]:
+    """The labels of video a's first frame are a_1.txt. If there is an image a_1.jpg too, the video becomes a-video."""
+    stems = unique_stems([source.stem for source in sources])
+    numbered_images = {
+        re.sub(r"_\d+$", "", stem).casefold()
+        for source, stem in zip(sources, stems, strict=True)
+        if source.kind == "image" and re.search(r"_\d+$", stem)
+    }
+    for index, source in enumerate(sources):
+        if source.kind != "image" and stems[index].casefold() in numbered_images:
+            stems[index] += "-video"
+    return [replace(source, stem=stem) for source, stem in zip(sources, unique_stems(stems), strict=True)]
+
+
+def _expand(text: str, place: str, base: Path) -> Iterator[Source]:
+    """`place` is where `text` was given, for messages. `base` is the folder of the list that it is in."""
+    path = typed_path(text)
+    if not is_url(text) and not path.exists():
+        relative = text.replace("\\", "/")
+        path = next((candidate for candidate in (Path(relative), base / relative) if candidate.exists()), path)
+    for pattern, fix in REFUSED_SOURCES.items():
+        if re.match(pattern, text, re.IGNORECASE) and (is_url(text) or not path.exists()):
+            raise InputError(f"{place} {shown(text)}: is not supported. {fix}")
+    if is_url(text):
+        yield _from_url(text, place)
+    elif re.fullmatch(r"\d+|/dev/video\d+|video=.+", text) and not (path.is_dir() or path.is_file()):
+        yield Source("camera", text, f"camera {text}", re.sub(r"\W+", "_", Path(text).name))
+    elif path.suffix.lower() in LIST_SUFFIXES and path.is_file():
+        yield from _from_list(path, text, place)
+    else:
+        yield from _from_files(path, text, place)
+
+
+def _from_list(path: Path, text: str, place: str) -> Iterator[Source]:
+    if place != "--source":
+        raise InputError(f"{place} {text}: a list cannot name another list. Give both to --source.")
+    lines = [(number, line.strip("\"'")) for number, line in read_lines(path) if not line.startswith("#")]
+    if not lines:
+        raise InputError(f"--source {text}: is empty. Put one source on each line.")
+    for number, line in lines:
+        yield from _expand(line, f"{path}:{number}:", path.parent)
+
+
+def _from_url(url: str, place: str) -> Source:
+    scheme, suffix = url.partition(":")[0].lower(), url_path(url).suffix.lower()
+    if scheme not in SCHEMES:
+        raise InputError(f"{place} {shown(url)}: '{scheme}' is not supported. Use one of: {', '.join(SCHEMES)}.")
+    kind: Literal["image", "video"] | None
+    if not scheme.startswith("http") or suffix in STREAM_SUFFIXES:
+        kind = None
+    elif suffix in UNREAD_FORMATS:
+        kind = "image"  # a server may send it in another format; if not, the error names the format
+    else:
+        kind = _kind(suffix)
+    return Source(kind or "stream", url, shown(url), url_stem(url))
+
+
+def _from_files(path: Path, text: str, place: str) -> Iterator[Source]:
+    # A path that exists is taken literally, even with brackets in its name.
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    if not matches and place != "--source" and _kind(path.suffix):
+        matches = [path]  # it is reported as unreadable, and the rest of its list is done
+    if not matches:
+        raise InputError(f"{place} {text}: no such file or folder. {ADVICE}")
+    files = _files_of(matches)
+    if not path.is_dir() and files == [path] and path.suffix.lower() in UNREAD_FORMATS:
+        yield Source("image", str(path.absolute()), str(path), path.stem, path)  # it is reported, and the rest is done
+        return
+    _report_unusable(files, text, place, path.is_dir(), ADVICE)
+    yield from _usable(files)
+
+
+def _usable(files: Sequence[Path]) -> Iterator[Source]:
+    for file in files:
+        kind = _kind(file.suffix)
+        if file.suffix.lower() == ".gif" and not is_animated(file):
+            kind = "image"
+        if kind:
+            yield Source(kind, str(file.absolute()), str(file), file.stem, file)
+
+
+def _files_of(paths: Sequence[Path]) -> list[Path]:
+    """A folder stands for its files. No file comes twice."""
+    files: list[Path] = []
+    for path in paths:
+        files += visible_files(path) if path.is_dir() else [path]
+    return list(dict.fromkeys(files))
+
+
+def _report_unusable(files: Sequence[Path], text: str, place: str, is_folder: bool, advice: str) -> None:
+    """A warning if some of the files cannot be used, and an error if none can."""
+    unread = [file for file in files if file.suffix.lower() in UNREAD_FORMATS]
+    others = [file for file in files if not _kind(file.suffix) and file.suffix.lower() not in UNREAD_FORMATS]
+    if len(others) == len(files):
+        raise InputError(f"{place} {text}: {'holds no' if is_folder else 'is not an'} image or video. {advice}")
+    if unread:
+        example = f"{unread[0].name} {unread_format(UNREAD_FORMATS[unread[0].suffix.lower()])}"
+        if len(unread) + len(others) == len(files):
+            raise InputError(f"{place} {text}: holds no image that can be read. {example}")
+        warn(f"{text}: passing over {len(unread)} images that cannot be read. {example}")
+    if others:
+        warn(f"{text}: passing over {len(others)} files that are not images or videos, such as {others[0].name}.")
+
+
+def _kind(suffix: str) -> Literal["image", "video"] | None:
+    if suffix.lower() in (*VIDEO_SUFFIXES, ".gif"):
+        return "video"
+    return "image" if suffix.lower() in READ_SUFFIXES else None

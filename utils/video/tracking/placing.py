@@ -1,0 +1,31 @@
+"""Put detections where their tracks are."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from utils.core.geometry.boxes import Floats, areas
+from utils.core.instances import Instances
+from utils.video.tracking.motion import centers_and_sides, corners_of
+
+
+def placed(found: Instances, positions: Floats, estimated: NDArray[np.bool_], size: tuple[int, int]) -> Instances:
+    """`positions` are centres and sides in the frame. A row that is `estimated` was detected in another frame.
+
+    A mask, an oriented box or a set of keypoints keeps its form, and is moved only if it is estimated.
+    """
+    if found.has_shapes:
+        offsets = positions[:, :2] - centers_and_sides(found.boxes_xyxy)[:, :2]
+        moved = found.shifted(np.where(estimated[:, None], offsets, 0).astype(np.float32)) if estimated.any() else found
+        boxes = moved.boxes_xyxy
+    else:
+        moved, boxes = found, corners_of(positions)
+    # Detections from a file may stick out of the frame, and so may their tracks.
+    lowest, highest = np.minimum(found.boxes_xyxy[:, :2], 0), np.maximum(found.boxes_xyxy[:, 2:], size)
+    boxes = boxes.clip(np.tile(lowest, 2), np.tile(highest, 2)).astype(np.float32)
+    return moved.with_columns(boxes_xyxy=boxes, estimated=estimated)
+
+
+def for_users(tracked: Instances) -> Instances:
+    """The most confident first, as all detections are, and without estimates that lie outside the frame."""
+    order = np.argsort(-tracked.confidence, kind="stable")
+    return tracked[order[areas(tracked.boxes_xyxy[order]) > 0]]
