@@ -22,7 +22,6 @@ from utils.settings.cli import run_command, typed_as
 from utils.settings.parser import Parser
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import CheckSettings
-from utils.settings.subset import subset_of
 from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
@@ -74,7 +73,7 @@ def read_data(settings: CheckSettings) -> Dataset:
 
     if settings.masks_from and (settings.convert != "coco" or settings.predict not in (None, "masks")):
         raise InputError("--masks-from writes masks into a copy of the data. Use it with --convert coco alone.")
-    every_kind, edits = tuple(SHAPE_TITLES), subset_of(settings, Edits)
+    every_kind, edits = tuple(SHAPE_TITLES), Edits.of(settings)
     if settings.masks_from:
         return read_dataset(settings.data, settings.images, every_kind, edits)
     dataset = read_dataset(settings.data, settings.images, shapes_for(settings.predict or "boxes"), edits)

@@ -76,8 +76,8 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     records = []
     with tempfile.TemporaryDirectory() as scratch:
         graph = Graph(source.model, card)
-        if settings.int8 and graph.model.dino:
-            even_out_channels(graph.model.dino, calibration)
+        if settings.int8 and graph.model.encoder:
+            even_out_channels(graph.model.encoder, calibration)
         writer = ExportWriter(graph, Path(scratch), stem, settings.opset, calibration, settings.mindspore_python)
         for format_name in formats:
             staged = writer.stage(format_name)

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from benchmarks.peer import PYTHON, WORKER
 from utils.core.files import ROOT
 from utils.datasets.shapes import write_shapes
-from utils.settings.resolve import flag_name
+from utils.settings.declaring import flag_name
 
 CUDA_TESTS = ("tests/devices/test_cuda.py", "tests/inference/test_backends.py")
 WARM_EPOCHS = 2

@@ -25,15 +25,14 @@ from utils.inference.backends.torch_backend import TorchBackend
 from utils.inference.predictor import PredictOptions, Predictor
 from utils.metrics.evaluate import predict_records, validation_nms, validation_result
 from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings, ValSettings
-from utils.settings.subset import subset_of
+from utils.settings.schema import ValSettings
+from utils.settings.training import Plan
 from utils.tasks.boxes import BOXES
 from utils.tasks.task import NORMALIZER
 from utils.torch_utils import network_input, select_device
-from utils.training.loader.augment import Augmenter, AugmentSettings
-from utils.training.loader.batches import Batches, BatchSettings, Phase
-from utils.training.recipe.choices import fit_to_data
-from utils.training.recipe.costs import Costs
+from utils.training.bench import fixed_plan
+from utils.training.loader.augment import Augmenter
+from utils.training.loader.batches import Batches, Phase
 
 
 class HostBatches(Dataset):
@@ -45,17 +44,15 @@ class HostBatches(Dataset):
         return self.batches.render(plan), plan.targets
 
 
-def train(settings: TrainSettings) -> dict[str, Any]:
+def train(settings: Plan) -> dict[str, Any]:
     assert settings.cfg
     device, dataset = select_device(settings.device), load_dataset(settings.data)
     model = DetectionModel(read_definition(settings.cfg), dataset.names).to(device)
-    costs = Costs.of(settings.time, device)
-    settings = fit_to_data(settings, model.definition, dataset.splits["train"], [], costs, is_fine_tuning=False)
-    assert settings.batch_size and settings.epochs
+    assert settings.epochs
     cache = ImageCache(Framing(settings.imgsz), 8e9)
     cache.preload(dataset.splits["train"])
-    augmenter = Augmenter(subset_of(settings, AugmentSettings), dataset.splits["train"], cache)
-    batches = Batches(subset_of(settings, BatchSettings), augmenter, BOXES, model.definition.stride)
+    augmenter = Augmenter(settings, dataset.splits["train"], cache)
+    batches = Batches(settings, augmenter, BOXES, model.definition.stride)
     criterion = BOXES.criterion(settings)
     steps = range(settings.epochs * batches.steps_per_epoch)
     workers = min(usable_cores() - 1, 8) if sys.platform == "linux" else 0
@@ -89,4 +86,4 @@ def train(settings: TrainSettings) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(train(resolve_settings(TrainSettings, json.loads(sys.argv[1])))))
+    print(json.dumps(train(fixed_plan(**json.loads(sys.argv[1])))))

@@ -1,4 +1,4 @@
-"""Read a model YAML into a checked list of layers. Needs no torch, so mistakes are reported at once."""
+"""Read a model YAML into a checked list of layers."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from models.arguments import HEADS, count, parse_activation, positive
-from models.dino_section import DinoSection, parse_dino
+from models.dino import DinoSection
+from models.encoder import EncoderSection
 from models.layers import Layer, Scaling, layers_at, parse_layer
 from utils.core.files import ROOT, typed_path
 from utils.core.yaml_files import Node, read_yaml
@@ -14,10 +15,10 @@ from utils.errors import InputError
 
 MODELS = ROOT / "configs" / "models"
 FORMAT = 3
-FORMAT_WITHOUT_DINO = 2
+ENCODERS: dict[str, type[EncoderSection]] = {DinoSection.key: DinoSection}
 KEYS = (
     *("format", "base", "activation", "separable", "depth_multiple", "width_multiple", "channel_multiple"),
-    *("backbone", "head", "dino", "anchors", "nc", "ch", "inplace"),
+    *("backbone", "head", "anchors", "nc", "ch", "inplace"),
 )
 
 
@@ -26,7 +27,7 @@ class Definition:
     layers: tuple[Layer, ...]
     activation: str
     separable: bool  # whether 3x3 convolutions are split into a depthwise and a pointwise one
-    dino: DinoSection | None = None
+    encoder: EncoderSection | None = None
 
     @property
     def stride(self) -> int:
@@ -42,8 +43,8 @@ class Definition:
             [list(layer.sources), layer.repeats, layer.module, list(layer.arguments.values())] for layer in self.layers
         ]
         style = {"activation": self.activation, "separable": self.separable, "channel_multiple": 1}
-        plain = {"format": FORMAT_WITHOUT_DINO, **style, "backbone": rows[:-1], "head": rows[-1:]}
-        return plain | {"format": FORMAT, "dino": self.dino.to_dict()} if self.dino else plain
+        encoder = {self.encoder.key: self.encoder.to_dict()} if self.encoder else {}
+        return {"format": FORMAT, **style, "backbone": rows[:-1], "head": rows[-1:], **encoder}
 
 
 def read_definition(cfg: str) -> Definition:
@@ -59,7 +60,7 @@ def read_definition(cfg: str) -> Definition:
 
 
 def parse_definition(root: Node) -> Definition:
-    keys = root.mapping(KEYS)
+    keys = root.mapping([*KEYS, *ENCODERS])
     if "format" in keys and keys["format"].integer() > FORMAT:
         raise keys["format"].error("this model comes from a newer Lookonce. Upgrade to read it.")
     keys = _with_base(keys)
@@ -72,8 +73,10 @@ def parse_definition(root: Node) -> Definition:
     layers = _parse_layers(rows, _parse_scaling(keys), keys.get("anchors"))
     activation = parse_activation(keys["activation"]) if "activation" in keys else "SiLU"
     separable = keys["separable"].boolean() if "separable" in keys else False
-    dino = parse_dino(keys["dino"], layers) if "dino" in keys and not keys["dino"].is_null else None
-    return Definition(tuple(layers), activation, separable, dino)
+    encoders = (
+        kind.parse(keys[key], layers) for key, kind in ENCODERS.items() if key in keys and not keys[key].is_null
+    )
+    return Definition(tuple(layers), activation, separable, next(encoders, None))
 
 
 def _shipped_names() -> list[str]:
@@ -81,13 +84,14 @@ def _shipped_names() -> list[str]:
 
 
 def _with_base(keys: dict[str, Node]) -> dict[str, Node]:
-    """The keys that a file lacks come from the shipped model that its `base` names, those under `dino` too."""
+    """The keys that a file lacks come from the shipped model that its `base` names, an encoder's too."""
     if "base" not in keys:
         return keys
     base = read_yaml(MODELS / f"{keys['base'].choice(_shipped_names())}.yaml").mapping()
     own = {key: node for key, node in keys.items() if key != "base"}
-    if "dino" in base and "dino" in own and not own["dino"].is_null:
-        own["dino"] = Node(base["dino"].mapping() | own["dino"].mapping(), own["dino"].place)
+    for key in ENCODERS.keys() & base.keys() & own.keys():
+        if not own[key].is_null:
+            own[key] = Node(base[key].mapping() | own[key].mapping(), own[key].place)
     return _with_base(base | own)
 
 

@@ -13,7 +13,6 @@ from models.arguments import JOINING
 from models.blocks import Conv, Focus
 from models.builder import build_layer
 from models.definition import Definition
-from models.dino import Dino
 from models.fusion import Fusion, on_feature_grid
 from models.heads import BaseHead, Cells
 from models.shape_heads import build_shape_head
@@ -33,8 +32,8 @@ class DetectionModel(nn.Module):
         self.origins: list[dict[str, str]] = []  # as in a checkpoint
         self.input_spec = OWN_RANGE
         self.model = nn.ModuleList(build_layer(definition, layer, len(names)) for layer in definition.layers)
-        self.fusion = Fusion(definition.dino, definition.layers, len(names)) if definition.dino else None
-        self.dino = Dino(definition.dino) if definition.dino else None
+        self.fusion = Fusion(definition.encoder, definition.layers, len(names)) if definition.encoder else None
+        self.encoder = definition.encoder.build().requires_grad_(False) if definition.encoder else None
         self.shape_head = build_shape_head(task, definition, self.head.anchor_count)
         # A map is dropped after its last use, which bounds the memory of inference.
         self._last_use = {source: index for index, layer in enumerate(definition.layers) for source in layer.sources}
@@ -50,10 +49,10 @@ class DetectionModel(nn.Module):
         return head
 
     def cells(self, images: Tensor, features: Tensor | None = None) -> Cells:
-        """`images` is (B, 3, H, W) RGB in 0..1. A model with DINOv2 does not run it if it is given its `features`."""
+        """`images` is (B, 3, H, W) RGB in 0..1. A frozen encoder is not run if the model is given its `features`."""
         fusion = self.fusion
-        if fusion and self.dino:
-            shared = fusion(on_feature_grid(self.dino(images), images) if features is None else features)
+        if fusion and self.encoder:
+            shared = fusion(on_feature_grid(self.encoder(images), images) if features is None else features)
 
         maps = {-1: images}
         for index, (layer, module) in enumerate(zip(self.definition.layers, self.model, strict=True)):

@@ -3,17 +3,77 @@
 It is written out here, in plain operators, so that a checkpoint runs with torch alone and exports at any size.
 """
 
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.dino_section import DinoSection
+from models.encoder import EncoderSection, FrozenEncoder, numbers_in
+from utils.core.files import typed_path
+from utils.core.yaml_files import Node
+from utils.errors import InputError
+from utils.storage.hub import WEIGHTS_FILE, hub_weights, is_hub_name
 
+SIZES = {"small": (384, 12), "base": (768, 12), "large": (1024, 24)}  # the width of a token, and the count of blocks
+OFFICIAL_PREFIX, OFFICIAL_LICENCE = "facebook/dinov2-", "Apache-2.0"
 TOKEN_PIXELS = 14  # the side of a token, as DINOv2 was trained
 POSITION_GRID = 37  # the side of its table of positions
 HEAD_WIDTH = 64
 NORM_EPS = 1e-6
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class DinoSection(EncoderSection):
+    """configs/models/dino_n.yaml says what each key means."""
+
+    key = "dino"
+    title = "DINOv2"
+
+    weights: str
+    size: str
+    blocks: tuple[int, ...]
+
+    @classmethod
+    def parse_own(cls, keys: dict[str, Node]) -> dict[str, Any]:
+        size = keys["size"].choice(SIZES)
+        return {
+            "weights": keys["weights"].text(),
+            "size": size,
+            "blocks": numbers_in(keys["blocks"], 1, SIZES[size][1]),
+        }
+
+    @property
+    def width(self) -> int:
+        return SIZES[self.size][0]
+
+    @property
+    def feature_channels(self) -> int:
+        return self.width * len(self.blocks)
+
+    def work(self, tokens: Any) -> Any:
+        """Floating-point operations, of the linear layers and of attention."""
+        return max(self.blocks) * (24 * tokens * self.width**2 + 4 * tokens**2 * self.width)
+
+    def build(self) -> FrozenEncoder:
+        return Dino(self)
+
+    def published_weights(self) -> tuple[dict[str, Tensor], dict[str, str]]:
+        file, origin = _find_published(self.weights)
+        with suppress(safetensors.SafetensorError, KeyError, RuntimeError):
+            weights = _with_our_names(safetensors.torch.load_file(file), max(self.blocks))
+            if weights["class_token"].shape[2] == self.width:
+                return weights, origin
+        raise InputError(
+            f"{file}: is damaged, or does not hold the weights of {OFFICIAL_PREFIX}{self.size}. "
+            "Check `weights` and `size` in the model's `dino:` section."
+        )
 
 
 class Block(nn.Module):
@@ -39,9 +99,7 @@ class Block(nn.Module):
         return tokens + self.mlp_out(functional.gelu(self.mlp_in(self.mlp_norm(tokens))))
 
 
-class Dino(nn.Module):
-    """It is built with no values, which come from the published weights or from a checkpoint."""
-
+class Dino(FrozenEncoder):
     def __init__(self, section: DinoSection) -> None:
         super().__init__()
         self.section = section
@@ -52,16 +110,14 @@ class Dino(nn.Module):
             self.positions = nn.Parameter(torch.empty(1, width, POSITION_GRID, POSITION_GRID))
             self.blocks = nn.ModuleList(Block(width) for _ in range(max(section.blocks)))
         self.load_state_dict({name: torch.zeros(blank.shape) for name, blank in self.state_dict().items()}, assign=True)
-        self.requires_grad_(False)
         self.mean: Tensor
         self.std: Tensor
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(IMAGENET_STD).view(3, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        """(B, 3, H, W) RGB in 0..1 -> (B, feature channels, rows, columns). The tokens cover the whole image."""
         section = self.section
-        rows, columns = section.tokens_along(images.shape[2]), section.tokens_along(images.shape[3])
+        rows, columns = ((side + section.patch // 2) // section.patch for side in images.shape[2:])
         resized = functional.interpolate(images, (rows * TOKEN_PIXELS, columns * TOKEN_PIXELS), mode="bilinear")
         positions = functional.interpolate(self.positions, (rows, columns), mode="bicubic")
         grid = self.patches((resized - self.mean) / self.std) + positions
@@ -74,3 +130,58 @@ class Dino(nn.Module):
             if number in section.blocks:
                 features.append(functional.layer_norm(tokens[:, 1:], (section.width,), eps=NORM_EPS))
         return torch.cat(features, 2).reshape(-1, rows, columns, section.feature_channels).permute(0, 3, 1, 2)
+
+    def norms_before_linears(self) -> list[tuple[nn.LayerNorm, nn.Linear]]:
+        blocks = [block for block in self.blocks if isinstance(block, Block)]
+        before_attention = [(block.attention_norm, block.attention_in) for block in blocks]
+        return before_attention + [(block.mlp_norm, block.mlp_in) for block in blocks]
+
+
+def _find_published(source: str) -> tuple[Path, dict[str, str]]:
+    """The weights' file, downloaded if need be, and their origin."""
+    path = typed_path(source)
+    if path.exists() or not is_hub_name(source):
+        file = path if path.is_file() else path / WEIGHTS_FILE
+        origin = {"name": f"DINOv2 ({path.name})", "licence": f"{OFFICIAL_LICENCE}, if they are Meta's own"}
+    else:
+        licence = OFFICIAL_LICENCE if source.startswith(OFFICIAL_PREFIX) else "see its model card"
+        fix = "name its folder under `dino: weights:` in a copy of the model's YAML"
+        file = hub_weights(source, "DINOv2", licence, fix)
+        origin = {"name": f"DINOv2 ({source})", "licence": licence}
+    if not file.is_file():
+        raise InputError(
+            f"{path.absolute()}: is no folder with DINOv2's {WEIGHTS_FILE}. Name one, or {OFFICIAL_PREFIX}small."
+        )
+    return file, origin
+
+
+def _with_our_names(published: Mapping[str, Tensor], block_count: int) -> dict[str, Tensor]:
+    positions = published["embeddings.position_embeddings"]  # (1, 1 + cells, width); the class token's comes first
+    weights = {
+        "class_token": published["embeddings.cls_token"] + positions[:, :1],
+        "positions": positions[:, 1:].mT.unflatten(2, (POSITION_GRID, POSITION_GRID)),
+        "patches.weight": published["embeddings.patch_embeddings.projection.weight"],
+        "patches.bias": published["embeddings.patch_embeddings.projection.bias"],
+    }
+    for index in range(block_count):
+        block = _block_weights(published, f"encoder.layer.{index}")
+        weights |= {f"blocks.{index}.{name}": tensor for name, tensor in block.items()}
+    return weights
+
+
+def _block_weights(published: Mapping[str, Tensor], block: str) -> dict[str, Tensor]:
+    weights = {}
+    for kind in ("weight", "bias"):
+        projections = [published[f"{block}.attention.attention.{part}.{kind}"] for part in ("query", "key", "value")]
+        weights[f"attention_in.{kind}"] = torch.cat(projections)
+        for ours, theirs in (("attention_norm", "norm1"), ("mlp_norm", "norm2"), ("mlp_in", "mlp.fc1")):
+            weights[f"{ours}.{kind}"] = published[f"{block}.{theirs}.{kind}"]
+    scaled_layers = (
+        ("attention_out", "attention.output.dense", "layer_scale1"),
+        ("mlp_out", "mlp.fc2", "layer_scale2"),
+    )
+    for ours, theirs, scale_name in scaled_layers:
+        scale = published[f"{block}.{scale_name}.lambda1"]
+        weights[f"{ours}.weight"] = published[f"{block}.{theirs}.weight"] * scale[:, None]
+        weights[f"{ours}.bias"] = published[f"{block}.{theirs}.bias"] * scale
+    return weights

@@ -1,7 +1,7 @@
-"""The learnt part that adds DINOv2's features into a convolutional detector.
+"""The learnt part that adds a frozen encoder's features into a convolutional detector.
 
-DINOv2 knows what a thing is, and the convolutions know where its edges are. Each addition starts at zero, so a new
-model gives exactly what its detector gave alone.
+The encoder knows what a thing is, and the convolutions know where its edges are. Each addition starts at zero, so a
+new model gives exactly what its detector gave alone.
 """
 
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from models.blocks import Conv
-from models.dino_section import FEATURE_STRIDE, DinoSection
-from models.heads import per_cell
+from models.encoder import FEATURE_STRIDE, EncoderSection
+from models.heads import PredictsClasses, per_cell
 from models.layers import Layer
 from utils.torch_utils import memory_format
 
@@ -20,9 +20,11 @@ from utils.torch_utils import memory_format
 ADDITION_SCALE = 0.1
 
 
-class Fusion(nn.Module):
-    def __init__(self, section: DinoSection, layers: Sequence[Layer], class_count: int) -> None:
-        super().__init__()
+class Fusion(PredictsClasses):
+    class_layers = "to_classes"
+
+    def __init__(self, section: EncoderSection, layers: Sequence[Layer], class_count: int) -> None:
+        super().__init__(class_count)
         channels = section.channels
         hidden = channels * 3 // 2
         self.trunk = nn.Sequential(
@@ -35,7 +37,7 @@ class Fusion(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(B, feature channels, H / 16, W / 16) -> the map that every addition is made from, of that size too."""
-        features = features.contiguous(memory_format=memory_format(features.device))  # DINOv2's are channels-last
+        features = features.contiguous(memory_format=memory_format(features.device))  # tokens are channels-last
         return self.trunk(features) * ADDITION_SCALE
 
     def layer_addition(self, shared: Tensor, index: int, stride: int) -> Tensor:
@@ -63,6 +65,6 @@ def _at_stride(features: Tensor, stride: int) -> Tensor:
 
 
 def on_feature_grid(tokens: Tensor, images: Tensor) -> Tensor:
-    """Resample DINOv2's (B, C, rows, columns) to the cells of FEATURE_STRIDE in these images."""
+    """Resample an encoder's (B, C, rows, columns) to the cells of FEATURE_STRIDE in these images."""
     size = images.shape[2] // FEATURE_STRIDE, images.shape[3] // FEATURE_STRIDE
     return functional.interpolate(tokens, size, mode="bilinear")

@@ -1,7 +1,7 @@
 """Detection heads. Each gives boxes and class logits for every cell of its grids."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import NamedTuple
@@ -49,17 +49,45 @@ class Cells(NamedTuple):
         return -torch.logaddexp(functional.softplus(-self.object_logits) - self.class_logits, -self.object_logits)
 
 
-class BaseHead(nn.Module):
+class PredictsClasses(nn.Module):
     """For each anchor, a layer that gives classes has `rows_before_classes` other output rows, and then the classes."""
 
-    class_layers: str  # the name of the list that holds those layers
-    rows_before_classes: int
+    class_layers: str  # the name of that layer, or of the list that holds those layers
+    rows_before_classes = 0
     anchor_count = 1
 
-    def __init__(self, strides: Sequence[int], class_count: int) -> None:
+    def __init__(self, class_count: int) -> None:
         super().__init__()
         self.class_count = class_count
+
+    @torch.no_grad()
+    def adopt_classes(self, weights: dict[str, Tensor], prefix: str, shared: Mapping[int, int], old_count: int) -> None:
+        """Fit the class layers among another model's `weights` to ours. `shared` has its id for each of our classes."""
+        new_rows, old_rows = self._rows(shared, self.class_count), self._rows(shared.values(), old_count)
+        old_length = self.anchor_count * (self.rows_before_classes + old_count)
+        for name, own in self.get_submodule(self.class_layers).named_parameters(f"{prefix}.{self.class_layers}"):
+            old = weights.pop(name, None)
+            if old is not None and old.shape == (old_length, *own.shape[1:]):
+                weights[name] = own.clone()
+                weights[name][new_rows] = old[old_rows].to(own)
+
+    def _rows(self, class_ids: Iterable[int], class_count: int) -> list[int]:
+        """In a layer for `class_count` classes: the rows of these classes, and the rows that are no class's."""
+        first_class = self.rows_before_classes
+        rows = [*range(first_class), *(first_class + class_id for class_id in class_ids)]
+        return [anchor * (first_class + class_count) + row for anchor in range(self.anchor_count) for row in rows]
+
+
+class BaseHead(PredictsClasses):
+    def __init__(self, strides: Sequence[int], class_count: int) -> None:
+        super().__init__(class_count)
         self.strides = tuple(strides)
+
+    @torch.no_grad()
+    def raise_last_classes(self, count: int) -> None:
+        """A new head shares each object's score among all its classes. These get the share that they would alone."""
+        for layer in getattr(self, self.class_layers) if count else ():
+            layer.bias.view(self.anchor_count, -1)[:, -count:] += math.log(self.class_count / max(count, 3))
 
     @property
     def grid_strides(self) -> list[int]:
@@ -128,7 +156,6 @@ class YoloxHead(BaseHead):
     """YOLOX's kind (Ge et al., arXiv 2107.08430): one branch for the classes, and one for the box and objectness."""
 
     class_layers = "cls_preds"
-    rows_before_classes = 0
 
     def __init__(
         self,

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import torch
 
 from models.detector import DetectionModel
-from models.dino_weights import load_published
-from models.heads import BaseHead
+from models.heads import PredictsClasses
 from models.timm_backbone import Timm
 from utils.core.logs import log
 from utils.errors import InputError
@@ -30,29 +29,15 @@ class PretrainedWeights(NamedTuple):
 @torch.no_grad()
 def transfer_weights(model: DetectionModel, checkpoint: Checkpoint, path: Path) -> PretrainedWeights:
     """Copy every tensor of equal name and shape. Class rows carry over by name."""
-    head = model.head
     shared = shared_classes(model.names, checkpoint.names)
-    new_rows = _output_rows(head, list(shared), len(model.names))
-    old_rows = _output_rows(head, list(shared.values()), len(checkpoint.names))
-    old_row_count = head.anchor_count * (head.rows_before_classes + len(checkpoint.names))
-    class_layers = f"model.{len(model.model) - 1}.{head.class_layers}."
-
+    weights = dict(checkpoint.weights)
+    for prefix, module in model.named_modules():
+        if isinstance(module, PredictsClasses):
+            module.adopt_classes(weights, prefix, shared, len(checkpoint.names))
     tensors = {name: tensor for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
-    copied = set()
-    for name, tensor in tensors.items():
-        old = checkpoint.weights.get(name)
-        if old is None:
-            continue
-        if name.startswith(class_layers):
-            if old.shape == (old_row_count, *tensor.shape[1:]):
-                tensor[new_rows] = old[old_rows].to(tensor)
-                copied.add(name)
-        elif name.startswith("fusion.to_classes.") and old.shape[1:] == tensor.shape[1:]:
-            tensor[list(shared)] = old[list(shared.values())].to(tensor)
-            copied.add(name)
-        elif old.shape == tensor.shape:
-            tensor.copy_(old)
-            copied.add(name)
+    copied = {name for name, tensor in tensors.items() if name in weights and weights[name].shape == tensor.shape}
+    for name in copied:
+        tensors[name].copy_(weights[name])
     if not copied:
         raise InputError(f"{path}: none of its weights fit this model. Leave out --cfg or --weights.")
     model.origins = list(checkpoint.origins)
@@ -85,10 +70,13 @@ def load_backbone(model: DetectionModel, already_copied: Collection[str]) -> set
     return names
 
 
-def load_dino(model: DetectionModel, already_copied: Collection[str]) -> None:
-    """Give a model's DINOv2 its published weights, unless a checkpoint has filled it."""
-    if model.dino and any(FROZEN_PREFIX + name not in already_copied for name in model.dino.state_dict()):
-        origin = load_published(model.dino)
+def load_encoder(model: DetectionModel, already_copied: Collection[str]) -> None:
+    """Give a model's frozen encoder its published weights, unless a checkpoint has filled it."""
+    section, encoder = model.definition.encoder, model.encoder
+    if section and encoder and any(FROZEN_PREFIX + name not in already_copied for name in encoder.state_dict()):
+        weights, origin = section.published_weights()
+        # Checkpoints hold these weights in fp16. Rounded now, they are the same before and after a save.
+        encoder.load_state_dict({name: tensor.half() for name, tensor in weights.items()})
         if origin not in model.origins:
             model.origins.append(origin)
 
@@ -103,10 +91,3 @@ def shared_classes(new_names: Sequence[str], old_names: Sequence[str]) -> dict[i
         elif name.casefold() in ids_ignoring_case:
             shared[new_id] = ids_ignoring_case[name.casefold()]
     return shared
-
-
-def _output_rows(head: BaseHead, class_ids: Sequence[int], class_count: int) -> list[int]:
-    """In a class layer for `class_count` classes: the rows of these classes, and the rows that are no class's."""
-    first_class = head.rows_before_classes
-    rows = [*range(first_class), *(first_class + class_id for class_id in class_ids)]
-    return [anchor * (first_class + class_count) + row for anchor in range(head.anchor_count) for row in rows]

@@ -43,7 +43,6 @@ RANKS = [
     "utils.training.parallel",
     "utils.training.loader",
     "utils.training.optimization",
-    "utils.training.recipe",
     "utils.training.teacher",
     "utils.training",
     "utils.export",

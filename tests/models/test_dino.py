@@ -26,6 +26,7 @@ from helpers import (
     same_tensors,
     write,
 )
+from models.dino_weights import load_published
 
 import detect
 import export
@@ -35,7 +36,6 @@ import val
 from models.definition import read_definition
 from models.detector import DetectionModel
 from models.dino import Dino
-from models.dino_weights import load_published
 from models.fusion import on_feature_grid
 from models.importers.restore import open_checkpoint, restore_model
 from models.transfer import load_dino, transfer_weights

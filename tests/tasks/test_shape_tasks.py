@@ -15,6 +15,7 @@ from dino_samples import dino_model
 from helpers import ROOT, last_tensors, one_step, relative_error, results, same_tensors, write
 from shape_samples import STORED, TASKS, shapes_for, weights_for
 from streams import write_video
+from utils.settings.subset import subset_of
 
 import detect
 import export
@@ -36,7 +37,6 @@ from utils.datasets.load import load_dataset
 from utils.errors import InputError
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
-from utils.settings.subset import subset_of
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.masks import MOST_LEARNT

@@ -10,6 +10,7 @@ import torch
 from helpers import record, write
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from utils.settings.subset import subset_of
 
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
@@ -17,7 +18,6 @@ from utils.datasets.load import load_dataset
 from utils.errors import InputError
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
-from utils.settings.subset import subset_of
 from utils.tasks.boxes import BOXES
 from utils.training.loader.augment import Augmenter, AugmentSettings
 from utils.training.loader.batches import Batches, BatchSettings, Phase

@@ -8,6 +8,7 @@ import torch
 from helpers import record
 from hypothesis import given
 from hypothesis import strategies as st
+from utils.settings.subset import subset_of
 
 from models.definition import read_definition
 from models.detector import DetectionModel
@@ -15,7 +16,6 @@ from models.heads import Grid
 from models.transfer import PretrainedWeights
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
-from utils.settings.subset import subset_of
 from utils.tasks.box_assignment import assign
 from utils.tasks.box_loss import BoxCriterion
 from utils.tasks.task import NORMALIZER

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import last_tensors, results, same_tensors, write
+from utils.settings.subset import subset_of
 
 import train
 import val
@@ -18,7 +19,6 @@ from utils.datasets.load import Edits, load_dataset
 from utils.errors import InputError
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import TrainSettings
-from utils.settings.subset import subset_of
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.box_loss import BoxCriterion

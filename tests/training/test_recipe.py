@@ -8,6 +8,12 @@ import torch
 import yaml
 from helpers import PRETRAINED, needs_pretrained, record, results, write
 from hypothesis import given, strategies
+from utils.training.recipe import start
+from utils.training.recipe.augmentation import choose_crop, choose_mosaic, choose_scale
+from utils.training.recipe.costs import Costs
+from utils.training.recipe.feature_plan import choose_feature_cache
+from utils.training.recipe.image_size import choose_imgsz
+from utils.training.recipe.objects import ObjectSizes
 
 import train
 from models.definition import read_definition
@@ -16,12 +22,6 @@ from utils.errors import InputError, LookonceError
 from utils.settings.values import AUTO_SIZE, TileSize
 from utils.storage import downloads
 from utils.training.plan import plan_run
-from utils.training.recipe import start
-from utils.training.recipe.augmentation import choose_crop, choose_mosaic, choose_scale
-from utils.training.recipe.costs import Costs
-from utils.training.recipe.feature_plan import choose_feature_cache
-from utils.training.recipe.image_size import choose_imgsz
-from utils.training.recipe.objects import ObjectSizes
 
 NANO, DINO = read_definition("yolox_nano"), read_definition("dino_n")
 GPU = Costs(torch.device("cuda"), seconds=None, may_measure=False)

@@ -37,6 +37,7 @@ from utils.datasets.sources.fetch import Download, download_has_changed, downloa
 from utils.datasets.summary import brief_summary
 from utils.devices.cpu import collector_paused
 from utils.errors import InputError
+from utils.settings.schema import DataSettings
 
 # Doubts about what labels mean. They do not stop a resumed run that was trained on those very labels.
 DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation", "wrong_flip")
@@ -60,6 +61,10 @@ class Edits:
     rename: Sequence[str] = ()
     fixes: Sequence[str] = ()
     complete_labels: bool = False
+
+    @classmethod
+    def of(cls, settings: DataSettings) -> "Edits":
+        return cls(settings.rename, settings.fixes, settings.complete_labels)
 
 
 NO_EDITS = Edits()

@@ -114,7 +114,7 @@ def recall_images(
         return replace(SeenImages.of(*stored_splits(dataset, stored)).after(stored), left_out=stored.left_out)
     if not same_data:
         return None
-    seen = SeenImages.of(*_earlier_splits(dataset, settings.get("holdout", "names")))  # format 1 went by names
+    seen = SeenImages.of(*_earlier_splits(dataset, settings.get("holdout", "groups")))
     if settings.get("split_digest") not in (None, seen.split_digest()):
         return None
     return replace(seen, complete=settings.get("val_is_unseen", not _started_from_a_run(settings)))

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -87,12 +87,13 @@ class Ranks:
             ) from None
         distributed.destroy_process_group()  # not after an error: it could wait for ranks that are gone
 
-    def total(self, tensor: Tensor) -> Tensor:
-        """The sum over all ranks."""
-        if self.count > 1:
-            tensor = tensor.clone()
-            distributed.all_reduce(tensor)
-        return tensor
+    def totals(self, sums: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """Some named scalars, added up over all ranks in one all-reduce."""
+        if self.count == 1:
+            return sums
+        stacked = torch.stack(list(sums.values()))
+        distributed.all_reduce(stacked)
+        return dict(zip(sums, stacked.unbind(), strict=True))
 
     def highest(self, *values: float) -> list[float]:
         """Each value's maximum over all ranks. Clocks and signals differ between ranks, and decisions must not."""

@@ -1,4 +1,4 @@
-"""8-bit linear layers for DINOv2, by ONNX Runtime's quantizer.
+"""8-bit linear layers for a frozen encoder, by ONNX Runtime's quantizer.
 
 A token's range differs much between images, so it is measured at run time, and nothing is calibrated.
 """

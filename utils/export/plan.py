@@ -12,7 +12,8 @@ from utils.export.converters import CONVERTERS, ConverterOptions
 from utils.inference.class_settings import ambiguity_notes, conf_thresholds
 from utils.inference.letterbox import fit_imgsz
 from utils.inference.nms import VAL_MAX_DET
-from utils.settings.resolve import flag_name, resolve_settings
+from utils.settings.declaring import flag_name
+from utils.settings.resolve import resolve_settings
 from utils.settings.schema import ExportSettings
 from utils.storage.card import ModelCard
 

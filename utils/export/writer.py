@@ -71,7 +71,7 @@ class ExportWriter:
             model = to_onnx(self.graph, self.opset)
             if card.precision == "int8":
                 quantize(model, card, self.calibration, quantize_outputs)
-                if self.graph.model.dino:
+                if self.graph.model.encoder:
                     model = quantize_linear_layers(model)
             path.write_bytes(onnx_bytes(model, card))
         return path

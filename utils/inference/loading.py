@@ -50,13 +50,8 @@ def load_predictor(weights: Sequence[str], settings: RuntimeSettings, takes_text
     device = describe_device(settings)
     if device.enable_gl_texture and not takes_textures:
         raise InputError("a texture lives inside the program that made it. Use enable_gl_texture in lookonce.load.")
-    if settings.dnn and settings.backend not in ("auto", "opencv"):
-        raise InputError(
-            f"--dnn means --backend opencv, which contradicts --backend {settings.backend}. Give only one."
-        )
     paths = [choose_weights(text) for text in weights or [""]]
-    name = "opencv" if settings.dnn else settings.backend
-    members = [open_backend(path, name, device, settings.mindspore_python) for path in paths]
+    members = [open_backend(path, settings.backend, device, settings.mindspore_python) for path in paths]
     return as_one_model([Predictor(backend, backend.card, path) for backend, path in zip(members, paths, strict=True)])
 
 

@@ -25,7 +25,6 @@ from utils.metrics.thresholds import LOWEST_THRESHOLD
 from utils.metrics.validation_result import ValidationResult
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DataSettings, DetectSettings, Scoring, ValSettings
-from utils.settings.subset import subset_of
 from utils.storage.card import ModelCard
 from utils.tasks.boxes import BOXES
 from utils.tasks.registry import task_for
@@ -50,7 +49,7 @@ def _detect_iou() -> float:
 
 def card_dataset(card: ModelCard, settings: DataSettings, weights: Path, predict: str = "boxes") -> Dataset:
     """The data set that the settings name, or else the one that the model was trained on, as its run saw it."""
-    edits = subset_of(settings, Edits)
+    edits = Edits.of(settings)
     data, images = settings.data, settings.images
     if not data:
         if "data" not in card.settings:

@@ -12,8 +12,8 @@ from utils.core.shell import relative_to_working_folder, shell_join
 from utils.core.yaml_files import Node
 from utils.inference.loading import BACKENDS
 from utils.settings.cli import typed_as
-from utils.settings.resolve import flag_name
-from utils.settings.values import AUTO_START, Duration
+from utils.settings.declaring import flag_name
+from utils.settings.values import Duration
 
 DATA_KEYS = ("data", "images", "rename", "fixes", "complete_labels", "single_cls")
 FIRST_TIME = "10m"  # for weights that have no run to go by
@@ -35,7 +35,7 @@ class Commands:
             return _command("train", {"hyp": self.options_file, **new_folder, **changes})
         flags = {key: settings.get(key) for key in (*DATA_KEYS, "imgsz", "tile", "keep_classes")}
         is_export = self.weights.suffix.lower() in BACKENDS  # which cannot be trained on
-        flags |= {"weights": AUTO_START if is_export else self.weights, "time": FIRST_TIME}
+        flags |= {"weights": "auto" if is_export else self.weights, "time": FIRST_TIME}
         if self.options_file:
             flags |= {key: settings.get(key) for key in ("time", "epochs", "device")}
         if settings.get("predict", "boxes") != "boxes":

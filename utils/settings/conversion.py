@@ -7,23 +7,23 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from utils.core.credentials import without_secrets
 from utils.core.yaml_files import Node
 from utils.devices.grammar import DeviceRequest, parse_device
-from utils.settings.schema import Settings, setting_names
-from utils.settings.values import AUTO_SIZE, ParsedValue, Range, RangeOrAuto
+from utils.settings.declaring import Settings, declared
+from utils.settings.schema import Scoring
+from utils.settings.values import ParsedValue, Range, TileSize
 
 
 def convert_all(nodes: Mapping[str, Node], kind: type[Settings]) -> dict[str, Any]:
-    types = {field.name: field.type for field in fields(kind)}
-    return {key: convert(nodes[key], types[key]) for key in setting_names(kind)}
+    return {key: convert(nodes[key], field.type) for key, field in declared(kind).items()}
 
 
 def convert(node: Node, kind: Any) -> Any:
-    """The value of a setting whose type in the schema is `kind`."""
+    """The value of a setting whose declared type is `kind`."""
     origin, arguments = get_origin(kind), get_args(kind)
+    if Literal["auto"] in arguments and node.text().lower() == "auto":
+        return "auto"
     if type(None) in arguments:
         return None if node.is_null else convert(node, arguments[0])
     if origin is Annotated:
-        if isinstance(arguments[1], RangeOrAuto) and node.text().lower() == "auto":
-            return AUTO_SIZE
         value, rule = convert(node, arguments[0]), arguments[1]
         if isinstance(rule, Range):
             rule.check(value, node)
@@ -47,8 +47,10 @@ def plain_values(settings: Settings) -> dict[str, Any]:
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, Settings):
-        return plain_values(value)
+    if isinstance(value, Scoring):
+        return dict(vars(value))
+    if isinstance(value, TileSize) and value.pixels is not None:
+        return value.pixels
     if isinstance(value, ParsedValue | DeviceRequest):
         return value.text
     if isinstance(value, tuple):

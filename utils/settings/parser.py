@@ -1,19 +1,18 @@
-"""A command's flags, made from its settings and their comments in configs/default.yaml."""
+"""A command's flags, made from its settings' declarations."""
 
 import argparse
-import re
 import sys
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any, NamedTuple, NoReturn, get_origin
 
 from utils.core.yaml_files import BOOLEANS
 from utils.errors import InputError, likely_meant
-from utils.settings.resolve import DEFAULTS, flag_name
-from utils.settings.schema import SECTIONS, RuntimeSettings, Settings, sections_of, setting_names
-from utils.settings.settings_files import READ_ONLY
+from utils.settings.declaring import Settings, declared, flag_name
+from utils.settings.runtime import DEVICE_PARTS, SWITCHES
+from utils.settings.schema import RuntimeSettings
+from utils.settings.settings_files import READ_ONLY, default_settings
 
-SHORT_FORMS = {"imgsz": ["--img", "--img-size"], "enable_fp16": ["--half"]}
+SWITCH: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "false"}
 
 
 class ForeignFlags(NamedTuple):
@@ -79,29 +78,29 @@ class Parser(argparse.ArgumentParser):
         return matches[0] + equals + value if len(matches) == 1 else word
 
     def _add_settings(self, kind: type[Settings]) -> None:
-        types = {field.name: field.type for field in fields(kind)}
-        for key, default, comment in documented_defaults(kind):
-            options: dict[str, Any] = {"metavar": "X", "help": f"{comment} (default: {default})".replace("%", "%%")}
-            if types[key] is bool:
-                options = {"nargs": "?", "const": True, "metavar": "false", "help": comment.replace("%", "%%")}
-            elif get_origin(types[key]) is tuple:
+        defaults = default_settings(kind)
+        for key, field in declared(kind).items():
+            meaning = field.metadata["meaning"].replace("%", "%%")
+            typed = " ".join(item.text() for item in defaults[key].items()).replace("%", "%%")
+            options: dict[str, Any] = {"metavar": "X", "help": f"{meaning} (default: {typed})" if typed else meaning}
+            if field.type is bool:
+                options |= SWITCH
+            elif get_origin(field.type) is tuple:
                 options["nargs"] = "+"
             elif key in ("line", "zone"):
                 options |= {"nargs": "+", "action": "append"}
             elif key == "tile":
                 options |= {"nargs": "?", "const": "auto"}
-            self.add_argument(flag_name(key), *SHORT_FORMS.get(key, []), dest=key, **options)
+            self.add_argument(flag_name(key), *(["--img", "--img-size"] if key == "imgsz" else []), dest=key, **options)
         self.add_argument("--hyp", nargs="+", action="extend", metavar="FILE", help="settings files; later ones win")
         if issubclass(kind, RuntimeSettings):
-            for key in READ_ONLY:  # so that the refusal can say why
-                self.add_argument(flag_name(key), help=argparse.SUPPRESS)
+            self._add_runtime_synonyms()
 
-
-def documented_defaults(kind: type[Settings]) -> list[tuple[str, str, str]]:
-    """(key, default, comment) for each of a command's settings, as written in default.yaml."""
-    parts = re.split(r"^(\w+):\n", DEFAULTS.read_text(encoding="utf-8"), flags=re.MULTILINE)
-    text = "".join(parts[parts.index(SECTIONS[section]) + 1] for section in reversed(sections_of(kind))) or parts[0]
-    rows: dict[str, tuple[str, str, str]] = {}
-    for row in re.findall(r"^ *(\w+): (.+?) +# (.+)$", text, flags=re.MULTILINE):
-        rows.setdefault(row[0], row)
-    return [row for key, row in rows.items() if key in setting_names(kind)]
+    def _add_runtime_synonyms(self) -> None:
+        for key, (setting, value) in SWITCHES.items():
+            names = [flag_name(key), *(["--half"] if key == "enable_fp16" else [])]
+            self.add_argument(*names, **SWITCH, help=f"the same as {flag_name(setting)} {value}")
+        for key, meaning in DEVICE_PARTS.items():
+            self.add_argument(flag_name(key), metavar="X", help=f"a part of --device: {meaning}")
+        for key in READ_ONLY:  # so that the refusal can say why
+            self.add_argument(flag_name(key), help=argparse.SUPPRESS)

@@ -1,9 +1,10 @@
-"""The type and valid range of every setting. Defaults and meanings are in configs/default.yaml."""
+"""The settings of every command but train.py: each one's type, default and meaning."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from utils.devices.grammar import DeviceRequest
+from utils.settings.declaring import Settings, setting
 from utils.settings.regions import Lines, Zones
 from utils.settings.values import (
     Amount,
@@ -13,226 +14,121 @@ from utils.settings.values import (
     Goal,
     Handle,
     ImageSize,
-    ImageSizeOrAuto,
     Overlap,
     Range,
     Share,
     Threshold,
     TileSize,
-    check_batch_size,
 )
 
 Predict = Literal["boxes", "masks", "oriented", "keypoints"]
 Anchor = Literal["center", "bottom"]
-ExportFormat = Literal[
-    "onnx",
-    "torchscript",
-    "openvino",
-    "mindir",
-    "engine",
-    "coreml",
-    "saved_model",
-    "pb",
-    "tflite",
-    "edgetpu",
-    "tfjs",
-    "paddle",
-]
-
-
-@dataclass(frozen=True)
-class Settings:
-    """One command's."""
-
-
-@dataclass(frozen=True)
-class FolderSettings(Settings):
-    project: str
-    name: str
-    exist_ok: bool
+BackendName = Literal["auto", "torch", "onnxruntime", "opencv", "openvino", "mindspore"]
+LabelFormat = Literal["yolo", "coco", "label-studio", "cvat"]
+WrittenFormat = Literal["onnx", "torchscript", "openvino", "mindir"]
+PrintedFormat = Literal["engine", "coreml", "saved_model", "pb", "tflite", "edgetpu", "tfjs", "paddle"]
+ExportFormat = Literal[WrittenFormat, PrintedFormat]
 
 
 @dataclass(frozen=True)
 class DataSettings(Settings):
-    data: tuple[str, ...]
-    images: tuple[str, ...]
-    strict: bool
-    rename: tuple[str, ...]
-    fixes: tuple[str, ...]
-    complete_labels: bool
+    data: tuple[str, ...] = setting([], "a YAML, a folder, an annotation file or an archive; several merge", "The data")
+    images: tuple[str, ...] = setting([], "folders of the images, where they lie apart from the labels")
+    strict: bool = setting(False, "refuse the small faults in the data that are otherwise repaired in memory")
+    rename: tuple[str, ...] = setting([], "old=new renames a class, or merges it with another; junk= drops one")
+    fixes: tuple[str, ...] = setting([], "fixes.csv files from the report, laid over the labels in turn")
+    complete_labels: bool = setting(False, "take what has no label as absent: in merged sets, and with no label file")
 
 
 @dataclass(frozen=True)
-class Scoring(Settings):
-    """The keys of a `val:` section that training's validation follows too."""
-
-    conf_thres: Share
-    iou_thres: Share
-    max_det: Count | None
-    max_scored: Count | None
-    augment: bool
-
-
-@dataclass(frozen=True)
-class TrainSettings(FolderSettings, DataSettings):
-    predict: Predict
-    weights: str  # empty trains from scratch
-    device: DeviceRequest
-    cfg: str | None
-    freeze: tuple[CountOrZero, ...]
-    keep_classes: bool
-    teacher: str | None
-    unlabelled: tuple[str, ...]
-    imgsz: ImageSizeOrAuto
-    tile: TileSize | None
-    tile_overlap: Overlap
-    single_cls: bool
-    thresholds: Goal
-    epochs: Count | None
-    time: Duration | None
-    patience: CountOrZero | None
-    val_period: Count | None
-    save_every: Duration
-    save_period: Annotated[int, Range(-1)]
-    batch_size: Annotated[int, check_batch_size] | None
-    precision: Literal["auto", "fp32", "fp16", "bf16"]
-    data_parallel: bool
-    sync_bn: bool
-    cuda_graphs: bool
-    augment_on: Literal["auto", "host", "device"]
-    workers: CountOrZero
-    cache_gb: Amount | None
-    feature_cache: bool | None
-    seed: Annotated[int, Range(0, 2**63 - 1)]
-    noplots: bool
-    tensorboard: bool
-    mlflow: bool
-    optimizer: Literal["Muon", "SGD", "Adam", "AdamW"]
-    muon_lr: Amount
-    adam_lr: Amount
-    pretrained_rate: Amount | None
-    fix_statistics: bool | None
-    filter_decay: Amount
-    warmup: Share
-    cooldown: Share
-    cos_lr: bool
-    ema: Share
-    box_gain: Amount
-    shape_gain: Amount
-    keep_gain: Amount
-    label_smoothing: Share
-    multi_scale: bool
-    lr0: Amount
-    lrf: Share
-    momentum: Share
-    weight_decay: Amount
-    warmup_epochs: Amount
-    start_size: Annotated[float, Range(0.1, 1)] | None
-    rare_share: Share
-    focus: Share
-    crop: CountOrZero | None
-    mosaic: Share | None
-    mixup: Share
-    close_mosaic_share: Share
-    scale: Annotated[float, Range(0, 0.95)] | None
-    translate: Share
-    degrees: Annotated[float, Range(0, 180)]
-    shear: Annotated[float, Range(0, 45)]
-    fliplr: Share | None
-    flip_pairs: tuple[str, ...]
-    flipud: Share
-    hsv_h: Share
-    hsv_s: Share
-    hsv_v: Share
-    val: Scoring  # a section of a settings file, and not a flag
+class FolderSettings(Settings):
+    project: str = setting("runs/train", "parent of the output folder", "The results")
+    name: str = setting("exp", "the output folder; a number is added if it exists")
+    exist_ok: bool = setting(False, "write into the folder even if it exists")
 
 
 @dataclass(frozen=True)
 class RuntimeSettings(Settings):
-    backend: Literal["auto", "torch", "onnxruntime", "opencv", "openvino", "mindspore"]
-    dnn: bool
-    mindspore_python: str | None
-    device: DeviceRequest
-    device_type: Literal["cpu", "gpu", "cuda", "tensorrt", "opencl", "mps"] | None
-    device_id: CountOrZero | None
-    precision_mode: Literal["origin", "fp16"] | None
-    enable_fp16: bool
-    enable_gl_texture: bool
-    gl_context: Handle | None
-    gl_display: Handle | None
+    backend: BackendName = setting("auto", "torch, onnxruntime, opencv, openvino or mindspore; auto goes by the file")
+    mindspore_python: str | None = setting(None, "the Python that has mindspore-lite")
+    device: DeviceRequest = setting("", "cpu, mps, 0, tensorrt:0 or opencl; empty is the first GPU, else the CPU")
+    precision_mode: Literal["origin", "fp16"] | None = setting(
+        None, "fp16, or origin for the model's own; null is that"
+    )
+    enable_gl_texture: bool = setting(False, "let lookonce.load's detector take OpenGL textures")
+    gl_context: Handle | None = setting(None, "the caller's EGLContext; null is the one that is current")
+    gl_display: Handle | None = setting(None, "the caller's EGLDisplay; null is the one that is current")
 
 
 @dataclass(frozen=True)
 class NmsSettings(Settings):
-    iou_thres: Share
-    max_det: Count | None
+    iou_thres: Share = setting(0.45, "IoU above which NMS drops the weaker box")
+    max_det: Count | None = setting(None, "most boxes per image; null is 1000, or 300 in val and exports, or more")
 
 
 @dataclass(frozen=True)
-class ModelSettings(RuntimeSettings, NmsSettings):
-    weights: tuple[str, ...]
-    imgsz: tuple[ImageSize, ...]
-    square: bool
-    tile: TileSize | None
-    tile_overlap: Overlap | None
-    augment: bool
+class ModelSettings(NmsSettings, RuntimeSettings):
+    weights: tuple[str, ...] = setting(
+        [], "checkpoint or export; several are an ensemble; empty takes the newest run's"
+    )
+    imgsz: tuple[ImageSize, ...] = setting([], "long side of the images, or a height and a width; empty is the model's")
+    square: bool = setting(False, "pad each image to a square, as an export of fixed shape does")
+    tile: TileSize | None = setting(None, "side of the tiles; auto is imgsz, 0 is none, null is the model's")
+    tile_overlap: Overlap | None = setting(None, "share of a tile that its neighbour also covers; null is the model's")
+    augment: bool = setting(False, "test-time augmentation: also run each image mirrored, and smaller")
 
 
 @dataclass(frozen=True)
-class DetectorSettings(ModelSettings):
+class FilterSettings(Settings):
+    conf_thres: tuple[Threshold, ...] = setting(
+        0.25, "lowest confidence kept; auto is the stored; cat=0.3 is a class's"
+    )
+    agnostic_nms: bool = setting(False, "let boxes of different classes suppress each other")
+
+
+@dataclass(frozen=True)
+class DetectorSettings(FilterSettings, ModelSettings):
     """All that decides which objects are found. detect.py and serve.py share them."""
 
-    data: str | None
-    conf_thres: tuple[Threshold, ...]
-    classes: tuple[str, ...]
-    agnostic_nms: bool
+    classes: tuple[str, ...] = setting([], "class ids or names to keep; empty keeps all")
+    data: str | None = setting(None, "a data set's YAML, whose names are given to a model that has none")
 
 
 @dataclass(frozen=True)
 class InferenceSettings(FolderSettings, ModelSettings):
-    save_txt: bool
-    save_conf: bool
-
-
-@dataclass(frozen=True)
-class ValSettings(InferenceSettings, DataSettings):
-    conf_thres: Share
-    max_scored: Count | None
-    task: Literal["train", "val", "test"]
-    batch_size: Count
-    workers: CountOrZero
-    single_cls: bool
-    verbose: bool
-    compare: bool
-    thresholds: Goal | None
-    save_json: bool
-    noplots: bool
+    save_txt: bool = setting(False, "write labels/<stem>.txt, with rows of: class cx cy w h")
+    save_conf: bool = setting(False, "add the confidence to each row")
 
 
 @dataclass(frozen=True)
 class DetectSettings(InferenceSettings, DetectorSettings):
-    source: tuple[str, ...]
-    vid_stride: Count
-    time: Duration | None
-    reconnect: Duration | None
-    view_img: bool
-    save_format: Annotated[int, Range(0, 1)]
-    save_csv: bool
-    save_jsonl: bool
-    save_crop: bool
-    save_dataset: Literal["yolo", "coco", "label-studio", "cvat"] | None
-    nosave: bool
-    line_thickness: Annotated[int, Range(1, 100)] | None
-    hide_labels: bool
-    hide_conf: bool
-    track: bool
-    look_ahead: bool
-    frame_rate: Annotated[float, Range(0.0001, 10_000)] | None
-    detections: str | None
-    save_mot: bool
-    line: Lines
-    zone: Zones
-    anchor: Anchor
+    project: str = setting("runs/detect", "parent of the output folder")
+    source: tuple[str, ...] = setting([], "images, videos, folders, globs, lists, URLs or cameras; empty takes samples")
+    vid_stride: Count = setting(1, "use every Nth frame")
+    time: Duration | None = setting(None, "stop after this long: 90s, 5m; null goes on until the sources end")
+    reconnect: Duration | None = setting(None, "give up on a live source that is lost for this long; null never does")
+    save_format: Annotated[int, Range(0, 1)] = setting(0, "boxes in save_txt's rows: 0 is centre and size, 1 corners")
+    save_csv: bool = setting(False, "write predictions.csv, with a row for each box")
+    save_jsonl: bool = setting(False, "write predictions.jsonl, with a line for each image or frame")
+    save_crop: bool = setting(False, "write each box's pixels under crops/<class>/")
+    save_dataset: LabelFormat | None = setting(
+        None, "yolo, coco, label-studio or cvat: a model-labelled set to correct"
+    )
+    nosave: bool = setting(False, "write no drawn images or videos")
+    view_img: bool = setting(False, "show the drawn images in a window")
+    line_thickness: Annotated[int, Range(1, 100)] | None = setting(None, "of drawn boxes; null suits the image")
+    hide_labels: bool = setting(False, "draw no captions")
+    hide_conf: bool = setting(False, "draw no confidences")
+    track: bool = setting(False, "give each object an id that it keeps; a folder of images is then one video")
+    look_ahead: bool = setting(True, "when tracking a file, use later frames too, to bridge gaps")
+    frame_rate: Annotated[float, Range(0.0001, 10_000)] | None = setting(
+        None, "of a folder; null: seqinfo.ini's, or 30"
+    )
+    detections: str | None = setting(None, "track the boxes in this file of MOTChallenge's rows, not a model's")
+    save_mot: bool = setting(False, "track, and write tracks/<stem>.txt in MOTChallenge's format")
+    line: Lines = setting([], "count what crosses x1,y1,x2,y2, in pixels or shares of the frame; door=x1,... names it")
+    zone: Zones = setting([], "count what enters the polygon x1,y1,x2,y2,x3,y3,..., and its time inside; as for line")
+    anchor: Anchor = setting("center", "center or bottom: the point of a box that is counted and leaves the trail")
 
     @property
     def is_tracking(self) -> bool:
@@ -244,70 +140,81 @@ class DetectSettings(InferenceSettings, DetectorSettings):
 
 
 @dataclass(frozen=True)
+class ValSettings(InferenceSettings, DataSettings):
+    project: str = setting("runs/val", "parent of the output folder")
+    data: tuple[str, ...] = setting([], "data set; empty takes the one that the model was trained on")
+    task: Literal["train", "val", "test"] = setting("val", "split to score: train, val or test")
+    conf_thres: Share = setting(0.001, "lowest confidence kept")
+    iou_thres: Share = setting(0.6, "IoU above which NMS drops the weaker box")
+    max_scored: Count | None = setting(
+        None, "most boxes of a class scored per image; null is COCO's, or more if needed"
+    )
+    batch_size: Count = setting(16, "images per forward pass")
+    workers: CountOrZero = setting(8, "most threads that decode images")
+    single_cls: bool = setting(False, "ignore the classes, and score only the boxes")
+    compare: bool = setting(False, "rank two or more weights, and say which are really worse, and on which images")
+    thresholds: Goal | None = setting(None, "f1, precision=0.9 or recall=0.8: copy the weights with such thresholds")
+    verbose: bool = setting(False, "list each class even where there are 50 or more")
+    save_json: bool = setting(False, "write the detections in COCO's results format")
+    noplots: bool = setting(False, "write no report, plots or sample images")
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The keys of a `val:` section that training's validation follows too."""
+
+    conf_thres: float
+    iou_thres: float
+    max_det: int | None
+    max_scored: int | None
+    augment: bool
+
+
+@dataclass(frozen=True)
 class ServeSettings(DetectorSettings):
-    host: str
-    port: Annotated[int, Range(0, 65_535)]
-    token: str | None
-    max_body_mb: Annotated[float, Range(0.001, 1000)]
-    max_megapixels: Annotated[float, Range(0.001, 178)]
-    max_queue: Annotated[int, Range(1, 500)]
-    timeout: Duration
-    label_studio: str | None
-    label_studio_token: str | None
+    host: str = setting("127.0.0.1", "address to listen on; any that other machines can reach needs a token")
+    port: Annotated[int, Range(0, 65_535)] = setting(8000, "0 takes a free one")
+    token: str | None = setting(None, "what clients must send as a bearer token; null takes LOOKONCE_TOKEN, if set")
+    max_body_mb: Annotated[float, Range(0.001, 1000)] = setting(32, "a larger request gets 413")
+    max_megapixels: Annotated[float, Range(0.001, 178)] = setting(64, "a larger image gets 413")
+    max_queue: Annotated[int, Range(1, 500)] = setting(64, "images that may wait for the model; any more get 503")
+    timeout: Duration = setting("30s", "a client that takes longer to send its request gets 408")
+    label_studio: str | None = setting(None, "Label Studio's address; images are fetched from nowhere else")
+    label_studio_token: str | None = setting(None, "its access token; null takes the variable LABEL_STUDIO_API_KEY")
 
 
 @dataclass(frozen=True)
 class CheckSettings(FolderSettings, DataSettings):
-    imgsz: ImageSize
-    predict: Predict | None
-    convert: Literal["yolo", "coco", "voc", "label-studio", "cvat"] | None
-    drop: tuple[Literal["leaks", "copies"], ...]
-    masks_from: str | None
-    device: DeviceRequest
-    decode: Literal["auto", "all", "none"]
-    noplots: bool
+    project: str = setting("runs/check", "parent of the output folder")
+    imgsz: ImageSize = setting(640, "long side that you will train at, to find objects that are too small for it")
+    decode: Literal["auto", "all", "none"] = setting(
+        "auto", "all, none, or auto: find look-alikes up to 200,000 images"
+    )
+    predict: Predict | None = setting(None, "the shapes to check and copy; null is boxes, but a copy as coco keeps all")
+    convert: Literal[LabelFormat, "voc"] | None = setting(None, "yolo, coco, voc, label-studio or cvat: a clean copy")
+    drop: tuple[Literal["leaks", "copies"], ...] = setting([], "leaks, copies: leave those images out of that copy")
+    masks_from: str | None = setting(None, "sam, or a folder with its files: give each box a model-labelled mask")
+    device: DeviceRequest = setting("", "for masks_from: cpu, mps or a GPU's id; empty is the first GPU, else the CPU")
+    noplots: bool = setting(False, "write no contact sheet")
 
 
 @dataclass(frozen=True)
-class ExportSettings(DataSettings, NmsSettings):
-    weights: tuple[str, ...]
-    conf_thres: tuple[Threshold, ...]
-    include: tuple[ExportFormat, ...]
-    out: str | None
-    imgsz: tuple[ImageSize, ...]
-    batch_size: Count
-    dynamic: bool
-    half: bool
-    int8: bool
-    layout: Literal["yolov5", "yolov8"]
-    nms: bool
-    agnostic_nms: bool
-    opset: Annotated[int, Range(12, 20)]
-    device: DeviceRequest
-    mindspore_python: str | None
-    workspace: Amount | None
-    timing_cache: str | None
-    verbose: bool
-    mlmodel: bool
-
-
-# Each kind's section in a settings file. TrainSettings has none: its keys are at the top level.
-SECTIONS: dict[type[Settings], str] = {
-    RuntimeSettings: "runtime",
-    ValSettings: "val",
-    DetectSettings: "detect",
-    ServeSettings: "serve",
-    CheckSettings: "check",
-    ExportSettings: "export",
-}
-
-
-def sections_of(kind: type[Settings]) -> list[type[Settings]]:
-    """Those whose keys a command takes, if it has such settings. Later ones win."""
-    if kind is ServeSettings:  # so that one file gives detect.py and the server the same answers
-        return [RuntimeSettings, DetectSettings, ServeSettings]
-    return [RuntimeSettings, kind] if kind in SECTIONS else []
-
-
-def setting_names(kind: type[Settings]) -> list[str]:
-    return [field.name for field in fields(kind) if field.type is not Scoring]
+class ExportSettings(FilterSettings, NmsSettings, DataSettings):
+    weights: tuple[str, ...] = setting([], "checkpoints, each exported in turn; empty takes the newest run's")
+    data: tuple[str, ...] = setting([], "data set to calibrate and to check on; empty takes the model's own")
+    include: tuple[ExportFormat, ...] = setting(["onnx"], "onnx, torchscript, openvino, mindir; others print a command")
+    out: str | None = setting(None, "folder for the exports; null puts them beside the weights")
+    imgsz: tuple[ImageSize, ...] = setting([], "the input's side, or its height and width; empty is the model's")
+    batch_size: Count = setting(1, "images per pass")
+    dynamic: bool = setting(False, "accept any batch size, height and width")
+    half: bool = setting(False, "FP16 weights and input")
+    int8: bool = setting(False, "8-bit convolutions, calibrated on the data's training images")
+    layout: Literal["yolov5", "yolov8"] = setting("yolov5", "of the output: that of yolov5, or of yolov8")
+    nms: bool = setting(False, "put NMS inside, with conf_thres, iou_thres, max_det and agnostic_nms")
+    opset: Annotated[int, Range(12, 20)] = setting(17, "ONNX opset, 12 to 20")
+    device: DeviceRequest = setting("cpu", "device on which each export is checked and timed")
+    mindspore_python: str | None = setting(None, "the Python that has mindspore-lite, for mindir")
+    workspace: Amount | None = setting(None, "for TensorRT's command: its workspace in GB")
+    timing_cache: str | None = setting(None, "for TensorRT's command: its timing cache file")
+    verbose: bool = setting(False, "for TensorRT's command: log in full")
+    mlmodel: bool = setting(False, "for Core ML's command: make a .mlmodel, not a .mlpackage")

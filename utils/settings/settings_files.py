@@ -1,18 +1,38 @@
-"""Reading and writing settings files: default.yaml, --hyp files, and a run's opt.yaml in each of its formats."""
+"""Reading and writing settings files: default.yaml, --hyp files, and a run's request.yaml and opt.yaml."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import yaml
 
+from utils.core.files import ROOT
+from utils.core.migrations import FORMATS, migrated
 from utils.core.yaml_files import Node, read_yaml
 from utils.settings.conversion import plain_values
-from utils.settings.schema import SECTIONS, Settings, TrainSettings, sections_of, setting_names
+from utils.settings.declaring import Settings, declared
+from utils.settings.runtime import SYNONYMS
+from utils.settings.schema import (
+    CheckSettings,
+    DetectSettings,
+    ExportSettings,
+    RuntimeSettings,
+    ServeSettings,
+    ValSettings,
+)
+from utils.settings.training import Request
 
-FORMAT = 7  # of opt.yaml
-IMPLIED_BY_FORMAT = {1: {"focus": 0}, 2: {"focus": 0}}  # what such runs did, unlike today's default
-UNUSED_BY_SGD_BEFORE_FORMAT_4 = ("pretrained_rate", "fix_statistics")
+DEFAULTS = ROOT / "configs" / "default.yaml"
+# Each kind's section in a file. Training's keys are at the top level.
+SECTIONS: dict[type[Settings], str] = {
+    RuntimeSettings: "runtime",
+    DetectSettings: "detect",
+    ValSettings: "val",
+    ServeSettings: "serve",
+    CheckSettings: "check",
+    ExportSettings: "export",
+}
 READ_ONLY = {"rank_id": "RANK", "group_size": "WORLD_SIZE"}  # of a device's description
 # Other trainers' hyperparameter files have these. They are accepted, and named in a warning.
 IGNORED_KEYS = (
@@ -21,29 +41,26 @@ IGNORED_KEYS = (
 )
 
 
+def accepted_keys(kind: type[Settings]) -> list[str]:
+    return [*declared(kind), *(SYNONYMS if issubclass(kind, RuntimeSettings) else ())]
+
+
+def default_settings(kind: type[Settings]) -> Mapping[str, Node]:
+    """As they are declared, unless default.yaml says otherwise."""
+    nodes = {key: Node.of(field.metadata["default"], key) for key, field in declared(kind).items()}
+    return nodes | _own_part(_default_file(), kind)
+
+
 def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
     """One command's part of a settings file. The other parts are checked for misspelt keys too."""
-    known = [*setting_names(TrainSettings), *SECTIONS.values(), *IGNORED_KEYS, "format", "holdout"]
-    top_level = _in_present_format(dict(read_yaml(path).mapping(known)), path)
-    sections = {
-        section_kind: check_keys(top_level.pop(name, Node({}, "")), setting_names(section_kind))
-        for section_kind, name in SECTIONS.items()
-    }
-    own = top_level
-    if kind in sections:
-        merged = {key: node for section in sections_of(kind) for key, node in sections[section].items()}
-        own = {key: node for key, node in merged.items() if key in setting_names(kind)}
-    return {key: replace(node, place=f"{node.place}: {key}") for key, node in own.items()}
+    return _own_part(_read_parts(path), kind)
 
 
-def settings_yaml(settings: TrainSettings, first_key: str = "") -> str:
-    """All of them, or those from `first_key` on."""
-    values = plain_values(settings)
-    values["imgsz"] = settings.imgsz or "auto"  # still open while a teacher labels
-    keys = list(values)
-    if first_key:
-        keys = keys[keys.index(first_key) :]
-    return yaml.safe_dump({"format": FORMAT} | {key: values[key] for key in keys}, sort_keys=False, allow_unicode=True)
+def settings_yaml(settings: Request, first_key: str = "data") -> str:
+    """Those from `first_key` on."""
+    values = list(plain_values(settings).items())
+    first = [key for key, _ in values].index(first_key)
+    return yaml.safe_dump({"format": FORMATS["settings"]} | dict(values[first:]), sort_keys=False, allow_unicode=True)
 
 
 def check_keys(mapping: Node, known: Collection[str]) -> dict[str, Node]:
@@ -53,19 +70,24 @@ def check_keys(mapping: Node, known: Collection[str]) -> dict[str, Node]:
     return mapping.mapping(known)
 
 
-def _in_present_format(nodes: dict[str, Node], path: Path) -> dict[str, Node]:
-    """A file that a user has written has no `format`, and means what today's settings mean."""
-    version = nodes.pop("format", None)
-    if version is None:
-        return nodes
-    if version.integer() > FORMAT:
-        raise version.error(f"format {version.text()} comes from a newer Lookonce. Upgrade to read it.")
-    if version.integer() < 4 and "optimizer" in nodes and nodes["optimizer"].text() == "SGD":
-        nodes = {key: node for key, node in nodes.items() if key not in UNUSED_BY_SGD_BEFORE_FORMAT_4}
-    if version.integer() < 6:
-        nodes.setdefault("complete_labels", Node.of(True, str(path)))
-    if version.integer() < 5:
-        nodes.setdefault("crop", Node.of(0, str(path)))
-        if "weights" in nodes and nodes["weights"].is_null:  # which meant from scratch
-            nodes["weights"] = Node("", nodes["weights"].place)
-    return Node.of(IMPLIED_BY_FORMAT.get(version.integer(), {}), str(path)).mapping() | nodes
+@cache
+def _default_file() -> dict[type[Settings], dict[str, Node]]:
+    return _read_parts(DEFAULTS)
+
+
+def _read_parts(path: Path) -> dict[type[Settings], dict[str, Node]]:
+    nodes = dict(read_yaml(path).mapping())
+    if "format" in nodes:  # a file that a user has written has none, and means what today's settings mean
+        nodes = migrated("settings", nodes.pop("format").integer(), nodes, path)
+    Node(nodes, str(path)).mapping([*declared(Request), *SECTIONS.values(), *IGNORED_KEYS])
+    sections = {kind: check_keys(nodes.pop(name, Node({}, "")), accepted_keys(kind)) for kind, name in SECTIONS.items()}
+    return {Request: nodes, **sections}
+
+
+def _own_part(parts: Mapping[type[Settings], dict[str, Node]], kind: type[Settings]) -> dict[str, Node]:
+    own = parts[kind]
+    if kind is not Request:
+        # The server takes detect's section too, so that one file gives both the same answers.
+        shared = parts[RuntimeSettings] | (parts[DetectSettings] if kind is ServeSettings else {})
+        own = {key: node for key, node in shared.items() if key in accepted_keys(kind)} | own
+    return {key: replace(node, place=f"{node.place}: {key}") for key, node in own.items()}

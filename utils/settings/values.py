@@ -10,9 +10,6 @@ from typing import Annotated, Literal
 from utils.core.yaml_files import Node
 
 SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-AUTO_SIZE = 0  # stands for `auto` until a run has chosen its size
-AUTO_START = "auto"
-REAL_TIME_START = "real-time"  # stands for no `weights` until a run has chosen them
 ID_PREFIX = "id:"  # before a number that is a class's id, even if another class has that number as its name
 
 
@@ -24,11 +21,6 @@ class Range:
     def check(self, number: float, node: Node) -> None:
         if not self.low <= number <= self.high:
             raise node.expected(f"{self.low} or more" if self.high == math.inf else f"{self.low} to {self.high}")
-
-
-@dataclass(frozen=True)
-class RangeOrAuto(Range):
-    """The word `auto` is taken too, and becomes AUTO_SIZE."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +82,8 @@ class TileSize(ParsedValue):
         return cls(node.text(), node.integer())
 
     @classmethod
-    def of(cls, pixels: int) -> TileSize | None:
-        return cls(str(pixels), pixels) if pixels else None
+    def of(cls, pixels: int) -> TileSize:
+        return cls(str(pixels), pixels)
 
 
 def tile_side(tile: TileSize | None, imgsz: int) -> int:
@@ -148,5 +140,5 @@ Amount = Annotated[float, Range(0)]
 Count = Annotated[int, Range(1)]
 CountOrZero = Annotated[int, Range(0)]
 ImageSize = Annotated[int, Range(32, 8192)]
-ImageSizeOrAuto = Annotated[int, RangeOrAuto(32, 8192)]
+BatchSize = Annotated[int, check_batch_size]
 Overlap = Annotated[float, Range(0.05, 0.5)]

@@ -9,10 +9,10 @@ from typing import Any
 
 from utils.core.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.core.input_spec import OWN_RANGE, InputSpec
+from utils.core.migrations import FORMATS, migrated
 from utils.errors import InputError
 from utils.storage.preprocessing import preprocessing, read_preprocessing
 
-FORMAT = 3
 OTHERS_TASK_NAMES = {"boxes": "detect", "masks": "segment", "oriented": "obb", "keypoints": "pose"}
 METADATA_KEY = "lookonce"
 EXPORTED_SETTINGS = (
@@ -47,11 +47,6 @@ class ModelCard:
     nms: dict[str, Any] | None = None  # the settings of the NMS inside it
 
     @property
-    def holdout(self) -> str:
-        """How its run chose the val images of a set that has none. Checkpoints of format 1 do not say."""
-        return self.settings.get("holdout", "names")
-
-    @property
     def tile(self) -> int:
         """The side of the tiles that it was trained on; 0 for none."""
         return int(self.settings.get("tile") or 0)
@@ -62,7 +57,7 @@ class ModelCard:
 
     def metadata(self) -> dict[str, str]:
         """Beside ours, the keys that programs written for YOLOv5 and YOLOv8 read."""
-        own = vars(self) | {"format": FORMAT, "task": self.task.to_dict()}
+        own = vars(self) | {"format": FORMATS["export"], "task": self.task.to_dict()}
         own["preprocessing"] = preprocessing(self.centered, self.input_spec)
         del own["centered"], own["input_spec"]
         # An export is handed on, so it does not tell where the data lay.
@@ -84,10 +79,10 @@ class ModelCard:
             raise InputError(f"{path}: is cut off, or was not exported by Lookonce: it has no metadata. {advice}")
         try:
             stored = json.loads(text)
-            if stored.pop("format") > FORMAT:
-                raise InputError(f"{path}: was exported by a newer Lookonce. Upgrade to open it.")
+            stored = migrated("export", stored.pop("format"), stored, path)
             stored |= read_preprocessing(stored.pop("preprocessing"))
-            stored["task"] = TaskSpec.from_dict(stored.get("task"))
-            return cls(**stored | {"names": tuple(stored["names"]), "size": stored["size"] and tuple(stored["size"])})
+            stored["task"] = TaskSpec.from_dict(stored["task"])
+            stored["names"], stored["size"] = tuple(stored["names"]), stored["size"] and tuple(stored["size"])
+            return cls(**stored)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{path}: its metadata is damaged. {advice}") from None

@@ -16,13 +16,13 @@ from utils.core.credentials import without_secrets
 from utils.core.files import write_atomic
 from utils.core.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.core.input_spec import OWN_RANGE, InputSpec
+from utils.core.migrations import FORMATS, migrated
 from utils.errors import InputError
 from utils.storage.preprocessing import preprocessing, read_preprocessing
 
-FORMAT = 6
 METADATA_KEY = "lookonce"
 TENSOR_GROUPS = ("weights", "images", "state_tensors")
-FROZEN_PREFIX = "dino."  # of the weights that no run changes. They are stored in fp16.
+FROZEN_PREFIX = "encoder."  # of the weights that no run changes. They are stored in fp16.
 FROZEN_FILE = "frozen.safetensors"  # holds them for the checkpoints beside it that do not
 
 
@@ -63,7 +63,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint, frozen_digest: str | Non
     }
     header["task"] = checkpoint.task.to_dict()
     header["preprocessing"] = preprocessing(header.pop("centered"), header.pop("input_spec"))
-    metadata = json.dumps({"format": FORMAT, **header})
+    metadata = json.dumps({"format": FORMATS["checkpoint"], **header})
     write_atomic(path, safetensors.torch.save(tensors, {METADATA_KEY: metadata}))
 
 
@@ -98,17 +98,16 @@ def load_checkpoint(path: Path) -> Checkpoint:
             if METADATA_KEY not in (file.metadata() or {}):
                 raise InputError(f"{path}: is a safetensors file, but not a Lookonce checkpoint. {advice}")
             header = json.loads(file.metadata()[METADATA_KEY])
-            if header.pop("format") > FORMAT:
-                raise InputError(f"{path}: was written by a newer Lookonce. Upgrade to open it.")
             for key in file.keys():  # noqa: SIM118 - not a dict
                 group, _, name = key.partition("/")
                 groups[group][name] = file.get_tensor(key).clone()  # the file may be replaced while it is in use
         if "frozen_digest" in header:
             groups["weights"] |= _load_frozen(path, header.pop("frozen_digest"))
+        header = migrated("checkpoint", header.pop("format"), header | groups, path)
         header |= read_preprocessing(header.pop("preprocessing"))
-        header["task"] = TaskSpec.from_dict(header.get("task"))
+        header["task"] = TaskSpec.from_dict(header["task"])
         header["settings"] = without_secrets(header["settings"])  # a stored run's data may be a URL with a key
-        return Checkpoint(**header, **groups)  # type: ignore[arg-type]
+        return Checkpoint(**header)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error}). Check the path and its permissions.") from None
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError):

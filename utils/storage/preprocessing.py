@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from utils.core.images import PAD_VALUE
-from utils.core.input_spec import FULL_SIXTEEN_BITS, InputSpec
+from utils.core.input_spec import InputSpec
 
 
 def preprocessing(centered: bool, spec: InputSpec) -> dict[str, Any]:
@@ -16,10 +16,8 @@ def preprocessing(centered: bool, spec: InputSpec) -> dict[str, Any]:
 
 def read_preprocessing(stored: Mapping[str, Any]) -> dict[str, Any]:
     """`centered` and `input_spec`. Nothing else differs between models."""
-    spec = FULL_SIXTEEN_BITS  # before checkpoint format 6 and export format 3
-    if "value_range" in stored:
-        spec = InputSpec(dtype=np.dtype(stored["dtype"]).name)
-    if stored.get("value_range") is not None:
+    spec = InputSpec(dtype=np.dtype(stored["dtype"]).name)
+    if stored["value_range"] is not None:
         low, high = map(float, stored["value_range"])
         if not -np.inf < low < high < np.inf:
             raise ValueError("the range is empty")

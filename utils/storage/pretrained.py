@@ -37,7 +37,7 @@ YOLOV5 = Family(
 )
 FAMILIES = [YOLOX, YOLOV5]
 # Each of these starts is the model YAML of its name, with these published weights in its detector.
-DINO_STARTS = {"dino_n": "yolox_nano", "dino_s": "yolox_s"}
+ENCODER_STARTS = {"dino_n": "yolox_nano", "dino_s": "yolox_s"}
 
 
 def plain_start_name(name: str) -> str:
@@ -66,8 +66,8 @@ def published_weights(name: str) -> Path | None:
 
 
 def is_at_hand(name: str) -> bool:
-    """Whether these published or shipped weights can be had with no network. Of a DINOv2 start, its detector's."""
-    family, path = _locate(DINO_STARTS.get(plain_start_name(name), name))
+    """Whether these published or shipped weights can be had with no network. Of an ENCODER_START, its detector's."""
+    family, path = _locate(ENCODER_STARTS.get(plain_start_name(name), name))
     return path is not None and (family is None or _opens(path))
 
 

@@ -9,13 +9,15 @@ from utils.core.files import ROOT, typed_path
 from utils.core.logs import log, redacted
 from utils.errors import InputError, LookonceError
 from utils.settings.schema import FolderSettings
-from utils.storage.pretrained import DINO_STARTS, SCENES, YOLOX, plain_start_name, published_weights
+from utils.storage.pretrained import ENCODER_STARTS, SCENES, YOLOX, plain_start_name, published_weights
 
 RUNS = Path("runs")
 BEST = Path("weights", "best.safetensors")
 LAST = Path("weights", "last.safetensors")
 PREVIOUS = LAST.with_stem("previous")
-OPTIONS = Path("opt.yaml")
+RIVAL = BEST.with_stem("rival")  # the starting weights, while they compete for `best`
+REQUEST = Path("request.yaml")
+OPTIONS = Path("opt.yaml")  # the plan
 START = Path("weights", "start.safetensors")  # with --keep-classes
 HELD_OUT = Path("held_out.txt")
 TEACHER_LABELS = Path("teacher_labels.json")
@@ -65,7 +67,7 @@ def local_weights(weights: str) -> Path | None:
 def locate_weights(weights: str) -> Path:
     """A file, a run's folder or a published name."""
     found = local_weights(weights) or published_weights(weights)
-    if found is None and plain_start_name(weights) in DINO_STARTS:
+    if found is None and plain_start_name(weights) in ENCODER_STARTS:
         raise InputError(
             f"--weights {weights}: is a start for training, not a trained model. Train it, and give its run."
         )
@@ -79,9 +81,9 @@ def locate_weights(weights: str) -> Path:
 def locate_start(weights: str, cfg: str | None) -> tuple[Path | None, str | None]:
     """The weights that a run starts from, if any, and its model's YAML, if that is not the weights' own."""
     name = plain_start_name(weights)
-    if name in (*DINO_STARTS, *YOLOX.names, SCENES.stem) and not local_weights(weights):
+    if name in (*ENCODER_STARTS, *YOLOX.names, SCENES.stem) and not local_weights(weights):
         # A start's model is its YAML, so that an edit to that takes effect.
-        return locate_weights(DINO_STARTS.get(name, name)), cfg or name.removeprefix("scenes_")
+        return locate_weights(ENCODER_STARTS.get(name, name)), cfg or name.removeprefix("scenes_")
     return (locate_weights(weights), cfg) if weights else (None, cfg or "n")
 
 

@@ -18,7 +18,7 @@ from utils.tasks.drawing import SHEET_CELL, SHEET_IMAGES, draw_boxes, grid_of
 from utils.tasks.task import Criterion, Outputs, Targets, Task, View
 
 if TYPE_CHECKING:
-    from utils.settings.schema import TrainSettings
+    from utils.settings.training import Plan
 
 BOX_OUTPUTS = ("boxes_xyxy", "scores")
 FEWEST_SLOTS = 32  # for the objects of one image
@@ -99,11 +99,11 @@ class BoxTask:
         is_label = targets["classes"] >= 0
         return Instances(targets["boxes_xyxy"][is_label], targets["classes"][is_label])
 
-    def criterion(self, settings: TrainSettings) -> Criterion:
+    def criterion(self, plan: Plan) -> Criterion:
         from utils.tasks.box_loss import BoxCriterion  # it loads torch
 
         # A new class, such as penguin, is often a kind of a kept one, such as bird.
-        return BoxCriterion(settings.box_gain, settings.label_smoothing, classes_overlap=settings.keep_classes)
+        return BoxCriterion(plan.box_gain, plan.label_smoothing, classes_overlap=plan.keep_classes)
 
 
 def slots_of(images: NDArray[np.int64]) -> NDArray[np.int64]:

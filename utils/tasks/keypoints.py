@@ -19,7 +19,7 @@ from utils.tasks.drawing import draw_lines, draw_points
 from utils.tasks.task import Criterion, Outputs, Targets, View
 
 if TYPE_CHECKING:
-    from utils.settings.schema import TrainSettings
+    from utils.settings.training import Plan
 
 
 class KeypointTask(BoxTask):
@@ -95,7 +95,7 @@ class KeypointTask(BoxTask):
         labels = super()._labels_in(targets)
         return labels.with_columns(keypoints=targets["keypoints"][: len(labels)])
 
-    def criterion(self, settings: TrainSettings) -> Criterion:
+    def criterion(self, plan: Plan) -> Criterion:
         from utils.tasks.keypoint_loss import KeypointCriterion  # it loads torch
 
-        return KeypointCriterion(settings.box_gain, settings.label_smoothing, settings.shape_gain)
+        return KeypointCriterion(plan.box_gain, plan.label_smoothing, plan.shape_gain)

@@ -23,7 +23,7 @@ from utils.tasks.drawing import draw_captions, draw_filled
 from utils.tasks.task import Criterion, Outputs, Targets, View
 
 if TYPE_CHECKING:
-    from utils.settings.schema import TrainSettings
+    from utils.settings.training import Plan
 
 GRID_SIDE = 14  # a mask is learnt at this many points a side, over its box
 MOST_LEARNT = 128  # masks of one image in a step, which bounds the memory. Every box is learnt.
@@ -122,11 +122,11 @@ class MaskTask(BoxTask):
         matrices = scale_and_shift((boxes[:, 2:] - boxes[:, :2]) / GRID_SIDE, boxes[:, :2])
         return labels.with_columns(mask=mask_column(masks), mask_matrix=matrices)
 
-    def criterion(self, settings: TrainSettings) -> Criterion:
+    def criterion(self, plan: Plan) -> Criterion:
         from utils.tasks.mask_loss import MaskCriterion  # it loads torch
 
         require("Scoring masks", "pycocotools")  # before the run, and not at its first validation
-        return MaskCriterion(settings.box_gain, settings.label_smoothing, settings.shape_gain)
+        return MaskCriterion(plan.box_gain, plan.label_smoothing, plan.shape_gain)
 
 
 def _mask_columns(instances: Instances) -> tuple[NDArray[np.object_], Floats, Floats]:

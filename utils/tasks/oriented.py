@@ -24,7 +24,7 @@ from utils.tasks.drawing import draw_captions, draw_lines
 from utils.tasks.task import Criterion, Outputs, Targets, View
 
 if TYPE_CHECKING:
-    from utils.settings.schema import TrainSettings
+    from utils.settings.training import Plan
 
 
 class OrientedTask(BoxTask):
@@ -80,7 +80,7 @@ class OrientedTask(BoxTask):
         labels = super()._labels_in(targets)
         return labels.with_columns(corners=corners_of(targets["xywhr"][: len(labels)]))
 
-    def criterion(self, settings: TrainSettings) -> Criterion:
+    def criterion(self, plan: Plan) -> Criterion:
         from utils.tasks.oriented_loss import OrientedCriterion  # it loads torch
 
-        return OrientedCriterion(settings.box_gain, settings.label_smoothing, settings.shape_gain)
+        return OrientedCriterion(plan.box_gain, plan.label_smoothing, plan.shape_gain)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from models.heads import Grid
-    from utils.settings.schema import TrainSettings
+    from utils.settings.training import Plan
 
 # What a head gives, by name. Each is (B, N, ...) for B images and N cells. Every head gives `boxes_xyxy` (B, N, 4),
 # in the input's pixels, and `scores` (B, N, classes), from 0 to 1. A shape head adds `fields` (B, N, F), and one for
@@ -103,5 +103,5 @@ class Task(Protocol):
     def draw_targets(self, images: Pixels, targets: Targets, names: Sequence[str]) -> Pixels:
         """A contact sheet of a training batch, (B, H, W, 3), with its targets."""
 
-    def criterion(self, settings: TrainSettings) -> Criterion:
+    def criterion(self, plan: Plan) -> Criterion:
         """The losses, set up from those settings that belong to this task."""

@@ -11,16 +11,17 @@ import torch
 
 from models.definition import read_definition
 from models.detector import DetectionModel
-from models.transfer import PretrainedWeights
 from utils.core.instances import Instances
 from utils.devices.cpu import keep_freed_memory
 from utils.devices.precision import DTYPES, autocast, device_precisions
 from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
+from utils.settings.training import Plan, Request
+from utils.tasks.batch import Batch
 from utils.tasks.boxes import BOXES
+from utils.tasks.loss_terms import TaskLoss
 from utils.torch_utils import network_input
+from utils.training.optimization.updater import WeightUpdater
 from utils.training.schedule import Hyperparameters
-from utils.training.setup import create_updater
 
 COPY_BYTES = 64 * 2**20
 OBJECTS_PER_IMAGE = 32
@@ -56,12 +57,19 @@ def bench_device(device: torch.device) -> dict[str, Any]:
     return {"device": str(device), "copy_gb_per_s": copies, "batch_size": batch_size, "imgsz": imgsz, "step_ms": steps}
 
 
+def fixed_plan(**flags: object) -> Plan:
+    """For steps that are only timed, and so have no data to choose by."""
+    usual = {"adam_lr": 0.01, "filter_decay": 6, "pretrained_rate": 1, "fix_statistics": False, "batch_size": 8}
+    images = {"imgsz": 640, "start_size": 0.5, "crop": 0, "mosaic": 1, "scale": 0.2, "fliplr": 0.5}
+    return Plan(**vars(resolve_settings(Request, usual | images | flags)))
+
+
 def _step_seconds(device: torch.device, precision: str, batch_size: int, imgsz: int) -> float:
     model = DetectionModel(read_definition("n"), ["object"])
     model.move_to(device)
-    settings = resolve_settings(TrainSettings, {})
-    updater = create_updater(settings, model, PretrainedWeights(), precision)
-    criterion = BOXES.criterion(settings)
+    plan = fixed_plan(imgsz=imgsz, batch_size=batch_size)
+    loss = TaskLoss(BOXES.criterion(plan), model.head)
+    updater = WeightUpdater(model, plan, [loss], precision)
     images = torch.randint(256, (batch_size, imgsz, imgsz, 3), dtype=torch.uint8, device=device)
     host_targets = BOXES.targets(_random_labels(batch_size, imgsz), batch_size)
     targets = {name: torch.from_numpy(array).to(device) for name, array in host_targets.items()}
@@ -71,7 +79,7 @@ def _step_seconds(device: torch.device, precision: str, batch_size: int, imgsz: 
     def step() -> None:
         with autocast(device, precision):
             outputs = model(network_input(images))
-        sums = criterion(outputs, targets, model.head.grids(imgsz, imgsz))
+        sums = loss(outputs, Batch(images, targets))
         updater.backward(sums)
         updater.update(sums, 1, hyperparameters)
 

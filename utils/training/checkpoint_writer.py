@@ -1,19 +1,21 @@
 """Save a run's weights, with all that describes them."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
-from utils.datasets.seen_images import SeenImages
 from utils.errors import LookonceError
+from utils.settings.conversion import plain_values
+from utils.settings.training import Plan
 from utils.storage.checkpoints import FROZEN_FILE, Checkpoint, frozen_weights, save_checkpoint, save_frozen
 from utils.storage.run_folders import PREVIOUS
 from utils.training.optimization.updater import WeightUpdater
+from utils.training.run_data import RunData
 from utils.training.state import RunState
 
 # On Windows, a file cannot be replaced while a reader, such as a virus scanner or val.py, has it open.
@@ -23,15 +25,10 @@ Result = TypeVar("Result")
 
 
 class CheckpointWriter:
-    def __init__(
-        self, updater: WeightUpdater, imgsz: int, stored_settings: Mapping[str, Any], fingerprint: str, seen: SeenImages
-    ) -> None:
-        """`stored_settings` is only copied into each file. `fingerprint` and `seen` describe the run's data."""
+    def __init__(self, updater: WeightUpdater, plan: Plan, data: RunData) -> None:
         self._updater = updater
-        self._imgsz = imgsz
-        self._stored_settings = {**stored_settings, **seen.summary()}
-        self._fingerprint = fingerprint
-        self._seen = seen
+        self._plan = plan
+        self._data = data
         self._frozen_digest: str | None = None  # once the frozen weights have a file of their own
 
     def save_weights(self, path: Path, metrics: dict[str, float], thresholds: dict[str, float]) -> None:
@@ -60,16 +57,16 @@ class CheckpointWriter:
         return Checkpoint(
             definition=model.definition.to_dict(),
             names=list(model.names),
-            imgsz=self._imgsz,
-            settings=self._stored_settings,
-            fingerprint=self._fingerprint,
+            imgsz=self._plan.imgsz,
+            settings=plain_values(self._plan) | self._data.seen.summary(),
+            fingerprint=self._data.fingerprint,
             metrics=metrics,
             weights=updater.ema.state_dict(),
             origins=model.origins,
             thresholds=thresholds,
             task=model.task,
             input_spec=model.input_spec,
-            images={name: torch.from_numpy(array) for name, array in self._seen.to_arrays().items()},
+            images={name: torch.from_numpy(array) for name, array in self._data.seen.to_arrays().items()},
             state=vars(state) if state else None,
             state_tensors=updater.state_tensors() if state else {},
         )

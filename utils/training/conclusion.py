@@ -1,6 +1,5 @@
 """The end of a run: what to warn of, how it went, and what to type next."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +7,10 @@ from utils.core.logs import log, warn
 from utils.core.shell import shell_quote
 from utils.errors import LookonceError
 from utils.settings.cli import typed_as
-from utils.settings.schema import TrainSettings
+from utils.settings.training import Plan
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import BEST, LAST
+from utils.training.run_data import RunData
 from utils.training.start_score import start_note
 from utils.training.state import RunState
 from utils.training.time_budget import overrun_message
@@ -18,17 +18,15 @@ from utils.training.time_budget import overrun_message
 FEW_STEPS = 100
 
 
-def summarize_run(
-    folder: Path, settings: TrainSettings, data_notes: Sequence[str], leaks_left_out: int
-) -> dict[str, Any]:
+def summarize_run(folder: Path, plan: Plan, data: RunData) -> dict[str, Any]:
     """Returns what --json prints. It reads the run's folder, since a launcher has trained nothing itself."""
     state = _finished_state(folder)
-    _warn_of_problems(state, settings)
+    _warn_of_problems(state, plan)
     best = state.best
     validation_share = state.total_validation_seconds / state.seconds
-    notes = list(filter(None, [*data_notes, *state.notes, start_note(state)]))
+    notes = list(filter(None, [*data.notes, *state.notes, start_note(state)]))
     when = f"at epoch {state.best_epoch}" if state.best_epoch >= 0 else "by the starting weights"
-    where = folder if settings.noplots else f"{folder}: start with report.html"
+    where = folder if plan.noplots else f"{folder}: start with report.html"
     log(
         f"\nDone in {state.seconds:.0f} s, {validation_share:.0%} of it validation. "
         f"Best: mAP50 {best['map50']:.3f}, mAP50-95 {best['map50_95']:.3f}, {when}. "
@@ -37,7 +35,7 @@ def summarize_run(
     for note in notes:
         log(note)
     log("\nNext:")
-    for command in _next_commands(folder / BEST, has_own_data=bool(settings.data)):
+    for command in _next_commands(folder / BEST, has_own_data=bool(plan.data)):
         log(f"  {command}")
     return {
         "save_dir": str(folder),
@@ -47,7 +45,7 @@ def summarize_run(
         "validation_time": state.total_validation_seconds,
         **best,
         "best_is_start": state.best_epoch < 0,
-        "leaks_left_out": leaks_left_out,
+        "leaks_left_out": data.leaks_left_out,
         "without_fixes": state.without_fixes,
         "notes": notes,
     }
@@ -60,11 +58,11 @@ def _finished_state(folder: Path) -> RunState:
     return RunState(**stored)
 
 
-def _warn_of_problems(state: RunState, settings: TrainSettings) -> None:
-    overrun = overrun_message(state, settings.time.seconds, bool(settings.tile)) if settings.time else None
+def _warn_of_problems(state: RunState, plan: Plan) -> None:
+    overrun = overrun_message(state, plan.time.seconds, bool(plan.tile.pixels)) if plan.time else None
     if overrun:
         warn(overrun)
-    elif state.step < FEW_STEPS and not settings.weights:
+    elif state.step < FEW_STEPS and not plan.weights:
         warn(f"the run took only {state.step} steps, too few to learn from scratch. Raise --time or --epochs.")
 
 

@@ -1,226 +1,339 @@
-"""From flags to the settings of a run: a new one's, with its open choices made, or an old one's, to resume."""
+"""Every choice that a run makes for the user, in the order in which it is made, each with its reason.
 
-import os
-from collections.abc import Collection, Mapping
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+What the request sets stays as it is. So a plan that comes back as a request, on a resume or in a rank, is not changed.
+"""
 
-from utils.core.credentials import without_secrets
-from utils.core.files import typed_path
-from utils.core.logs import log
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from models.definition import Definition, read_definition
+from models.detector import DetectionModel
+from models.encoder import EncoderSection
+from models.importers.restore import open_checkpoint, stored_definition
+from models.transfer import PretrainedWeights
+from utils.core.logs import log, warn
 from utils.core.tiling import Framing
-from utils.errors import InputError
+from utils.datasets.cutouts import cut_into_tiles
+from utils.datasets.labels.mirrored_names import safe_flips
+from utils.datasets.labels.records import Record, image_sizes
+from utils.devices.cpu import usable_cores
+from utils.errors import InputError, LookonceError
 from utils.inference.letterbox import fit_imgsz, round_up
-from utils.settings.resolve import WeightsDefaults, flag_name, resolve_settings
-from utils.settings.schema import TrainSettings
-from utils.settings.values import AUTO_SIZE, AUTO_START, REAL_TIME_START, TileSize, tile_side
-from utils.storage.pretrained import is_scenes, shipped_weights
-from utils.storage.run_folders import LAST, OPTIONS, RUNS, is_shipped, local_weights, locate_start, newest
+from utils.metrics.limits import with_limits
+from utils.settings.declaring import flag_name
+from utils.settings.schema import Predict
+from utils.settings.training import Plan, Request
+from utils.settings.values import Duration, TileSize, tile_side
+from utils.storage.disk_cache import MAX_BYTES
+from utils.storage.pretrained import ENCODER_STARTS, SCENES, is_at_hand, is_scenes, published_weights
+from utils.storage.run_folders import is_shipped, local_weights
+from utils.tasks.registry import task_for
+from utils.training.costs import Costs, feature_bytes
+from utils.training.object_sizes import ObjectSizes
+from utils.training.optimization.fine_tuning import count_early_layers, frozen_layers
+from utils.training.parallel.placement import Placement
+from utils.training.run_data import RunData
 
-DEFAULT_EPOCHS = 100
-CHOSEN_IF_EMPTY = (
-    "freeze",
-    "pretrained_rate",
-    "fix_statistics",
-    "mosaic",
-    "scale",
-    "feature_cache",
-    "fliplr",
-    "flip_pairs",
-)
-# These say where and on what a run happens, not what it learns.
-CHANGEABLE_ON_RESUME = (
-    *("device", "data", "images", "strict", "precision", "data_parallel", "sync_bn", "cuda_graphs"),
-    *("augment_on", "workers", "cache_gb", "noplots", "save_every", "save_period", "unlabelled"),
-    *("tensorboard", "mlflow", "fixes"),
-)
+Value = TypeVar("Value")
+
+SMALLEST_SIZE = 320  # pixels; below it, cheaper steps gain nothing
+SMALL_SET = 5000  # training images
 
 
-def plan_run(flags: Mapping[str, Any]) -> tuple[TrainSettings, Path | None]:
-    """The settings, and the run's folder if it is being resumed."""
-    flags = dict(flags)
-    resume = flags.pop("resume", None)
-    if not resume:
-        settings = resolve_settings(TrainSettings, flags, _defaults_of_weights)
-        _check_pairs(settings)
-        return settings, None
-
-    folder = _locate_run(resume, flags)
-    saved = resolve_settings(TrainSettings, {"hyp": folder / OPTIONS})
-    settings = resolve_settings(TrainSettings, {**flags, "hyp": [folder / OPTIONS, *_as_list(flags.get("hyp"))]})
-    _refuse_changes(settings, saved, folder)
-    return replace(saved, **{key: getattr(settings, key) for key in CHANGEABLE_ON_RESUME}), folder
+def choose_time(request: Request) -> Duration | None:
+    """The first run, on generated shapes, should be short."""
+    is_demo = not (request.data or request.epochs)
+    return request.time or (Duration("60s", 60) if is_demo else None)
 
 
-def _check_pairs(settings: TrainSettings) -> None:
-    if settings.teacher and not settings.unlabelled:
-        raise InputError("--teacher needs images to label. Add --unlabelled path/to/images")
-    if settings.unlabelled and not settings.teacher:
-        raise InputError("--unlabelled needs a model to label the images. Add --teacher runs/train/exp")
-    if settings.teacher and settings.predict != "boxes":
-        raise InputError("--teacher teaches only upright boxes. Leave it out, or use --predict boxes.")
-    if settings.keep_classes and (settings.predict != "boxes" or settings.single_cls or settings.teacher):
-        raise InputError("--keep-classes is for upright boxes, with no --single-cls and no --teacher. Leave one out.")
-    if settings.weights == AUTO_START and settings.cfg:
-        raise InputError("--weights auto chooses the model too. Leave out --cfg, or name the weights for it.")
+def choose_task(request: Request) -> Predict:
+    """Weights from a run of the user's go on with their own."""
+    if request.predict:
+        return request.predict
+    path = local_weights(request.weights) if request.weights else None
+    task: Predict = open_checkpoint(path).settings.get("predict", "boxes") if path else "boxes"
+    if task != "boxes":
+        log(f"Using --predict {task}, as {path} was trained.")
+    return task
 
 
-def _refuse_changes(settings: TrainSettings, saved: TrainSettings, folder: Path) -> None:
-    """The command that began the run may be typed again with --resume added, so what it left open is no change."""
-    given = {
-        **vars(settings),
-        "cfg": _absolute(settings.cfg) if settings.cfg else None,
-        "weights": _absolute(settings.weights),
-        "teacher": _absolute(settings.teacher) if settings.teacher else None,
-        "tile": TileSize.of(tile_side(settings.tile, saved.imgsz)),
+def choose_start(request: Request, records: Sequence[Record], costs: Costs) -> str:
+    """A name or a path, as --weights takes it."""
+    if request.weights == "auto":
+        return _most_accurate_start(request, records, costs)
+    if request.weights is not None or request.cfg:
+        return request.weights or ""
+    if not request.data:  # the demo needs no network
+        return SCENES.stem
+    if read_definition("n") != stored_definition(open_checkpoint(SCENES), SCENES):
+        log("Starting from scenes_n, since configs/models/n.yaml is edited. --weights yolox_nano learns photos better.")
+        return SCENES.stem
+    return _real_time_start(costs)
+
+
+def choose(
+    request: Request,
+    start: str,
+    model: DetectionModel,
+    pretrained: PretrainedWeights,
+    data: RunData,
+    costs: Costs,
+    placement: Placement,
+    is_resumed: bool,
+) -> Plan:
+    """All that depends on the data, the starting weights or the device."""
+    definition, stride = model.definition, model.definition.stride
+    train = [*data.train, *data.taught]
+    everything = [*train, *data.val]
+    # scenes_n has seen no photos, so it has as much to learn as a new model.
+    is_fine_tuning = pretrained.path is not None and not is_scenes(pretrained.path)
+    is_brief = _is_brief(costs)
+
+    # How long.
+    time = choose_time(request)
+    epochs = request.epochs or (None if time else 100)
+
+    # The size of the images. Weights from a run of the user's go on at their own scale.
+    inherited = _inherited(request, pretrained)
+    tile = request.tile or TileSize.of(int(inherited.get("tile", 0)))
+    tile_overlap = request.tile_overlap or inherited.get("tile_overlap", 0.2)
+    size = request.imgsz or inherited.get("imgsz") or ("auto" if request.data else 192)
+    if size == "auto":
+        size = _choose_imgsz(everything, ObjectSizes.of(train), definition, tile, costs)
+    imgsz = fit_imgsz(size, stride)
+    framing = Framing.of(imgsz, tile_side(tile, imgsz), tile_overlap)
+    # A new model learns as much from small images, which are cheaper. A fine-tune would lose what it knows.
+    start_size = request.start_size or (1.0 if is_fine_tuning else min(max(0.5, SMALLEST_SIZE / imgsz), 1.0))
+
+    # Augmentation. Steps on crops are quicker on a CPU, but the epochs that a user asks for are of whole images.
+    crop, mosaic, scale = request.crop, request.mosaic, request.scale
+    if crop is None or mosaic is None or scale is None:
+        objects = ObjectSizes.of(cut_into_tiles(train, framing))
+        may_crop = not costs.is_gpu and (time or not request.epochs)
+        crop = _given_or(crop, _choose_crop(objects, imgsz, stride, is_brief) if may_crop else 0)
+        mosaic = _given_or(mosaic, _choose_mosaic(objects, imgsz, crop, is_fine_tuning))
+        scale = _given_or(scale, _choose_scale(objects, is_fine_tuning))
+        log(f"Augmentation, fitted to the objects where not set: --crop {crop} --mosaic {mosaic:g} --scale {scale:g}")
+    flips = safe_flips(model.names, _given_or(request.fliplr, 0.5), request.flipud, request.flip_pairs)
+    if flips.note and not is_resumed and (request.fliplr is None or flips.fliplr):
+        log(flips.note)
+
+    # What learns, and how fast. Weights from an unlike task must be free to change much.
+    freeze = request.freeze or _choose_freeze(model, pretrained, len(data.train))
+    if not (is_resumed or pretrained.tensor_names):
+        _advise_on_scratch(request, model, len(data.train))
+    if layers := frozen_layers(freeze, model):
+        log(f"Frozen: layers {', '.join(map(str, layers))}. --freeze 0 trains them all.")
+    if request.optimizer == "SGD" or not pretrained.tensor_names:  # as in YOLOv5, lr0 is the rate of all weights
+        pretrained_rate, fix_statistics = 1.0, False
+    elif pretrained.is_near:
+        pretrained_rate, fix_statistics = 0.2, True
+    else:
+        pretrained_rate, fix_statistics = 0.7, False
+    adam_lr = 0.025 if is_brief else 0.01  # the output layers must then learn the classes in a few dozen steps
+    filter_decay = 1.0 if is_fine_tuning else 6.0
+    if request.keep_classes:  # decay wears away what the data does not use, which is what the kept classes need
+        filter_decay = 0.0
+
+    # What the devices can hold.
+    encoder = definition.encoder
+    feature_cache = encoder is not None and _choose_feature_cache(request, encoder, everything, framing, costs)
+    batch_size = placement.choose_batch_size(request.batch_size, model, imgsz, len(data.epoch))
+
+    choices: dict[str, Any] = {
+        "weights": start,
+        "predict": model.task.name,
+        "time": time,
+        "epochs": epochs,
+        "imgsz": imgsz,
+        "tile": TileSize.of(framing.tile),
+        "tile_overlap": tile_overlap,
+        "start_size": start_size,
+        "crop": round_up(crop, stride),
+        "mosaic": mosaic,
+        "scale": scale,
+        "fliplr": _given_or(request.fliplr, flips.fliplr),
+        "freeze": freeze,
+        "pretrained_rate": _given_or(request.pretrained_rate, pretrained_rate),
+        "fix_statistics": _given_or(request.fix_statistics, fix_statistics),
+        "adam_lr": _given_or(request.adam_lr, adam_lr),
+        "filter_decay": _given_or(request.filter_decay, filter_decay),
+        "feature_cache": feature_cache,
+        "batch_size": batch_size,
     }
-    for key, value in given.items():
-        old = getattr(saved, key)
-        if key in (*CHANGEABLE_ON_RESUME, "project", "name", "exist_ok") or value == old:
-            continue
-        if _was_left_open(key, value, saved, folder):
-            continue
-        if key == "val":
-            raise InputError(
-                f"the `val:` section differs from that in {folder / OPTIONS}, and cannot change on --resume, "
-                "since the epochs' scores must be comparable. Leave it out."
-            )
-        raise InputError(
-            f"{flag_name(key)} is {old} in {folder}, and cannot change on --resume. Leave it out, "
-            f"or start a new run from --weights {folder / LAST}."
-        )
+    if not is_resumed:  # an older run goes on with the labels and the scores that it had
+        choices["flip_pairs"] = flips.flip_pairs
+        choices["val"] = with_limits(request.val, data.train, data.val, task_for(model.task))
+    return Plan(**vars(request) | choices)
 
 
-def rank_flags(settings: TrainSettings, folder: Path) -> list[str]:
-    """The flags with which a rank joins the run in `folder`."""
-    flags = [f"--resume={folder}"]
-    for key in CHANGEABLE_ON_RESUME:
-        value = without_secrets(getattr(settings, key))  # ranks read the cache, so no key shows in `ps`
-        if value in (None, ()):
-            continue
-        if isinstance(value, tuple):
-            flags += [flag_name(key), *value]
-        else:
-            flags.append(f"{flag_name(key)}={value}")
-    return flags
+def _given_or(given: Value | None, chosen: Value) -> Value:
+    return chosen if given is None else given
 
 
-def complete_settings(settings: TrainSettings, stride: int, batch_size: int) -> TrainSettings:
-    """Make the choices that were left open, so that opt.yaml holds what the run really used."""
-    imgsz = fit_imgsz(settings.imgsz, stride)
-    framing = Framing.of(imgsz, tile_side(settings.tile, imgsz), settings.tile_overlap)
-    epochs = settings.epochs
-    if not (epochs or settings.time):
-        epochs = DEFAULT_EPOCHS
-    return replace(
-        with_absolute_paths(settings),
-        crop=round_up(settings.crop or 0, stride),
-        imgsz=imgsz,
-        epochs=epochs,
-        tile=TileSize.of(framing.tile),
-        batch_size=batch_size,
-    )
+def _is_brief(costs: Costs) -> bool:
+    """Whether a run has time for only a few dozen ordinary steps: under 20 s on two cores."""
+    return costs.seconds is not None and costs.seconds * usable_cores() < 40
 
 
-def with_absolute_paths(settings: TrainSettings) -> TrainSettings:
-    """So that a run resumes from any folder."""
-    return replace(
-        settings,
-        data=tuple(map(_absolute, settings.data)),
-        images=tuple(map(_absolute, settings.images)),
-        fixes=tuple(map(_absolute, settings.fixes)),
-        cfg=_absolute(settings.cfg) if settings.cfg else None,
-        weights=_absolute(settings.weights),
-        teacher=_absolute(settings.teacher) if settings.teacher else None,
-        unlabelled=tuple(map(_absolute, settings.unlabelled)),
-        name=Path(settings.cfg).stem if settings.name == "cfg" and settings.cfg else settings.name,
-    )
-
-
-def _defaults_of_weights(weights: str, chosen: Collection[str]) -> WeightsDefaults:
-    path = local_weights(weights) or shipped_weights(weights)
-    if path is None:
-        return WeightsDefaults()
-    if is_scenes(path):  # it has seen no photos, so it learns as much as a new model
-        return WeightsDefaults(fine_tuning=False)
-    return WeightsDefaults(inherited={} if is_shipped(path) else _inherited_settings(path, chosen))
-
-
-def _inherited_settings(path: Path, chosen: Collection[str]) -> dict[str, object]:
-    """Weights from a run of the user's go on with their own scale and task, unless others are chosen."""
-    from utils.storage.checkpoints import load_checkpoint
-
+def _real_time_start(costs: Costs) -> str:
+    """YOLOX-Nano, or else what is at hand."""
+    if _is_brief(costs) and not costs.is_gpu:
+        log("Starting from scenes_n, whose quick steps learn the most in so short a --time.")
+        return SCENES.stem
     try:
-        earlier = load_checkpoint(path).settings
-    except InputError:  # others' weights, or a damaged file, which building the model reports
+        published_weights("yolox_nano")
+    except LookonceError as error:
+        name = next(filter(is_at_hand, ("yolox_tiny", "yolox_s")), SCENES.stem)
+        cost = "has seen no photos, and reaches about half the mAP on them" if name == SCENES.stem else "is slower"
+        warn(f"starting from {name}, which {cost}. {error}")
+        return name
+    return "yolox_nano"
+
+
+def _most_accurate_start(request: Request, records: Sequence[Record], costs: Costs) -> str:
+    """A real-time start with a frozen encoder added, if there is time for that and it can be had."""
+    plain = _real_time_start(costs)
+    name = next((name for name, detector in ENCODER_STARTS.items() if detector == plain), None)
+    definition = read_definition(name or "n")
+    if not (name and definition.encoder):
+        return plain
+    imgsz = request.imgsz if isinstance(request.imgsz, int) else SMALLEST_SIZE
+    if not _is_affordable(imgsz, records, definition, costs):
+        limit = "in this --time" if costs.seconds else "in the cache"
+        log(f"--weights auto is {plain}, as {name}'s features of {len(records):,} images do not fit {limit}.")
+        return plain
+    try:
+        definition.encoder.published_weights()
+    except LookonceError as error:
+        warn(f"--weights auto is {plain}, which is less accurate than {name}: {error}")
+        return plain
+    log(f"--weights auto is {name}. For an image, it takes about ten times as long as --weights {plain}.")
+    return name
+
+
+def _inherited(request: Request, pretrained: PretrainedWeights) -> Mapping[str, Any]:
+    """The size and tiles of the run that made the starting weights, where the request has none."""
+    if not (pretrained.checkpoint and pretrained.path) or is_shipped(pretrained.path) or is_scenes(pretrained.path):
         return {}
-    keys = ["imgsz"] if earlier.get("predict", "boxes") == "boxes" else ["imgsz", "predict"]
-    if earlier.get("tile") and "tile" not in chosen:
-        keys += ["tile", "tile_overlap"]
-    inherited = {key: earlier[key] for key in keys if key in earlier and key not in chosen}
+    earlier = pretrained.checkpoint.settings
+    keys = ["imgsz", "tile", "tile_overlap"] if earlier.get("tile") and not request.tile else ["imgsz"]
+    inherited = {key: earlier[key] for key in keys if key in earlier and getattr(request, key) is None}
     if inherited:
         flags = " ".join(f"{flag_name(key)} {value}" for key, value in inherited.items())
-        message = f"Using {flags}, as {path} was trained."
-        if "tile" in inherited:
-            message += " --tile 0 turns tiles off."
-        log(message)
-    if earlier.get("single_cls"):
-        log(f"{path} was trained with --single-cls. Without that flag, this run learns the data's own classes.")
+        tiles = " --tile 0 turns tiles off." if "tile" in inherited else ""
+        log(f"Using {flags}, as {pretrained.path} was trained.{tiles}")
+    if earlier.get("single_cls") and not request.single_cls:
+        log(f"{pretrained.path} was trained with --single-cls. Without it, this run learns the data's own classes.")
     return inherited
 
 
-def _was_left_open(key: str, value: Any, saved: TrainSettings, folder: Path) -> bool:
-    """Whether a new run would have turned this value into the saved one."""
-    if key == "imgsz":
-        return value == AUTO_SIZE or round_up(value, _model_stride(saved, folder)) == saved.imgsz
-    if key == "val":
-        max_det, max_scored = value.max_det or saved.val.max_det, value.max_scored or saved.val.max_scored
-        return bool(replace(value, max_det=max_det, max_scored=max_scored) == saved.val)
-    if key == "crop":
-        return value is None or round_up(value, _model_stride(saved, folder)) == saved.crop
-    if key == "weights":
-        return value in (AUTO_START, REAL_TIME_START)
-    if key == "epochs":
-        return value is None and saved.epochs == DEFAULT_EPOCHS and not saved.time
-    if key == "batch_size":
-        return value in (None, -1)
-    return key in CHOSEN_IF_EMPTY and value in (None, ())
+def _choose_imgsz(
+    records: Sequence[Record], objects: ObjectSizes, definition: Definition, tile: TileSize, costs: Costs
+) -> int:
+    """Large enough for the small objects, as far as the images, the device and the time allow."""
+    step = definition.stride
+    largest = 1280 if costs.device.type == "cuda" else 1024
+    if tile.pixels != 0:
+        imgsz = round_up(min(tile.pixels or 640, largest), step)
+        log(f"--imgsz auto is {imgsz}, for tiles at the scale of the images themselves.")
+        return imgsz
+
+    small_side = objects.small_side()
+    wanted = round_up(round(max(48 / small_side, SMALLEST_SIZE)), step)  # 48 px are six cells of the finest grid
+    sizes = range(round_up(SMALLEST_SIZE, step), largest + 1, step)
+    affordable = max((size for size in sizes if _is_affordable(size, records, definition, costs)), default=sizes[0])
+    long_sides = sorted(image_sizes(records).max(axis=1).tolist())
+    limits = {
+        "the images have no more pixels": round_up(long_sides[len(long_sides) // 2], step),
+        f"a {'GPU' if costs.is_gpu else 'CPU'} is slow beyond it": largest,
+        "--time is too short for more" if costs.seconds else "the feature cache holds no more": affordable,
+    }
+    cause, limit = min(limits.items(), key=lambda item: item[1])
+    imgsz = max(min(wanted, limit), 2 * step)
+
+    message = f"--imgsz auto is {imgsz}, at which a quarter of the objects are under {small_side * imgsz:.0f} px."
+    if imgsz < wanted:
+        message += f" Larger would show them better, but {cause}."
+    if small_side * imgsz < 8:  # under one cell
+        message += " If the images are much larger than that, try --tile."
+    log(message)
+    return imgsz
 
 
-def _model_stride(saved: TrainSettings, folder: Path) -> int:
-    from models.definition import read_definition
-    from models.importers.restore import open_checkpoint, stored_definition
-
-    path, cfg = (folder / LAST, None) if (folder / LAST).exists() else locate_start(saved.weights, saved.cfg)
-    if cfg:
-        return read_definition(cfg).stride
-    assert path
-    return stored_definition(open_checkpoint(path), path).stride
-
-
-def _locate_run(resume: object, flags: Mapping[str, Any]) -> Path:
-    if resume is True:
-        parent = typed_path(flags.get("project", RUNS))
-        latest = newest(flags.get("name", "") / OPTIONS, parent)
-        if latest is None:
-            raise InputError(f"--resume: there is no such run under {parent}. Name one: --resume runs/train/exp")
-        return latest.parent
-    path = typed_path(str(resume))
-    candidates = [path]
-    if path.stem in ("last", "best"):  # as in YOLOv5, the weights may stand for their run
-        candidates.append(path.parent.parent)
-    for folder in candidates:
-        if (folder / OPTIONS).is_file():
-            return folder
-    raise InputError(f"--resume {resume}: is not a run's folder, since it has no {OPTIONS}. Name one: runs/train/exp")
+def _is_affordable(imgsz: int, records: Sequence[Record], definition: Definition, costs: Costs) -> bool:
+    encoder, framing = definition.encoder, Framing(imgsz)
+    if encoder is None:  # a run should have time for some twenty forward passes over its images
+        return costs.seconds is None or costs.fits(costs.network_seconds(definition, records, imgsz), 0.05)
+    if _runs_live(encoder, records, framing, costs):
+        return True
+    if feature_bytes(encoder, records, framing) > MAX_BYTES["features"]:
+        return False
+    # Finer features gain more than further steps do, so they get over half of the time.
+    return costs.seconds is None or costs.fits(costs.encoder_seconds(encoder, records, framing), 0.55)
 
 
-def _as_list(value: object) -> list[object]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+def _choose_crop(objects: ObjectSizes, imgsz: int, stride: int, is_brief: bool) -> int:
+    """A little more than the large objects need. 0 where that is the whole image."""
+    smallest = SMALLEST_SIZE // 2 if is_brief else SMALLEST_SIZE
+    crop = round_up(round(max(1.2 * objects.large_side() * imgsz, smallest)), stride)
+    return crop if crop < imgsz else 0
 
 
-def _absolute(path: str) -> str:
-    """So that a run resumes from any folder. A bare name, such as a model's size, stays as it is."""
-    full = typed_path(path)
-    return os.path.abspath(full) if full.exists() and path not in ("", "n", "s", "m", "l") else path
+def _choose_mosaic(objects: ObjectSizes, imgsz: int, crop: int, is_fine_tuning: bool) -> float:
+    """A mosaic's parts are half as long as its canvas, on average, and cut longer objects apart."""
+    few_cut, many_cut = 0.35, 0.6  # shares of the objects, between which mosaics stop paying
+    canvas = min(crop or imgsz, imgsz)
+    cut_share = objects.share_longer_than(canvas / 2 / imgsz)
+    usefulness = min(max((many_cut - cut_share) / (many_cut - few_cut), 0), 1)
+    return round(usefulness * (0.5 if is_fine_tuning else 1.0), 2)
+
+
+def _choose_scale(objects: ObjectSizes, is_fine_tuning: bool) -> float:
+    """Short runs gain from a mild zoom. A fine-tune soon knows its images, so it takes more where sizes vary."""
+    return round(min(max(objects.spread() / 2, 0.2), 0.35), 2) if is_fine_tuning else 0.2
+
+
+def _choose_freeze(model: DetectionModel, pretrained: PretrainedWeights, image_count: int) -> tuple[int]:
+    """The first layers cost the most time and need the least change: frozen, an epoch takes two thirds as long."""
+    is_frozen = pretrained.is_near and image_count < SMALL_SET
+    return (count_early_layers(model, pretrained.tensor_names) if is_frozen else 0,)
+
+
+def _advise_on_scratch(request: Request, model: DetectionModel, image_count: int) -> None:
+    if frozen_layers(request.freeze, model):
+        warn("--freeze without --weights keeps those layers random. Add --weights, or leave --freeze out.")
+    if request.data and image_count < SMALL_SET:
+        log(f"Training from scratch on {image_count:,} images. --weights auto is far more accurate on photos.")
+
+
+def _choose_feature_cache(
+    request: Request, encoder: EncoderSection, records: Sequence[Record], framing: Framing, costs: Costs
+) -> bool:
+    """Cached, unless the device is fast enough without, or the cache does not fit the disk or the time."""
+    needed, bound = feature_bytes(encoder, records, framing), MAX_BYTES["features"]
+    obstacle = None
+    if needed > bound:
+        obstacle = f"its features would take {needed / 1e9:,.0f} GB, and the cache holds {bound / 1e9:.0f}"
+    if request.feature_cache and obstacle:
+        raise InputError(
+            f"--feature-cache: {encoder.title} cannot use it, as {obstacle}. Lower --imgsz, or leave it out."
+        )
+    if request.feature_cache is not None:
+        return request.feature_cache
+    if _runs_live(encoder, records, framing, costs):
+        return False
+    if costs.seconds and not obstacle:
+        seconds = costs.encoder_seconds(encoder, records, framing)
+        if not costs.fits(seconds, 0.7):
+            obstacle = f"caching its features would take about {seconds:,.0f} s, which is too much of --time"
+    if obstacle:
+        log(f"{encoder.title} runs in every step, as {obstacle}. That is slow: --imgsz auto may give a better model.")
+    return obstacle is None
+
+
+def _runs_live(encoder: EncoderSection, records: Sequence[Record], framing: Framing, costs: Costs) -> bool:
+    """A GPU runs the encoder sooner than the host reads and warps a cache, if it has time for twenty epochs so."""
+    if costs.seconds is None or not costs.is_gpu:
+        return costs.device.type == "cuda"
+    return costs.fits(20 * costs.encoder_seconds(encoder, records, framing), 0.7)

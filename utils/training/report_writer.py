@@ -1,13 +1,12 @@
 """A run's report: kept current while it trains, at little cost, and finished once `best` is saved."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from utils.core.tiling import Framing
 from utils.datasets.findings import box_counts
-from utils.datasets.labels.records import Record
 from utils.metrics.sample_curve import SampleCurve
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.advice import RunFacts
@@ -16,8 +15,11 @@ from utils.reporting.figures import write_label_figures, write_val_figures
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.report import write_findings, write_report
 from utils.reporting.results import METRIC_COLUMNS
+from utils.settings.conversion import plain_values
+from utils.settings.training import Plan
 from utils.storage.run_folders import BEST, OPTIONS
-from utils.training.start_score import start_note
+from utils.training.run_data import RunData
+from utils.training.start_score import scoring_order, start_note
 from utils.training.state import RunState
 
 MAP = METRIC_COLUMNS["map50_95"]
@@ -30,24 +32,19 @@ class ReportWriter:
     def __init__(
         self,
         folder: Path,
-        stored_settings: Mapping[str, Any],
+        plan: Plan,
+        data: RunData,
         state: RunState,
-        records: Sequence[Record],
         framing: Framing,
+        names: Sequence[str],
         device: str,
-        fingerprint: str,
-        curve: SampleCurve,
-        notes: Sequence[str] = (),
     ) -> None:
-        """`stored_settings` is only shown. `records` are the training images."""
         self.best: ValidationResult | None = None
-        self.curve = curve
-        self.notes = list(notes)  # a line for each thing that was done to the data or the scores
-        self._fingerprint = fingerprint
+        self.curve = SampleCurve(names, scoring_order(len(data.val)))
         self._folder = folder
-        self._stored_settings = dict(stored_settings)
+        self._stored_settings = plain_values(plan)
+        self._data = data
         self._state = state
-        self._records = records
         self._framing = framing
         self._device = device
         self._findings: dict[str, Any] | None = None
@@ -70,7 +67,7 @@ class ReportWriter:
         with self._optional.writing():
             write_val_figures(self._folder, self.best, self._framing.input_spec)
         with self._optional.writing():
-            write_label_figures(self._folder, self._records, self.best.names)
+            write_label_figures(self._folder, self._data.train, self.best.names)
         best, last = self._state.best_epoch + 1, self._state.epoch
         when = f"at the end of its {last:,} epochs" if best == last else f"after {best:,} of its {last:,} epochs"
         weights = f"The best weights of this run, {when}" if best else "The starting weights, which no epoch has beaten"
@@ -78,12 +75,12 @@ class ReportWriter:
 
     def _analyse_best(self, on_training: ValidationResult | None) -> None:
         assert self.best
-        counts = box_counts(self._records, len(self.best.names))
+        counts = box_counts(self._data.train, len(self.best.names))
         commands = Commands(self._folder / BEST, self._stored_settings, self._folder / OPTIONS)
-        facts = RunFacts(self._framing, commands, self._fingerprint, counts)
+        facts = RunFacts(self._framing, commands, self._data.fingerprint, counts)
         facts = facts._replace(coverage=f"the {len(self.best.records):,} val images")
         if on_training:
-            done, total = len(on_training.records), len(self._records)
+            done, total = len(on_training.records), len(self._data.train)
             share = f"all {total:,}" if done == total else f"{done:,} of the {total:,}"
             coverage = f"{facts.coverage} and {share} training images"
             epochs = self._state.epoch if self._state.best_epoch >= 0 else None
@@ -112,7 +109,7 @@ class ReportWriter:
         times["Start-up and saving"] = max(state.seconds - sum(times.values()), 0)
         sample = {"points": self._sample_points(), "images": self.curve.image_count, "of": len(self.curve.order)}
         facts = {"status": status, "times": times, "unit": "s", "device": self._device, "sample": sample}
-        notes = [*self.notes, *(self._analysed.notes if self._analysed else ()), start_note(state)]
+        notes = [*self._data.notes, *(self._analysed.notes if self._analysed else ()), start_note(state)]
         return write_report(
             self._folder,
             self._findings,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from models.transfer import PretrainedWeights
+from utils.core.geometry.task_spec import TaskSpec
 from utils.core.logs import log, warn
 from utils.datasets.labels.records import Dataset, Record, labelled_only_for, plain_name, with_class_map
 from utils.datasets.load import Edits, as_one_class, load_dataset, report_training_data
@@ -22,11 +23,12 @@ from utils.datasets.splits import (
     stored_splits,
 )
 from utils.errors import InputError
-from utils.settings.schema import TrainSettings
-from utils.settings.subset import subset_of
-from utils.settings.values import AUTO_SIZE, tile_side
+from utils.metrics.evaluate import require_scored_labels
+from utils.settings.training import Request
+from utils.settings.values import tile_side
 from utils.storage.checkpoints import Checkpoint
 from utils.storage.run_folders import LAST
+from utils.tasks.registry import task_for
 from utils.training.parallel.placement import Placement
 from utils.training.teacher.keeping import names_with_kept, start_path
 from utils.training.teacher.stored_labels import Journal
@@ -55,15 +57,15 @@ class RunData(NamedTuple):
         return mixed(self.train, self.taught)
 
 
-def load_data(settings: TrainSettings, resumed: Checkpoint | None, folder: Path | None) -> Dataset:
+def load_data(request: Request, task: str, resumed: Checkpoint | None, folder: Path | None) -> Dataset:
     """Read the data set, and say what is in it. A resumed run must find the data that it began with."""
     resumed_digest = resumed.fingerprint if resumed else ""
-    edits = subset_of(settings, Edits)
-    dataset = load_dataset(settings.data, settings.images, settings.strict, resumed_digest, settings.predict, edits)
-    if settings.single_cls:
+    edits = Edits.of(request)
+    dataset = load_dataset(request.data, request.images, request.strict, resumed_digest, task, edits)
+    if request.single_cls:
         dataset = as_one_class(dataset)
-    sees_whole_images = settings.imgsz != AUTO_SIZE and not tile_side(settings.tile, settings.imgsz)
-    report_training_data(dataset, settings.imgsz if sees_whole_images else None)
+    imgsz = request.imgsz if isinstance(request.imgsz, int) else None
+    report_training_data(dataset, None if imgsz and tile_side(request.tile, imgsz) else imgsz)
     if resumed is None or folder is None:
         return dataset
     if change := _change_since(resumed, dataset):
@@ -71,7 +73,7 @@ def load_data(settings: TrainSettings, resumed: Checkpoint | None, folder: Path 
             f"{change} changed since {folder} began. Restore the data, "
             f"or start a new run on it: --weights {folder / LAST}"
         )
-    return dataset if settings.keep_classes else with_classes(dataset, resumed.names)
+    return dataset if request.keep_classes else with_classes(dataset, resumed.names)
 
 
 def _change_since(resumed: Checkpoint, dataset: Dataset) -> str | None:
@@ -86,12 +88,13 @@ def _change_since(resumed: Checkpoint, dataset: Dataset) -> str | None:
     return f"{dataset.source}: its images have" if seen.files and seen.files != files_hash(pool) else None
 
 
-def add_kept_classes(dataset: Dataset, settings: TrainSettings, folder: Path | None) -> Dataset:
+def add_kept_classes(dataset: Dataset, request: Request, start: str, folder: Path | None) -> Dataset:
     """For --keep-classes. The data does not label them."""
-    if not settings.keep_classes:
+    if not request.keep_classes:
         return dataset
     splits = {split: labelled_only_for(records, len(dataset.names)) for split, records in dataset.splits.items()}
-    return with_classes(replace(dataset, splits=splits), names_with_kept(dataset.names, start_path(settings, folder)))
+    names = names_with_kept(dataset.names, start_path(start, request.cfg, folder))
+    return with_classes(replace(dataset, splits=splits), names)
 
 
 def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
@@ -112,17 +115,16 @@ def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
 
 
 def split_for_run(
-    dataset: Dataset, settings: TrainSettings, resumed: Checkpoint | None, pretrained: PretrainedWeights
+    dataset: Dataset, request: Request, task: TaskSpec, resumed: Checkpoint | None, pretrained: PretrainedWeights
 ) -> RunData:
     if resumed:
         seen = recall_images(resumed.images, resumed.fingerprint, resumed.settings, dataset)
         assert seen, "a run resumes only on its own data"
     else:
-        seen = choose_split(
-            dataset, _seen_in_pretraining(pretrained, dataset).after(seen_by_teacher(settings, dataset))
-        )
+        seen = choose_split(dataset, _seen_in_pretraining(pretrained, dataset).after(seen_by_teacher(request, dataset)))
     seen = replace(seen, files=files_hash(holdout_pool(dataset)))
     train, val = stored_splits(dataset, seen)
+    require_scored_labels(val, task_for(task))
     is_held_out = not (has_train_and_val(dataset) and set(val) <= set(dataset.splits["val"]))
     if not has_train_and_val(dataset):
         log(
@@ -130,10 +132,10 @@ def split_for_run(
             "images are held out. Look-alikes stay on one side."
         )
     data = RunData(train, val, seen, dataset.fingerprint(), is_held_out)
-    return _with_notes(data, dataset, settings)
+    return _with_notes(data, dataset, request)
 
 
-def _with_notes(data: RunData, dataset: Dataset, settings: TrainSettings) -> RunData:
+def _with_notes(data: RunData, dataset: Dataset, request: Request) -> RunData:
     """They follow from the split alone, so a resumed run has the same."""
     used = {*data.train, *data.val}
     left_out = [record for record in holdout_pool(dataset) if record not in used]
@@ -162,7 +164,7 @@ def _with_notes(data: RunData, dataset: Dataset, settings: TrainSettings) -> Run
         )
     elif not data.seen.complete:
         doubts.append(
-            f"{' or '.join(filter(None, (settings.weights, settings.teacher)))} cannot tell all the images that it was "
+            f"{' or '.join(filter(None, (request.weights, request.teacher)))} cannot tell all the images that it was "
             "trained on. If any is among this run's val images, the scores are too high."
         )
     for note in notes:
@@ -172,16 +174,14 @@ def _with_notes(data: RunData, dataset: Dataset, settings: TrainSettings) -> Run
     return data._replace(notes=(*notes, *doubts), leaks_left_out=len(leaks))
 
 
-def add_taught(
-    data: RunData, dataset: Dataset, settings: TrainSettings, placement: Placement, journal: Journal
-) -> RunData:
+def add_taught(data: RunData, dataset: Dataset, request: Request, placement: Placement, journal: Journal) -> RunData:
     """With the images that --teacher labels, if there is one."""
-    if not settings.teacher:
+    if not request.teacher:
         return data
     scored = [*data.val, *dataset.splits.get("test", [])]
     is_scored = set(scored)
     labelled = [record for record in dataset.records if record not in is_scored]
-    taught = taught_images(settings, dataset.names, labelled, scored, placement, journal)
+    taught = taught_images(request, dataset.names, labelled, scored, placement, journal)
     return data._replace(taught=taught, seen=data.seen.after(SeenImages.of(taught, [])))
 
 

@@ -30,7 +30,7 @@ def validate(run: Run) -> ValidationResult:
     """Score the averaged weights on all val images."""
     run.updater.check_health()
     run.ranks.copy_from_first(run.updater.ema_state)  # batch-norm statistics differ between ranks
-    return run.validator.score(run.val_records)
+    return run.validator.score(run.data.val)
 
 
 def validator_of(run: Run, file: Path) -> Validator:
@@ -43,11 +43,13 @@ def shuffled(records: Sequence[Record]) -> list[Record]:
 
 
 def time_a_sample(run: Run) -> None:
-    """Tell the time budget what a validation will take, from a few batches. Each rank times its own share."""
-    assert run.budget
+    """If it is due, tell the time budget what a validation will take. Each rank times a few batches of its share."""
+    budget = run.clock.budget
+    if not (budget and budget.sample_due(run.state)):
+        return
     began, validator = time.monotonic(), run.validator.alone()
-    allowed = SAMPLE_SHARE * run.budget.seconds
-    records = list(run.val_records[run.ranks.rank :: run.ranks.count])
+    allowed = SAMPLE_SHARE * budget.seconds
+    records = list(run.data.val[run.ranks.rank :: run.ranks.count])
     Random(run.state.step).shuffle(records)
 
     timed = validator.score(records, seconds=0).records if records else []
@@ -58,25 +60,25 @@ def time_a_sample(run: Run) -> None:
         timed = validator.score(rest, allowed - seconds).records
         seconds = time.monotonic() - began - seconds
     per_input = seconds / max(validator.count_inputs(timed), 1)
-    run.budget.note_validation(per_input * validator.count_inputs(records), run.state, full_size=run.zoom == 1)
+    budget.note_validation(per_input * validator.count_inputs(records), run.state, full_size=run.clock.zoom == 1)
     run.state.total_validation_seconds += time.monotonic() - began
 
 
 def add_to_curve(run: Run, result: ValidationResult | None = None) -> None:
     """For the report. A validation's `result` gives a point at no cost. With none, a point is scored if one is due."""
-    if not run.report:
+    if not run.writer.report:
         return
-    curve, state = run.report.curve, run.state
-    epochs_done = state.step / run.schedule.steps_per_epoch
+    curve, state = run.writer.report.curve, run.state
+    epochs_done = state.step / run.clock.schedule.steps_per_epoch
     if result:
         curve.add(state.progress, epochs_done, [result.matches[index] for index in curve.order[: curve.image_count]])
         return
     if not curve.is_due(state.progress):
         return
-    allowed = CURVE_SHARE * (run.elapsed() + run.seconds_left())
+    allowed = CURVE_SHARE * (run.clock.elapsed() + run.clock.seconds_left())
     if curve.seconds > allowed:
         return
-    records = [run.val_records[index] for index in curve.order[: curve.image_count]]
+    records = [run.data.val[index] for index in curve.order[: curve.image_count]]
     began = time.monotonic()
     seconds = math.inf if curve.seconds else allowed / (POINTS - 1)
     validator = replace(run.validator.alone(), batch_size=CURVE_BATCH)
@@ -85,19 +87,19 @@ def add_to_curve(run: Run, result: ValidationResult | None = None) -> None:
     state.total_validation_seconds += time.monotonic() - began
 
 
-def finish_report(run: Run, train_records: Sequence[Record]) -> None:
+def finish_report(run: Run) -> None:
     """Once a run has finished. The weights are saved by then, so a failure here is only a warning."""
-    if not (run.report and run.state.finished):
+    if not (run.writer.report and run.state.finished):
         return
     try:
-        validator = validator_of(run, run.folder / BEST)
-        if run.report.best is None:  # `best` is from before a resume
-            run.report.best = validator.score(run.val_records)
+        validator = validator_of(run, run.writer.folder / BEST)
+        if run.writer.report.best is None:  # `best` is from before a resume
+            run.writer.report.best = validator.score(run.data.val)
         scoring = replace(validator.scoring, conf_thres=max(validator.scoring.conf_thres, LOWEST_CONFIDENCE))
         seconds = max(SUSPECTS_SHARE * run.state.seconds, min(SUSPECTS_SECONDS, run.state.seconds))
-        run.report.finish(replace(validator, scoring=scoring).score(shuffled(train_records), seconds))
+        run.writer.report.finish(replace(validator, scoring=scoring).score(shuffled(run.data.train), seconds))
     except LookonceError as error:
         warn(f"the weights are saved, but the report is not finished: {error}")
         return
-    if run.settings.time:
-        log(f"The report took {run.elapsed() - run.state.seconds:.0f} s more, which --time does not count.")
+    if run.plan.time:
+        log(f"The report took {run.clock.elapsed() - run.state.seconds:.0f} s more, which --time does not count.")

@@ -25,10 +25,7 @@ class TaskSpec:
         return asdict(self)
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any] | None) -> TaskSpec:
-        """A file that stores none predicts boxes."""
-        if stored is None:
-            return cls()
+    def from_dict(cls, stored: Mapping[str, Any]) -> TaskSpec:
         if stored["name"] not in ("boxes", *SHAPE_TITLES):
             raise ValueError(f"unknown task {stored['name']}")
         return cls(stored["name"], stored["keypoints"] and KeypointLayout.from_dict(stored["keypoints"]))

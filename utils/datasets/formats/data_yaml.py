@@ -21,10 +21,10 @@ from utils.datasets.labels.problems import ProblemLog
 from utils.datasets.labels.records import SPLIT_WORDS, plain_name
 from utils.datasets.labels.rules import parse_rules
 from utils.datasets.sources.fetch import fetched, parse_downloads, stated_licence
-from utils.settings.schema import TrainSettings
+from utils.settings.training import Request
 
 USUAL_YAML_NAMES = ("data.yaml", "dataset.yaml", "data.yml", "dataset.yml")
-TRAINING_KEYS = {"batch", "pretrained", *(field.name for field in fields(TrainSettings))}
+TRAINING_KEYS = {"batch", "pretrained", *(field.name for field in fields(Request))}
 NO_NAMES = "has no 'names'. List the classes, as in: names: [cat, dog]"
 
 Entry = tuple[str, Node]  # a split, and one of its paths

@@ -18,8 +18,8 @@ from utils.inference.model_finder import ModelFinder
 from utils.inference.options import detection_nms, predict_options
 from utils.inference.predictor import PredictOptions
 from utils.settings.resolve import changed_settings, resolve_settings
-from utils.settings.schema import DetectSettings, RuntimeSettings, setting_names
-from utils.settings.settings_files import READ_ONLY
+from utils.settings.schema import DetectSettings, RuntimeSettings
+from utils.settings.settings_files import READ_ONLY, accepted_keys
 from utils.tasks.drawing import draw_detections
 from utils.tasks.task import Task
 from utils.video.frame_folders import list_videos
@@ -65,7 +65,7 @@ class DetectionSession:
     def __init__(self, path: str | PathLike[str], settings: Mapping[str, Any]) -> None:
         # The read-only settings are left to resolve_settings, which says why it refuses them.
         to_check = {key: value for key, value in settings.items() if key not in READ_ONLY}
-        Node.of(to_check, "lookonce.load").mapping([*PER_CALL_SETTINGS, *setting_names(RuntimeSettings), "hyp"])
+        Node.of(to_check, "lookonce.load").mapping([*PER_CALL_SETTINGS, *accepted_keys(RuntimeSettings), "hyp"])
         if not fspath(path):
             raise InputError("lookonce.load: the path is empty. Give a checkpoint, an export or a published name.")
         self._settings = resolve_settings(DetectSettings, {**settings, "weights": fspath(path)})

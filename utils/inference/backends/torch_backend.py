@@ -37,7 +37,7 @@ class TorchBackend:
     def __init__(self, model: DetectionModel, card: ModelCard, device: DeviceInfo) -> None:
         self.card, self.device = card, device
         self.torch_device = _torch_device(device)
-        # In training, this gives the (rows, columns, C) tokens of one input, so that DINOv2 need not run again.
+        # In training, this gives the (rows, columns, C) tokens of one input, so that the encoder need not run.
         self.cached_tokens: Callable[[Pixels], torch.Tensor] | None = None
         self.model = model.folded()
         self.model.move_to(self.torch_device)

@@ -18,31 +18,12 @@ from utils.datasets.cache import ImageCache
 from utils.datasets.cutouts import MIN_VISIBLE
 from utils.datasets.labels.mirrored_names import mirrored_classes
 from utils.datasets.labels.records import Record, all_labels
+from utils.settings.training import Plan
 from utils.tasks.boxes import BOXES
 from utils.tasks.task import Targets, Task
 from utils.training.loader.repeats import focus_weights, repeat_factors
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom on the canvas
-
-
-@dataclass(frozen=True)
-class AugmentSettings:
-    """configs/default.yaml says what each means."""
-
-    rare_share: float
-    focus: float
-    mosaic: float
-    mixup: float
-    scale: float
-    translate: float
-    degrees: float
-    shear: float
-    fliplr: float
-    flip_pairs: tuple[str, ...]
-    flipud: float
-    hsv_h: float
-    hsv_s: float
-    hsv_v: float
 
 
 @dataclass(frozen=True)
@@ -66,7 +47,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Augmenter:
-    settings: AugmentSettings
+    settings: Plan
     records: Sequence[Record]
     cache: ImageCache
     names: Sequence[str] = ()  # for flip_pairs

@@ -1,7 +1,6 @@
 """Training batches. A batch is a pure function of the seed, the step, the rank and the schedule's phase."""
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 from random import Random
 from typing import NamedTuple
@@ -10,21 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.images import Pixels
+from utils.settings.training import Plan
 from utils.tasks.task import Targets, Task
 from utils.training.loader.augment import Augmenter, Sample
 from utils.training.loader.repeats import weighted_epoch
 
 SHORT_SIDES = np.array([0.25, 0.5, 0.75, 1.0])  # the canvas's sides, as shares of the long one
 SCALES = (0.5, 0.75, 1, 1.25, 1.5)  # of multi_scale
-
-
-@dataclass(frozen=True)
-class BatchSettings:
-    batch_size: int  # over all ranks
-    imgsz: int
-    crop: int
-    multi_scale: bool
-    seed: int
 
 
 class Phase(NamedTuple):
@@ -43,7 +34,7 @@ class BatchPlan(NamedTuple):
 
 class Batches:
     def __init__(
-        self, settings: BatchSettings, augmenter: Augmenter, task: Task, stride: int, rank: int = 0, rank_count: int = 1
+        self, settings: Plan, augmenter: Augmenter, task: Task, stride: int, rank: int = 0, rank_count: int = 1
     ) -> None:
         self._settings = settings
         self._augmenter = augmenter

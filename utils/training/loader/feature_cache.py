@@ -1,7 +1,6 @@
-"""A frozen DINOv2's features, computed once for each image and kept on disk for every run and rank."""
+"""A frozen encoder's features, computed once for each image and kept on disk for every run and rank."""
 
 import hashlib
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from models.dino import Dino
+from models.detector import DetectionModel
 from utils.core.images import Pixels
 from utils.core.logs import progress_bar, warn
 from utils.datasets.cache import ImageCache
@@ -23,7 +22,6 @@ from utils.torch_utils import network_input
 
 KIND = "features"
 SPARED_DISK_BYTES = 1e9  # are left free, since the run's checkpoints may go to the same disk
-MAX_UNSTORED_BYTES = 1e9  # of entries that stay in memory because the disk would not take them
 
 Entry = dict[str, NDArray]  # `values` (rows, columns, C) int8, and each channel's `scales` (C,)
 
@@ -31,20 +29,20 @@ Entry = dict[str, NDArray]  # `values` (rows, columns, C) int8, and each channel
 class FeatureCache:
     """An entry is named by a hash of the network's input, so it can never be stale. Any thread may ask."""
 
-    def __init__(self, dino: Dino, precision: str, images: ImageCache, stride: int) -> None:
-        self.dino = dino
+    def __init__(self, model: DetectionModel, precision: str, images: ImageCache) -> None:
+        assert model.encoder and model.definition.encoder
+        self.section = model.definition.encoder
+        self._encoder = model.encoder
         self._images = images
         self._precision = precision
-        self._stride = stride
-        self._backbone = tensors_digest(dino.state_dict()), dino.section.blocks, dino.section.patch, precision
+        self._stride = model.definition.stride
+        self._backbone = tensors_digest(self._encoder.state_dict()), repr(self.section), precision
         self._paths: dict[Record, Path] = {}
-        self._unstored: dict[Path, Entry] = {}
-        self._unstored_bytes = 0
-        self._lock = threading.Lock()
+        self._has_warned = False
 
     def fill(self, records: Sequence[Record]) -> None:
         """Compute what is missing."""
-        for record in progress_bar(records, desc="DINOv2's features"):
+        for record in progress_bar(records, desc=f"{self.section.title}'s features"):
             self.of_record(record)
         trim(KIND)
 
@@ -80,15 +78,15 @@ class FeatureCache:
         return stored_path(KIND, self._backbone, canvas.shape, hashlib.sha256(canvas.data).hexdigest())
 
     def _load(self, path: Path) -> Entry:
-        entry = self._unstored.get(path) or load_arrays(path)
+        entry = load_arrays(path)
         return entry if entry.keys() == {"values", "scales"} else {}
 
     @torch.no_grad()
     def _compute(self, canvas: Pixels) -> Entry:
         """One image at a time, so that no entry depends on which others were missing."""
-        device = self.dino.positions.device
+        device = next(self._encoder.parameters()).device
         with autocast(device, self._precision):
-            tokens = self.dino(network_input(torch.from_numpy(canvas[None]).to(device)))[0].permute(1, 2, 0).float()
+            tokens = self._encoder(network_input(torch.from_numpy(canvas[None]).to(device)))[0].permute(1, 2, 0).float()
         scales = tokens.abs().amax((0, 1)).clamp(min=1e-6) / 127
         values = (tokens / scales).round().to(torch.int8)
         return {"values": np.ascontiguousarray(values.cpu().numpy()), "scales": scales.cpu().numpy()}
@@ -96,15 +94,12 @@ class FeatureCache:
     def _store(self, path: Path, entry: Entry) -> None:
         if free_bytes() > SPARED_DISK_BYTES and try_to_store(path, entry):
             return
-        with self._lock:
-            if not self._unstored_bytes:
-                warn(
-                    f"{path.parent} cannot be written, or its disk is nearly full. Features are kept in memory as far "
-                    "as they fit, and the rest are computed each time. XDG_CACHE_HOME moves the cache."
-                )
-            self._unstored_bytes += entry["values"].nbytes
-            if self._unstored_bytes <= MAX_UNSTORED_BYTES:
-                self._unstored[path] = entry
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"{path.parent} cannot be written, or its disk is nearly full, so features are computed each time. "
+                "XDG_CACHE_HOME moves the cache."
+            )
 
 
 def _as_floats(entry: Entry) -> Tensor:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from models.dino_section import FEATURE_STRIDE
+from models.encoder import FEATURE_STRIDE
 from utils.core.geometry.boxes import Floats
 from utils.datasets.labels.records import Record
 from utils.training.loader.augment import Patch, Sample
@@ -30,7 +30,7 @@ class FeatureWarp:
         """-> (B, C, H / 16, W / 16), channels-last."""
         columns, rows = (side // FEATURE_STRIDE for side in size)
         centers = (np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1).reshape(-1, 2) + 0.5) * FEATURE_STRIDE
-        channels = self.cache.dino.section.feature_channels
+        channels = self.cache.section.feature_channels
         batch = torch.zeros(len(samples), len(centers), channels)
         for sample, canvas in zip(samples, batch, strict=True):
             for layer in sample.layers:
@@ -64,7 +64,7 @@ class FeatureWarp:
         """(C, C): turns a token into what it would be in the mirrored image, by least squares on a few images.
 
         A token tells which side of an object it lies on, so moving it is not enough. This stands in for running
-        DINOv2 on every mirrored image too, which would double the cache's time and size.
+        the encoder on every mirrored image too, which would double the cache's time and size.
         """
         records = self._records[:: max(len(self._records) // MIRRORED_IMAGES, 1)][:MIRRORED_IMAGES]
         plain = torch.cat([self.cache.of_record(record).flatten(0, 1) for record in records])

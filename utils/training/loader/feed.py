@@ -10,17 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from utils.datasets.cache import ImageCache
 from utils.training.loader.batches import Batches, Phase
 from utils.training.loader.feature_warp import FeatureWarp
 from utils.training.loader.painter import Painter
 from utils.training.loader.transfers import Transfers
-
-FEATURES = "features"  # cached features travel with the targets, under this name
-
-
-class Batch(NamedTuple):
-    images: Tensor  # (B, H, W, 3) uint8
-    targets: dict[str, Tensor]  # the task's, each (B, ...)
 
 
 class HostBatch(NamedTuple):
@@ -28,6 +22,7 @@ class HostBatch(NamedTuple):
 
     image_parts: list[Tensor]  # the images, or else the parameters that paint them on the device
     targets: dict[str, Tensor]
+    features: list[Tensor]  # one if they are cached, and else none
     size: tuple[int, int]
     is_full_size: bool  # as in BatchPlan
 
@@ -36,14 +31,17 @@ class Feed:
     def __init__(
         self,
         batches: Batches,
+        images: ImageCache,
         device: torch.device,
         workers: int,
         painter: Painter | None = None,
         features: FeatureWarp | None = None,
     ) -> None:
-        """With a `painter`, the images are augmented on the device. With `features`, DINOv2 need not run in a step."""
+        """With a `painter`, the images are augmented on the device. With `features`, no encoder runs in a step."""
         self.features = features
         self.batches = batches
+        self.images = images  # of the training and the val images
+        self.device = device
         self.transfers = Transfers(device)
         self._workers = workers
         self._painter = painter
@@ -55,9 +53,8 @@ class Feed:
         plan = self.batches.plan(step, phase)
         image_parts = self._painter.encode(plan.samples) if self._painter else [self.batches.render(plan)]
         targets = {name: pinned(array) for name, array in plan.targets.items()}
-        if self.features:
-            targets[FEATURES] = self.transfers.pinned(self.features.render(plan.samples, plan.size))
-        return HostBatch([pinned(array) for array in image_parts], targets, plan.size, plan.is_full_size)
+        features = [self.transfers.pinned(self.features.render(plan.samples, plan.size))] if self.features else []
+        return HostBatch([pinned(array) for array in image_parts], targets, features, plan.size, plan.is_full_size)
 
     def stream(self, first_step: int, phase_at: Callable[[int], Phase]) -> Generator[HostBatch, None, None]:
         """The batches from `first_step` on: made ahead by the worker threads, or on demand with none."""

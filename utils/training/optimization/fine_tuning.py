@@ -1,34 +1,17 @@
 """What differs when a run starts from pretrained weights: some layers are frozen, and the rest learn more slowly."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
 from models.detector import DetectionModel
 from models.heads import Head
-from models.transfer import PretrainedWeights
-from utils.core.logs import log, warn
 from utils.errors import InputError
-from utils.settings.schema import TrainSettings
 from utils.training.optimization.flat import FlatModel
 from utils.training.optimization.optimizer import KERNEL_NORMS, LR_MULTIPLIERS
 
 FROZEN_STRIDE = 8
-SMALL_SET = 5000  # training images
-NEAR_RATE, FAR_RATE = 0.2, 0.7  # the defaults of `pretrained_rate`
-
-
-@dataclass(frozen=True)
-class FineTuning:
-    """The defaults are those of training from scratch."""
-
-    frozen_layers: Sequence[int] = ()
-    fold_frozen: bool = True  # run them with batch norm folded in, which DataParallel cannot do
-    pretrained_tensors: Collection[str] = ()  # their names
-    pretrained_rate: float | None = None  # their learning-rate multiplier
-    fix_statistics: bool = False  # keep their batch-norm statistics
 
 
 def frozen_layers(freeze: Sequence[int], model: DetectionModel) -> list[int]:
@@ -43,42 +26,8 @@ def frozen_layers(freeze: Sequence[int], model: DetectionModel) -> list[int]:
     return list(layers)
 
 
-def choose_fine_tuning(
-    settings: TrainSettings, model: DetectionModel, pretrained: PretrainedWeights, image_count: int, is_new: bool
-) -> TrainSettings:
-    """Check --freeze, and choose what was left open. Weights from a far task must be free to change much."""
-    if is_new and not pretrained.tensor_names:
-        if frozen_layers(settings.freeze, model):
-            warn("--freeze without --weights keeps those layers random. Add --weights, or leave --freeze out.")
-        if settings.data and image_count < SMALL_SET:
-            advice = "--weights auto, in place of --cfg, is far more accurate on photos."
-            log(f"Training from scratch on {image_count:,} images. {advice}")
-
-    if not settings.freeze:
-        freezes_early_layers = pretrained.is_near and image_count < SMALL_SET
-        count = _count_early_layers(model, pretrained.tensor_names) if freezes_early_layers else 0
-        settings = replace(settings, freeze=(count,))
-    layers = frozen_layers(settings.freeze, model)
-    if layers:
-        log(f"Frozen: layers {', '.join(map(str, layers))}. --freeze 0 trains them all.")
-    if not pretrained.tensor_names:
-        return settings
-
-    if settings.optimizer == "SGD":  # as in YOLOv5: lr0 is the learning rate of all weights, and batch norm adapts
-        rate, fix_statistics = 1.0, False
-    elif pretrained.is_near:
-        rate, fix_statistics = NEAR_RATE, True
-    else:
-        rate, fix_statistics = FAR_RATE, False
-    if settings.pretrained_rate is None:
-        settings = replace(settings, pretrained_rate=rate)
-    if settings.fix_statistics is None:
-        settings = replace(settings, fix_statistics=fix_statistics)
-    return settings
-
-
-def _count_early_layers(model: DetectionModel, pretrained_tensors: Collection[str]) -> int:
-    """How many layers to freeze: the first ones, whose large maps cost the most time and need the least change."""
+def count_early_layers(model: DetectionModel, pretrained_tensors: Collection[str]) -> int:
+    """The pretrained ones with large maps."""
     for index, layer in enumerate(model.definition.layers[:-1]):
         names = [f"model.{index}.{name}" for name, _ in model.model[index].named_parameters()]
         is_pretrained = all(name in pretrained_tensors for name in names)

@@ -4,11 +4,11 @@ torch.optim is not used: its Muon takes no 4-D weights, and importing it costs a
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from utils.settings.training import Plan
 from utils.training.optimization.flat import FlatModel
 
 MUON_MOMENTUM = 0.9
@@ -23,25 +23,13 @@ LR_MULTIPLIERS = "pace"
 KERNEL_NORMS = "filter_unit"
 
 
-@dataclass(frozen=True)
-class OptimizerSettings:
-    """configs/default.yaml says what each means."""
-
-    optimizer: str
-    muon_lr: float
-    adam_lr: float
-    lr0: float
-    momentum: float
-    weight_decay: float
-    batch_size: int | None
-
-    def peak_learning_rates(self) -> tuple[float, float]:
-        """Of the hidden convolution weights, and of the other parameters."""
-        if self.optimizer == "SGD":
-            return self.lr0, self.lr0
-        if self.optimizer == "Muon":
-            return self.muon_lr, self.adam_lr
-        return self.adam_lr * ADAM_CONV_SHARE, self.adam_lr
+def peak_learning_rates(plan: Plan) -> tuple[float, float]:
+    """Of the hidden convolution weights, and of the other parameters."""
+    if plan.optimizer == "SGD":
+        return plan.lr0, plan.lr0
+    if plan.optimizer == "Muon":
+        return plan.muon_lr, plan.adam_lr
+    return plan.adam_lr * ADAM_CONV_SHARE, plan.adam_lr
 
 
 def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
@@ -71,7 +59,7 @@ def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
 
 
 class Optimizer:
-    def __init__(self, model: FlatModel, settings: OptimizerSettings, factors: Mapping[str, Tensor]) -> None:
+    def __init__(self, model: FlatModel, settings: Plan, factors: Mapping[str, Tensor]) -> None:
         """`factors` comes from `fine_tuning_factors`. From scratch it is empty."""
         self.model = model
         self._settings = settings
@@ -118,7 +106,7 @@ class Optimizer:
     def step(self, gradient: Tensor, lr_multiplier: Tensor, weight_decay: Tensor) -> Tensor:
         """Apply a flat gradient, which is overwritten. Returns whether it was finite; if not, nothing has changed."""
         conv_count, kind = self._conv_count, self._settings.optimizer
-        conv_lr, other_lr = (peak * lr_multiplier for peak in self._settings.peak_learning_rates())
+        conv_lr, other_lr = (peak * lr_multiplier for peak in peak_learning_rates(self._settings))
         if kind == "SGD":
             other_lr = other_lr * self.state.get(LR_MULTIPLIERS, 1)
         elif LR_MULTIPLIERS in self.state:
@@ -148,7 +136,7 @@ class Optimizer:
     def _sgd(self, gradient: Tensor, lr: Tensor, applied: Tensor) -> None:
         settings = self._settings
         momentum = settings.momentum
-        decay = settings.weight_decay * (settings.batch_size or SGD_REFERENCE_BATCH) / SGD_REFERENCE_BATCH
+        decay = settings.weight_decay * settings.batch_size / SGD_REFERENCE_BATCH
         gradient[: self._conv_count].add_(self.model.conv_values, alpha=decay)
         velocity = self.state["velocity"].mul_(1 - applied * (1 - momentum)).addcmul_(gradient, applied)
         self._values.addcmul_(gradient.add_(velocity, alpha=momentum), -lr * applied)

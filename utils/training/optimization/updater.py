@@ -1,6 +1,6 @@
 """The tensors that training changes: the weights, their average, the optimizer's state and the epoch's losses."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from itertools import compress
 
@@ -9,16 +9,17 @@ from torch import Tensor
 
 from models.detector import DetectionModel
 from utils.errors import LookonceError
+from utils.settings.training import Plan
 from utils.storage.checkpoints import without_frozen
+from utils.tasks.loss_terms import LossTerm
 from utils.tasks.task import NORMALIZER
 from utils.torch_utils import memory_format
-from utils.training.optimization.fine_tuning import FineTuning, batch_norms, fine_tuning_factors, pretrained_norms
+from utils.training.optimization.fine_tuning import batch_norms, fine_tuning_factors, frozen_layers, pretrained_norms
 from utils.training.optimization.flat import FlatModel
-from utils.training.optimization.optimizer import Optimizer, OptimizerSettings
+from utils.training.optimization.optimizer import Optimizer
 
 MAX_SKIPPED_STEPS = 30
 FIRST_LOSS_SCALE = 16.0  # for fp16. The losses are sums, so they are already about a hundred times their means.
-FROM_SCRATCH = FineTuning()
 
 
 class WeightUpdater:
@@ -27,17 +28,18 @@ class WeightUpdater:
     def __init__(
         self,
         model: DetectionModel,
-        settings: OptimizerSettings,
-        loss_weights: Mapping[str, float],
+        plan: Plan,
+        losses: Sequence[LossTerm],
         precision: str,
-        fine_tuning: FineTuning = FROM_SCRATCH,
+        pretrained: Collection[str] = (),
     ) -> None:
-        """`model` must be on its device already. `loss_weights` is a criterion's."""
+        """`model` must be on its device already. `pretrained` names the tensors that a new run's start has filled."""
         self.model = model.train()
         self.precision = precision
-        self._settings = settings
-        self._loss_weights = loss_weights
-        model.freeze(fine_tuning.frozen_layers)
+        self.loss_weights = {name: weight for term in losses for name, weight in term.weights.items()}
+        self._plan = plan
+        frozen = frozen_layers(plan.freeze, model)
+        model.freeze(frozen)
         layout = memory_format(next(model.parameters()).device)
 
         # The exponential moving average (EMA) of the weights is what is validated, and what val and detect load.
@@ -45,30 +47,28 @@ class WeightUpdater:
         self.ema_state = FlatModel(self.ema, layout).state
         self.ema.eval().requires_grad_(False)
 
-        if fine_tuning.fold_frozen:
-            model.fold_frozen(fine_tuning.frozen_layers)
+        if not plan.data_parallel:
+            model.fold_frozen(frozen)
         self._live = FlatModel(model, layout)
-        pretrained, factors = fine_tuning.pretrained_tensors, {}
-        if pretrained and fine_tuning.pretrained_rate is not None:
-            factors = fine_tuning_factors(model, self._live, pretrained, fine_tuning.pretrained_rate)
-        self._optimizer = Optimizer(self._live, settings, factors)
+        factors = fine_tuning_factors(model, self._live, pretrained, plan.pretrained_rate) if pretrained else {}
+        self._optimizer = Optimizer(self._live, plan, factors)
 
         # Each layer keeps only its last batch's statistics, and `update` averages them. So their momentum can follow
         # the schedule inside a CUDA graph, and a bad pass leaves no trace.
         for norm in batch_norms(model).values():
             norm.momentum = 1.0
         self._fixed: dict[str, Tensor] = {}
-        if pretrained and fine_tuning.fix_statistics:
+        if pretrained and plan.fix_statistics:
             self._fix_statistics(pretrained_norms(model, pretrained))
         self._statistics = self._live.statistics.clone()
 
-        self._loss_sums = self.ema_state.new_zeros(len(loss_weights) + 1)  # each loss, and last the count of steps
+        self._loss_sums = self.ema_state.new_zeros(len(self.loss_weights) + 1)  # each loss, and last the count of steps
         self._skipped_in_a_row = self.ema_state.new_zeros(())
         self._loss_scale = self.ema_state.new_full((), FIRST_LOSS_SCALE)
 
     def backward(self, sums: Mapping[str, Tensor]) -> None:
-        """Add the gradients of a criterion's sums. `update` divides them by the normalizer."""
-        loss = torch.stack([sums[name] * weight for name, weight in self._loss_weights.items()]).sum()
+        """Add the gradients of the loss terms' sums. `update` divides them by the normalizer."""
+        loss = torch.stack([sums[name] * weight for name, weight in self.loss_weights.items()]).sum()
         if self.precision == "fp16":
             loss = loss * self._loss_scale
         loss.backward()
@@ -89,7 +89,7 @@ class WeightUpdater:
         latest.copy_(self._statistics)
         self.ema_state.lerp_(self._live.state, ema_weight)
 
-        losses = torch.stack([sums[name] for name in self._loss_weights]) / normalizer
+        losses = torch.stack([sums[name] for name in self.loss_weights]) / normalizer
         self._loss_sums[:-1] += torch.where(applied, losses, 0)
         self._loss_sums[-1] += applied
         self._skipped_in_a_row.add_(1).masked_fill_(applied, 0)
@@ -102,18 +102,14 @@ class WeightUpdater:
         self._loss_sums.zero_()
         if not steps:
             return {}
-        return {name: total / steps for name, total in zip(self._loss_weights, totals, strict=True)}
-
-    def peak_learning_rates(self) -> tuple[float, float]:
-        """Of the hidden convolution weights, and of the other parameters."""
-        return self._settings.peak_learning_rates()
+        return {name: total / steps for name, total in zip(self.loss_weights, totals, strict=True)}
 
     def check_health(self) -> None:
         """Raise if training has broken down. This waits for the device, so it is not called on every step."""
         live_state = self._live.state
         if self._skipped_in_a_row < MAX_SKIPPED_STEPS and live_state.isfinite().all():
             return
-        fix = "Lower lr0" if self._settings.optimizer == "SGD" else "Lower muon_lr and adam_lr"
+        fix = "Lower lr0" if self._plan.optimizer == "SGD" else "Lower muon_lr and adam_lr"
         if self.precision != "fp32":
             fix += ", or use --precision fp32"
         raise LookonceError(f"the loss is no longer finite, so training has stopped. Saved weights are intact. {fix}.")

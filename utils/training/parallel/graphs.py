@@ -1,17 +1,25 @@
 """Replay a whole step as a CUDA graph: one launch in place of about a thousand."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from utils.core.logs import warn
+from utils.tasks.batch import Batch
+from utils.training.parallel.network import MixedPrecision
 
 EAGER_STEPS = 3  # per shape, so that cuDNN has chosen its kernels before the capture
 
 Shapes = tuple[torch.Size, ...]
-Step = Callable[[Tensor, Mapping[str, Tensor], Tensor], None]  # of images, targets and hyperparameters
+Step = Callable[[Batch, Tensor], None]  # of a batch and its hyperparameters
+
+
+def as_graph(step: Step, network: nn.Module, device: torch.device) -> Step:
+    """Only a single GPU's step can be one."""
+    is_alone = device.type == "cuda" and isinstance(network, MixedPrecision)
+    return GraphedStep(step, reset=network.zero_grad) if is_alone else step
 
 
 class GraphedStep:
@@ -27,13 +35,12 @@ class GraphedStep:
         self.graphs: dict[Shapes, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
         self._enabled = True
 
-    def __call__(self, images: Tensor, targets: Mapping[str, Tensor], hyperparameters: Tensor) -> None:
-        inputs = [images, *targets.values(), hyperparameters]
+    def __call__(self, batch: Batch, hyperparameters: Tensor) -> None:
+        inputs = [*batch.tensors(), hyperparameters]
         shapes = tuple(tensor.shape for tensor in inputs)
         self._seen[shapes] += 1
         if self._enabled and shapes not in self.graphs and self._seen[shapes] > EAGER_STEPS:
-            copied_targets = {name: tensor.clone() for name, tensor in targets.items()}
-            self._capture(shapes, images.clone(), copied_targets, hyperparameters.clone())
+            self._capture(shapes, batch.map(torch.clone), hyperparameters.clone())
         if shapes in self.graphs:
             graph, static_inputs = self.graphs[shapes]
             for static, tensor in zip(static_inputs, inputs, strict=True):
@@ -43,19 +50,19 @@ class GraphedStep:
         # Eager steps use the stream of the capture, because autograd remembers which stream each weight was on.
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            self._step(images, targets, hyperparameters)
+            self._step(batch, hyperparameters)
         torch.cuda.current_stream().wait_stream(self._stream)
 
-    def _capture(self, shapes: Shapes, images: Tensor, targets: Mapping[str, Tensor], hyperparameters: Tensor) -> None:
+    def _capture(self, shapes: Shapes, batch: Batch, hyperparameters: Tensor) -> None:
         """Each replay reads its inputs from these very tensors."""
         graph = torch.cuda.CUDAGraph()
         try:
             # thread_local, because loader threads go on copying meanwhile.
             with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-                self._step(images, targets, hyperparameters)
+                self._step(batch, hyperparameters)
         except RuntimeError as error:
             warn(f"the step could not be captured as a CUDA graph ({str(error).splitlines()[0]}). Going on without.")
             self._enabled = False
             self._reset()
         else:
-            self.graphs[shapes] = graph, [images, *targets.values(), hyperparameters]
+            self.graphs[shapes] = graph, [*batch.tensors(), hyperparameters]

@@ -15,13 +15,14 @@ from utils.core.logs import warn
 from utils.devices.cpu import total_memory
 from utils.devices.driver import free_gpu_bytes
 from utils.errors import LookonceError
+from utils.tasks.batch import Batch
 
 MEMORY_SHARE = 0.5  # of what is free; the rest is for the images, workspaces and other programs
 PEAK_OVER_SAVED = 1.5  # a backward pass holds gradients and scratch beside the saved activations
 ADVICE = "Free some memory and --resume, or start again with a smaller --imgsz, --batch-size or --cfg."
 
 NamedTensors = Mapping[str, Tensor]
-Passes = Callable[[Tensor, NamedTensors], NamedTensors]  # forward and backward: images and targets -> the loss sums
+Passes = Callable[[Batch], NamedTensors]  # forward and backward, which give the loss sums
 
 
 def free_memory(device: torch.device) -> int:
@@ -82,46 +83,45 @@ class BatchSplitter:
         self._may_split = may_split
         self._rehearsed: set[tuple[torch.Size, ...]] = set()
 
-    def __call__(self, passes: Passes, images: Tensor, targets: NamedTensors) -> NamedTensors:
+    def __call__(self, passes: Passes, batch: Batch) -> NamedTensors:
         """What `passes` returns, added up over the pieces."""
         if not isinstance(self._network, DistributedDataParallel):
-            return self._run(passes, images, targets, exchange=False)
+            return self._run(passes, batch, exchange=False)
         # Once ranks have begun to exchange gradients, one cannot start over. So each new shape is tried alone first.
-        shapes = tuple(tensor.shape for tensor in (images, *targets.values()))
+        shapes = tuple(tensor.shape for tensor in batch.tensors())
         if self._may_split and shapes not in self._rehearsed:
-            self._run(passes, images, targets, exchange=False)
+            self._run(passes, batch, exchange=False)
             self._network.zero_grad()
             self._rehearsed.add(shapes)
-        return self._run(passes, images, targets, exchange=True)
+        return self._run(passes, batch, exchange=True)
 
-    def _run(self, passes: Passes, images: Tensor, targets: NamedTensors, exchange: bool) -> NamedTensors:
+    def _run(self, passes: Passes, batch: Batch, exchange: bool) -> NamedTensors:
         """Unless the ranks `exchange` their gradients, running out of memory leads to a try with smaller pieces."""
         while True:
             try:
-                return self._run_pieces(passes, images, targets, exchange)
+                return self._run_pieces(passes, batch, exchange)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
             # Outside the handler, so that the traceback does not hold the activations.
-            size = math.ceil(len(images) / self.pieces)
+            device, size = batch.images.device, math.ceil(len(batch.images) / self.pieces)
             if size == 1 or exchange:
-                raise LookonceError(f"{images.device} ran out of memory on {size} of a batch's images. {ADVICE}")
+                raise LookonceError(f"{device} ran out of memory on {size} of a batch's images. {ADVICE}")
             self.pieces *= 2
-            warn(f"{images.device} ran out of memory. Each batch now goes through in pieces of {math.ceil(size / 2)}.")
+            warn(f"{device} ran out of memory. Each batch now goes through in pieces of {math.ceil(size / 2)}.")
             self._network.zero_grad()
             gc.collect()
             torch.cuda.empty_cache()
 
-    def _run_pieces(self, passes: Passes, images: Tensor, targets: NamedTensors, exchange: bool) -> NamedTensors:
+    def _run_pieces(self, passes: Passes, batch: Batch, exchange: bool) -> NamedTensors:
         without_exchange = getattr(self._network, "no_sync", nullcontext)
-        image_pieces = images.chunk(self.pieces)
-        target_pieces = {name: tensor.chunk(self.pieces) for name, tensor in targets.items()}
+        count = len(batch.images)
+        size = math.ceil(count / self.pieces)
         results = []
-        for index, piece_images in enumerate(image_pieces):
-            piece_targets = {name: pieces[index] for name, pieces in target_pieces.items()}
-            is_last = index == len(image_pieces) - 1
+        for start in range(0, count, size):
+            is_last = start + size >= count
             with nullcontext() if exchange and is_last else without_exchange():
-                results.append(passes(piece_images, piece_targets))
+                results.append(passes(batch.part(start, start + size)))
         if len(results) == 1:
             return results[0]
         return {name: torch.stack([sums[name] for sums in results]).sum() for name in results[0]}

@@ -42,6 +42,11 @@ class Placement:
         return self.device_count > self.ranks.count and not self.data_parallel
 
     @property
+    def may_measure(self) -> bool:
+        """Ranks must all choose alike, and a launcher must leave no context on a GPU."""
+        return self.ranks.count == 1 and not (self.is_launcher and self.devices[0].type == "cuda")
+
+    @property
     def own_devices(self) -> Sequence[torch.device]:
         """A rank's one device. A process on its own answers for all of them."""
         return [self.ranks.own_device(self.devices)] if self.ranks.count > 1 else self.devices
@@ -94,5 +99,8 @@ class Placement:
     @contextmanager
     def training_on(self, device: torch.device) -> Iterator[None]:
         """Inside this the ranks are connected, fp32 is not TF32, and running out of memory gets advice."""
+        if self.is_launcher:  # it must leave no context on a GPU
+            yield
+            return
         with self.ranks.connected(self.devices), explained_out_of_memory(device), true_fp32(device):
             yield

@@ -10,12 +10,8 @@ from typing import Any
 import numpy as np
 
 from utils.core.files import read_bytes, read_text, write_atomic, writing
-from utils.core.rank import process_rank
 from utils.datasets.labels.records import Record
 from utils.errors import InputError
-from utils.settings.schema import TrainSettings
-from utils.settings.settings_files import settings_yaml
-from utils.storage.run_folders import OPTIONS, TEACHER_LABELS
 from utils.training.teacher.labelling import as_labels
 
 FORMAT = 1
@@ -55,18 +51,10 @@ class Journal:
             self._saved = len(records)
 
 
-def close_journal(folder: Path, settings: TrainSettings, taught: Sequence[Record], names: Sequence[str]) -> None:
-    """A folder that was made for the journal lacks the choices that depend on the teacher's labels."""
-    if taught and process_rank().rank == 0 and not (folder / TEACHER_LABELS).exists():
-        write_atomic(folder / "hyp.yaml", settings_yaml(settings, first_key="optimizer"))
-        write_atomic(folder / OPTIONS, settings_yaml(settings))
-        save_labels(folder / TEACHER_LABELS, taught, names)
-        (folder / JOURNAL).unlink(missing_ok=True)
-
-
 def save_labels(path: Path, records: Sequence[Record], names: Sequence[str]) -> None:
     images = [_as_json(record) for record in records]
     write_atomic(path, json.dumps({"format": FORMAT, "note": NOTE, "names": list(names), "images": images}))
+    path.with_name(JOURNAL).unlink(missing_ok=True)
 
 
 def load_labels(path: Path, unlabelled: Sequence[Record]) -> list[Record]:

@@ -11,7 +11,7 @@ from utils.datasets.labels.records import Dataset, Record, all_labels
 from utils.datasets.seen_images import SeenImages, unpacked_images
 from utils.datasets.splits import NOTHING_SEEN, seen_before
 from utils.errors import InputError
-from utils.settings.schema import TrainSettings
+from utils.settings.training import Request
 from utils.storage.run_folders import TEACHER_LABELS
 from utils.training.parallel.placement import Placement
 from utils.training.teacher.child_process import in_child_process
@@ -23,17 +23,17 @@ TIME_SHARE = 0.4  # of --time, for the teacher
 LABELLED_SHARE = 1 / 3  # of an epoch at the least, so that the true labels are not drowned
 
 
-def seen_by_teacher(settings: TrainSettings, dataset: Dataset) -> SeenImages:
-    if not settings.teacher:
+def seen_by_teacher(request: Request, dataset: Dataset) -> SeenImages:
+    if not request.teacher:
         return NOTHING_SEEN
-    path = locate_teacher(settings.teacher)
+    path = locate_teacher(request.teacher)
     card = open_teacher(path, "cpu")[0].card
     arrays = unpacked_images(card.settings.get("seen_images", ""))
     return seen_before(path, arrays, card.fingerprint, card.settings, dataset)
 
 
 def taught_images(
-    settings: TrainSettings,
+    request: Request,
     names: Sequence[str],
     labelled: Sequence[Record],
     scored: Sequence[Record],
@@ -41,9 +41,9 @@ def taught_images(
     journal: Journal,
 ) -> list[Record]:
     """`scored` are the val and test images, and `labelled` are the data's others."""
-    assert settings.teacher
+    assert request.teacher
     began = time.monotonic()
-    found = find_unlabelled(settings.unlabelled, [*labelled, *scored])
+    found = find_unlabelled(request.unlabelled, [*labelled, *scored])
     if journal.folder and (journal.folder / TEACHER_LABELS).exists():
         return load_labels(journal.folder / TEACHER_LABELS, found)
 
@@ -53,15 +53,15 @@ def taught_images(
         raise InputError("--unlabelled: has no image that is new to this run. Give other images, or leave it out.")
     # Ranks have their own clocks, but must all have the same images.
     deadline = math.inf
-    if settings.time and placement.ranks.count == 1:
-        deadline = began + TIME_SHARE * settings.time.seconds
+    if request.time and placement.ranks.count == 1:
+        deadline = began + TIME_SHARE * request.time.seconds
     records = journal.read(unlabelled)
     if records:
         log(f"The teacher goes on from the {len(records):,} images that it has labelled.")
     done = {record.content for record in records}
     rest = [record for record in unlabelled if record.content not in done]
-    path, device = locate_teacher(settings.teacher), str(placement.own_devices[0])
-    label = partial(labelled_chunks, path, device, names, settings.single_cls, rest)
+    path, device = locate_teacher(request.teacher), str(placement.own_devices[0])
+    label = partial(labelled_chunks, path, device, names, request.single_cls, rest)
     with closing(in_child_process(label) if placement.is_launcher else label()) as chunks:
         for chunk in chunks:
             records += chunk
@@ -74,7 +74,7 @@ def taught_images(
     is_uncertain = all_labels(records).crowd
     if is_uncertain.all():
         raise InputError(
-            f"--teacher {settings.teacher}: is sure of no object in the {len(records):,} unlabelled images, so it "
+            f"--teacher {request.teacher}: is sure of no object in the {len(records):,} unlabelled images, so it "
             "would teach only background. Train it for longer, or check --unlabelled."
         )
     log(
