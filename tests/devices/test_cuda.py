@@ -17,15 +17,13 @@ import train
 import val
 from models.definition import read_definition
 from models.detector import DetectionModel
-from models.transfer import PretrainedWeights
 from utils.devices.precision import device_precisions
-from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.torch_utils import select_device
+from utils.training.bench import fixed_plan
+from utils.training.optimization.updater import WeightUpdater
 from utils.training.parallel.graphs import GraphedStep
 from utils.training.parallel.network import MixedPrecision
-from utils.training.setup import create_updater
 
 pytestmark = pytest.mark.cuda
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
@@ -57,7 +55,7 @@ def test_cudnn_takes_every_class_count(family, class_count, tmp_path):
     )
     model.move_to(torch.device("cuda", 0))
     for precision in device_precisions(torch.device("cuda", 0)):
-        updater = create_updater(resolve_settings(TrainSettings, {}), deepcopy(model), PretrainedWeights(), precision)
+        updater = WeightUpdater(deepcopy(model), fixed_plan(), [], precision)
         images = torch.randint(256, (4, 128, 128, 3), dtype=torch.uint8, device="cuda:0")
         logits = MixedPrecision(updater.model)(images, precision)["logits"]
         logits.mean().backward()
@@ -99,22 +97,22 @@ def test_it_learns_and_the_cpu_agrees(settings, capsys):
 
 
 def test_a_step_never_waits_and_replays_as_a_graph(tiny, monkeypatch):
-    def probe(run):
+    def probe(run, _callback):
         batch = batch_of(run)
-        hyperparameters = torch.full((4,), 0.1, device=run.device)
+        hyperparameters = torch.full((4,), 0.1, device=run.feed.device)
         step = GraphedStep(partial(train.train_step, run), run.network.zero_grad)
-        step(*batch, hyperparameters)
+        step(batch, hyperparameters)
         torch.cuda.set_sync_debug_mode("error")
         try:
-            step(*batch_of(run), hyperparameters)
+            step(batch_of(run), hyperparameters)
         finally:
             torch.cuda.set_sync_debug_mode("default")
         for _ in range(8):
-            step(*batch, hyperparameters)
+            step(batch, hyperparameters)
         assert (len(step.graphs), run.updater.state_tensors()["updates"].item()) == (1, 10)
 
-    monkeypatch.setattr(train, "train", probe)
-    monkeypatch.setattr(train, "conclude", lambda *_: {})
+    monkeypatch.setattr(train, "take_steps", probe)
+    monkeypatch.setattr("utils.training.conclusion.summarize_run", lambda *_: {"weights": ""})
     train.run(**tiny | {"device": "0", "precision": "fp32"})
 
 

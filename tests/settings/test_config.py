@@ -8,23 +8,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import train
+from tools.make_defaults import defaults_yaml
 from utils.errors import InputError
-from utils.settings.parser import Parser, documented_defaults
-from utils.settings.resolve import DEFAULTS, resolve_settings
+from utils.settings.declaring import declared, flag_name
+from utils.settings.parser import Parser
+from utils.settings.resolve import resolve_settings
 from utils.settings.schema import (
     CheckSettings,
     DetectSettings,
     ExportSettings,
     ServeSettings,
-    TrainSettings,
     ValSettings,
 )
-from utils.settings.settings_files import settings_yaml
-from utils.settings.values import AUTO_SIZE
+from utils.settings.settings_files import DEFAULTS, settings_yaml
+from utils.settings.training import Request
 
 
 def resolve(**flags):
-    return resolve_settings(TrainSettings, {"data": "some/data", **flags})
+    return resolve_settings(Request, {"data": "some/data", **flags})
 
 
 def test_flags_beat_files_which_beat_defaults(tmp_path):
@@ -77,34 +78,21 @@ def test_durations(text, seconds):
 
 def test_a_copy_of_the_defaults_and_a_saved_run_both_load(tmp_path):
     assert resolve(hyp=DEFAULTS) == resolve()
-    settings = resolve(imgsz=320, name="no", time="5m", device="0", adam_lr=1e-5, project="null")
-    assert resolve_settings(TrainSettings, {"hyp": write(tmp_path / "opt.yaml", settings_yaml(settings))}) == settings
+    settings = resolve(imgsz="auto", tile=True, name="no", time="5m", device="0", adam_lr=1e-5, project="null")
+    assert resolve_settings(Request, {"hyp": write(tmp_path / "opt.yaml", settings_yaml(settings))}) == settings
 
 
-def test_the_demo_is_short_unless_told_otherwise():
-    assert resolve_settings(TrainSettings, {}).time.seconds <= 90
-    chosen = resolve_settings(TrainSettings, {"epochs": 3, "imgsz": 640})
-    assert (chosen.time, chosen.imgsz) == (None, 640)
-    assert (resolve().time, resolve().imgsz) == (None, AUTO_SIZE)
+@pytest.mark.parametrize("kind", [Request, ValSettings, DetectSettings, ServeSettings, CheckSettings, ExportSettings])
+def test_every_setting_is_in_the_help_with_its_meaning(kind):
+    assert set(declared(kind)) == {field.name for field in fields(kind)} - {"val"}  # which is a section
+    help_text = "".join(Parser(kind, "").format_help().split())
+    for key, field in declared(kind).items():
+        assert flag_name(key) in help_text
+        assert "".join(field.metadata["meaning"].split()) in help_text
 
 
-@pytest.mark.parametrize(
-    "kind", [TrainSettings, ValSettings, DetectSettings, ServeSettings, CheckSettings, ExportSettings]
-)
-def test_every_setting_has_a_comment_and_a_flag(kind):
-    keys = {field.name for field in fields(kind)} - {"val"}  # which is a section
-    assert {key for key, _, _ in documented_defaults(kind)} == keys
-    help_text = Parser(kind, "").format_help()
-    assert [key for key in keys if "--" + key.replace("_", "-") not in help_text] == []
-
-
-def test_a_fine_tune_has_its_own_defaults_under_yours():
-    assert (
-        resolve(weights="scenes_n").start_size,
-        resolve(weights="a").start_size,
-        resolve(weights="").start_size,
-    ) == (None, 1, None)
-    assert resolve(weights="a", start_size=0.7).start_size == 0.7
+def test_the_file_of_defaults_is_what_the_settings_declare():
+    assert DEFAULTS.read_text("utf-8") == defaults_yaml(), "run: python -m tools.make_defaults"
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ def one_step(output, mode, settings, ranks=1):
 
 def batch_of(run):
     """A run's first batch, on its device."""
-    host_batch = run.feed.prepare(0, run.schedule.phase(run.state, 0))
+    host_batch = run.feed.prepare(0, run.clock.schedule.phase(run.state, 0))
     return train.to_device(run, host_batch, [0.0] * 4)[0]
 
 

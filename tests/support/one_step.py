@@ -11,6 +11,7 @@ import torch
 from helpers import batch_of
 
 import train
+from utils.training import conclusion
 from utils.training.optimization.optimizer import Optimizer
 from utils.training.validation import validate
 
@@ -29,14 +30,14 @@ def one_step(run, _callback):
 
     Optimizer.step = keep
     if sys.argv[2] == "frozen-and-short" and run.ranks.rank == 1:
-        run.model.register_forward_pre_hook(exhaust)
+        run.updater.model.register_forward_pre_hook(exhaust)
     batch = batch_of(run)
-    train.train_step(run, *batch, torch.ones(4, device=run.device))
+    train.train_step(run, batch, torch.ones(4, device=run.feed.device))
     output["pieces"] = run.ranks.gather(run.splitter.pieces)
     if run.ranks.is_first:
         torch.save(output, sys.argv[1])
 
 
 if __name__ == "__main__":
-    train.train, train.conclude = one_step, lambda *_: {}
+    train.take_steps, conclusion.summarize_run = one_step, lambda *_: {"weights": ""}
     sys.exit(train.main(sys.argv[3:]))

@@ -10,22 +10,20 @@ import torch
 from helpers import record, write
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from utils.settings.subset import subset_of
 
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
 from utils.errors import InputError
-from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
 from utils.tasks.boxes import BOXES
-from utils.training.loader.augment import Augmenter, AugmentSettings
-from utils.training.loader.batches import Batches, BatchSettings, Phase
+from utils.training.bench import fixed_plan
+from utils.training.loader.augment import Augmenter
+from utils.training.loader.batches import Batches, Phase
 from utils.training.loader.feed import Feed
 from utils.training.loader.painter import choose_painter
 from utils.training.loader.repeats import focus_weights
 
-DEFAULT = resolve_settings(TrainSettings, {})
+DEFAULT = fixed_plan()
 MOVES = ["mosaic", "mixup", "scale", "translate", "degrees", "fliplr", "flipud", "hsv_h", "hsv_s", "hsv_v"]
 OFF = dict.fromkeys([*MOVES, "focus"], 0)
 CPU = torch.device("cpu")
@@ -33,20 +31,20 @@ FULL = Phase(1, mixing=True)
 
 
 def create_augmenter(records, imgsz=128, names=(), **settings):
-    own_settings = subset_of(replace(DEFAULT, **{"mosaic": 1, "scale": 0.2} | settings), AugmentSettings)
+    own_settings = replace(DEFAULT, **settings)
     return Augmenter(own_settings, records, ImageCache(Framing(imgsz), 1e9), names)
 
 
 def create_batches(records, batch_size=4, imgsz=128, seed=0, rank=0, ranks=1, **settings):
     augmenter = create_augmenter(records, imgsz, **settings)
-    return Batches(
-        BatchSettings(batch_size, imgsz, crop=0, multi_scale=False, seed=seed), augmenter, BOXES, 32, rank, ranks
-    )
+    plan = replace(DEFAULT, batch_size=batch_size, imgsz=imgsz, seed=seed)
+    return Batches(plan, augmenter, BOXES, 32, rank, ranks)
 
 
 def feed(records, batch_size=4, workers=0, augment_on="host", **settings):
-    painter = choose_painter(augment_on, records, ImageCache(Framing(128), 1e9), CPU)
-    return Feed(create_batches(records, batch_size, **settings), CPU, workers, painter)
+    images = ImageCache(Framing(128), 1e9)
+    painter = choose_painter(augment_on, records, images, CPU)
+    return Feed(create_batches(records, batch_size, **settings), images, CPU, workers, painter)
 
 
 def as_arrays(source, host_batch):

@@ -31,7 +31,7 @@ from models.detector import DetectionModel
 from models.transfer import load_backbone, transfer_weights
 from utils.errors import InputError
 from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
+from utils.settings.training import Request
 from utils.storage.checkpoints import Checkpoint, load_checkpoint
 from utils.storage.pretrained import SCENES
 from utils.storage.run_folders import DEMO_WEIGHTS
@@ -105,7 +105,7 @@ def test_sgd_takes_a_pretrained_rate_that_is_given(tiny):
 def test_an_older_sgd_run_repeats_without_the_settings_that_it_ignored(tmp_path):
     for version, rate in ((3, None), (4, 0.2)):
         file = write(tmp_path / "opt.yaml", f"format: {version}\noptimizer: SGD\npretrained_rate: 0.2")
-        assert resolve_settings(TrainSettings, {"hyp": file}).pretrained_rate == rate
+        assert resolve_settings(Request, {"hyp": file}).pretrained_rate == rate
 
 
 def test_our_weights_for_other_classes_are_free_to_change(tiny, shapes, tmp_path):

@@ -8,28 +8,26 @@ import torch
 from helpers import record
 from hypothesis import given
 from hypothesis import strategies as st
-from utils.settings.subset import subset_of
 
 from models.definition import read_definition
 from models.detector import DetectionModel
 from models.heads import Grid
-from models.transfer import PretrainedWeights
-from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
 from utils.tasks.box_assignment import assign
 from utils.tasks.box_loss import BoxCriterion
+from utils.tasks.boxes import BOXES
+from utils.tasks.loss_terms import TaskLoss
 from utils.tasks.task import NORMALIZER
+from utils.training.bench import fixed_plan
 from utils.training.optimization.optimizer import orthogonalize
-from utils.training.schedule import Schedule, ScheduleSettings, start_zoom
-from utils.training.setup import create_updater
+from utils.training.optimization.updater import WeightUpdater
+from utils.training.schedule import Schedule, start_zoom
 from utils.training.state import RunState
 
 GRIDS = [Grid(8, 12, 8), Grid(4, 6, 16)]
 CENTERS = torch.cat([grid.centers_xy(torch.device("cpu")) for grid in GRIDS])
 GUESSES = torch.cat([CENTERS - 10, CENTERS + 10], 1)[None]
 LOGITS = torch.full((1, len(CENTERS), 2), -4.0)
-SETTINGS = resolve_settings(TrainSettings, {"data": "any"})
-SCHEDULE = subset_of(SETTINGS, ScheduleSettings)
+SETTINGS = fixed_plan()
 
 
 def box_sums(boxes, logits, grids, true_boxes, true_classes):
@@ -87,7 +85,8 @@ def test_orthogonalize_keeps_directions_and_levels_sizes(shape, scale):
 
 
 def test_a_step_that_is_not_finite_changes_nothing():
-    updater = create_updater(SETTINGS, DetectionModel(read_definition("n"), "a"), PretrainedWeights(), "fp16")
+    model = DetectionModel(read_definition("n"), "a")
+    updater = WeightUpdater(model, SETTINGS, [TaskLoss(BOXES.criterion(SETTINGS), model.head)], "fp16")
 
     def step(images):
         before = {key: tensor.clone() for key, tensor in updater.state_tensors().items()}
@@ -104,7 +103,7 @@ def test_a_step_that_is_not_finite_changes_nothing():
 
 def test_the_recipe_scales_with_the_length_of_the_run():
     def at(progress, steps):
-        schedule = Schedule(replace(SCHEDULE, epochs=steps // 100), 100, 0.5)
+        schedule = Schedule(replace(SETTINGS, epochs=steps // 100), 100, 0.5)
         state = RunState(step=int(progress * steps), progress=progress)
         return schedule.hyperparameters(state), schedule.phase(state, state.step)
 
@@ -131,11 +130,11 @@ def test_the_recipe_scales_with_the_length_of_the_run():
 )
 def test_where_images_start_to_grow(imgsz, start_size, object_side, first_size):
     records = [record([[0, 0, object_side, object_side]], size=(1000, 800))]
-    assert start_zoom(records, imgsz, start_size) * imgsz == pytest.approx(first_size)
+    assert start_zoom(records, fixed_plan(imgsz=imgsz, start_size=start_size)) * imgsz == pytest.approx(first_size)
 
 
 def test_the_clock_fits_the_schedule_into_the_time():
-    schedule, state, left = Schedule(SCHEDULE, 100, 0.5), RunState(), 60.0
+    schedule, state, left = Schedule(SETTINGS, 100, 0.5), RunState(), 60.0
     while state.progress < 1:
         seconds = 0.05 + 0.15 * state.progress  # steps slow down
         left -= seconds + (2 if state.step % 100 == 50 else 0)  # and validations interrupt them

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import last_tensors, results, same_tensors, write
-from utils.settings.subset import subset_of
 
 import train
 import val
@@ -18,13 +17,14 @@ from utils.datasets.cutouts import cut_into_tiles
 from utils.datasets.load import Edits, load_dataset
 from utils.errors import InputError
 from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
+from utils.settings.training import Request
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.box_loss import BoxCriterion
 from utils.tasks.boxes import BOXES
-from utils.training.loader.augment import Augmenter, AugmentSettings
-from utils.training.loader.batches import Batches, BatchSettings, Phase
+from utils.training.bench import fixed_plan
+from utils.training.loader.augment import Augmenter
+from utils.training.loader.batches import Batches, Phase
 from utils.training.loader.repeats import repeat_factors
 
 
@@ -55,12 +55,10 @@ def test_two_names_for_one_thing_leave_no_set_partly_labelled(halves):
 @pytest.mark.parametrize("tile", [0, 64])
 def test_in_a_mosaic_each_cell_learns_only_what_its_own_image_labels(halves, tile):
     dataset, framing = load_dataset(halves), Framing(96, tile)
-    settings = resolve_settings(TrainSettings, {"mosaic": 1, "scale": 0.2, "crop": 0, "batch_size": 6, "imgsz": 96})
+    settings = fixed_plan(batch_size=6, imgsz=96)
     records = cut_into_tiles(dataset.splits["train"], framing)
-    augmenter = Augmenter(
-        subset_of(settings, AugmentSettings), records, ImageCache(framing, max_bytes=0), dataset.names
-    )
-    plan = Batches(subset_of(settings, BatchSettings), augmenter, BOXES, 32).plan(0, Phase(1, mixing=True))
+    augmenter = Augmenter(settings, records, ImageCache(framing, max_bytes=0), dataset.names)
+    plan = Batches(settings, augmenter, BOXES, 32).plan(0, Phase(1, mixing=True))
 
     grid = Grid(plan.size[1] // 8, plan.size[0] // 8, 8)
     centers = grid.centers_xy(torch.device("cpu"))
@@ -91,7 +89,7 @@ def test_a_labelled_object_is_of_no_unlabelled_class_unless_classes_are_kept(kee
         "patches_xyxy": torch.tensor([[[0.0, 0, 64, 64]]]),
         "unlabelled": torch.tensor([[[False, True]]]),
     }
-    settings = resolve_settings(TrainSettings, {"weights": "yolox_nano", "keep_classes": keep_classes})
+    settings = resolve_settings(Request, {"weights": "yolox_nano", "keep_classes": keep_classes})
     BOXES.criterion(settings)(outputs, targets, [grid])["cls"].backward()
     taught = centers[logits.grad[0, :, 1] != 0]
     if keep_classes:
@@ -112,7 +110,7 @@ def test_an_empty_image_is_drawn_less_often_only_where_another_set_labels_more(h
 
 
 def test_a_run_from_before_partial_labels_takes_its_sets_as_complete():
-    assert resolve_settings(TrainSettings, {"hyp": write(Path("opt.yaml"), "format: 5\n")}).complete_labels
+    assert resolve_settings(Request, {"hyp": write(Path("opt.yaml"), "format: 5\n")}).complete_labels
 
 
 @pytest.fixture
@@ -135,10 +133,9 @@ def test_kept_classes_are_still_found_and_the_new_one_is_learnt(new_class, shape
     assert float(results(result.save_dir)[-1]["train/keep_loss"]) > 0
 
 
-def test_keeping_classes_turns_the_decay_off_unless_it_is_set():
-    flags = {"weights": "yolox_nano", "keep_classes": True}
-    assert resolve_settings(TrainSettings, flags).filter_decay == 0
-    assert resolve_settings(TrainSettings, flags | {"filter_decay": 2}).filter_decay == 2
+def test_keeping_classes_turns_the_decay_off_unless_it_is_set(new_class):
+    assert train.run(**new_class, keep_classes=True, epochs=1).filter_decay == 0
+    assert train.run(**new_class, keep_classes=True, epochs=1, filter_decay=2).filter_decay == 2
 
 
 def test_a_run_that_keeps_classes_resumes_exactly_when_its_start_is_gone(new_class, interrupt):

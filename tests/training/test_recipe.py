@@ -8,35 +8,42 @@ import torch
 import yaml
 from helpers import PRETRAINED, needs_pretrained, record, results, write
 from hypothesis import given, strategies
-from utils.training.recipe import start
-from utils.training.recipe.augmentation import choose_crop, choose_mosaic, choose_scale
-from utils.training.recipe.costs import Costs
-from utils.training.recipe.feature_plan import choose_feature_cache
-from utils.training.recipe.image_size import choose_imgsz
-from utils.training.recipe.objects import ObjectSizes
 
 import train
 from models.definition import read_definition
+from models.dino import DinoSection
 from utils.core.tiling import Framing
-from utils.errors import InputError, LookonceError
-from utils.settings.values import AUTO_SIZE, TileSize
-from utils.storage import downloads
-from utils.training.plan import plan_run
+from utils.errors import InputError
+from utils.settings.resolve import resolve_settings
+from utils.settings.training import Plan, Request
+from utils.settings.values import TileSize
+from utils.storage.run_folders import DEMO_WEIGHTS
+from utils.training import plan
+from utils.training.costs import Costs
+from utils.training.object_sizes import ObjectSizes
+from utils.training.plan import _choose_crop as choose_crop
+from utils.training.plan import _choose_imgsz as choose_imgsz
+from utils.training.plan import _choose_mosaic as choose_mosaic
+from utils.training.plan import _choose_scale as choose_scale
 
 NANO, DINO = read_definition("yolox_nano"), read_definition("dino_n")
 GPU = Costs(torch.device("cuda"), seconds=None, may_measure=False)
 
 
-class Measured(Costs):
-    flops = 1.1e11  # two cores, or a slow GPU
+class Known(Costs):
+    nominal_speed = 1.1e11  # two cores, or a slow GPU
 
 
 def cpu(seconds=None):
-    return Measured(torch.device("cpu"), seconds, may_measure=False)
+    return Known(torch.device("cpu"), seconds, may_measure=False)
 
 
 def apple(seconds=None):
-    return Measured(torch.device("mps"), seconds, may_measure=False)
+    return Known(torch.device("mps"), seconds, may_measure=False)
+
+
+def request(**flags):
+    return resolve_settings(Request, flags)
 
 
 def images(side, count=500, size=(2000, 1500)):
@@ -64,7 +71,7 @@ def stored_settings(result):
     ],
 )
 def test_the_image_size_follows_the_objects_within_its_limits(records, definition, costs, imgsz, reason, capsys):
-    assert choose_imgsz(records, ObjectSizes.of(records), definition, None, costs) == imgsz
+    assert choose_imgsz(records, ObjectSizes.of(records), definition, TileSize.of(0), costs) == imgsz
     assert reason in capsys.readouterr().err
 
 
@@ -80,7 +87,7 @@ def test_a_rare_class_weighs_as_much_as_a_common_one():
 
 def test_large_objects_get_neither_crops_nor_mosaics():
     small, large = ObjectSizes.of(images(100)), ObjectSizes.of(images(1950))
-    assert (choose_crop(small, 640, 32), choose_crop(small, 320, 32), choose_crop(large, 640, 32)) == (320, 0, 0)
+    assert [choose_crop(*case, 32, False) for case in ((small, 640), (small, 320), (large, 640))] == [320, 0, 0]
     assert (choose_mosaic(small, 320, 0, False), choose_mosaic(large, 320, 0, False)) == (1, 0)
 
 
@@ -93,14 +100,14 @@ def test_a_fine_tune_zooms_more_where_one_class_has_many_sizes():
 @given(strategies.integers(1, 1500), strategies.integers(1, 40))
 def test_a_chosen_crop_holds_the_objects(side, cells):
     imgsz = 32 * cells
-    crop = choose_crop(ObjectSizes.of(images(side, count=1)), imgsz, 32)
+    crop = choose_crop(ObjectSizes.of(images(side, count=1)), imgsz, 32, False)
     assert crop % 32 == 0 and crop < imgsz
     assert not crop or crop >= side / 2000 * imgsz - 0.5
 
 
 def test_features_are_cached_on_a_cpu_that_has_the_time():
     def is_cached(costs):
-        return choose_feature_cache(None, DINO.dino, images(100), Framing(640), costs)
+        return plan._choose_feature_cache(request(), DINO.encoder, images(100), Framing(640), costs)
 
     assert [is_cached(costs) for costs in (cpu(), cpu(600), cpu(60), GPU)] == [True, True, False, False]
     assert [is_cached(costs) for costs in (apple(), apple(600), apple(6000))] == [True, True, False]
@@ -119,18 +126,19 @@ def test_features_are_cached_on_a_cpu_that_has_the_time():
     ],
 )
 def test_the_start_follows_the_device_and_the_time(count, costs, name, monkeypatch, capsys):
-    monkeypatch.setattr(start, "published_weights", lambda name: None)
-    monkeypatch.setattr(start, "find_published", lambda name: None)
-    monkeypatch.setattr(start, "usable_cores", lambda: 2)
-    assert start.best_start(images(100, count), AUTO_SIZE, costs) == name
+    monkeypatch.setattr(plan, "published_weights", lambda name: None)
+    monkeypatch.setattr(DinoSection, "published_weights", lambda self: None)
+    monkeypatch.setattr(plan, "usable_cores", lambda: 2)
+    assert plan.choose_start(request(weights="auto"), images(100, count), costs) == name
     assert name in capsys.readouterr().err
 
 
-def test_auto_goes_on_offline_and_resumes_by_the_same_command(tiny, interrupt, monkeypatch, capsys):
-    def offline(url, *_, **__):
-        raise LookonceError(f"{url} could not be downloaded")
+def test_offline_the_start_is_the_best_that_is_at_hand(monkeypatch):
+    monkeypatch.setattr(plan, "is_at_hand", lambda name: name == "yolox_s")
+    assert plan.choose_start(request(data="a"), images(100), GPU) == "yolox_s"
 
-    monkeypatch.setattr(downloads, "download", offline)
+
+def test_auto_goes_on_offline_and_resumes_by_the_same_command(tiny, interrupt, capsys):
     flags = tiny | {"cfg": None, "weights": "auto", "imgsz": "auto", "epochs": 1}
     interrupt(lambda state: state.step == 2, **flags)
     assert "starting from scenes_n, which has seen no photos" in capsys.readouterr().err
@@ -141,19 +149,19 @@ def test_auto_goes_on_offline_and_resumes_by_the_same_command(tiny, interrupt, m
 @needs_pretrained
 def test_auto_brings_the_defaults_of_the_start_that_it_chooses(tiny, tmp_path, monkeypatch):
     shutil.copy(PRETRAINED / "yolox_nano.pth", tmp_path)
-    monkeypatch.setattr(start, "is_affordable", lambda *_: False)
+    monkeypatch.setattr(plan, "_is_affordable", lambda *_: False)
     stored = stored_settings(train.run(**tiny | {"cfg": None, "weights": "auto", "epochs": 1}))
     assert (Path(stored["weights"]).stem, stored["filter_decay"]) == ("yolox_nano", 1)
 
 
 def test_the_demos_start_is_scenes_n_unless_a_model_is_named(tmp_path):
     def weights(**flags):
-        return plan_run(flags)[0].weights
+        return plan.choose_start(request(**flags), [], cpu())
 
     assert (weights(), weights(weights=None), weights(weights=""), weights(cfg="s")) == ("scenes_n", "scenes_n", "", "")
     assert weights(hyp=write(tmp_path / "old.yaml", "format: 4\nweights: null")) == ""
     with pytest.raises(InputError, match="--weights auto chooses the model too"):
-        weights(weights="auto", cfg="s")
+        train.run(weights="auto", cfg="s")
 
 
 def test_a_run_on_crops_trains_on_small_images_and_stores_the_full_size(tiny):
@@ -164,6 +172,31 @@ def test_a_run_on_crops_trains_on_small_images_and_stores_the_full_size(tiny):
 
 @pytest.mark.parametrize(("cores", "adam_lr", "crop"), [(2, 0.025, 160), (64, 0.01, 0)])
 def test_a_brief_run_takes_quicker_steps(tiny, monkeypatch, cores, adam_lr, crop):
-    monkeypatch.setattr("utils.settings.resolve.usable_cores", lambda: cores)
+    monkeypatch.setattr(plan, "usable_cores", lambda: cores)
     stored = stored_settings(train.run(**tiny | {"imgsz": 256, "epochs": 1}, time="15s"))
     assert (stored["adam_lr"], stored["crop"]) == (adam_lr, crop)
+
+
+def test_the_demo_is_short_unless_told_otherwise():
+    assert plan.choose_time(request()).seconds <= 90
+    assert plan.choose_time(request(epochs=3)) is plan.choose_time(request(data="a")) is None
+
+
+def test_a_plan_has_no_blank_and_the_request_is_kept_beside_it(tiny):
+    flags = tiny | {"cfg": None, "weights": DEMO_WEIGHTS, "imgsz": "auto", "start_size": None, "epochs": 1}
+    result = train.run(**flags)
+    stored, asked = (yaml.safe_load(Path(result.save_dir, name).read_text()) for name in ("opt.yaml", "request.yaml"))
+    assert [key for key in Plan.__annotations__ if stored[key] in (None, "auto")] == []
+    assert (stored["imgsz"], stored["start_size"], asked["imgsz"], asked["start_size"]) == (128, 1, "auto", None)
+
+
+@pytest.mark.parametrize("definition", [NANO, DINO], ids=["detector", "encoder"])
+def test_a_measured_forecast_grows_with_the_images(definition):
+    costs = Costs(torch.device("cpu"), 60)
+
+    def seconds(count):
+        if definition.encoder:
+            return costs.encoder_seconds(definition.encoder, images(100, count), Framing(640))
+        return costs.network_seconds(definition, images(100, count), 640)
+
+    assert seconds(20) == pytest.approx(2 * seconds(10)) != 0

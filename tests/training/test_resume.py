@@ -21,7 +21,7 @@ from utils.errors import InputError, LookonceError
 from utils.settings.settings_files import settings_yaml
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import BEST, LAST
-from utils.training.plan import plan_run
+from utils.training.requests import read_request
 
 FOLDER = Path("runs", "train", "exp")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and /dev/full")
@@ -138,8 +138,10 @@ def test_a_fine_tune_and_an_export_stored_in_format_2_open():
 
 def test_settings_stored_in_format_3_open_whole():
     file = ROOT / "tests" / "stored" / "format3" / "opt.yaml"
-    stored, opened = (yaml.safe_load(text) for text in (file.read_text(), settings_yaml(plan_run({"hyp": file})[0])))
-    del stored["format"]
+    stored, opened = (
+        yaml.safe_load(text) for text in (file.read_text(), settings_yaml(read_request({"hyp": file})[0]))
+    )
+    del stored["format"], stored["holdout"]
     assert {key: opened[key] for key in stored} == stored | {"weights": ""}  # still from scratch
     assert opened["focus"] == 0.5
 

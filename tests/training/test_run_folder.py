@@ -8,11 +8,11 @@ from helpers import TINY_MODEL, flags_of, results, wait_for, write
 
 import train
 from utils.errors import InputError, LookonceError
-from utils.settings.resolve import DEFAULTS
+from utils.settings.settings_files import DEFAULTS
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import BEST, LAST
 from utils.training import checkpoint_writer
-from utils.training.plan import plan_run
+from utils.training.requests import read_request
 
 RUN = Path("runs", "train", "exp")
 
@@ -93,7 +93,7 @@ def test_the_command_of_a_stride_64_run_can_be_typed_again_with_resume(tiny, int
     deeper = TINY_MODEL.replace("head:", "  - [-1, 1, Conv, [32, 3, 2]]\n" * 2 + "head:").replace("[1, 2]", "[2, 3, 4]")
     flags = tiny | {"cfg": write(Path("p6.yaml"), deeper), "imgsz": 96, "epochs": 1, "hyp": DEFAULTS}
     interrupt(lambda state: state.step == 0, **flags)
-    assert plan_run(flags | {"resume": True})[0].imgsz == 128  # before there is a `last`
+    assert read_request(flags | {"resume": True})[0].imgsz == 128  # before there is a `last`
     interrupt(lambda state: state.step == 2, **flags, resume=True)
     with pytest.raises(InputError, match="--imgsz is 128"):
         train.run(**flags | {"imgsz": 64}, resume=True)

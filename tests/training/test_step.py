@@ -11,42 +11,41 @@ from helpers import relative_error, results
 import train
 from models.definition import read_definition
 from models.detector import DetectionModel
-from models.transfer import PretrainedWeights
 from utils.devices.precision import PrecisionSupport, choose_precision
 from utils.devices.ranks import Ranks
 from utils.errors import LookonceError
-from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
+from utils.tasks.batch import Batch
 from utils.tasks.boxes import BOXES
+from utils.tasks.loss_terms import TaskLoss
+from utils.training.bench import fixed_plan
 from utils.training.optimization.updater import WeightUpdater
 from utils.training.parallel.graphs import EAGER_STEPS, GraphedStep
 from utils.training.parallel.memory import BatchSplitter, bytes_per_image, fitting_batch_size
 from utils.training.parallel.network import MixedPrecision
-from utils.training.setup import create_updater
-from utils.training.teacher.keeping import Keeper
+from utils.training.teacher.keeping import KeepingLoss
 
 
 def parts(device, keep_classes=False):
     torch.manual_seed(0)
     model = DetectionModel(read_definition("n"), "ab").to(device)
-    settings = resolve_settings(TrainSettings, {"keep_classes": keep_classes})
+    plan = fixed_plan(keep_classes=keep_classes)
     network = MixedPrecision(model)
+    losses = [TaskLoss(BOXES.criterion(plan), model.head)]
+    if keep_classes:
+        losses.append(KeepingLoss(DEMO_WEIGHTS, model, [0, 2, 3], 1, torch.device(device)))
     run = SimpleNamespace(
-        model=model,
         network=network,
-        criterion=BOXES.criterion(settings),
-        updater=create_updater(settings, model, PretrainedWeights(), "fp32"),
-        keeper=Keeper(DEMO_WEIGHTS, model, [1], torch.device(device)) if keep_classes else None,
+        losses=losses,
+        updater=WeightUpdater(model, plan, losses, "fp32"),
         ranks=Ranks(),
         splitter=BatchSplitter(network, may_split=True),
-        sum_over_ranks=lambda sums: sums,
     )
     corners = torch.rand(6, 8, 2) * 40
     images = torch.randint(256, (6, 64, 96, 3), dtype=torch.uint8)
     targets = {"boxes_xyxy": torch.cat([corners, corners + 20], 2), "classes": torch.randint(-1, 2, (6, 8))}
-    return run, (images.to(device), {name: tensor.to(device) for name, tensor in targets.items()})
+    return run, Batch(images, targets).map(lambda tensor: tensor.to(device))
 
 
 def fail_above(monkeypatch, most):
@@ -65,7 +64,7 @@ def fail_above(monkeypatch, most):
 def test_a_whole_step_reads_nothing_from_the_device(keep_classes):
     """Meta tensors have shapes and no values, so any read, or any shape that depends on values, raises."""
     run, batch = parts("meta", keep_classes)
-    train.train_step(run, *batch, torch.ones(4, device="meta"))
+    train.train_step(run, batch, torch.ones(4, device="meta"))
     with pytest.raises(RuntimeError, match="meta"):
         run.updater.check_health()
 
@@ -73,7 +72,7 @@ def test_a_whole_step_reads_nothing_from_the_device(keep_classes):
 def test_network_assignment_and_loss_compile_as_one_graph():
     run, batch = parts("cpu")
     compiled = torch.compile(train.loss_sums, fullgraph=True, backend="eager")
-    arguments = run, run.network, "fp32", *batch
+    arguments = run, run.network, batch
     torch.testing.assert_close(train.loss_sums(*arguments), compiled(*arguments))
 
 
@@ -85,9 +84,9 @@ def test_a_graph_is_replayed_on_each_steps_own_inputs(monkeypatch):
     step = GraphedStep(lambda *inputs: calls.append(inputs), reset=pytest.fail)
     for number in range(EAGER_STEPS + 3):
         value = torch.tensor([number])
-        step(value, {"first": value + 10, "second": value + 20}, value + 30)
+        step(Batch(value, {"first": value + 10, "second": value + 20}, value + 25), value + 30)
     assert (len(calls), cuda.CUDAGraph().replay.call_count) == (EAGER_STEPS + 1, 3)
-    captured = value, {"first": value + 10, "second": value + 20}, value + 30
+    captured = Batch(value, {"first": value + 10, "second": value + 20}, value + 25), value + 30
     assert calls[-1] == captured
 
 
@@ -100,7 +99,7 @@ def test_the_pieces_of_a_batch_add_up_to_its_gradient(monkeypatch):
         monkeypatch.setattr(
             WeightUpdater, "update", lambda self, *_: gradients.append(self.model.model[0].conv.weight.grad)
         )
-        train.train_step(run, *batch, torch.ones(4))
+        train.train_step(run, batch, torch.ones(4))
         assert run.splitter.pieces == pieces
     assert relative_error(*gradients) < 1e-4
 

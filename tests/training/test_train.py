@@ -138,7 +138,7 @@ def test_divergence_leaves_the_last_good_weights(tiny, monkeypatch, broken_after
     def step(run, *batch):
         real_step(run, *batch)
         if run.state.step + 1 == broken_after:
-            next(run.model.parameters()).data.fill_(float("inf"))
+            next(run.updater.model.parameters()).data.fill_(float("inf"))
             run.updater.ema_state.fill_(float("nan"))
 
     real_step = train.train_step
