@@ -103,7 +103,7 @@ def test_a_step_that_is_not_finite_changes_nothing():
 
 def test_the_recipe_scales_with_the_length_of_the_run():
     def at(progress, steps):
-        schedule = Schedule(replace(SETTINGS, epochs=steps // 100), 100, 0.5)
+        schedule = Schedule(replace(SETTINGS, epochs=steps // 100, close_mosaic_share=0.05), 100, 0.5)
         state = RunState(step=int(progress * steps), progress=progress)
         return schedule.hyperparameters(state), schedule.phase(state, state.step)
 
@@ -120,11 +120,8 @@ def test_the_recipe_scales_with_the_length_of_the_run():
 @pytest.mark.parametrize(
     ("imgsz", "start_size", "object_side", "first_size"),
     [
-        (256, None, 100, 256),
-        (512, None, 100, 320),
-        (1280, None, 100, 640),
         (256, 0.5, 100, 128),
-        (1280, None, 6, 1000),
+        (1280, 0.5, 6, 1000),
         (640, 0.5, 2, 640),
     ],
 )

@@ -200,3 +200,9 @@ def test_a_measured_forecast_grows_with_the_images(definition):
         return costs.network_seconds(definition, images(100, count), 640)
 
     assert seconds(20) == pytest.approx(2 * seconds(10)) != 0
+
+
+@pytest.mark.parametrize(("imgsz", "first_size"), [(256, 256), (512, 320), (1280, 640)])
+def test_a_new_models_images_grow_from_half_their_size_but_not_from_tiny(tiny, interrupt, imgsz, first_size):
+    interrupt(lambda state: True, **tiny | {"imgsz": imgsz, "start_size": None, "batch_size": 1})
+    assert stored_settings({"save_dir": "runs/train/exp"})["start_size"] * imgsz == first_size

@@ -24,6 +24,6 @@ def test_it_gets_a_column_and_is_learnt(tiny, monkeypatch):
     usual, widths = setup.loss_terms, []
     for gain in (0, 10):
         monkeypatch.setattr(setup, "loss_terms", lambda *parts, gain=gain: [*usual(*parts), SmallBoxes(gain)])
-        rows = results(train.run(**tiny).save_dir)
+        rows = results(train.run(**tiny | {"epochs": 8}).save_dir)
         widths.append(float(rows[-1]["train/width_loss"]))
     assert widths[1] < widths[0] / 2
