@@ -38,7 +38,7 @@ def _pop_modules() -> dict[str, Any]:
 
 
 def custom(path: str, autoshape: bool = True, _verbose: bool = True, device: object = None) -> Any:
-    """A detector from a checkpoint (ours, YOLOv5's or YOLOX's) or an export. A tensor gives raw predictions."""
+    """A detector from a checkpoint (ours, YOLOv5's or YOLOX's) or an export."""
     with _own_modules():
         from utils.compat.hub_model import HubModel
 

@@ -24,7 +24,7 @@ from utils.compat.flags import MEANINGS, translate, yolov5_flags
 from utils.errors import InputError
 from utils.settings.parser import Parser
 from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
+from utils.settings.training import Request
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.torch_utils import time_sync
 
@@ -263,11 +263,10 @@ def test_a_flag_that_is_set_to_false_is_off(off, capsys):
         switches = [key for key in yolov5_flags(command).hidden if key not in ("local_rank", "topk_all")]
         assert translate(command, dict.fromkeys(switches, off)) == {}
     assert not capsys.readouterr().err
-    assert translate("val", {"plots": off}) == {"noplots": True}
 
 
 def test_a_switch_takes_only_true_or_false():
-    parser = Parser(TrainSettings, "", yolov5_flags("train"))
+    parser = Parser(Request, "", yolov5_flags("train"))
     parser.add_argument("--resume", nargs="?", const=True)
     flags = parser.parse_flags(["--rect", "true", "--noval", "false", "--resume", "false"])
     assert translate("train", flags) == {"mosaic": 0, "resume": False}
@@ -286,7 +285,7 @@ def test_a_hyp_file_names_what_it_cannot_use_and_its_rates_feed_only_sgd(tiny, t
     rows = results(train.run(**tiny | {"epochs": 12}, hyp=hyp, optimizer="SGD")["save_dir"])
     assert "lr0" not in capsys.readouterr().err.split("not used")[1].splitlines()[0]
     assert [float(rows[index]["x/lr0"]) for index in (5, 11)] == pytest.approx([0.011, 0.002], abs=0.0004)
-    resolve_settings(TrainSettings, {"hyp": "runs/train/exp2/opt.yaml"})
+    resolve_settings(Request, {"hyp": "runs/train/exp2/opt.yaml"})
     assert not capsys.readouterr().err
 
 
@@ -304,19 +303,20 @@ def test_other_optimizers_learn_and_resume_exactly(tiny, interrupt, optimizer):
 def test_run_returns_what_yolov5s_does_and_is_still_a_dict(tiny, shapes):
     options = train.run(**tiny, single_cls=True)
     assert (options.save_dir, options.imgsz) == (options["save_dir"], 96)
-    assert list(val.run(weights=options["weights"], plots=False)["classes"]) == ["item"]
+    assert options.weights == options.best == options["weights"]
+    assert list(val.run(weights=options["weights"], noplots=True)["classes"]) == ["item"]
 
-    result = val.run(shapes, weights=DEMO_WEIGHTS, half=False, plots=False)
-    (precision, _, _, map50_95, *losses), maps, times = result
+    result = val.run(shapes, weights=DEMO_WEIGHTS, half=False, noplots=True)
+    (precision, _, _, map50_95, *losses), maps, times = result.as_yolov5()
     assert (precision, map50_95, losses) == (result["precision"], result["map50_95"], [0, 0, 0])
-    assert (maps.mean(), len(times)) == (pytest.approx(map50_95), 3) and result[0][0] == precision
+    assert (maps.mean(), len(times)) == (pytest.approx(map50_95), 3)
     plain_results, plain_maps, plain_times = result.as_yolov5()
     assert plain_results == (*(result[key] for key in ("precision", "recall", "map50", "map50_95")), 0, 0, 0)
     assert plain_maps.tolist() == maps.tolist() == [metrics["map50_95"] for metrics in result["classes"].values()]
     assert plain_times == times == tuple(result["speed"].values())
-    assert list(result) == [key for key in result] == list(json.loads(json.dumps(result)))  # noqa: C416
+    assert list(result) == list(json.loads(json.dumps(result)))
     assert detect.run(weights=DEMO_WEIGHTS, imgsz=(256, 256), nosave=True)["boxes"] == 12
-    with pytest.raises(InputError, match=r"val\.run has no hooks"):
+    with pytest.raises(InputError, match="dataloader"):
         val.run(data=shapes, dataloader=[])
     assert abs(time_sync() - time.time()) < 1
 

@@ -9,7 +9,7 @@ import export
 import lookonce
 import train
 import val
-from benchmarks.tiles import write_specks
+from benchmarks.specks import write_specks
 from utils.core.geometry.boxes import areas, overlaps
 from utils.core.images import read_image
 from utils.core.instances import Instances

@@ -1,7 +1,6 @@
 """YOLOv5's flags and hyperparameters that are not settings of ours. Each is translated, noted or refused."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from utils.core.logs import log
@@ -29,7 +28,6 @@ Meaning = Refused | Noted | Callable[[Any], Mapping[str, object]]
 HOSTED = Refused("Lookonce talks to no hosted service. Use the run's report.html, --tensorboard or --mlflow.")
 EVOLVE = Refused("The recipe needs no search. Compare a few short runs: --time 2m, then val.py --compare.")
 TENSORFLOW = Refused("It belongs to TensorFlow. --include tflite prints the converter's command; add it there.")
-CALLBACKS = Refused("val.run has no hooks. Give `weights` and `data`, or call lookonce.load's detector yourself.")
 
 
 def _cache(value: object) -> Mapping[str, object]:
@@ -68,9 +66,6 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         "task=study": Refused("Run val.py once for each --imgsz; it prints the speed too."),
         "save_hybrid": Refused("It inflates mAP. For labels to correct, use detect.py --save-dataset."),
         "half": lambda value: {"enable_fp16": value},
-        "plots": lambda value: {"noplots": not _switch(value, "plots")},
-        "save_dir": lambda value: {"project": Path(value).parent, "name": Path(value).name, "exist_ok": True},
-        **dict.fromkeys(["model", "dataloader", "callbacks", "compute_loss"], CALLBACKS),
     },
     "detect": {
         "half": lambda value: {"enable_fp16": value},
@@ -87,8 +82,6 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         **dict.fromkeys(["keras", "per_tensor", "topk_per_class"], TENSORFLOW),
     },
 }
-KEYWORDS_ONLY = ("half", "plots", "save_dir", "model", "dataloader", "callbacks", "compute_loss")  # of run()
-ALWAYS_TRANSLATED = ("plots", "save_dir", "topk_all")  # for these, false or 0 is not the same as leaving them out
 HOSTED_SCHEMES = ("clearml://", "comet://", "wandb-artifact://")
 
 # Those of YOLOv5's flags that are settings of ours too. As there, a prefix will do; these lists never grow.
@@ -110,21 +103,17 @@ SHARED_FLAGS = {
 def yolov5_flags(command: str) -> ForeignFlags:
     """What a command's parser must know of YOLOv5's flags."""
     meanings = MEANINGS.get(command, {})
-    hidden = [key for key in meanings if "=" not in key and key not in KEYWORDS_ONLY]
+    hidden = [key for key in meanings if "=" not in key and key != "half"]  # the parser has --half already
     refused = [key for key in hidden if isinstance(meanings[key], Refused)]
     shared = SHARED_FLAGS.get(command, SHARED_FLAGS["train"])  # check takes the flags that it shares with train
     return ForeignFlags(hidden, refused, [*shared.split(), *hidden])
 
 
-def _refuse_hosted(flags: Mapping[str, object]) -> None:
+def translate(command: str, flags: Mapping[str, object]) -> dict[str, object]:
+    """The flags with YOLOv5's own replaced by our settings. A setting that is also given outright wins."""
     for key in ("data", "resume"):
         if any(scheme in str(flags.get(key)) for scheme in HOSTED_SCHEMES):
             raise InputError(f"--{key}: that address is not supported. {HOSTED.instead}")
-
-
-def translate(command: str, flags: Mapping[str, object]) -> dict[str, object]:
-    """The flags with YOLOv5's own replaced by our settings. A setting that is also given outright wins."""
-    _refuse_hosted(flags)
     table = MEANINGS.get(command, {})
     own: dict[str, object] = {}
     implied: dict[str, object] = {}
@@ -147,28 +136,19 @@ def _with_line_thickness(flags: Mapping[str, object]) -> Mapping[str, object]:
 
 def _implied_settings(name: str, meaning: Meaning, value: object) -> Mapping[str, object]:
     flag = "--" + name.replace("_", "-").replace("=", " ")
-    is_off = _as_switch(value) is False
-    if isinstance(meaning, Refused):
-        if is_off:
-            return {}
-        raise InputError(f"{flag} is not supported. {meaning.instead}")
-    if isinstance(meaning, Noted):
-        if meaning.is_switch and not _switch(value, flag):
-            return {}
-        log(f"{flag}: {meaning.note}")
-        return meaning.settings
-    if is_off and name not in ALWAYS_TRANSLATED:
+    is_on = _as_switch(value)
+    if is_on is False and name not in ("local_rank", "topk_all"):  # for these, 0 is a number
         return {}
-    return meaning(value)
+    if isinstance(meaning, Refused):
+        raise InputError(f"{flag} is not supported. {meaning.instead}")
+    if not isinstance(meaning, Noted):
+        return meaning(value)
+    if meaning.is_switch and is_on is None:
+        raise Node.of(value, flag).expected("true or false")
+    log(f"{flag}: {meaning.note}")
+    return meaning.settings
 
 
 def _as_switch(value: object) -> bool | None:
     """None for a value that means neither on nor off."""
     return {**BOOLEANS, "1": True, "0": False, "": False}.get(str(value).lower())
-
-
-def _switch(value: object, flag: str) -> bool:
-    is_on = _as_switch(value)
-    if is_on is None:
-        raise Node.of(value, flag).expected("true or false")
-    return is_on

@@ -30,15 +30,9 @@ SAVE_DIR = "runs/detect/exp"
 class HubResults:
     """Each list of boxes has one (n, 6) tensor per image: the box, the confidence and the class."""
 
-    def __init__(
-        self,
-        predictions: Sequence[ImagePrediction],
-        names: Mapping[int, str],
-        ms_per_image: tuple[float, ...],
-        batch_shape: tuple[int, ...],
-    ) -> None:
+    def __init__(self, predictions: Sequence[ImagePrediction], names: Mapping[int, str]) -> None:
         self._predictions = predictions
-        self.names, self.n, self.t, self.s = names, len(predictions), ms_per_image, batch_shape
+        self.names = names
         images = [prediction.image for prediction in predictions]
         stems = [image.path.stem if image.path else f"image{index}" for index, image in enumerate(images)]
         self.files = [f"{stem}.jpg" for stem in unique_stems(stems)]
@@ -51,10 +45,6 @@ class HubResults:
     @cached_property
     def ims(self) -> list[Pixels]:
         return [prediction.image.pixels() for prediction in self._predictions]
-
-    @property
-    def imgs(self) -> list[Pixels]:
-        return self.ims
 
     def pandas(self) -> HubResults:
         require("results.pandas()", "pandas")
@@ -71,7 +61,7 @@ class HubResults:
         return tables
 
     def tolist(self) -> list[HubResults]:
-        parts = [HubResults([prediction], self.names, self.t, self.s) for prediction in self._predictions]
+        parts = [HubResults([prediction], self.names) for prediction in self._predictions]
         for part, file in zip(parts, self.files, strict=True):
             part.files = [file]
         return parts
@@ -108,14 +98,14 @@ class HubResults:
         print(self)
 
     def __len__(self) -> int:
-        return self.n
+        return len(self._predictions)
 
     def __repr__(self) -> str:
         lines = []
         for number, prediction in enumerate(self._predictions, 1):
             width, height = prediction.image.size
-            lines.append(f"image {number}/{self.n}: {height}x{width} {self._class_counts(prediction.instances)}")
-        return "\n".join([*lines, f"Speed: {sum(self.t):.1f}ms per image at shape {self.s}"])
+            lines.append(f"image {number}/{len(self)}: {height}x{width} {self._class_counts(prediction.instances)}")
+        return "\n".join(lines)
 
     def _class_counts(self, instances: Instances) -> str:
         """Such as '2 cats, 1 dog'."""

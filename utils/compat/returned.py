@@ -1,8 +1,6 @@
-"""What `run()` returns: the dict that --json prints, which can also be used as YOLOv5's results are."""
+"""What `run()` returns: the dict that --json prints, with what YOLOv5's users look for on it."""
 
-import dis
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -29,22 +27,3 @@ class ValResult(dict[str, Any]):
         class_maps = [metrics["map50_95"] for metrics in self["classes"].values()]
         maps = np.array([self["map50_95"] if class_map is None else class_map for class_map in class_maps])
         return results, maps, tuple(self["speed"].values())
-
-    # ---- Released behaviour, kept for scripts that rely on it. Do not copy this, or build on it. ----
-    # `val.run(...)[0]` and `results, maps, times = val.run(...)` give the items of as_yolov5(), while a loop still gets
-    # the dict's keys. Python calls __iter__ for both a loop and an unpacking, so only the caller's bytecode tells them
-    # apart.
-
-    def __missing__(self, key: object) -> Any:
-        if not isinstance(key, int):
-            raise KeyError(key)
-        return self.as_yolov5()[key]
-
-    def __iter__(self) -> Iterator[Any]:
-        caller = sys._getframe(1)
-        instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
-        if instruction.startswith("UNPACK_"):
-            return iter(self.as_yolov5())
-        return super().__iter__()
-
-    # ---- End of the released behaviour. ----
