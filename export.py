@@ -59,7 +59,7 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     from utils.export.graph import Graph
     from utils.export.images import choose_images
     from utils.export.outliers import even_out_channels
-    from utils.export.plan import calibration_flag, converter_options, export_card
+    from utils.export.plan import export_card
     from utils.export.writer import ExportWriter
     from utils.inference.backends.torch_backend import TorchBackend
     from utils.inference.loading import open_backend
@@ -68,7 +68,7 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     device = describe_device(resolve_settings(RuntimeSettings, {"device": settings.device}))
     source = TorchBackend.open(weights, DeviceInfo())
     card = export_card(source.card, settings)
-    calibration, check_images = choose_images(settings, card, weights, calibration_flag(settings))
+    calibration, check_images = choose_images(settings, card, weights)
     check = ExportCheck(source, weights, check_images, card.batch_size or 1)
     folder = typed_path(settings.out) if settings.out else weights.parent
     stem = f"{weights.stem}_int8" if settings.int8 else weights.stem
@@ -91,8 +91,7 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
             figures = check.report(backend, path, difference)
             records.append({"weights": str(weights), "format": format_name, "path": str(path), **figures})
 
-    onnx_file = folder / f"{stem}.onnx"
-    commands = prepare_converters(settings.include, onnx_file, card, calibration, converter_options(settings))
+    commands = prepare_converters(settings, folder / f"{stem}.onnx", card, calibration)
     suggest_next_command(path, card, [threshold.text for threshold in settings.conf_thres])
     return records, commands
 

@@ -1,7 +1,6 @@
 """The commands of other makers' converters, for the formats that we do not write ourselves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
@@ -11,6 +10,8 @@ from utils.core.files import write_atomic
 from utils.core.images import Pixels
 from utils.core.logs import log
 from utils.core.shell import shell_join, shell_quote
+from utils.inference.letterbox import input_shape
+from utils.settings.schema import ExportSettings
 from utils.storage.card import ModelCard
 
 # By format: what its command is written for.
@@ -27,61 +28,46 @@ CONVERTERS = {
 LARGEST_BATCH = 16  # of an engine with dynamic shapes
 
 
-@dataclass(frozen=True)
-class ConverterOptions:
-    # For TensorRT.
-    workspace_gb: float | None
-    timing_cache: str | None
-    verbose: bool
-    # For Core ML.
-    mlmodel: bool
-
-
 def prepare_converters(
-    formats: Sequence[str], onnx_file: Path, card: ModelCard, calibration: Sequence[Pixels], options: ConverterOptions
+    settings: ExportSettings, onnx_file: Path, card: ModelCard, calibration: Sequence[Pixels]
 ) -> list[str]:
-    """For those of the formats that need a converter: write what else it needs, and print and return its command."""
-    if "edgetpu" in formats:
-        _write_calibration(onnx_file, calibration)
+    """For each included format that needs a converter: write what else it needs, and print and return its command."""
+    if "edgetpu" in settings.include:  # onnx2tf quantizes on (N, H, W, 3) uint8 images
+        content = BytesIO()
+        np.save(content, np.concatenate(calibration))
+        write_atomic(_calibration_file(onnx_file), content.getvalue())
     commands = []
-    for name in formats:
+    for name in settings.include:
         if name in CONVERTERS:
-            commands.append(_command(name, onnx_file, card, options))
+            commands.append(_command(name, onnx_file, card, settings))
             log(f"For {name}, run this with {CONVERTERS[name]}:\n  {commands[-1]}")
     return commands
 
 
-def _command(name: str, onnx_file: Path, card: ModelCard, options: ConverterOptions) -> str:
+def _command(name: str, onnx_file: Path, card: ModelCard, settings: ExportSettings) -> str:
     if name == "engine":
-        return _trtexec(onnx_file, card, options)
+        return _trtexec(onnx_file, card, settings)
     if name == "coreml":
-        return _coremltools(onnx_file.with_suffix(".torchscript"), card, options.mlmodel)
+        return _coremltools(onnx_file.with_suffix(".torchscript"), card, settings.mlmodel)
     if name == "paddle":
         folder = _beside(onnx_file, "_paddle_model")
         return f"x2paddle --framework=onnx --model={shell_quote(onnx_file)} --save_dir={folder}"
     return _onnx2tf(name, onnx_file)
 
 
-def _write_calibration(onnx_file: Path, batches: Sequence[Pixels]) -> None:
-    """The (N, H, W, 3) uint8 images without which onnx2tf does not quantize for the Edge TPU."""
-    content = BytesIO()
-    np.save(content, np.concatenate(batches))
-    write_atomic(_calibration_file(onnx_file), content.getvalue())
-
-
 def _calibration_file(onnx_file: Path) -> Path:
     return onnx_file.with_name(f"{onnx_file.stem}_calibration.npy")
 
 
-def _trtexec(onnx_file: Path, card: ModelCard, options: ConverterOptions) -> str:
+def _trtexec(onnx_file: Path, card: ModelCard, settings: ExportSettings) -> str:
     words = ["trtexec", f"--onnx={shell_quote(onnx_file)}", f"--saveEngine={_beside(onnx_file, '.engine')}"]
     if card.precision == "fp16":
         words.append("--stronglyTyped")  # keeps the file's own types; TensorRT 11 has no --fp16
-    if options.workspace_gb:
-        words.append(f"--memPoolSize=workspace:{options.workspace_gb * 1024:.0f}")
-    if options.timing_cache:
-        words.append(f"--timingCacheFile={shell_quote(options.timing_cache)}")
-    if options.verbose:
+    if settings.workspace:
+        words.append(f"--memPoolSize=workspace:{settings.workspace * 1024:.0f}")
+    if settings.timing_cache:
+        words.append(f"--timingCacheFile={shell_quote(settings.timing_cache)}")
+    if settings.verbose:
         words.append("--verbose")
     if not card.size:
         words.append(f"--minShapes=images:1x3x{card.stride}x{card.stride}")
@@ -95,7 +81,7 @@ def _coremltools(torchscript_file: Path, card: ModelCard, as_mlmodel: bool) -> s
     kind, suffix = ("neuralnetwork", ".mlmodel") if as_mlmodel else ("mlprogram", ".mlpackage")
     program = (
         f"import coremltools as ct; ct.convert({str(torchscript_file)!r}, source='pytorch', "
-        f"inputs=[ct.ImageType(shape={_input_shape(card)}, scale=1 / 255)], convert_to={kind!r})"
+        f"inputs=[ct.ImageType(shape={input_shape(card)}, scale=1 / 255)], convert_to={kind!r})"
         f".save({str(torchscript_file.with_suffix(suffix))!r})"
     )
     return shell_join(["python", "-c", program])
@@ -127,11 +113,6 @@ def _output_parts(onnx_file: Path) -> list[str]:
 
     concats = [node for node in onnx.load(onnx_file).graph.node if node.op_type == "Concat"]
     return list(concats[-1].input)
-
-
-def _input_shape(card: ModelCard) -> tuple[int, int, int, int]:
-    width, height = card.size or (card.imgsz, card.imgsz)
-    return card.batch_size or 1, 3, height, width
 
 
 def _beside(onnx_file: Path, ending: str) -> str:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from models.detector import DetectionModel
 from models.heads import Cells
 from utils.inference.backends.torch_backend import CONFIG, check_torchscript
+from utils.inference.letterbox import input_shape
 from utils.storage.card import ModelCard
 
 
@@ -47,9 +48,8 @@ class Graph(nn.Module):
         return torch.cat([*box, best, classes / best, *shape], 2)
 
     def example(self) -> Tensor:
-        width, height = self.card.size or (self.card.imgsz, self.card.imgsz)
         dtype = torch.float16 if self.card.precision == "fp16" else torch.float32
-        return torch.zeros(self.card.batch_size or 1, 3, height, width, dtype=dtype)
+        return torch.zeros(input_shape(self.card), dtype=dtype)
 
 
 @contextmanager

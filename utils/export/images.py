@@ -14,7 +14,7 @@ from utils.datasets.labels.records import Record
 from utils.errors import InputError
 from utils.inference.letterbox import network_batch
 from utils.metrics.evaluate import card_dataset
-from utils.settings.schema import DataSettings
+from utils.settings.schema import ExportSettings
 from utils.storage.card import ModelCard
 
 CALIBRATION_IMAGES, CHECK_IMAGES = 64, 8
@@ -25,27 +25,27 @@ class CheckImage(NamedTuple):
     batch: Pixels  # (1, H, W, 3), as the export will see it
 
 
-def choose_images(
-    data: DataSettings, card: ModelCard, weights: Path, calibration_flag: str | None
-) -> tuple[list[Pixels], list[CheckImage]]:
+def choose_images(settings: ExportSettings, card: ModelCard, weights: Path) -> tuple[list[Pixels], list[CheckImage]]:
     """A (1, H, W, 3) batch for each image to calibrate on, and the images to check on.
 
-    `calibration_flag` is the flag that needs calibration, if any does. With no data, the samples serve for the check.
+    With no data, the samples serve for the check.
     """
+    needs_calibration = settings.int8 or "edgetpu" in settings.include
     try:
-        splits = card_dataset(card, data, weights).splits
+        splits = card_dataset(card, settings, weights).splits
     except InputError as error:
-        if data.data:
+        if settings.data:
             raise
-        if calibration_flag:
-            raise InputError(f"{calibration_flag} is calibrated on your images, so it needs --data. {error}") from None
+        if needs_calibration:
+            flag = "--int8" if settings.int8 else "--include edgetpu"
+            raise InputError(f"{flag} is calibrated on your images, so it needs --data. {error}") from None
         log("The model's own data is not at hand, so the check uses the sample images. --data names others.")
         return [], _samples(card)
 
     first_split = next(iter(splits.values()))
     train = splits.get("train", first_split)
     labelled_val = [record for record in splits.get("val", first_split) if len(record.labels)]
-    calibration = _read(train, CALIBRATION_IMAGES, card) if calibration_flag else []
+    calibration = _read(train, CALIBRATION_IMAGES, card) if needs_calibration else []
     return [image.batch for image in calibration], _read(labelled_val or train, CHECK_IMAGES, card)
 
 

@@ -1,6 +1,9 @@
-"""8-bit convolutions, with ranges measured on the user's own images. Layers that would suffer stay in floats."""
+"""8-bit layers, with ranges measured on the user's own images. Layers that would suffer stay in floats."""
 
+import logging
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +54,25 @@ def quantize(model: onnx.ModelProto, card: ModelCard, batches: Sequence[Pixels],
     chosen = [node for node in hidden if _noise(node, constants, quantizations, samples, quantize_outputs) <= MAX_NOISE]
     log(f"INT8: {len(chosen)} of {len(hidden)} hidden convolutions, calibrated on {len(batches)} images.")
     _insert_pairs(graph, chosen, constants, quantizations, quantize_outputs)
+
+
+def quantize_linear_layers(model: onnx.ModelProto) -> onnx.ModelProto:
+    """For a frozen encoder. A token's range differs much between images, so it is measured at run time."""
+    import_onnxruntime()
+    from onnxruntime.quantization import quantize_dynamic
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    logging.root.addFilter(is_error)  # it advises a preprocessing step that our graphs have had
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "quantized.onnx")
+            # Weights of 7 bits: with all 8, the sums overflow on a CPU that has no VNNI.
+            quantize_dynamic(model, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
+            return onnx.load(path)
+    finally:
+        logging.root.removeFilter(is_error)
 
 
 def _hidden_convolutions(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -1,4 +1,4 @@
-"""From export.py's settings to what its steps take: the formats to write, the export's metadata, and options."""
+"""From export.py's settings to what its steps take: the formats to write, and the export's metadata."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from utils.core.extras import require
 from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.logs import log, warn
 from utils.errors import InputError
-from utils.export.converters import CONVERTERS, ConverterOptions
+from utils.export.converters import CONVERTERS
 from utils.inference.class_settings import ambiguity_notes, conf_thresholds
 from utils.inference.letterbox import fit_imgsz
 from utils.inference.nms import VAL_MAX_DET
@@ -33,7 +33,10 @@ def plan_formats(settings: ExportSettings) -> list[str]:
     formats = _formats_to_write(settings.include)
     _check_flags(settings, formats)
     _warn_of_unused_flags(settings)
-    _require_packages(formats)
+    packages = [] if formats == ["torchscript"] else ["onnx", "onnxruntime"]
+    if "openvino" in formats:
+        packages.append("openvino")
+    require("this export", *packages)
     return formats
 
 
@@ -60,17 +63,6 @@ def export_card(card: ModelCard, settings: ExportSettings) -> ModelCard:
         layout=settings.layout,
         nms=_nms_metadata(card, settings) if settings.nms else None,
     )
-
-
-def calibration_flag(settings: ExportSettings) -> str | None:
-    """The flag that asks for quantization, and so for images to calibrate on."""
-    if settings.int8:
-        return "--int8"
-    return "--include edgetpu" if "edgetpu" in settings.include else None
-
-
-def converter_options(settings: ExportSettings) -> ConverterOptions:
-    return ConverterOptions(settings.workspace, settings.timing_cache, settings.verbose, settings.mlmodel)
 
 
 def _formats_to_write(include: Sequence[str]) -> list[str]:
@@ -110,13 +102,6 @@ def _warn_of_unused_flags(settings: ExportSettings) -> None:
     given = [flag_name(key) for key in NMS_FLAGS if getattr(settings, key) != getattr(defaults, key)]
     if given and not settings.nms:
         warn(f"{' and '.join(given)}: only with --nms, so not used.")
-
-
-def _require_packages(formats: list[str]) -> None:
-    packages = [] if formats == ["torchscript"] else ["onnx", "onnxruntime"]
-    if "openvino" in formats:
-        packages.append("openvino")
-    require("this export", *packages)
 
 
 def _nms_metadata(card: ModelCard, settings: ExportSettings) -> dict[str, Any]:

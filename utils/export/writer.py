@@ -7,10 +7,14 @@ from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from utils.core.extras import import_openvino
 from utils.core.files import write_atomic
 from utils.core.images import Pixels
-from utils.export.formats import write_mindir, write_openvino
+from utils.errors import LookonceError
 from utils.export.graph import Graph, torchscript_bytes
+from utils.inference.backends.metadata import mindir_card_field
+from utils.inference.backends.mindspore import MindSporeWorker
+from utils.storage.card import METADATA_KEY, ModelCard
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,9 @@ class ExportWriter:
         if format_name == "torchscript":
             staged.write_bytes(torchscript_bytes(self.graph))
         elif format_name == "openvino":
-            write_openvino(self._onnx_file(quantize_outputs=False), card, staged)
+            _write_openvino(self._onnx_file(quantize_outputs=False), card, staged)
         elif format_name == "mindir":
-            write_mindir(self._onnx_file(quantize_outputs=False), card, staged, self.mindspore_python)
+            _write_mindir(self._onnx_file(quantize_outputs=False), card, staged, self.mindspore_python)
         else:
             # ONNX Runtime has 8-bit kernels only where a convolution's output is quantized too.
             staged.write_bytes(self._onnx_file(quantize_outputs=card.precision == "int8").read_bytes())
@@ -61,8 +65,7 @@ class ExportWriter:
     def _onnx_file(self, quantize_outputs: bool) -> Path:
         """Several formats start from it, and it is made only once."""
         # Imported late, since TorchScript needs no onnx package.
-        from utils.export.int8 import quantize
-        from utils.export.int8_transformer import quantize_linear_layers
+        from utils.export.int8 import quantize, quantize_linear_layers
         from utils.export.onnx_file import onnx_bytes, to_onnx
 
         path = self.scratch / ("quantized_outputs.onnx" if quantize_outputs else "model.onnx")
@@ -75,3 +78,19 @@ class ExportWriter:
                     model = quantize_linear_layers(model)
             path.write_bytes(onnx_bytes(model, card))
         return path
+
+
+def _write_openvino(onnx_file: Path, card: ModelCard, target: Path) -> None:
+    openvino = import_openvino()
+    model = openvino.Core().read_model(onnx_file)
+    model.set_rt_info(card.metadata()[METADATA_KEY], [METADATA_KEY])
+    openvino.save_model(model, target, compress_to_fp16=False)
+
+
+def _write_mindir(onnx_file: Path, card: ModelCard, target: Path, python: str | None) -> None:
+    converted = onnx_file.with_name("converted.mindir")  # the converter takes only some characters in a name
+    try:
+        MindSporeWorker(python, "convert", onnx_file, converted.with_suffix("")).ask()
+    except RuntimeError as error:
+        raise LookonceError(f"MindSpore Lite could not convert the model ({error}). Try another --opset.") from None
+    target.write_bytes(converted.read_bytes() + mindir_card_field(card))

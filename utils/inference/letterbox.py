@@ -7,6 +7,7 @@ import numpy as np
 from utils.core.geometry.boxes import Floats
 from utils.core.images import PAD_VALUE, Pixels, scale_image
 from utils.core.logs import warn
+from utils.storage.card import ModelCard
 
 
 def round_up(side: int, stride: int) -> int:
@@ -23,9 +24,10 @@ def padded_size(size: tuple[int, int], stride: int) -> tuple[int, int]:
     return round_up(size[0], stride), round_up(size[1], stride)
 
 
-def fitting_side(size: tuple[int, int], canvas: tuple[int, int]) -> int:
-    """The longest that an image's long side may be for the image to fit the canvas."""
-    return max(min(room * max(size) // side for room, side in zip(canvas, size, strict=True)), 1)
+def input_shape(card: ModelCard) -> tuple[int, int, int, int]:
+    """(B, 3, H, W) of an export's input, or of a typical one if it takes any."""
+    width, height = card.size or (card.imgsz, card.imgsz)
+    return card.batch_size or 1, 3, height, width
 
 
 def letterbox(images: Sequence[Pixels], size: tuple[int, int], centered: bool) -> tuple[Pixels, Floats]:
@@ -54,7 +56,8 @@ def network_batch(
 
 def _shrunk_to_fit(image: Pixels, canvas: tuple[int, int]) -> Pixels:
     size = size_of(image)
-    return with_long_side(image, min(fitting_side(size, canvas), max(size)))
+    longest_that_fits = min(room * max(size) // side for room, side in zip(canvas, size, strict=True))
+    return with_long_side(image, min(max(longest_that_fits, 1), max(size)))
 
 
 def size_of(image: Pixels) -> tuple[int, int]:

@@ -21,20 +21,19 @@ from utils.storage.run_folders import choose_weights
 class BackendEntry(NamedTuple):
     name: str  # as --backend takes it
     suffixes: tuple[str, ...]  # of the files that it runs
-    export_format: str | None  # the --include that makes such a file
+    maker: str  # the command that makes such a file
     opener: str  # "module:callable" in backends/, which takes a path and a device. It is imported only if chosen.
-    needs_own_python: bool = False  # if so, the opener takes that Python's path too
 
 
 # Of the back ends that run a suffix, the first is the default. A file with any other suffix is a checkpoint.
 EXPORT_BACKENDS = (
-    BackendEntry("onnxruntime", (".onnx",), "onnx", "onnx_runtime:OnnxRuntimeBackend"),
-    BackendEntry("opencv", (".onnx",), "onnx", "opencv:OpenCvBackend"),
-    BackendEntry("openvino", (".xml", ".onnx"), "openvino", "open_vino:OpenVinoBackend"),
-    BackendEntry("mindspore", (".mindir",), "mindir", "mindspore:MindSporeBackend", needs_own_python=True),
-    BackendEntry("torch", (".torchscript",), "torchscript", "torch_backend:TorchScriptBackend"),
+    BackendEntry("onnxruntime", (".onnx",), "export.py --include onnx", "onnx_runtime:OnnxRuntimeBackend"),
+    BackendEntry("opencv", (".onnx",), "export.py --include onnx", "opencv:OpenCvBackend"),
+    BackendEntry("openvino", (".xml", ".onnx"), "export.py --include openvino", "open_vino:OpenVinoBackend"),
+    BackendEntry("mindspore", (".mindir",), "export.py --include mindir", "mindspore:MindSporeBackend"),
+    BackendEntry("torch", (".torchscript",), "export.py --include torchscript", "torch_backend:TorchScriptBackend"),
 )
-CHECKPOINT_BACKEND = BackendEntry("torch", (), None, "torch_backend:TorchBackend.open")
+CHECKPOINT_BACKEND = BackendEntry("torch", (), "train.py", "torch_backend:TorchBackend.open")
 UNSUPPORTED_SUFFIXES = (".engine", ".tflite", ".pb", ".mlmodel")
 
 # The same table, by suffix.
@@ -72,7 +71,7 @@ def open_backend(path: Path, name: str, device: DeviceInfo, mindspore_python: st
     entry = choose_backend(path, name, device.device_type)
     # By way of __package__, since the wheel puts our modules under another name.
     opener = resolve_name(f"{__package__}.backends.{entry.opener}")
-    backend: Backend = opener(path, device, mindspore_python) if entry.needs_own_python else opener(path, device)
+    backend: Backend = opener(path, device, mindspore_python) if entry.name == "mindspore" else opener(path, device)
     if backend.name != "torch":  # which has printed its own banner
         log(f"Back end: {backend.name} on {backend.device}")
     return backend
@@ -86,8 +85,9 @@ def choose_backend(path: Path, name: str, device_type: str) -> BackendEntry:
     if name == "auto":
         name = "opencv" if "opencv" in candidates and _prefers_opencv(device_type) else next(iter(candidates))
     if name not in candidates:
+        maker = next(entry.maker for entry in (CHECKPOINT_BACKEND, *EXPORT_BACKENDS) if entry.name == name)
         raise InputError(
-            f"{path}: is not a file for {name}; {_how_to_get_a_file(name)}. "
+            f"{path}: is not a file for {name}; {maker} makes one. "
             f"This one runs with --backend {' or '.join(candidates)}."
         )
     return candidates[name]
@@ -98,10 +98,3 @@ def _prefers_opencv(device_type: str) -> bool:
     if device_type in ("opencl", "tensorrt"):
         return device_type == "opencl"
     return find_spec("onnxruntime") is None
-
-
-def _how_to_get_a_file(name: str) -> str:
-    if name == CHECKPOINT_BACKEND.name:
-        return "give the checkpoint"
-    export_format = next(entry.export_format for entry in EXPORT_BACKENDS if entry.name == name)
-    return f"export.py --include {export_format} makes one"

@@ -101,11 +101,8 @@ def engine_folder(model: Path, runtime_version: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     os.utime(folder)
     with suppress(OSError):  # another process may be removing the same ones
-        others = [entry for entry in root.iterdir() if entry != folder]
+        others = [entry for entry in root.iterdir() if entry.is_dir() and entry != folder]
         others.sort(key=lambda entry: entry.stat().st_mtime_ns, reverse=True)
         for entry in others[CACHED_MODELS - 1 :]:
-            if entry.is_dir():
-                shutil.rmtree(entry)
-            else:
-                entry.unlink()
+            shutil.rmtree(entry)
     return folder
