@@ -18,6 +18,7 @@ import detect
 import val
 from models.definition import read_definition
 from models.detector import DetectionModel
+from models.importers import yolox
 from models.importers.restore import open_checkpoint, restore_model
 from utils.core.geometry.boxes import areas, intersections
 from utils.errors import InputError, LookonceError
@@ -191,3 +192,14 @@ def test_a_published_name_downloads_once_after_its_licence(yolov5, tmp_path, mon
     assert "(licence: Apache-2.0)" in capsys.readouterr().err
     write(tmp_path / "yolox_nano.pth", "")
     assert locate_weights("yolox_nano") == Path("yolox_nano.pth")
+
+
+def test_an_edit_to_yoloxs_yaml_never_changes_its_weights_in_silence(tmp_path, monkeypatch):
+    path = save_yolox(tmp_path / "a.pth", random_detector({"base": "yolox_nano"}, "abc"))
+    published, text = open_checkpoint(path).definition, yolox.LAYOUT.read_text()
+    monkeypatch.setattr(yolox, "LAYOUT", write(tmp_path / "yolox_s.yaml", f"# Mine\nactivation: ReLU\n{text}"))
+    assert open_checkpoint(path).definition == published
+
+    write(yolox.LAYOUT, text.replace("[5, 9, 13]", "[3, 5, 7]"))
+    with pytest.raises(InputError, match=r"yolox_s\.yaml: its layers are edited.*copy for --cfg"):
+        open_checkpoint(path)
