@@ -9,8 +9,8 @@ import pytest
 from helpers import record
 from hypothesis import given
 from hypothesis import strategies as st
+from planted_faults import planted_in_top
 
-from benchmarks.report import planted_in_top
 from utils.core.images import read_image, write_image
 from utils.core.instances import Instances
 from utils.datasets.load import load_dataset
@@ -26,7 +26,7 @@ from utils.reporting.error_table import errors_csv
 from utils.reporting.figures import write_val_figures
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import ValSettings
-from utils.tasks.boxes import BoxTask
+from utils.tasks.task import Task
 
 NAMES = ("cat", "dog")
 
@@ -191,7 +191,7 @@ def test_a_model_that_finds_nothing_is_analysed_too(every_kind):
     )
 
 
-class TagTask(BoxTask):
+class TagTask(Task):
     """A task with a column of its own: two objects overlap fully if their tags are equal, wherever their boxes lie."""
 
     def similarity(self, found, labels):

@@ -31,8 +31,8 @@ from utils.settings.schema import ValSettings
 from utils.settings.values import BEST_F1, Goal
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
-from utils.tasks.boxes import BOXES
 from utils.tasks.registry import task_for
+from utils.tasks.task import BOXES
 
 RUN = Path("runs", "train", "exp")
 QUICK = {"device": "cpu", "noplots": True}

@@ -26,9 +26,8 @@ from utils.metrics.validation_result import ValidationResult
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DataSettings, DetectSettings, Scoring, ValSettings
 from utils.storage.card import ModelCard
-from utils.tasks.boxes import BOXES
 from utils.tasks.registry import task_for
-from utils.tasks.task import Task
+from utils.tasks.task import BOXES, Task
 
 
 def validation_nms(settings: ValSettings | Scoring, single_cls: bool = False) -> Nms:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from utils.core.geometry.boxes import Floats, areas
 from utils.core.instances import Instances
 from utils.datasets.labels.records import Record
-from utils.tasks.boxes import BOXES
-from utils.tasks.task import Task
+from utils.tasks.task import BOXES, Task
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, small, medium, large

@@ -19,8 +19,7 @@ from utils.metrics.error_kinds import ImageErrors, classify_errors, confusion_pa
 from utils.metrics.limits import limits_note
 from utils.metrics.matching import Matches, match
 from utils.metrics.suspects import Suspect, find_suspects
-from utils.tasks.boxes import BOXES
-from utils.tasks.task import Task
+from utils.tasks.task import BOXES, Task
 
 SLIDER_STEPS = 100  # the report's confidence thresholds are multiples of 1 / SLIDER_STEPS
 FALLBACK_THRESHOLD = 0.25  # for a model that finds nothing, or with too few images to choose by

@@ -18,7 +18,7 @@ from utils.datasets.labels.records import Record, all_labels, image_sizes
 from utils.metrics.average_precision import CONFIDENCES, RECALL_POINTS, f1_scores
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.report import CURVE_CLASSES, MATRIX_CLASSES, precision_by_recall
-from utils.tasks.drawing import draw_detections, grid_of
+from utils.tasks.drawing import grid_of
 
 VAL_SHEETS, IMAGES_PER_SHEET = 3, 8
 IMAGE_SIDE = 400  # pixels, the long side of an image on a sheet
@@ -81,7 +81,7 @@ def _draw_val_sheets(folder: Path, validation: ValidationResult, spec: InputSpec
             labels = image.labels.scaled((scale, scale))
             found = image.found[image.found.confidence > validation.threshold].scaled((scale, scale))
             with_labels.append(task.draw(pixels, labels, [names[class_id] for class_id in labels.classes], None))
-            with_detections.append(draw_detections(task, pixels, found, names))
+            with_detections.append(task.draw_detections(pixels, found, names))
         write_image(folder / f"val_batch{sheet}_labels.jpg", grid_of(with_labels))
         write_image(folder / f"val_batch{sheet}_pred.jpg", grid_of(with_detections))
 

@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.heads import Grid
-from utils.tasks.sparse import worth_computing
 
 WINDOW = 5  # cells a side; beyond it the centre cost would rule a cell out anyway
 MOST_CELLS = 13  # per object
@@ -41,6 +40,17 @@ class Assignment(NamedTuple):
             return blank.view(*true_classes.shape, MOST_CELLS)
 
         return by_slot(self.wanted_cells), by_slot(quality)
+
+
+def worth_computing(mask: Tensor) -> Tensor | slice:
+    """An index into a flat tensor that covers `mask`. The caller must give no weight to places outside the mask.
+
+    Most label slots are padding and most cells are background, so a CPU takes only the marked places. Any other
+    device takes all, since finding them would make the host wait, and a graph needs fixed shapes.
+    """
+    if mask.is_cpu and not torch.compiler.is_compiling():
+        return mask.nonzero()[:, 0]
+    return slice(None)
 
 
 def overlaps(first_xyxy: Tensor, second_xyxy: Tensor) -> tuple[Tensor, Tensor]:

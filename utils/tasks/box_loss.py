@@ -1,34 +1,73 @@
 """Quality focal loss (arXiv 2006.04388) for classes and GIoU (arXiv 1902.09630) for boxes, in fp32."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from models.heads import Grid
-from utils.tasks.box_assignment import Assignment, assign, overlaps
-from utils.tasks.sparse import worth_computing
+from utils.tasks.box_assignment import Assignment, assign, overlaps, worth_computing
 from utils.tasks.task import NORMALIZER
+
+
+class Assigned:
+    """A batch's outputs and targets, paired up: each cell that learns an object, with that object."""
+
+    def __init__(
+        self,
+        outputs: Mapping[str, Tensor],
+        targets: Mapping[str, Tensor],
+        assignment: Assignment,
+        grids: Sequence[Grid],
+    ) -> None:
+        self.outputs, self.targets, self.assignment, self.grids = outputs, targets, assignment, grids
+        batch_size, slot_count = targets["classes"].shape
+        first_objects = torch.arange(batch_size, device=assignment.objects.device)[:, None] * slot_count
+        # Cells and objects count through the batch.
+        self._cells = worth_computing(assignment.quality.flatten() > 0)
+        self._objects = (assignment.objects + first_objects).flatten()[self._cells]
+        self.quality = assignment.quality.flatten()[self._cells]  # (cells,)
+
+    def predicted(self, name: str) -> Tensor:  # (cells, ...)
+        return self.outputs[name].flatten(0, 1)[self._cells]
+
+    def truth(self, name: str) -> Tensor:  # (cells, ...)
+        return self.targets[name].flatten(0, 1)[self._objects]
+
+
+class ShapeLoss(NamedTuple):
+    """The cells that learn an object's box learn its shape too."""
+
+    sums: Callable[[Assigned], dict[str, Tensor]]
+    weights: Mapping[str, float]  # of each of those sums
 
 
 @dataclass(frozen=True)
 class BoxCriterion:
-    """Shapes are as in `assign`."""
+    """A task's losses. It reads nothing back from the device. Shapes are as in `assign`."""
 
     box_weight: float = 1.0
     label_smoothing: float = 0.0
-    classes_overlap: bool = field(default=False, kw_only=True)  # a labelled object may be of an unlabelled class too
+    classes_overlap: bool = False  # a labelled object may be of an unlabelled class too
+    shape: ShapeLoss | None = None
+    shape_gain: float = 1.0
 
     @property
     def weights(self) -> Mapping[str, float]:
-        return {"box": self.box_weight, "cls": 1.0}
+        """Each loss's weight in the total. results.csv and a checkpoint list the losses in this order."""
+        of_shape = self.shape.weights if self.shape else {}
+        return {"box": self.box_weight, "cls": 1.0} | {name: of_shape[name] * self.shape_gain for name in of_shape}
 
     def __call__(
         self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor], grids: Sequence[Grid]
     ) -> dict[str, Tensor]:
+        """From the model's training outputs: each loss summed over the batch, and the `NORMALIZER`.
+
+        The caller divides, because the sums of all ranks and of all pieces of a batch are added up first.
+        """
         boxes, logits = outputs["boxes_xyxy"], outputs["logits"]
         true_boxes, true_classes = targets["boxes_xyxy"], targets["classes"]
         assignment = assign(boxes, logits, grids, true_boxes, true_classes)
@@ -39,8 +78,10 @@ class BoxCriterion:
         if "ignored_xyxy" in targets:  # a cell there is not taken for background, but may still learn an object
             is_ignored = cells_inside(targets["ignored_xyxy"], grids) & (assignment.quality == 0)
             class_losses = class_losses.masked_fill(is_ignored[..., None], 0)
-        box_loss = _box_loss(boxes, true_boxes, assignment)
-        shape_losses = self.shape_losses(outputs, targets, assignment, grids)
+        assigned = Assigned(outputs, targets, assignment, grids)
+        fit = giou(assigned.predicted("boxes_xyxy").T.contiguous(), assigned.truth("boxes_xyxy").T.contiguous())
+        box_loss = ((1 - fit) * assigned.quality).sum()
+        shape_losses = self.shape.sums(assigned) if self.shape else {}
         return {"box": box_loss, "cls": class_losses.sum(), **shape_losses, NORMALIZER: assignment.quality.sum()}
 
     def _settled_by_label(self, logits: Tensor, true_classes: Tensor, assignment: Assignment) -> Tensor:
@@ -50,27 +91,6 @@ class BoxCriterion:
             return has_object
         own_classes = true_classes.gather(1, assignment.objects)[..., None]
         return has_object & (own_classes == torch.arange(logits.shape[2], device=logits.device))
-
-    def shape_losses(
-        self,
-        outputs: Mapping[str, Tensor],
-        targets: Mapping[str, Tensor],
-        assignment: Assignment,
-        grids: Sequence[Grid],
-    ) -> dict[str, Tensor]:
-        return {}
-
-
-@dataclass(frozen=True)
-class ShapeCriterion(BoxCriterion):
-    """The cells that learn an object's box learn its shape too."""
-
-    shape_gain: float = 1.0
-    shape_weights: ClassVar[tuple[tuple[str, float], ...]]  # of each of `shape_losses`
-
-    @property
-    def weights(self) -> Mapping[str, float]:
-        return {**super().weights, **{name: weight * self.shape_gain for name, weight in self.shape_weights}}
 
 
 def _class_losses(logits: Tensor, true_classes: Tensor, assignment: Assignment, smoothing: float) -> Tensor:
@@ -102,23 +122,8 @@ def _unlabelled(targets: Mapping[str, Tensor], grids: Sequence[Grid]) -> Tensor:
     return in_patches.float() @ targets["unlabelled"].float() > 0
 
 
-def learning_cells(assignment: Assignment, slot_count: int) -> tuple[Tensor | slice, Tensor, Tensor]:
-    """The cells that have an object, those objects, and the cells' quality. Both count through the batch."""
-    first_objects = torch.arange(len(assignment.objects), device=assignment.objects.device)[:, None] * slot_count
-    objects, quality = (assignment.objects + first_objects).flatten(), assignment.quality.flatten()
-    cells = worth_computing(quality > 0)
-    return cells, objects[cells], quality[cells]
-
-
 def giou(predicted_xyxy: Tensor, true_xyxy: Tensor) -> Tensor:
     """Of (4, n) boxes, pair by pair."""
     iou, union = overlaps(predicted_xyxy, true_xyxy)
     hull_sides = torch.maximum(predicted_xyxy[2:], true_xyxy[2:]) - torch.minimum(predicted_xyxy[:2], true_xyxy[:2])
     return iou - 1 + union / (hull_sides[0] * hull_sides[1] + 1e-7)
-
-
-def _box_loss(boxes: Tensor, true_boxes: Tensor, assignment: Assignment) -> Tensor:
-    cells, objects, quality = learning_cells(assignment, true_boxes.shape[1])
-    predicted = boxes.flatten(0, 1)[cells].T.contiguous()  # (4, cells)
-    truth = true_boxes.flatten(0, 1)[objects].T.contiguous()
-    return ((1 - giou(predicted, truth)) * quality).sum()

@@ -2,7 +2,7 @@
 
 import colorsys
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import cv2
@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 
 from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
-from utils.core.instances import Instances
-from utils.tasks.task import Task
 
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 SHEET_IMAGES = 16
@@ -118,28 +116,6 @@ def _tag(caption: str, color: tuple[int, ...], thickness: int) -> Pixels:
     return tag
 
 
-def draw_detections(
-    task: Task,
-    image: Pixels,
-    found: Instances,
-    names: Sequence[str] | Mapping[int, str] | None,
-    with_conf: bool = True,
-    thickness: int | None = None,
-) -> Pixels:
-    """With no `names`, the boxes have no captions. A tracked object's colour goes by its id."""
-    classes = found.classes.tolist()
-    if not names:
-        captions = [""] * len(found)
-    elif with_conf:
-        captions = [f"{names[class_id]} {conf:.2f}" for class_id, conf in zip(classes, found.confidence, strict=True)]
-    else:
-        captions = [names[class_id] for class_id in classes]
-    if "track_id" in found:
-        captions = [text and f"#{id_} {text}" for id_, text in zip(found.track_id, captions, strict=True)]
-        found = found.with_columns(classes=found.track_id)
-    return task.draw(image, found, captions, thickness)
-
-
 def grid_of(images: Sequence[Pixels]) -> Pixels:
     """Four to a row, on white."""
     columns = min(len(images), 4)
@@ -151,3 +127,7 @@ def grid_of(images: Sequence[Pixels]) -> Pixels:
         top, left = row * cell_height + GRID_MARGIN, column * cell_width + GRID_MARGIN
         sheet[top : top + image.shape[0], left : left + image.shape[1]] = image
     return sheet
+
+
+def draw_detections(task, *arguments):  # type: ignore
+    return task.draw_detections(*arguments)

@@ -1,9 +1,7 @@
 """The task of finding each object's keypoints."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,15 +12,11 @@ from utils.core.geometry.boxes import Floats, box_corners
 from utils.core.geometry.keypoints import CONFIDENT, NOT_LABELLED, KeypointLayout, keypoint_similarity
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.tasks.boxes import BoxTask, padded
 from utils.tasks.drawing import draw_lines, draw_points
-from utils.tasks.task import Criterion, Outputs, Targets, View
-
-if TYPE_CHECKING:
-    from utils.settings.training import Plan
+from utils.tasks.task import Outputs, Targets, Task, View, padded
 
 
-class KeypointTask(BoxTask):
+class KeypointTask(Task):
     max_scored = 20
     same_object_iou = 0.1
 
@@ -94,8 +88,3 @@ class KeypointTask(BoxTask):
     def _labels_in(self, targets: Targets) -> Instances:
         labels = super()._labels_in(targets)
         return labels.with_columns(keypoints=targets["keypoints"][: len(labels)])
-
-    def criterion(self, plan: Plan) -> Criterion:
-        from utils.tasks.keypoint_loss import KeypointCriterion  # it loads torch
-
-        return KeypointCriterion(plan.box_gain, plan.label_smoothing, plan.shape_gain)

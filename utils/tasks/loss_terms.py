@@ -8,7 +8,7 @@ from torch import Tensor
 
 from models.heads import BaseHead
 from utils.tasks.batch import Batch
-from utils.tasks.task import Criterion
+from utils.tasks.box_loss import BoxCriterion
 
 
 class LossTerm(ABC):
@@ -30,7 +30,7 @@ class LossTerm(ABC):
 
 @dataclass(frozen=True)
 class TaskLoss(LossTerm):
-    criterion: Criterion
+    criterion: BoxCriterion
     head: BaseHead
 
     @property

@@ -18,12 +18,12 @@ from utils.core.geometry.masks import Heatmap, Patch, mask_column, sampled
 from utils.core.geometry.outlines import joined
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.tasks.boxes import BoxTask, padded, slots_of
 from utils.tasks.drawing import draw_captions, draw_filled
-from utils.tasks.task import Criterion, Outputs, Targets, View
+from utils.tasks.task import Outputs, Targets, Task, View, padded, slots_of
 
 if TYPE_CHECKING:
     from utils.settings.training import Plan
+    from utils.tasks.box_loss import BoxCriterion
 
 GRID_SIDE = 14  # a mask is learnt at this many points a side, over its box
 MOST_LEARNT = 128  # masks of one image in a step, which bounds the memory. Every box is learnt.
@@ -31,7 +31,7 @@ NEGLIGIBLE_IOU = 0.09  # under what any score or kind of error looks at
 SKETCH_TOLERANCE = 0.01  # of a box's longer side
 
 
-class MaskTask(BoxTask):
+class MaskTask(Task):
     def decode(self, outputs: Outputs, cells: Array, classes: Array, view: View) -> Instances:
         found = self._boxes(outputs, cells, classes)
         prototypes = on_host(outputs["prototypes"])  # (C, rows, columns)
@@ -122,11 +122,9 @@ class MaskTask(BoxTask):
         matrices = scale_and_shift((boxes[:, 2:] - boxes[:, :2]) / GRID_SIDE, boxes[:, :2])
         return labels.with_columns(mask=mask_column(masks), mask_matrix=matrices)
 
-    def criterion(self, plan: Plan) -> Criterion:
-        from utils.tasks.mask_loss import MaskCriterion  # it loads torch
-
+    def criterion(self, plan: Plan) -> BoxCriterion:
         require("Scoring masks", "pycocotools")  # before the run, and not at its first validation
-        return MaskCriterion(plan.box_gain, plan.label_smoothing, plan.shape_gain)
+        return super().criterion(plan)
 
 
 def _mask_columns(instances: Instances) -> tuple[NDArray[np.object_], Floats, Floats]:

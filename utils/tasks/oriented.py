@@ -1,9 +1,7 @@
 """The task of finding oriented boxes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,15 +17,11 @@ from utils.core.geometry.oriented import (
 )
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.tasks.boxes import BoxTask, padded
 from utils.tasks.drawing import draw_captions, draw_lines
-from utils.tasks.task import Criterion, Outputs, Targets, View
-
-if TYPE_CHECKING:
-    from utils.settings.training import Plan
+from utils.tasks.task import Outputs, Targets, Task, View, padded
 
 
-class OrientedTask(BoxTask):
+class OrientedTask(Task):
     same_object_iou = 0.8  # slanted neighbours share most of their upright boxes
 
     def completed(self, outputs: Outputs) -> Outputs:
@@ -79,8 +73,3 @@ class OrientedTask(BoxTask):
     def _labels_in(self, targets: Targets) -> Instances:
         labels = super()._labels_in(targets)
         return labels.with_columns(corners=corners_of(targets["xywhr"][: len(labels)]))
-
-    def criterion(self, plan: Plan) -> Criterion:
-        from utils.tasks.oriented_loss import OrientedCriterion  # it loads torch
-
-        return OrientedCriterion(plan.box_gain, plan.label_smoothing, plan.shape_gain)
