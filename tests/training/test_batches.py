@@ -15,7 +15,7 @@ from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
 from utils.errors import InputError
-from utils.tasks.boxes import BOXES
+from utils.tasks.task import BOXES
 from utils.training.bench import fixed_plan
 from utils.training.loader.augment import Augmenter
 from utils.training.loader.batches import Batches, Phase

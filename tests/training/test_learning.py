@@ -14,9 +14,8 @@ from models.detector import DetectionModel
 from models.heads import Grid
 from utils.tasks.box_assignment import assign
 from utils.tasks.box_loss import BoxCriterion
-from utils.tasks.boxes import BOXES
 from utils.tasks.loss_terms import TaskLoss
-from utils.tasks.task import NORMALIZER
+from utils.tasks.task import BOXES, NORMALIZER
 from utils.training.bench import fixed_plan
 from utils.training.optimization.optimizer import orthogonalize
 from utils.training.optimization.updater import WeightUpdater

@@ -21,7 +21,7 @@ from utils.settings.training import Request
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.box_loss import BoxCriterion
-from utils.tasks.boxes import BOXES
+from utils.tasks.task import BOXES
 from utils.training.bench import fixed_plan
 from utils.training.loader.augment import Augmenter
 from utils.training.loader.batches import Batches, Phase

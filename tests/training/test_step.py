@@ -17,8 +17,8 @@ from utils.errors import LookonceError
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.batch import Batch
-from utils.tasks.boxes import BOXES
 from utils.tasks.loss_terms import TaskLoss
+from utils.tasks.task import BOXES
 from utils.training.bench import fixed_plan
 from utils.training.optimization.updater import WeightUpdater
 from utils.training.parallel.graphs import EAGER_STEPS, GraphedStep

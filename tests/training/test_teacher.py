@@ -18,7 +18,7 @@ from utils.datasets.shapes import draw_scene
 from utils.errors import InputError
 from utils.storage.run_folders import DEMO_WEIGHTS, TEACHER_LABELS
 from utils.tasks.box_loss import BoxCriterion
-from utils.tasks.boxes import BOXES
+from utils.tasks.task import BOXES
 from utils.training.teacher import labelling, teaching
 from utils.training.teacher.stored_labels import JOURNAL
 from utils.training.teacher.teaching import mixed

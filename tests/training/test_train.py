@@ -32,8 +32,7 @@ from utils.errors import LookonceError
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import BEST, LAST
 from utils.tasks.box_loss import BoxCriterion
-from utils.tasks.boxes import BoxTask
-from utils.tasks.task import NORMALIZER
+from utils.tasks.task import NORMALIZER, Task
 from utils.training import setup
 
 
@@ -163,7 +162,7 @@ def test_a_further_output_target_and_loss_need_no_change_in_the_loop(tiny, inter
             assert len(outputs["widths"]) == len(targets["threes"])
             return sums | {"width": targets["threes"].mean() * sums[NORMALIZER].clamp(min=1)}
 
-    class Task(BoxTask):
+    class WithThrees(Task):
         def targets(self, labels, image_count):
             return {**super().targets(labels, image_count), "threes": np.full(image_count, 3, np.float32)}
 
@@ -177,7 +176,7 @@ def test_a_further_output_target_and_loss_need_no_change_in_the_loop(tiny, inter
     plain = train.run(**tiny, name="plain")
     real_forward = DetectionModel.forward
     monkeypatch.setattr(DetectionModel, "forward", forward)
-    monkeypatch.setattr(setup, "task_for", Task)
+    monkeypatch.setattr(setup, "task_for", WithThrees)
     interrupt(lambda state: state.step == 4, **tiny)
     folder = train.run(resume=True)["save_dir"]
     assert [row["train/width_loss"] for row in results(folder)] == ["3"] * 4

@@ -17,8 +17,8 @@ from utils.devices.precision import DTYPES, autocast, device_precisions
 from utils.settings.resolve import resolve_settings
 from utils.settings.training import Plan, Request
 from utils.tasks.batch import Batch
-from utils.tasks.boxes import BOXES
 from utils.tasks.loss_terms import TaskLoss
+from utils.tasks.task import BOXES
 from utils.torch_utils import network_input
 from utils.training.optimization.updater import WeightUpdater
 from utils.training.schedule import Hyperparameters

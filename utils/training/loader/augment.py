@@ -19,8 +19,7 @@ from utils.datasets.cutouts import MIN_VISIBLE
 from utils.datasets.labels.mirrored_names import mirrored_classes
 from utils.datasets.labels.records import Record, all_labels
 from utils.settings.training import Plan
-from utils.tasks.boxes import BOXES
-from utils.tasks.task import Targets, Task
+from utils.tasks.task import BOXES, Targets, Task
 from utils.training.loader.repeats import focus_weights, repeat_factors
 
 Window = tuple[int, int, int, int]  # left, top, right, bottom on the canvas
