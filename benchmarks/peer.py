@@ -33,7 +33,7 @@ WORKER = Path(__file__).with_name("peer_worker.py")
 
 def peer_folder(dataset: Dataset, imgsz: int, epochs: int) -> Path:
     """Named for all that its times depend on, so that a run is reused only on the machine that made it."""
-    return HOME / f"yolo11n-{VERSION}-{dataset.fingerprint()}-{imgsz}px-{epochs}e-{platform.node()}-{usable_cores()}c"
+    return HOME / f"yolo11n-{VERSION}-{dataset.digest}-{imgsz}px-{epochs}e-{platform.node()}-{usable_cores()}c"
 
 
 def peer_points(

@@ -175,7 +175,7 @@ def bench_train(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
             for _ in ("cold", "warm"):
                 shutil.rmtree(Path(scratch, "run"), ignore_errors=True)
-                more = "--start-size", 1, "--project", scratch, "--name", "run"
+                more = "--weights", "scenes_n", "--start-size", 1, "--project", scratch, "--name", "run"
                 cost = measure(scratch, "train.py", *flags, *more, watch=partial(watch, scratch, firsts))
         print(
             f"{count:,} images: the first step is done after {firsts[0]:.1f} s cold and {firsts[1]:.1f} s warm; "
@@ -189,6 +189,7 @@ def bench_crowd(options: argparse.Namespace) -> None:
         folder = generated(Path(scratch), 2 * options.batch_size)
         flags = ["--data", folder, "--imgsz", options.imgsz, "--batch-size", options.batch_size, "--epochs", 2]
         flags += ["--device", "cpu", "--noplots", "--start-size", 1, "--mosaic", 0, "--scale", 0, "--translate", 0]
+        flags += ["--weights", "scenes_n"]
         usual = measure(scratch, "train.py", *flags)
         (folder / "labels" / "train" / f"{options.batch_size}.txt").write_text(yolo_rows(*labels_of(0, 5000), SIZE))
         crowded = measure(scratch, "train.py", *flags)

@@ -49,7 +49,7 @@ async def post(port: int, content: bytes) -> Reply:
     began = time.perf_counter()
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     writer.write(
-        b"POST /predict HTTP/1.1\r\nHost: here\r\nConnection: close\r\nContent-Length: %d\r\n\r\n" % len(content)
+        b"POST /predict HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: %d\r\n\r\n" % len(content)
     )
     writer.write(content)
     head, _, body = (await reader.read()).partition(b"\r\n\r\n")

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.tiles import write_specks
+from benchmarks.specks import write_specks
 from utils.core.files import ROOT
 from utils.datasets.shapes import write_shapes
 from utils.devices.cpu import usable_cores
@@ -35,7 +35,7 @@ def busy_cores(count: int) -> Iterator[None]:
 
 def timed_run(flags: Sequence[object], seconds: int, project: Path) -> tuple[float, str]:
     """-> the wall time until the process has exited, and what the run said of an overrun."""
-    common = ["--time", f"{seconds}s", "--device", "cpu", "--noplots", "--project", project]
+    common = ["--weights", "scenes_n", "--time", f"{seconds}s", "--device", "cpu", "--noplots", "--project", project]
     began = time.monotonic()
     done = subprocess.run(
         [sys.executable, str(ROOT / "train.py"), *map(str, [*flags, *common])], capture_output=True, text=True

@@ -9,6 +9,7 @@ import torch
 from helpers import TINY_MODEL, command_line, write
 from hypothesis import settings
 from pages import LOOKS
+from strict_skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 
 import export
 import train

@@ -1,13 +1,31 @@
-"""The GPU benchmark's own arithmetic, and its reading of nvidia-smi."""
+"""The benchmarks keep up with the product, and the GPU benchmark's arithmetic is right."""
 
 import os
 import sys
 import time
+from importlib import import_module
 
 import pytest
-from helpers import write
+from helpers import ROOT, write
 
 from benchmarks.gpu import Trained, measure
+from benchmarks.plain_loop import train
+from utils.training.bench import fixed_plan
+
+# The peer's worker runs in the peer's environment.
+MODULES = sorted({file.stem for file in (ROOT / "benchmarks").glob("*.py")} - {"__init__", "peer_worker"})
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_benchmark_imports_and_is_in_the_manual(name):
+    if hasattr(import_module(f"benchmarks.{name}"), "main"):
+        assert f"python -m benchmarks.{name}" in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+
+
+def test_the_plain_loop_trains_our_model(tiny):
+    result = train(fixed_plan(**tiny | {"epochs": 2}))
+    assert len(result["epoch_ends"]) == 2
+    assert 0 <= result["map50"] <= 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for nvidia-smi is a shell script")

@@ -1,6 +1,7 @@
-"""The Python examples of the docs, run as they are written. Only the length of training is cut."""
+"""The walkthrough and the Python examples of the docs, run as they are written. Only the length of training is cut."""
 
 import re
+import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 import torch
 import yaml
 from foreign import YOLOV5_YAML, random_detector, save_yolov5
-from helpers import ROOT, SAMPLE, write
+from helpers import ROOT, SAMPLE, flags_of, write
 from streams import write_video
 
 import detect
@@ -35,6 +36,23 @@ def run_example(code):
 def shorten_training(monkeypatch, **overrides):
     real_run = train.run
     monkeypatch.setattr(train, "run", lambda **flags: real_run(**flags | overrides, device="cpu", noplots=True))
+
+
+def test_the_walkthrough(shapes, tiny):
+    shutil.copytree(shapes.parent, "pets")
+    write(Path("photos", "cat.jpg"), SAMPLE.read_bytes())
+    image = min(Path("pets", "images", "train").iterdir())
+    columns = "format,image,action,class,x1,y1,x2,y2,new_class,new_x1,new_y1,new_x2,new_y2"
+    write(Path("fixes.csv"), f"{columns}\n1,{image},add,,,,,,star,1,1,20,20\n")
+    page = (ROOT / "docs" / "walkthrough.md").read_text("utf-8")
+    brief = flags_of({key: tiny[key] for key in ("cfg", "imgsz", "device")} | {"epochs": 1})
+    # The server never returns, and has tests of its own.
+    for command, flags in re.findall(r"^python (?!serve)(\w+)\.py (.*)", page, re.MULTILINE):
+        assert lookonce.main([command, *shlex.split(flags), *(brief if command == "train" else [])]) == 0
+    (code,) = python_examples("walkthrough.md")
+    assert "star" in run_example(code)["detector"].names
+    assert [path for path in re.findall(r"`(runs/[^`]+)`", page) if not Path(path).exists()] == []
+    assert Path("runs/detect/exp/predictions.csv").is_file()
 
 
 def test_the_example_of_the_interface(shapes, tiny, monkeypatch):

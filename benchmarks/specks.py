@@ -1,17 +1,10 @@
-"""Tiny objects in very large generated images, with and without tiles.
+"""A generated data set of tiny objects in large images, which only tiles can learn."""
 
-python -m benchmarks.tiles
-"""
-
-import argparse
-import tempfile
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 
-import train
 from utils.core.files import write_atomic
 from utils.core.geometry.boxes import yolo_rows
 from utils.core.images import write_image
@@ -44,20 +37,3 @@ def write_specks(folder: Path, splits: dict[str, int], side: int = 4096, count: 
             write_atomic(folder / "labels" / split / f"{index}.txt", rows)
     write_atomic(folder / "data.yaml", "train: images/train\nval: images/val\nnames: [disc, square]\n")
     return folder / "data.yaml"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--time", default="2m", help="of each run")
-    parser.add_argument("--weights", default="yolox_nano", help="'' trains from scratch")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        data = write_specks(Path(scratch), {"train": 12, "val": 4})
-        flags: dict[str, Any] = {"data": data, "project": scratch, "noplots": True}
-        for tile in (None, "auto"):
-            result = train.run(**flags, weights=options.weights, imgsz=320, time=options.time, tile=tile)
-            print(f"--tile {tile}: mAP50 {result['map50']:.3f}, mAP50-95 {result['map50_95']:.3f}")
-
-
-if __name__ == "__main__":
-    main()
