@@ -1,4 +1,5 @@
 # Lookonce n. The four sizes differ only in the two multiples. docs/models.md explains the modules.
+# Narrow and dense: a dense 3x3 has 7.5 times the weights of a separable one, for 2 to 3 times the time.
 format: 1
 activation: SiLU
 depth_multiple: 0.33  # scales every repeat count above 1

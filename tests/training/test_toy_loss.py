@@ -10,6 +10,7 @@ from utils.training import setup
 class SmallBoxes(LossTerm):
     def __init__(self, gain):
         self.gain = gain
+        self.last_width = None
 
     @property
     def weights(self):
@@ -17,13 +18,15 @@ class SmallBoxes(LossTerm):
 
     def __call__(self, outputs, batch):
         boxes = outputs["boxes_xyxy"]
-        return {"width": (boxes[..., 2] - boxes[..., 0]).mean(1).sum()}
+        widths = (boxes[..., 2] - boxes[..., 0]).mean(1)
+        self.last_width = widths.mean().item()
+        return {"width": widths.sum()}
 
 
 def test_it_gets_a_column_and_is_learnt(tiny, monkeypatch):
-    usual, widths = setup.loss_terms, []
-    for gain in (0, 10):
-        monkeypatch.setattr(setup, "loss_terms", lambda *parts, gain=gain: [*usual(*parts), SmallBoxes(gain)])
+    usual, idle, strong = setup.loss_terms, SmallBoxes(0), SmallBoxes(10)
+    for term in (idle, strong):
+        monkeypatch.setattr(setup, "loss_terms", lambda *parts, term=term: [*usual(*parts), term])
         rows = results(train.run(**tiny | {"epochs": 8}).save_dir)
-        widths.append(float(rows[-1]["train/width_loss"]))
-    assert widths[1] < widths[0] / 2
+        assert float(rows[-1]["train/width_loss"]) > 0
+    assert strong.last_width < idle.last_width / 2

@@ -12,7 +12,7 @@ from utils.core.geometry.task_spec import TaskSpec
 from utils.core.logs import log, warn
 from utils.datasets.labels.records import Dataset, Record, labelled_only_for, plain_name, with_class_map
 from utils.datasets.load import Edits, as_one_class, load_dataset, report_training_data
-from utils.datasets.seen_images import SeenImages, files_hash, was_trained_on
+from utils.datasets.seen_images import SeenImages, files_hash
 from utils.datasets.splits import (
     NOTHING_SEEN,
     choose_split,
@@ -68,7 +68,9 @@ def load_data(request: Request, task: str, resumed: Checkpoint | None, folder: P
     report_training_data(dataset, None if imgsz and tile_side(request.tile, imgsz) else imgsz)
     if resumed is None or folder is None:
         return dataset
-    if change := _change_since(resumed, dataset):
+    if not resumed.images:  # a run of the first release, which read some data otherwise
+        _warn_of_difference(resumed, dataset)
+    elif change := _change_since(resumed, dataset):
         raise InputError(
             f"{change} changed since {folder} began. Restore the data, "
             f"or start a new run on it: --weights {folder / LAST}"
@@ -76,12 +78,21 @@ def load_data(request: Request, task: str, resumed: Checkpoint | None, folder: P
     return dataset if request.keep_classes else with_classes(dataset, resumed.names)
 
 
+def _warn_of_difference(resumed: Checkpoint, dataset: Dataset) -> None:
+    if resumed.fingerprint == dataset.digest:
+        return
+    gone = ", ".join(name for name in resumed.names if plain_name(name) not in dataset.names)
+    what = f"lacks the run's classes {gone}" if gone else "has other images or labels than the run had"
+    warn(
+        f"{dataset.source}: {what}. It has changed, or the first release read it otherwise. "
+        "The run goes on with the data as it is listed above."
+    )
+
+
 def _change_since(resumed: Checkpoint, dataset: Dataset) -> str | None:
     """The start of a sentence that names what has changed."""
-    if not was_trained_on(resumed.fingerprint, dataset):
+    if resumed.fingerprint != dataset.digest:
         return f"{dataset.source}: its images, labels or classes have"
-    if not resumed.images:
-        return None
     seen, pool = SeenImages.from_arrays(resumed.images), holdout_pool(dataset)
     if replaced := seen.unknown_among(pool):
         return f"{replaced[0].path}: this image has"
@@ -118,7 +129,7 @@ def split_for_run(
     dataset: Dataset, request: Request, task: TaskSpec, resumed: Checkpoint | None, pretrained: PretrainedWeights
 ) -> RunData:
     if resumed:
-        seen = recall_images(resumed.images, resumed.fingerprint, resumed.settings, dataset)
+        seen = recall_images(resumed.images, dataset.digest, resumed.settings, dataset)
         assert seen, "a run resumes only on its own data"
     else:
         seen = choose_split(dataset, _seen_in_pretraining(pretrained, dataset).after(seen_by_teacher(request, dataset)))
@@ -131,7 +142,7 @@ def split_for_run(
             f"The data lacks separate train and val splits, so {len(val):,} of its {len(holdout_pool(dataset)):,} "
             "images are held out. Look-alikes stay on one side."
         )
-    data = RunData(train, val, seen, dataset.fingerprint(), is_held_out)
+    data = RunData(train, val, seen, dataset.digest, is_held_out)
     return _with_notes(data, dataset, request)
 
 

@@ -12,7 +12,6 @@ from utils.reporting.optional_files import OptionalFiles
 from utils.settings.settings_files import settings_yaml
 from utils.settings.training import Plan, Request
 from utils.storage.checkpoints import Checkpoint, load_checkpoint
-from utils.storage.lock import locked
 from utils.storage.run_folders import (
     BEST,
     HELD_OUT,
@@ -24,6 +23,7 @@ from utils.storage.run_folders import (
     START,
     TEACHER_LABELS,
     create_run_folder,
+    locked,
 )
 from utils.training.run_data import RunData
 from utils.training.teacher.keeping import save_start

@@ -23,7 +23,7 @@ from utils.training.validator import Validator
 CURVE_SHARE = 0.03  # of a run's time, for the points of its accuracy curve
 CURVE_BATCH = 4  # small, so that the first point keeps to its time
 # After a run, its training images are searched for suspect labels for this share of its time, or this long.
-SUSPECTS_SHARE, SUSPECTS_SECONDS = 0.15, 30
+SUSPECTS_SHARE, SUSPECTS_SECONDS = 0.15, 10
 
 
 def validate(run: Run) -> ValidationResult:
