@@ -50,9 +50,7 @@ def run(**flags: Any) -> dict[str, Any]:
     if settings.convert or not settings.noplots:
         folder = create_run_folder(settings)
         refuse_to_overwrite(folder, will_copy=bool(settings.convert), exist_ok=settings.exist_ok)
-        write_report(dataset, problems, folder)
-        if not settings.noplots:
-            write_contact_sheet(dataset, problems, folder)
+        write_report(dataset, problems, folder, with_sheet=not settings.noplots)
 
     result = as_json(dataset, problems) | {"save_dir": folder and str(folder), "converted": None}
     if error := refusal(problems, settings.strict):
@@ -98,25 +96,22 @@ def log_summary(dataset: Dataset, problems: Sequence[Problem], decode: Decode) -
         log("The data lacks separate train and val splits. Training will hold out a fifth, near-duplicates together.")
 
 
-def write_report(dataset: Dataset, problems: Sequence[Problem], folder: Path) -> None:
+def write_report(dataset: Dataset, problems: Sequence[Problem], folder: Path, with_sheet: bool) -> None:
+    from utils.core.images import write_image
     from utils.datasets.summary import full_summary
+    from utils.reporting.contact_sheet import contact_sheet
 
     text = full_summary(dataset, problems, most=None) + "\n"
     write_atomic(folder / REPORT, text.encode(errors="replace"))
     log(f"Every problem is listed in {folder / REPORT}")
-
-
-def write_contact_sheet(dataset: Dataset, problems: Sequence[Problem], folder: Path) -> None:
-    from utils.core.images import write_image
-    from utils.reporting.contact_sheet import contact_sheet
-
-    write_image(folder / SHEET, contact_sheet(dataset, problems))
-    log(f"See the labels drawn in {folder / SHEET}")
+    if with_sheet:
+        write_image(folder / SHEET, contact_sheet(dataset, problems))
+        log(f"See the labels drawn in {folder / SHEET}")
 
 
 def write_clean_copy(dataset: Dataset, settings: CheckSettings, folder: Path) -> None:
-    from utils.datasets.dropping import without_repeats
     from utils.datasets.formats.convert import convert
+    from utils.datasets.image_findings import without_repeats
 
     assert settings.convert
     note, predict = "", settings.predict

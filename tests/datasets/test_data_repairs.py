@@ -218,5 +218,5 @@ def test_a_run_keeps_the_labels_that_it_began_with(tmp_path, make, digest, then,
     paths = make(tmp_path / "set")
     for purpose in ("resumed_digest", "trained_digest"):
         earlier = load(*paths, **{purpose: digest})
-        assert (earlier.fingerprint(), contents(earlier)) == (digest, then)
-        assert contents(load(*paths, **{purpose: load(*paths).fingerprint()})) == today
+        assert (earlier.digest, contents(earlier)) == (digest, then)
+        assert contents(load(*paths, **{purpose: load(*paths).digest})) == today

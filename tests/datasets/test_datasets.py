@@ -228,7 +228,7 @@ def test_public_data_sets_keep_their_counts_and_the_fingerprints_in_old_checkpoi
     found = {
         name: (len(records), sum(len(record.labels) for record in records)) for name, records in dataset.splits.items()
     }
-    assert (found, dataset.fingerprint()) == (counts, fingerprint)
+    assert (found, dataset.digest) == (counts, fingerprint)
 
 
 @needs_shared

@@ -179,17 +179,27 @@ def test_a_resume_keeps_its_split_when_another_would_be_chosen(blocks, tiny, int
     assert same_tensors(last_tensors(RUN), last_tensors(whole.save_dir))
 
 
-@pytest.mark.parametrize(("holdout", "held_out"), [("groups", "10 10_0 10_1 10_2 18 8"), ("names", "10 14 18 2 4 8")])
-def test_an_older_run_resumes_with_the_split_that_it_had(blocks, tiny, interrupt, holdout, held_out):
-    for copy in range(3):  # so that the two ways to hold out differ
+def test_an_older_run_resumes_with_the_split_that_it_had(blocks, tiny, interrupt):
+    for copy in range(3):  # which stay on one side
         for stem in OWN:
             write_blocks(Path("copies"), [int(stem)])
             move(stem, Path("copies"), blocks, f"{stem}_{copy}")
     interrupt(lambda state: state.step == 3, **tiny | {"data": blocks, "imgsz": 64, "epochs": 2})
-    older = load_checkpoint(as_older(RUN / LAST, Path("kept")))
-    save_checkpoint(RUN / LAST, replace(older, settings=older.settings | {"holdout": holdout}))
+    as_older(RUN / LAST, RUN / LAST)
     train.run(resume=True)
-    assert listed(RUN) == set(held_out.split())
+    assert listed(RUN) == {"10", "10_0", "10_1", "10_2", "18", "8"}
+
+
+@pytest.mark.parametrize("numbers", [range(6), range(40)])
+def test_a_run_of_the_first_release_resumes_on_its_data_as_it_is_read_today(blocks, tiny, interrupt, capsys, numbers):
+    interrupt(lambda state: state.step == 3, **tiny | {"data": blocks, "imgsz": 64, "epochs": 3})
+    as_older(RUN / LAST, RUN / LAST)
+    shutil.rmtree(blocks)
+    write_blocks(blocks, numbers)
+    train.run(resume=True)
+    assert "first release" in capsys.readouterr().err
+    assert len(listed(RUN)) == round(len(numbers) / 5)
+    assert [row["epoch"] for row in results(RUN)] == list("012")
 
 
 def test_a_run_resumes_with_a_class_that_the_data_no_longer_lists(blocks, tiny, interrupt):

@@ -46,7 +46,7 @@ def open_data(request, tmp_path_factory, monkeypatch):
         if request.param == "read":
             return dataset
         with monkeypatch.context() as patch:
-            patch.setattr(load, "DataReader", None)  # so this can only come from the cache
+            patch.setattr(load, "read_data", None)  # so this can only come from the cache
             return load_dataset(list(map(str, paths)))
 
     return open_paths
@@ -123,10 +123,10 @@ def read_pets(builder, source, files):
 def write_pets(copy):
     names = copy.dataset.names
     lines = []
-    for image, path, boxes in copy.images:
-        columns = zip(image.labels.classes, boxes.tolist(), image.labels.weight.tolist(), strict=True)
+    for image in copy.records:
+        columns = zip(image.labels.classes, image.labels.boxes_xyxy.tolist(), image.labels.weight.tolist(), strict=True)
         objects = [[names[class_id], box, {"weight": weight}] for class_id, box, weight in columns]
-        lines.append(json.dumps([path.name, objects]))
+        lines.append(json.dumps([image.path.name, objects]))
     write(copy.folder / copy.split / "all.pets", "\n".join(lines))
     return copy.split
 

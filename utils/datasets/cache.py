@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from utils.core.files import cache_folder
-from utils.core.images import Pixels, fitted_size, read_unchanged, scale_image
+from utils.core.images import Pixels, fitted_size, read_image, scale_image
 from utils.core.logs import progress_bar
 from utils.core.tiling import Framing
 from utils.datasets.cutouts import Cutout
@@ -105,7 +105,7 @@ class ImageCache:
             with record.source.lock:
                 image = self._cached(record)  # another thread may have decoded it meanwhile
                 return self._decode_all_cutouts(record) if image is None else image
-        image = read_unchanged(record.path, record.size, max(self.size(record)), self.framing.input_spec)
+        image = read_image(record.path, record.size, max(self.size(record)), self.framing.input_spec)
         self._store(record, image)
         return image
 
@@ -117,7 +117,7 @@ class ImageCache:
         """Cache every cutout of the same file, and return the wanted one."""
         cutouts = wanted.source.cutouts  # one of them is the whole image
         size = max(cutout.window[2] for cutout in cutouts), max(cutout.window[3] for cutout in cutouts)
-        whole = read_unchanged(wanted.path, size, spec=self.framing.input_spec)
+        whole = read_image(wanted.path, size, spec=self.framing.input_spec)
         images = {}
         for cutout in cutouts:
             left, top, right, bottom = cutout.window

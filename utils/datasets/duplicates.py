@@ -1,56 +1,49 @@
-"""Images that are copies of each other."""
+"""Images that are copies of each other, and groups of images.
+
+Groups are one array: for each image, the index of the first in its group.
+"""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from utils.datasets.labels.disk import file_digest
 from utils.datasets.labels.records import Record
 
+Groups = NDArray[np.intp]
 
-class Groups:
-    """Disjoint sets (union-find) of the numbers 0 to count - 1. Each number starts in a group of its own."""
 
-    def __init__(self, count: int) -> None:
-        self._parents = list(range(count))
+def first_equal(keys: Iterable[Hashable]) -> list[int]:
+    """For each key, the index of the first that equals it."""
+    firsts: dict[Hashable, int] = {}
+    return [firsts.setdefault(key, index) for index, key in enumerate(keys)]
 
-    def join(self, members: Iterable[int]) -> None:
-        roots = {self.first(member) for member in members}
-        lowest = min(roots)
-        for root in roots:
-            self._parents[root] = lowest
 
-    def join_equal(self, keys: Iterable[Hashable]) -> None:
-        """Join the members whose keys are equal. Those with the key None stay as they are."""
-        firsts: dict[Hashable, int] = {}
-        for member, key in enumerate(keys):
-            if key is None:
-                continue
-            first = firsts.setdefault(key, member)
-            if first != member:
-                self.join([first, member])
+def joined(groups: Groups, pairs: ArrayLike) -> Groups:
+    """With the two images of each (n, 2) pair in one group. SciPy could do this, but training must not need it."""
+    groups, pairs = groups.copy(), np.array(pairs, np.intp).reshape(-1, 2)
+    while len(pairs := pairs[groups[pairs[:, 0]] != groups[pairs[:, 1]]]):
+        np.minimum.at(groups, groups[pairs].max(axis=1), groups[pairs].min(axis=1))
+        while (groups != groups[groups]).any():  # until each points to an image that points to itself
+            groups = groups[groups]
+    return groups
 
-    def first(self, member: int) -> int:
-        """The lowest number in its group."""
-        parents = self._parents
-        while parents[member] != member:
-            parents[member] = parents[parents[member]]
-            member = parents[member]
-        return member
 
-    def of(self, records: Sequence[Record]) -> list[list[Record]]:
-        """Each group's records, in the order of their first members."""
-        members: dict[int, list[Record]] = {}
-        for index, record in enumerate(records):
-            members.setdefault(self.first(index), []).append(record)
-        return list(members.values())
+def grouped(records: Sequence[Record], groups: Groups) -> list[list[Record]]:
+    """Each group's records, in the order of their first members."""
+    members: dict[int, list[Record]] = {}
+    for record, first in zip(records, groups.tolist(), strict=True):
+        members.setdefault(first, []).append(record)
+    return list(members.values())
 
 
 def copy_groups(records: Sequence[Record]) -> Groups:
     """Those that need no decoding: equal files, and Roboflow's augmented copies, which it names a_jpg.rf.<hash>.jpg."""
-    groups = Groups(len(records))
-    groups.join_equal(record.content for record in records)
-    groups.join_equal(record.path.name.rpartition(".rf.")[0] or None for record in records)
-    return groups
+    by_content = first_equal(record.content for record in records)
+    by_name = first_equal(record.path.name.rpartition(".rf.")[0] or object() for record in records)
+    return joined(np.array(by_content), list(enumerate(by_name)))
 
 
 def tell_copies_apart(lists: Iterable[list[Record]]) -> None:

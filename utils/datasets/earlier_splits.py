@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.images import Pixels
-from utils.datasets.duplicates import Groups, copy_groups
+from utils.datasets.duplicates import copy_groups, grouped, joined
 from utils.datasets.labels.records import Record
 from utils.datasets.thumbnails import thumbnails_of
 
@@ -20,22 +20,18 @@ TREES = 6  # random partitions of a larger set; a pair that one separates, anoth
 
 
 def earlier_groups(source: Path, records: Sequence[Record]) -> list[list[Record]]:
+    """Copies, and thumbnails that show the same scene: rescaled, recompressed, or a moment later."""
     groups = copy_groups(records)
-    if len(records) <= MAX_DECODED:
-        _join_alike(groups, thumbnails_of(source, records, SIDE).pixels)
-    return groups.of(records)
-
-
-def _join_alike(groups: Groups, thumbnails: Pixels) -> None:
-    """Join the (N, side, side) thumbnails that show the same scene: rescaled, recompressed, or a moment later."""
-    vectors = _edge_vectors(thumbnails)
+    if len(records) > MAX_DECODED:
+        return grouped(records, groups)
+    vectors = _edge_vectors(thumbnails_of(source, records, SIDE).pixels)
     members = np.flatnonzero(vectors.any(axis=1))  # a blank image looks like nothing
     rng = np.random.default_rng(0)
     for _ in range(TREES if len(members) > LEAF_SIZE else 1):
         for leaf in _leaves(vectors, members, rng):
             alike = vectors[leaf] @ vectors[leaf].T >= ALIKE * NORM**2  # (n, n)
-            for component in _components(alike):
-                groups.join(leaf[component].tolist())
+            groups = joined(groups, leaf[np.argwhere(alike)])
+    return grouped(records, groups)
 
 
 def _edge_vectors(thumbnails: Pixels) -> NDArray[np.float32]:
@@ -44,17 +40,12 @@ def _edge_vectors(thumbnails: Pixels) -> NDArray[np.float32]:
     Each term is weighted by its frequency. Otherwise a bright sky over dark ground would be all that counts.
     """
     frequencies = np.arange(FREQUENCIES)
-    cosines = np.cos(np.pi * frequencies[:, None] * (np.arange(thumbnails.shape[1]) + 0.5) / thumbnails.shape[1])
-    vectors = np.empty((len(thumbnails), FREQUENCIES**2), np.float32)
-    for start in range(0, len(thumbnails), LEAF_SIZE):
-        spectra = (
-            cosines @ thumbnails[start : start + LEAF_SIZE] @ cosines.T * np.hypot(frequencies, frequencies[:, None])
-        )
-        spectra = spectra.reshape(len(spectra), -1)
-        lengths = np.linalg.norm(spectra, axis=1, keepdims=True)
-        scaled = np.round(spectra * NORM / np.maximum(lengths, 1))
-        vectors[start : start + LEAF_SIZE] = np.where(lengths > 1, scaled, 0)
-    return vectors
+    cosines = np.cos(np.pi * frequencies[:, None] * (np.arange(SIDE) + 0.5) / SIDE)
+    spectra = cosines @ thumbnails @ cosines.T * np.hypot(frequencies, frequencies[:, None])
+    spectra = spectra.reshape(len(spectra), -1)
+    lengths = np.linalg.norm(spectra, axis=1, keepdims=True)
+    scaled = np.round(spectra * NORM / np.maximum(lengths, 1))
+    return np.where(lengths > 1, scaled, 0).astype(np.float32)
 
 
 def _leaves(
@@ -67,15 +58,3 @@ def _leaves(
     projections = vectors[members] @ rng.integers(-8, 9, vectors.shape[1]).astype(np.float32)
     for half in np.array_split(members[np.argsort(projections, kind="stable")], 2):
         yield from _leaves(vectors, half, rng)
-
-
-def _components(linked: NDArray[np.bool_]) -> Iterator[NDArray[np.bool_]]:
-    """The connected parts, of two or more members, of a symmetric (n, n) matrix."""
-    unvisited = linked.sum(axis=1) > 1
-    while unvisited.any():
-        component = frontier = linked[unvisited.argmax()]
-        while frontier.any():
-            frontier = linked[frontier].any(axis=0) & ~component
-            component = component | frontier
-        unvisited &= ~component
-        yield component

@@ -1,14 +1,16 @@
 """What the check command finds in a data set's images: those that are damaged, and those that are in it twice."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Literal
 
 from utils.core.files import Place
-from utils.datasets.duplicates import Groups
+from utils.datasets.duplicates import first_equal
 from utils.datasets.labels.problems import Problem
 from utils.datasets.labels.records import SPLITS, Dataset, Record
 from utils.datasets.look_alikes import alike_pairs
 from utils.datasets.thumbnails import thumbnails_of
+from utils.errors import InputError
 
 Decode = Literal["none", "quick", "auto", "all"]  # "quick" is for training, which deals with leaks itself
 
@@ -24,11 +26,10 @@ def decodes(dataset: Dataset, decode: Decode) -> bool:
     return decode != "none" and (decode != "auto" or len(dataset.records) <= MAX_DECODED)
 
 
-def repeats_of(dataset: Dataset, decode: Decode) -> tuple[Groups, list[tuple[int, int]], list[Problem]]:
-    """The groups of exact copies and the pairs of look-alikes among `dataset.records`, and the damaged images."""
+def _repeats_of(dataset: Dataset, decode: Decode) -> tuple[list[int], list[tuple[int, int]], list[Problem]]:
+    """Among `dataset.records`: each one's first exact copy, the pairs of look-alikes, and the damaged images."""
     records, splits = dataset.records, split_of_records(dataset)
-    copies = Groups(len(records))
-    copies.join_equal(record.content for record in records)
+    copies = first_equal(record.content for record in records)
     if not decodes(dataset, decode):
         return copies, [], []
     pixels, problems = thumbnails_of(dataset.source, records)
@@ -42,25 +43,18 @@ def repeats_of(dataset: Dataset, decode: Decode) -> tuple[Groups, list[tuple[int
 
 
 def image_problems(dataset: Dataset, decode: Decode) -> Iterator[Problem]:
-    copies, pairs, damaged = repeats_of(dataset, decode)
+    """Damage, and each image that repeats an earlier one. Train comes first, so a leak is named at the scored image."""
+    records, splits = dataset.records, split_of_records(dataset)
+    copies, pairs, damaged = _repeats_of(dataset, decode)
     yield from damaged
     first_alikes = {max(pair): min(pair) for pair in sorted(pairs, key=min, reverse=True)}
-    for problem in repeated_images(dataset.records, split_of_records(dataset), copies, first_alikes):
-        if decode != "quick" or problem.kind != "leak":
-            yield problem
-
-
-def repeated_images(
-    records: Sequence[Record], splits: Sequence[str], copies: Groups, first_alikes: Mapping[int, int]
-) -> Iterator[Problem]:
-    """Each image that repeats an earlier one. Train comes first, so a leak is reported at the image that is scored."""
     for index, record in enumerate(records):
-        first_copy, first_alike = copies.first(index), first_alikes.get(index, index)
+        first_copy, first_alike = copies[index], first_alikes.get(index, index)
         # A copy is reported before a lookalike, unless only the lookalike is in another split.
         only_lookalike_leaks = splits[first_copy] == splits[index] and splits[first_alike] != splits[index]
         is_copy = first_copy != index and not only_lookalike_leaks
         earlier = first_copy if is_copy else first_alike
-        if earlier == index:
+        if earlier == index or (decode == "quick" and splits[earlier] != splits[index]):
             continue
 
         other = records[earlier]
@@ -77,11 +71,40 @@ def repeated_images(
             detail += ", which training leaves out." if splits[earlier] == "train" else ". Keep them in one."
         else:
             kind = "duplicate_image" if is_copy else "near_duplicate"
-            if is_copy and _sorted_classes(record) != _sorted_classes(other):
+            if is_copy and sorted(record.labels.classes.tolist()) != sorted(other.labels.classes.tolist()):
                 relation += ", with other labels"
             detail = f"{relation}. Remove one, unless that is meant."
         yield Problem(kind, Place(str(record.path)), detail)
 
 
-def _sorted_classes(record: Record) -> list[int]:
-    return sorted(record.labels.classes.tolist())
+def without_repeats(dataset: Dataset, kinds: Collection[str], decode: Decode) -> tuple[Dataset, list[tuple[str, ...]]]:
+    """For --drop. Returns the rest, and for each dropped image: its path, split, kind, and the image that stays.
+
+    A leak goes from the earlier split, so that scores stay comparable. Of copies, the one with the most labels stays.
+    """
+    records, splits = dataset.records, split_of_records(dataset)
+    copies, pairs, _ = _repeats_of(dataset, decode)
+    last_copies = {first: index for index, first in enumerate(copies)}  # records run from train to test
+    last_alikes = {min(pair): max(pair) for pair in sorted(pairs, key=max)}
+
+    def copy_key(index: int) -> object:
+        return copies[index], splits[index], records[index].labelled_classes
+
+    by_labels = sorted(range(len(records)), key=lambda index: (len(records[index].labels), -index))
+    best_copies = {copy_key(index): index for index in by_labels}
+    kept: dict[str, list[Record]] = {split: [] for split in SPLITS if split in dataset.splits}
+    dropped: list[tuple[str, ...]] = []
+    for index, record in enumerate(records):
+        last = max(last_copies[copies[index]], last_alikes.get(index, index))
+        best = best_copies[copy_key(index)]
+        if "leaks" in kinds and splits[last] != splits[index]:
+            dropped.append((str(record.path), splits[index], "leak", str(records[last].path)))
+        elif "copies" in kinds and best != index:
+            dropped.append((str(record.path), splits[index], "copy", str(records[best].path)))
+        else:
+            kept[splits[index]].append(record)
+    if emptied := [split for split, rest in kept.items() if not rest]:
+        raise InputError(
+            f"--drop leaks: every image of {emptied[0]} repeats one in a later split. Split the data anew."
+        )
+    return replace(dataset, splits=kept), dropped

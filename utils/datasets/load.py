@@ -17,10 +17,9 @@ from utils.datasets.duplicates import tell_copies_apart
 from utils.datasets.edits.fixing import with_fixes
 from utils.datasets.edits.renaming import new_names, with_new_names
 from utils.datasets.findings import find_advice
-from utils.datasets.first_release import FirstReleaseDisk, first_release_formats
 from utils.datasets.formats.convert import sets_in_copy
-from utils.datasets.formats.recognise import DataReader
-from utils.datasets.formats.registry import FORMATS, Formats, formats_hint, label_suffixes
+from utils.datasets.formats.recognise import read_data
+from utils.datasets.formats.registry import formats_hint, label_suffixes
 from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.disk import Disk
 from utils.datasets.labels.image_files import ImagesNotFound
@@ -29,15 +28,15 @@ from utils.datasets.labels.problems import Problem
 from utils.datasets.labels.records import Dataset, with_class_map
 from utils.datasets.merge import merge
 from utils.datasets.repairs import repaired, with_one_spelling
-from utils.datasets.seen_images import was_trained_on
 from utils.datasets.shapes import shapes_dataset
-from utils.datasets.snapshot import load_snapshot, save_snapshot, snapshot_path
+from utils.datasets.snapshot import load_snapshot, save_snapshot
 from utils.datasets.sources.archives import is_archive, unpacked
 from utils.datasets.sources.fetch import Download, download_has_changed, downloads_as_cached, fetched, is_url
 from utils.datasets.summary import brief_summary
 from utils.devices.cpu import collector_paused
 from utils.errors import InputError
 from utils.settings.schema import DataSettings
+from utils.storage.disk_cache import stored_path
 
 # Doubts about what labels mean. They do not stop a resumed run that was trained on those very labels.
 DOUBTS = ("ambiguous_label", "unknown_class", "ignored_rotation", "wrong_flip")
@@ -88,7 +87,7 @@ def load_dataset(
         arguments = _data_arguments(data, images, shapes_for(predict))
         dataset = _read_as_trained(arguments, edits, resumed_digest or trained_digest, is_resumed=bool(resumed_digest))
     problems = dataset.problems
-    if was_trained_on(resumed_digest, dataset):
+    if dataset.digest == resumed_digest:
         problems = [problem for problem in problems if problem.kind not in DOUBTS]
     if error := refusal(problems, strict):
         raise error
@@ -180,41 +179,25 @@ def _read_as_trained(arguments: Sequence[DataArgument], edits: Edits, digest: st
     try:
         dataset = _read_all(arguments, edits)
     except InputError:
-        if earlier := digest and _read_as_earlier_release(arguments, edits, digest):
+        if earlier := digest and _read_without_repairs(arguments, edits, digest):
             return earlier
         raise
     # Weights are often scored on other data, which is not read again unless something in it was repaired.
     may_differ = is_resumed or any(problem.level == "repaired" for problem in dataset.problems)
-    if not digest or not may_differ or was_trained_on(digest, dataset):
+    if not digest or not may_differ or dataset.digest == digest:
         return dataset
-    return _read_as_earlier_release(arguments, edits, digest) or dataset
+    return _read_without_repairs(arguments, edits, digest) or dataset
 
 
-def _read_as_earlier_release(arguments: Sequence[DataArgument], edits: Edits, digest: str) -> Dataset | None:
-    """None unless such a reading has this fingerprint."""
+def _read_without_repairs(arguments: Sequence[DataArgument], edits: Edits, digest: str) -> Dataset | None:
+    """None unless that reading has this fingerprint."""
     with suppress(InputError):
         with quiet(True):
             dataset = _read_all(arguments, edits, literal=True)
-        if was_trained_on(digest, dataset):
+        if dataset.digest == digest:
             log("The labels are read as the run had them. A new run would repair some: the check command lists which.")
             return dataset
-    return _read_as_first_release([argument._replace(literal=True) for argument in arguments], digest)
-
-
-def _read_as_first_release(arguments: Sequence[DataArgument], digest: str) -> Dataset | None:
-    """None unless that reading has this fingerprint."""
-    formats = first_release_formats()
-    try:
-        dataset = merge(
-            [_read(argument, FirstReleaseDisk(label_suffixes()), formats) for argument in arguments],
-            complete_labels=True,
-        )
-    except InputError:
-        return None
-    if not was_trained_on(digest, dataset):
-        return None
-    log("The run began in an earlier release, which read a different set of images here. It goes on with that set.")
-    return dataset
+    return None
 
 
 def _data_arguments(
@@ -252,27 +235,27 @@ def _unpacked_if_archive(path: str) -> str:
 
 
 def _read_with_snapshot(argument: DataArgument) -> Dataset:
-    snapshot = snapshot_path(*argument)
+    snapshot = stored_path("labels", *argument)
     if (dataset := load_snapshot(snapshot)) and not download_has_changed(dataset.source):
         return dataset
     disk = Disk(label_suffixes())
-    dataset = _read(argument, disk, FORMATS)
+    dataset = _read(argument, disk)
     save_snapshot(snapshot, dataset, disk)
     return dataset
 
 
-def _read(argument: DataArgument, disk: Disk, formats: Formats) -> Dataset:
+def _read(argument: DataArgument, disk: Disk) -> Dataset:
     given, path, image_folders, is_alone, shapes, literal = argument
     try:
         builder = Builder(disk, ImageFinder(disk, image_folders, search_first=is_alone), shapes, literal)
-        described_by = DataReader(builder, formats).read(path)
+        described_by = read_data(builder, path)
     except ImagesNotFound:
         if image_folders:
             raise
         # They are in none of the usual places, but may be at any depth of the data's own folder.
         own_folder = path if disk.is_folder(path) else os.path.dirname(path)
         builder = Builder(disk, ImageFinder(disk, [own_folder], search_first=False), shapes, literal)
-        described_by = DataReader(builder, formats).read(path)
+        described_by = read_data(builder, path)
     dataset = builder.finish(Path(described_by if path == given else given))
     if not dataset.splits:
         cause = dataset.problems[0] if dataset.problems else formats_hint()

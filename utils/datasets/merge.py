@@ -36,17 +36,13 @@ def merge(datasets: Sequence[Dataset], complete_labels: bool = False) -> Dataset
             if is_partial:
                 records = labelled_only_for(records, len(dataset.names))
             splits.setdefault(split, []).extend(with_class_map(records, new_ids, no_rows))
-    earlier_digest = ""
-    if any(dataset.earlier_digest for dataset in datasets):
-        earlier_digest = _joined_digest([dataset.earlier_digest or dataset.digest for dataset in datasets])
     return Dataset(
         source=datasets[0].source,
         format="+".join(dict.fromkeys(dataset.format for dataset in datasets)),
         names=names,
         splits=splits,
         problems=problems,
-        digest=_joined_digest([dataset.digest for dataset in datasets]),
-        earlier_digest=earlier_digest,
+        digest=hashlib.sha256(" ".join(dataset.digest for dataset in datasets).encode()).hexdigest()[:16],
         shape_kinds=tuple(dict.fromkeys(kind for dataset in datasets for kind in dataset.shape_kinds)),
         keypoints=next((dataset.keypoints for dataset in datasets if dataset.keypoints), None),
         renamed={old: new for dataset in datasets for old, new in dataset.renamed.items()},
@@ -61,7 +57,3 @@ def _partly_labelled(dataset: Dataset, names: Sequence[str]) -> Problem:
         "there, add --complete-labels. If it calls them otherwise, join the names with --rename old=new."
     )
     return Problem("partly_labelled", Place(str(dataset.source)), detail)
-
-
-def _joined_digest(digests: Sequence[str]) -> str:
-    return hashlib.sha256(" ".join(digests).encode()).hexdigest()[:16]

@@ -15,7 +15,7 @@ from utils.core.images import read_image
 from utils.core.instances import Instances
 from utils.datasets.edits.renaming import with_new_names
 from utils.datasets.labels.problems import Problem
-from utils.datasets.labels.records import Dataset, Record, edited_digest
+from utils.datasets.labels.records import Dataset, Record
 
 BACKGROUND_SHARE = 0.1  # of the images. Where more have no label file, the labelling is not finished.
 MISSING_GREY = 128  # what a JPEG decoder fills in
@@ -97,7 +97,7 @@ def _moved(dataset: Dataset, moves: Mapping[Record, str | None]) -> Dataset:
             if target := moves.get(record, split):
                 splits[target].append(record)
     changes = [f"{record.path.name} to {target}" for record, target in moves.items()]
-    return _changed(replace(dataset, splits=dict(splits)), changes)
+    return replace(dataset, splits=dict(splits)).edited(changes)
 
 
 def _with_crowds_as_objects(dataset: Dataset) -> Dataset:
@@ -122,7 +122,7 @@ def _with_crowds_as_objects(dataset: Dataset) -> Dataset:
         problems.append(Problem("crowds_as_objects", note.place, detail))
     if remaining := np.count_nonzero(labels.crowd & ~np.isin(labels.classes, class_ids)):
         problems.append(note._replace(detail=f"{remaining:,} of {note.detail.partition(' of ')[2]}"))
-    return _changed(replace(dataset, splits=splits, problems=problems), [f"crowds of {class_ids}"])
+    return replace(dataset, splits=splits, problems=problems).edited([f"crowds of {class_ids}"])
 
 
 def _without_lost_objects(dataset: Dataset) -> Dataset:
@@ -141,7 +141,7 @@ def _without_lost_objects(dataset: Dataset) -> Dataset:
         return dataset
     splits = {split: [kept.get(record, record) for record in records] for split, records in dataset.splits.items()}
     changes = [f"{record.path.name} has {len(record.labels)}" for record in kept.values()]
-    return _changed(replace(dataset, splits=splits), changes)
+    return replace(dataset, splits=splits).edited(changes)
 
 
 def with_one_spelling(datasets: Sequence[Dataset]) -> list[Dataset]:
@@ -160,7 +160,3 @@ def with_one_spelling(datasets: Sequence[Dataset]) -> list[Dataset]:
         notes = [Problem("joined_names", place, f"its '{old}' is taken as '{new}'.") for old, new in renamed.items()]
         joined.append(with_new_names(replace(dataset, problems=[*dataset.problems, *notes]), renamed))
     return joined
-
-
-def _changed(dataset: Dataset, changes: Sequence[str]) -> Dataset:
-    return replace(dataset, digest=edited_digest(dataset.digest, changes), earlier_digest="")

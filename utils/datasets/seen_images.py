@@ -14,14 +14,9 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from utils.datasets.labels.disk import file_digest
-from utils.datasets.labels.records import Dataset, Record
+from utils.datasets.labels.records import Record
 
 COMPRESSED_SUFFIXES = (".jpeg", ".jpg", ".png", ".webp")  # any edit changes the length or the end of such a file
-
-
-def was_trained_on(fingerprint: str, dataset: Dataset) -> bool:
-    """Whether weights with this fingerprint were trained on these very classes, file names and labels."""
-    return bool(fingerprint) and fingerprint in (dataset.fingerprint(), dataset.earlier_digest)
 
 
 @dataclass(frozen=True)

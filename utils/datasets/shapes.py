@@ -10,7 +10,7 @@ import numpy as np
 
 from utils.core.files import cache_folder
 from utils.core.geometry.affine import IDENTITY, hulls
-from utils.core.geometry.boxes import Floats, areas, intersections, yolo_rows
+from utils.core.geometry.boxes import Floats, areas, intersections
 from utils.core.geometry.keypoints import VISIBLE
 from utils.core.geometry.masks import Polygons, mask_column
 from utils.core.images import Pixels
@@ -88,14 +88,12 @@ def draw_scene(rng: np.random.Generator, size: tuple[int, int]) -> tuple[Pixels,
 
 def _label_rows(outlines: list[Floats], classes: list[int], size: tuple[int, int], predict: str) -> str:
     labels = Instances(np.array([hulls(outline) for outline in outlines]), np.array(classes))
-    if predict == "boxes":
-        return yolo_rows(labels.classes, labels.boxes_xyxy, size, style=".5f")
     if predict == "masks":
         masks = mask_column([Polygons((outline,)) for outline in outlines])
         labels = labels.with_columns(mask=masks, mask_matrix=np.tile(IDENTITY, (len(labels), 1, 1)))
     elif predict == "oriented":
         labels = labels.with_columns(corners=np.array([_box_along_axis(outline) for outline in outlines]))
-    else:
+    elif predict == "keypoints":
         points = np.array([_tip_and_tail(outline) for outline in outlines])
         labels = labels.with_columns(keypoints=np.insert(points, 2, VISIBLE, axis=2))
     return shape_rows(labels, size, style=".5f")

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from utils.datasets.formats.registry import label_suffixes
 from utils.datasets.labels.disk import Disk, file_digest
 from utils.datasets.labels.problems import Problem
 from utils.datasets.labels.records import Dataset, Record, image_sizes, make_records
-from utils.storage.disk_cache import load_arrays, save_arrays, stored_path
+from utils.storage.disk_cache import load_arrays, save_arrays
 
 MIN_IMAGES = 1000  # a smaller set is read afresh in under a second
 # All the packages that the readers import, since their code decides what is read.
@@ -28,50 +29,34 @@ READING_PACKAGES = ("core", "devices", "settings", "storage", "datasets")
 Arrays = dict[str, NDArray[Any]]
 
 
-def snapshot_path(source: str, *options: object) -> Path:
-    return stored_path("labels", source, *options)
-
-
 def load_snapshot(path: Path) -> Dataset | None:
     """None if there is none, or if it is out of date."""
     arrays = load_arrays(path)
     if "facts" not in arrays:
         return None
     facts = json.loads(arrays.pop("facts").tobytes())
-    if facts["readers"] != _reader_versions() or not Disk(label_suffixes()).confirms(facts.pop("evidence")):
+    if facts.pop("readers") != _reader_versions() or not Disk(label_suffixes()).confirms(facts.pop("evidence")):
         return None
-    splits = {}
-    for split, lists in facts["splits"].items():
-        splits[split] = _unpack_records(lists, _under_prefix(arrays, f"{split}."))
-    return Dataset(
-        source=Path(facts["source"]),
-        format=facts["format"],
-        names=tuple(facts["names"]),
-        splits=splits,
-        problems=[Problem(kind, Place(*place), *rest) for kind, place, *rest in facts["problems"]],
-        digest=facts["digest"],
-        category_ids=tuple(facts["category_ids"]),
-        earlier_digest=facts["earlier_digest"],
-        shape_kinds=tuple(facts["shape_kinds"]),
-        keypoints=facts["keypoints"] and KeypointLayout.from_dict(facts["keypoints"]),
-        renamed=facts["renamed"],
-    )
+    records = iter(_unpack_records(facts.pop("lists"), arrays))
+    facts["splits"] = {split: list(islice(records, count)) for split, count in facts["splits"].items()}
+    facts["source"] = Path(facts["source"])
+    facts["problems"] = [Problem(kind, Place(*place), *rest) for kind, place, *rest in facts["problems"]]
+    facts["keypoints"] = facts["keypoints"] and KeypointLayout.from_dict(facts["keypoints"])
+    return Dataset(**facts | {key: tuple(facts[key]) for key in ("names", "category_ids", "shape_kinds")})
 
 
 def save_snapshot(path: Path, dataset: Dataset, disk: Disk) -> None:
     """`disk` is the one that the data was read through."""
-    if sum(map(len, dataset.splits.values())) < MIN_IMAGES:
+    records = [record for of_split in dataset.splits.values() for record in of_split]
+    if len(records) < MIN_IMAGES:
         return
-    arrays: Arrays = {}
-    lists_by_split = {}
-    for split, records in dataset.splits.items():
-        lists_by_split[split], split_arrays = _pack_records(records)
-        arrays |= {f"{split}.{name}": array for name, array in split_arrays.items()}
+    lists, arrays = _pack_records(records)
     facts = vars(dataset) | {
         "source": str(dataset.source),
         "readers": _reader_versions(),
         "evidence": disk.evidence(),
-        "splits": lists_by_split,
+        "lists": lists,
+        "splits": {split: len(of_split) for split, of_split in dataset.splits.items()},
         "keypoints": dataset.keypoints and asdict(dataset.keypoints),
     }
     arrays["facts"] = np.frombuffer(json.dumps(facts).encode(), np.uint8)
@@ -105,7 +90,7 @@ def _pack_records(records: list[Record]) -> tuple[dict[str, Any], Arrays]:
 
 
 def _unpack_records(lists: Mapping[str, Any], arrays: Arrays) -> list[Record]:
-    columns = _under_prefix(arrays, "labels.")
+    columns = {name.removeprefix("labels."): array for name, array in arrays.items() if name.startswith("labels.")}
     for name, values in lists["run_values"].items():
         columns[name] = np.repeat(np.array(values, object), arrays[f"run_lengths.{name}"])
     if "masks" in arrays:
@@ -122,10 +107,6 @@ def _runs(column: NDArray[np.object_]) -> tuple[list[Any], NDArray[np.intp]]:
     starts_a_run[1:] = column[1:] != column[:-1]
     starts = np.flatnonzero(starts_a_run)
     return column[starts].tolist(), np.diff(starts, append=len(column))
-
-
-def _under_prefix(arrays: Arrays, prefix: str) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def _reader_versions() -> list[str]:

@@ -12,14 +12,13 @@ import numpy as np
 
 from utils.core.images import Pixels
 from utils.core.logs import log
-from utils.datasets.duplicates import copy_groups
+from utils.datasets.duplicates import copy_groups, grouped, joined
 from utils.datasets.earlier_splits import earlier_groups
 from utils.datasets.labels.records import SPLITS, Dataset, Record
 from utils.datasets.look_alikes import alike_pairs, frame_of, leaks_among, may_follow
-from utils.datasets.seen_images import SeenImages, was_trained_on
+from utils.datasets.seen_images import SeenImages
 from utils.datasets.thumbnails import thumbnails_of
 from utils.errors import InputError
-from utils.storage.pretrained import shipped_weights
 from utils.storage.run_folders import is_shipped
 
 HELD_OUT_SHARE = 0.2
@@ -105,7 +104,7 @@ def recall_images(
 
     Older files have no such arrays. Their split can be worked out again, from unchanged data only.
     """
-    same_data = was_trained_on(fingerprint, dataset)
+    same_data = fingerprint == dataset.digest
     if arrays:
         stored = SeenImages.from_arrays(arrays)
         if not same_data:
@@ -114,10 +113,10 @@ def recall_images(
         return replace(SeenImages.of(*stored_splits(dataset, stored)).after(stored), left_out=stored.left_out)
     if not same_data:
         return None
-    seen = SeenImages.of(*_earlier_splits(dataset, settings.get("holdout", "groups")))
+    seen = SeenImages.of(*_earlier_splits(dataset))
     if settings.get("split_digest") not in (None, seen.split_digest()):
         return None
-    return replace(seen, complete=settings.get("val_is_unseen", not _started_from_a_run(settings)))
+    return replace(seen, complete=settings.get("val_is_unseen", not settings.get("weights")))
 
 
 def seen_before(
@@ -129,24 +128,15 @@ def seen_before(
     return recall_images(arrays, fingerprint, settings, dataset) or replace(NOTHING_SEEN, complete=is_shipped(path))
 
 
-def _earlier_splits(dataset: Dataset, holdout: str) -> tuple[list[Record], list[Record]]:
+def _earlier_splits(dataset: Dataset) -> tuple[list[Record], list[Record]]:
     if has_train_and_val(dataset):
         return dataset.splits["train"], dataset.splits["val"]
     pool = holdout_pool(dataset)
     quota = _quota(dataset, pool)
-    val = _take(earlier_groups(dataset.source, pool), quota) if holdout == "groups" else []
+    val = _take(earlier_groups(dataset.source, pool), quota)
     if not _is_enough(val, quota):
         val = _take([[record] for record in pool], quota)
     return _without(pool, val), val
-
-
-def _started_from_a_run(settings: Mapping[str, Any]) -> bool:
-    """Whether `weights` named a checkpoint of ours or a run's folder, as opposed to published weights."""
-    weights = Path(settings.get("weights") or "")
-    if shipped_weights(weights.name):
-        return False
-    is_folder = weights.is_absolute() and not weights.suffix
-    return is_folder or weights.suffix == ".safetensors" or weights.stem in ("best", "last")
 
 
 def scoring_split(dataset: Dataset, task: str) -> list[Record]:
@@ -182,14 +172,13 @@ def _can_spare(train: Sequence[Record], leaks: Sequence[tuple[Record, Record]]) 
 
 def _groups(records: Sequence[Record], thumbnails: Mapping[Record, Pixels]) -> list[list[Record]]:
     """Copies, look-alikes and runs of a video's frames."""
-    groups, everything = copy_groups(records), range(len(records))
+    everything = range(len(records))
     pixels = np.stack([thumbnails[record] for record in records])
-    for pair in alike_pairs(records, pixels, everything, everything):
-        groups.join(pair)
+    pairs = alike_pairs(records, pixels, everything, everything)
     for first, second in pairwise(sorted(everything, key=lambda index: _frame_order(records[index]))):
         if may_follow(records[first], records[second], pixels[[first, second]]):
-            groups.join([first, second])
-    return groups.of(records)
+            pairs.append((first, second))
+    return grouped(records, joined(copy_groups(records), pairs))
 
 
 def _frame_order(record: Record) -> tuple[Path, tuple[str, int]]:

@@ -12,7 +12,7 @@ from utils.core.instances import Instances
 from utils.core.logs import log
 from utils.datasets.edits.fixes_file import Box, Fix, image_hash, read_fixes
 from utils.datasets.labels.problems import Problem
-from utils.datasets.labels.records import Dataset, Record, edited_digest, plain_name
+from utils.datasets.labels.records import Dataset, Record, plain_name
 
 TOLERANCE = 1.0  # pixels, since a spreadsheet may round
 SAME_OBJECT_IOU = 0.7  # an added box that overlaps a label of its class so far is that label
@@ -50,7 +50,7 @@ def with_fixes(dataset: Dataset, path: Path) -> Dataset:
     }
     changes = sorted(change for edit in edits.values() for change in edit.changes())
     fixed = replace(dataset, splits=splits, problems=[*dataset.problems, *problems])
-    return replace(fixed, digest=edited_digest(dataset.digest, changes), earlier_digest="") if changes else fixed
+    return fixed.edited(changes) if changes else fixed
 
 
 class ImageEdit:

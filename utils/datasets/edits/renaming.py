@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from utils.core.yaml_files import Node
-from utils.datasets.labels.records import Dataset, edited_digest, plain_name, with_class_map
+from utils.datasets.labels.records import Dataset, plain_name, with_class_map
 from utils.errors import InputError, suggest
 
 DROPPED = ""
@@ -42,11 +42,9 @@ def with_new_names(dataset: Dataset, renamed: Mapping[str, str]) -> Dataset:
     new_ids = np.array([-1 if name == DROPPED else names.index(name) for name in targets], np.int64)
     earlier = {old: renamed.get(new, new) for old, new in dataset.renamed.items()}
     return replace(
-        dataset,
+        dataset.edited(targets),
         names=names,
         splits={split: with_class_map(records, new_ids) for split, records in dataset.splits.items()},
         category_ids=tuple(dataset.category_ids[targets.index(name)] for name in names) if dataset.category_ids else (),
-        digest=edited_digest(dataset.digest, targets),
-        earlier_digest="",
         renamed={old: new for old, new in renamed.items() if old in dataset.names} | earlier,
     )

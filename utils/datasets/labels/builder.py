@@ -7,14 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from utils.core.files import Place
+from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.instances import Instances
-from utils.datasets.labels.checks import (
-    check_box,
-    check_boxes_are_pixels,
-    check_crowds,
-    check_right_files_were_read,
-    fit_to_real_size,
-)
+from utils.datasets.labels.checks import MAX_OVERHANG, check_box, fit_to_real_size
 from utils.datasets.labels.classes import ClassNames
 from utils.datasets.labels.columns import WRITTEN_HASH, Label, SplitColumns, fingerprint
 from utils.datasets.labels.disk import Disk, stem
@@ -78,7 +73,7 @@ class Builder:
             labels = [label._replace(crowd=False) for label in labels]
         if self.shapes.kept:
             labels = self.shapes.completed(labels, image.size)
-        if self.rules.names:
+        if self.rules.names and len(self.classes.ids) > len(self.rules.names):
             self._note_classes_not_in_yaml(labels, len(self.rules.names))
         if image_id is None:
             name = stem(image.path)
@@ -113,8 +108,6 @@ class Builder:
 
     def _note_classes_not_in_yaml(self, labels: Sequence[Label], yaml_class_count: int) -> None:
         """The YAML's names were declared first, so they have the lowest ids."""
-        if len(self.classes.ids) <= yaml_class_count:
-            return
         suspects = [label for label in labels if label.class_id >= yaml_class_count]
         names = list(self.classes.ids) if suspects else []
         for label in suspects:
@@ -133,14 +126,12 @@ class Builder:
         self._check_whole_set(str(source), tables)
 
         written_names = tuple(name for name in self.classes.in_order() if name not in left_out)
-        digest = fingerprint(written_names, self._splits, self._renumbered(tables, _positions(written_names)))
-        earlier_digest = ""
-        if left_out or any(columns.earlier_boxes for columns in self._splits.values()):
-            earlier_digest = self._earlier_digest(tables)
+        written_ids = {name: index for index, name in enumerate(written_names)}
+        digest = fingerprint(written_names, self._splits, self._renumbered(tables, written_ids))
 
         # Names that differ only in ways that cannot be seen become one class.
         names = tuple(dict.fromkeys(map(plain_name, written_names)))
-        final_ids = _positions(names)
+        final_ids = {name: index for index, name in enumerate(names)}
         tables = self._renumbered(tables, {name: final_ids[plain_name(name)] for name in written_names})
         return Dataset(
             source=source,
@@ -150,8 +141,7 @@ class Builder:
             problems=self.problems.found,
             digest=digest,
             category_ids=self.classes.category_ids_of(names),
-            earlier_digest=earlier_digest,
-            shape_kinds=self.shapes.kinds_found(),
+            shape_kinds=tuple(kind for kind in SHAPE_TITLES if kind in self.shapes.found),
             keypoints=keypoints,
         )
 
@@ -166,29 +156,30 @@ class Builder:
         return set(notes)
 
     def _check_whole_set(self, source: str, tables: Mapping[str, Instances]) -> None:
-        if not tables:
-            return
-        check_crowds(source, tables.values(), self.rules, self.problems)
-        check_right_files_were_read(source, self.format_names[0], tables.values(), self.problems)
-        for split, columns in self._splits.items():
-            check_boxes_are_pixels(source, tables[split], columns.shortest_side(), self.problems)
+        total = sum(map(len, tables.values()))
+        crowd_count = sum(int(table.crowd.sum()) for table in tables.values())
+        if crowd_count and not self.rules.crowds:
+            detail = (
+                f"{crowd_count:,} of {total:,} labels are marked as crowds, or as regions to ignore, and are neither "
+                "trained on nor scored. If each is one object, " + self.rules.how_to_add("crowds: objects")
+            )
+            self.problems.note("crowds", source, detail)
+
+        # A stray file of one format can hide the real labels in another.
+        unread = [problem.place.file for problem in self.problems.found if problem.kind == "other_labels"]
+        if unread and tables and not total:
+            detail = (
+                f"its {self.format_names[0]} files hold no box, and other label files, such as {unread[0]}, "
+                "are not read. Give --data those, in a format that Lookonce reads."
+            )
+            self.problems.note("bad_file", source, detail)
+
+        for split, table in tables.items():
+            if len(table) and table.boxes_xyxy.max() <= 1 + MAX_OVERHANG and self._splits[split].shortest_side() > 8:
+                detail = "every box lies within its image's first pixel, so these seem to be fractions. Write pixels."
+                self.problems.note("bad_box", source, detail)
 
     def _renumbered(self, tables: Mapping[str, Instances], ids_by_name: Mapping[str, int]) -> dict[str, Instances]:
         """`tables` have provisional class ids. `ids_by_name` must have every class that has a box."""
         new_ids = np.array([ids_by_name.get(name, -1) for name in self.classes.ids], np.int64)
         return {split: table.with_columns(classes=new_ids[table.classes]) for split, table in tables.items()}
-
-    def _earlier_digest(self, tables: Mapping[str, Instances]) -> str:
-        """The first release kept every declared class, and misread some boxes."""
-        names = self.classes.in_order()
-        earlier_tables = self._renumbered(tables, _positions(names))
-        for split, columns in self._splits.items():
-            boxes = tables[split].boxes_xyxy.copy()
-            for row, box in columns.earlier_boxes.items():
-                boxes[row] = box
-            earlier_tables[split] = earlier_tables[split].with_columns(boxes_xyxy=boxes)
-        return fingerprint(names, self._splits, earlier_tables)
-
-
-def _positions(names: Sequence[str]) -> dict[str, int]:
-    return {name: index for index, name in enumerate(names)}

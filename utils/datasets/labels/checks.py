@@ -1,7 +1,7 @@
-"""The checks that labels of every format go through."""
+"""The checks that each image's labels go through, in every format."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,10 @@ import numpy as np
 from utils.core.files import Place
 from utils.core.geometry.boxes import Floats
 from utils.core.geometry.shape_columns import moved_shapes
-from utils.core.instances import Instances
-from utils.datasets.labels.columns import Label, NamedPoints
+from utils.datasets.labels.columns import Label
 from utils.datasets.labels.geometry import refit
 from utils.datasets.labels.image_files import ImageFile
 from utils.datasets.labels.problems import ProblemLog
-from utils.datasets.labels.rules import LabelRules
 
 MAX_OVERHANG = 0.25  # the share of a side by which a box may stick out of its image
 IS_TURNED = "is_turned"  # in the `extra` of a label whose box is the hull of a turned one
@@ -51,9 +49,9 @@ def _with_moved_shapes(extra: Mapping[str, Any], matrix: Floats) -> dict[str, An
     if "mask" in extra:
         moved["mask_matrix"] = matrix
     if "named_points" in extra:
-        by_name = extra["named_points"].by_name
+        by_name = extra["named_points"]
         points = moved_shapes({"keypoints": np.array([list(by_name.values())], float)}, matrix)["keypoints"][0]
-        moved["named_points"] = NamedPoints(dict(zip(by_name, points.tolist(), strict=True)))
+        moved["named_points"] = dict(zip(by_name, points.tolist(), strict=True))
     return moved
 
 
@@ -81,34 +79,3 @@ def check_box(label: Label, image: ImageFile, problems: ProblemLog) -> bool:
     if max(-left, -top, right - width, bottom - height) > ROUNDING_PIXELS:
         problems.note("box_outside", label.place, image=image.path)
     return True
-
-
-def check_crowds(source: str, tables: Collection[Instances], rules: LabelRules, problems: ProblemLog) -> None:
-    """Points crowd regions out, unless the data YAML says what they are."""
-    crowd_count = sum(int(table.crowd.sum()) for table in tables)
-    if crowd_count and not rules.crowds:
-        total = sum(map(len, tables))
-        detail = (
-            f"{crowd_count:,} of {total:,} labels are marked as crowds, or as regions to ignore, and are neither "
-            "trained on nor scored. If each is one object, " + rules.how_to_add("crowds: objects")
-        )
-        problems.note("crowds", source, detail)
-
-
-def check_right_files_were_read(
-    source: str, format_name: str, tables: Collection[Instances], problems: ProblemLog
-) -> None:
-    """A stray file of one format can hide the real labels in another."""
-    unread = [problem.place.file for problem in problems.found if problem.kind == "other_labels"]
-    if unread and not any(map(len, tables)):
-        detail = (
-            f"its {format_name} files hold no box, and other label files, such as {unread[0]}, are not read. "
-            "Give --data those, in a format that Lookonce reads."
-        )
-        problems.note("bad_file", source, detail)
-
-
-def check_boxes_are_pixels(source: str, table: Instances, shortest_image_side: int, problems: ProblemLog) -> None:
-    if len(table) and table.boxes_xyxy.max() <= 1 + MAX_OVERHANG and shortest_image_side > 8:
-        detail = "every box lies within its image's first pixel, so these seem to be fractions. Write pixels."
-        problems.note("bad_box", source, detail)

@@ -52,10 +52,7 @@ class ClassNames:
         names = list(self.ids)
         return (*names[: self._declared_count], *sorted(names[self._declared_count :]))
 
-    def category_ids_of(self, plain_names: Iterable[str]) -> tuple[int | str, ...]:
+    def category_ids_of(self, plain_names: Sequence[str]) -> tuple[int | str, ...]:
         """Empty unless every one of these classes has such an id."""
         known = {plain_name(name): category_id for name, category_id in self.category_ids.items()}
-        try:
-            return tuple(known[name] for name in plain_names)
-        except KeyError:
-            return ()
+        return tuple(known[name] for name in plain_names) if known.keys() >= set(plain_names) else ()

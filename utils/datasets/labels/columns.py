@@ -5,7 +5,6 @@ import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,17 +27,9 @@ class Label(NamedTuple):
     box_xyxy: Box
     crowd: bool = False
     area: float | None = None  # None stands for the area of the box
-    earlier_box: Box | None = None  # as the first release misread it, for Dataset.earlier_digest
     # Further columns of Record.labels, by name. A value is a number, a text, or an array of one shape for all labels.
     # Labels that lack a column get zeros in it.
     extra: Mapping[str, Any] | None = None
-
-
-@dataclass(eq=False)
-class NamedPoints:
-    """An object's points in a format that names each. Their order is known only once all files are read."""
-
-    by_name: dict[str, Sequence[float]] = field(default_factory=dict)  # x, y and visibility
 
 
 class SplitColumns:
@@ -65,7 +56,6 @@ class SplitColumns:
         # For some labels only, by their row.
         self._repeated_rows: list[int] = []
         self._extra: dict[str, dict[int, ArrayLike]] = defaultdict(dict)
-        self.earlier_boxes: dict[int, Box] = {}
 
     def add(self, image: ImageFile, image_id: int | str, labels: Sequence[Label], repeats: Sequence[int]) -> None:
         """`repeats` are indices into `labels`. They count in the fingerprint, but are left out of the records."""
@@ -77,7 +67,7 @@ class SplitColumns:
         first_row = len(self._classes)
         for index in repeats:
             self._repeated_rows.append(first_row + index)
-        for row, ((file, line, item), class_id, box, crowd, area, earlier_box, extra) in enumerate(labels, first_row):
+        for row, ((file, line, item), class_id, box, crowd, area, extra) in enumerate(labels, first_row):
             self._boxes.extend(box)
             self._classes.append(class_id)
             self._crowd.append(crowd)
@@ -85,8 +75,6 @@ class SplitColumns:
             self._files.append(file)
             self._lines.append(line or 0)
             self._items.append(item)
-            if earlier_box:
-                self.earlier_boxes[row] = earlier_box
             if extra:
                 for name, value in extra.items():
                     self._extra[name][row] = value

@@ -17,12 +17,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from utils.core.files import LITTER
-from utils.core.image_formats import FIRST_RELEASE_IMAGE_SUFFIXES
+from utils.core.image_formats import COMMON_IMAGE_SUFFIXES
 from utils.core.images import HEAD_BYTES, IMAGE_SUFFIXES, TAIL_BYTES
 from utils.errors import InputError
 
 YAML_SUFFIXES = (".yaml", ".yml")
-RARE_IMAGE_SUFFIXES = frozenset(IMAGE_SUFFIXES) - frozenset(FIRST_RELEASE_IMAGE_SUFFIXES)
+RARE_IMAGE_SUFFIXES = frozenset(IMAGE_SUFFIXES) - frozenset(COMMON_IMAGE_SUFFIXES)
 RUN_KINDS = {"train", "val", "detect", "check", "export"}
 READ_AHEAD = 32  # files
 SETTLED_SECONDS = 3  # file times tick as slowly as every 2 s, so a file newer than this can change and keep its times
@@ -215,7 +215,7 @@ def _without_originals(names: list[str]) -> list[str]:
     if not with_suffix(names, *RARE_IMAGE_SUFFIXES):
         return names
     parts = [os.path.splitext(name.lower()) for name in names]
-    common_stems = {base for base, suffix in parts if suffix in FIRST_RELEASE_IMAGE_SUFFIXES}
+    common_stems = {base for base, suffix in parts if suffix in COMMON_IMAGE_SUFFIXES}
     return [
         name
         for name, (base, suffix) in zip(names, parts, strict=True)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from utils.core.images import Header
 
 Box = Sequence[float]  # xyxy
 Point = Sequence[float]
+Matrix = Sequence[Sequence[float]]  # an affine map
 # For the EXIF orientations that swap x and y: whether x, and y, is then mirrored.
 SIDEWAYS_ORIENTATIONS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
 ELLIPSE_POINTS = 48
@@ -71,14 +71,8 @@ def ellipse_box(x: float, y: float, radius_x: float, radius_y: float, degrees: f
     return x - half_width, y - half_height, x + half_width, y + half_height
 
 
-class Refit(NamedTuple):
-    boxes: Sequence[Box]  # in the real image
-    matrix: Sequence[Sequence[float]] | None  # the affine map that has moved them, if any has
-    reason: str
-
-
-def refit(boxes: Sequence[Box], stated: Sequence[float], header: Header) -> Refit:
-    """For labels in pixels whose `stated` size is not the image's."""
+def refit(boxes: Sequence[Box], stated: Sequence[float], header: Header) -> tuple[Sequence[Box], Matrix | None, str]:
+    """For labels whose `stated` size is not the image's. Returns the real boxes, the map that moved them, and why."""
     width, height = header.size
 
     def boxes_fit(size: Sequence[float]) -> bool:
@@ -91,11 +85,11 @@ def refit(boxes: Sequence[Box], stated: Sequence[float], header: Header) -> Refi
         moved = [[(width - x if mirror_x else x, height - y if mirror_y else y) for x, y in pair] for pair in corners]
         matrix = [(0, -1, width) if mirror_x else (0, 1, 0), (-1, 0, height) if mirror_y else (1, 0, 0)]
         reason = "It was labelled without its EXIF rotation, so the boxes are turned with it"
-        return Refit(list(map(hull, moved)), matrix, reason)
+        return list(map(hull, moved)), matrix, reason
     scales = width / stated[0], height / stated[1]
     in_proportion = abs(scales[0] / scales[1] - 1) < 0.02
     if boxes_fit(stated) and not swapped and (in_proportion or not boxes_fit(header.size)):
         scaled = [[value * scale for value, scale in zip(box, scales * 2, strict=True)] for box in boxes]
         reason = "It seems to have been resized after labelling, so the boxes are scaled with it"
-        return Refit(scaled, [(scales[0], 0, 0), (0, scales[1], 0)], reason)
-    return Refit(boxes, None, "The stated size seems to be what is wrong, so the boxes are taken as written")
+        return scaled, [(scales[0], 0, 0), (0, scales[1], 0)], reason
+    return boxes, None, "The stated size seems to be what is wrong, so the boxes are taken as written"

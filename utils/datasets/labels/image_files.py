@@ -1,19 +1,16 @@
 """Open the images that labels name, and keep track of those that are missing or have no labels."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from utils.core.files import FileError, Place
-from utils.core.images import IMAGE_SUFFIXES, Header, read_header
+from utils.core.images import Header, read_header
 from utils.core.tiff import was_left_out
-from utils.datasets.labels.disk import RARE_IMAGE_SUFFIXES, Disk, stem, with_suffix
+from utils.datasets.labels.disk import RARE_IMAGE_SUFFIXES, Disk
 from utils.datasets.labels.locate import Folders, ImageFinder
 from utils.datasets.labels.problems import ProblemLog
-
-MASK_WORDS = r"masks?|labels?|annotations?|seg(mentations?)?(class|object)?|gt|ground_?truth"
 
 
 class ImageFile(NamedTuple):
@@ -37,18 +34,6 @@ def stray_suffixes(labelled_images: Iterable[str]) -> tuple[str, ...]:
     """The rare image formats that no labelled image has. A demo.gif among JPEGs is not a background image."""
     used = {"." + path.rpartition(".")[2].lower() for path in labelled_images}
     return tuple(RARE_IMAGE_SUFFIXES - used) if used else ()
-
-
-def refuse_mask_images(paths: Sequence[str]) -> None:
-    """For data in which no labels were found. masks/a.png or a_mask.png beside a.jpg is a label, and no photo."""
-    images = with_suffix(paths, *IMAGE_SUFFIXES)
-    top = os.path.commonpath(images) if images else ""
-    sign = re.compile(rf"[/\\_-]({MASK_WORDS})([/\\]|\.\w+$)", re.IGNORECASE)
-    photos = {stem(path) for path in images if not sign.search(path, len(top))}
-    for path in images:
-        if sign.search(path, len(top)) and re.sub(rf"(?i)[_-]({MASK_WORDS})$", "", stem(path)) in photos:
-            reason = "masks in PNG or other image files are not read, as they do not tell one object from the next."
-            raise FileError(path, f"{reason} Export the labels as COCO, CVAT or YOLO polygons.")
 
 
 class ImageOpener:

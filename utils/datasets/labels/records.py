@@ -131,10 +131,8 @@ class Dataset:
     names: tuple[str, ...]
     splits: dict[str, list[Record]]
     problems: list[Problem]
-    digest: str  # the fingerprint
+    digest: str  # the fingerprint. It changes with the classes, the images' names or the labels, but not the folder.
     category_ids: tuple[int | str, ...] = ()  # COCO's own id of each class; empty for other formats
-    # The fingerprint that the first release gave these same files, if it misread their classes or boxes. Else empty.
-    earlier_digest: str = ""
     shape_kinds: tuple[str, ...] = ()  # what its files hold beside boxes, kept or not, as values of --predict
     keypoints: KeypointLayout | None = None  # where keypoints are kept
     renamed: dict[str, str] = field(default_factory=dict)  # the present name of each that was changed; "" if dropped
@@ -155,14 +153,10 @@ class Dataset:
         """All of them, train first."""
         return [record for split in SPLITS for record in self.splits.get(split, [])]
 
-    def fingerprint(self) -> str:
-        """Changes with the classes, the images' names or the labels, but not when the folder moves."""
-        return self.digest
-
-
-def edited_digest(digest: str, changes: Sequence[str]) -> str:
-    """The fingerprint of a data set after these changes."""
-    return hashlib.sha256(json.dumps([digest, *changes]).encode()).hexdigest()[:16]
+    def edited(self, changes: Sequence[str]) -> Dataset:
+        """With the fingerprint that it has after these changes."""
+        digest = hashlib.sha256(json.dumps([self.digest, *changes]).encode())
+        return replace(self, digest=digest.hexdigest()[:16])
 
 
 def plain_name(name: str) -> str:

@@ -14,10 +14,9 @@ from utils.core.geometry.keypoints import NOT_LABELLED, KeypointLayout
 from utils.core.geometry.masks import Polygons, packed
 from utils.core.geometry.oriented import corners_of, smallest_rectangle
 from utils.core.geometry.outlines import crossing_point
-from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.instances import Instances
 from utils.datasets.labels.checks import IS_TURNED, MAX_OVERHANG
-from utils.datasets.labels.columns import WRITTEN_HASH, Label, NamedPoints
+from utils.datasets.labels.columns import WRITTEN_HASH, Label
 from utils.datasets.labels.geometry import Box, Point, turned_corners
 from utils.datasets.labels.keypoint_layout import LayoutBuilder
 from utils.datasets.labels.problems import ProblemLog
@@ -29,6 +28,7 @@ MAX_OUTLINE_POINTS = 20_000
 class ShapeCollector:
     """A reader puts a shape into its label's `extra`, as `mask`, `corners`, `keypoints` or `named_points`.
 
+    The last has x, y and visibility by name, for points whose order is known only once all files are read.
     Beside `keypoints`, it may put their `point_names`, if the layout has another order.
     It asks `meets` first, so that reading boxes costs no more where the data has shapes too.
     """
@@ -76,12 +76,12 @@ class ShapeCollector:
 
     def _completed(self, label: Label, size: tuple[int, int]) -> Label:
         extra = dict(label.extra or {})
-        by_name = extra["named_points"].by_name if "named_points" in extra else {}
+        by_name = extra.get("named_points")
         if names := extra.pop("point_names", None):
             by_name = dict(zip(names, extra.pop("keypoints").tolist(), strict=True))
         if by_name:
             names = self.layout.meet_names(list(by_name), label.place)
-            extra["named_points"] = NamedPoints(dict(zip(names, by_name.values(), strict=True)))
+            extra["named_points"] = dict(zip(names, by_name.values(), strict=True))
         extra[WRITTEN_HASH] = _written_hash(label.box_xyxy, extra)
         if "mask" in extra:
             self._check_mask(extra, label.place, size)
@@ -89,7 +89,7 @@ class ShapeCollector:
             extra["keypoints"] = self._checked_points(np.array(extra["keypoints"]), label.place, size)
         if by_name:
             points = self._checked_points(np.array(list(by_name.values()), np.float64), label.place, size)
-            extra["named_points"] = NamedPoints(dict(zip(names, points.tolist(), strict=True)))
+            extra["named_points"] = dict(zip(names, points.tolist(), strict=True))
         if self.task == "oriented":
             return self._as_oriented(label, extra)
 
@@ -175,16 +175,13 @@ class ShapeCollector:
             keypoints = columns["keypoints"] = np.pad(in_order, ((0, 0), (0, layout.count - in_order.shape[1]), (0, 0)))
             for row, named in enumerate(named_points):
                 if named:
-                    keypoints[row] = [named.by_name.get(name, (0, 0, NOT_LABELLED)) for name in layout.names]
+                    keypoints[row] = [named.get(name, (0, 0, NOT_LABELLED)) for name in layout.names]
         return Instances(**columns)
-
-    def kinds_found(self) -> tuple[str, ...]:
-        return tuple(kind for kind in SHAPE_TITLES if kind in self.found)
 
 
 def _written_hash(box: Box, extra: Mapping[str, Any]) -> int:
     """Of its box and its shapes as the file has them. What is worked out from them may differ with OpenCV's version."""
-    named = extra["named_points"].by_name if "named_points" in extra else {}
+    named = extra.get("named_points", {})
     digest = hashlib.sha256(ascii(list(named)).encode())
     shapes = packed(extra.get("mask")), extra.get("corners", ()), extra.get("keypoints", ()), list(named.values())
     for values in (box, *shapes):
