@@ -21,7 +21,7 @@ from utils.settings.conversion import plain_values
 from utils.settings.parser import Parser
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import ValSettings
-from utils.settings.values import BEST_F1, Goal
+from utils.settings.values import BEST_F1
 from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
@@ -37,12 +37,13 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     settings = resolve_settings(ValSettings, translate("val", flags))
     check_settings(settings)
 
-    from utils.inference.loading import as_one_model
+    from utils.inference.loading import as_one_model, load_predictor
     from utils.metrics.scored_images import choose_scored, read_histories, training_warnings
-    from utils.metrics.scoring import best_first, load_each, ranking, score
+    from utils.metrics.scoring import best_first, json_result, ranking, score
+    from utils.reporting.tables import ranking_table
 
-    # Load the models.
-    loaded = load_each(settings.weights, settings)
+    # Load the models. With no weights, the newest run's are taken.
+    loaded = [load_predictor([file], settings) for file in settings.weights or [""]]
     models = loaded if settings.compare else [as_one_model(loaded)]
     if len({model.card.task.name for model in models}) > 1:
         raise InputError("--compare: the models predict different shapes, so their scores do not compare.")
@@ -58,18 +59,21 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     scored = [score(model, dataset, records, settings) for model in models]
     if len(scored) > 2:
         scored = best_first(scored)[::-1]
-    model_name = str(scored[-1].predictor.path) if len(loaded) == len(models) else announce_ensemble(loaded)
+    model_name = str(scored[-1].predictor.path)
+    if len(loaded) > len(models):
+        model_name = f"An ensemble of {len(loaded)} models ({', '.join(str(member.path) for member in loaded)})"
+        log(f"{model_name} is scored as one.")
     warnings = training_warnings(records, histories)
     print_scores(scored[-1], warnings, settings.verbose)
     result = json_result(scored[-1], settings.thresholds or BEST_F1)
     result["notes"] = [*choices, *warnings, *result["notes"]]
     if models[-1].card.task.has_shapes:
-        result["box_map50_95"] = scored[-1].validation.box_map()
+        result["box_map50_95"] = scored[-1].validation.box_map
         log(f"Those scores are of the shapes. The upright boxes alone have mAP50-95 {result['box_map50_95']:.3f}.")
     if settings.compare:
-        result["comparison"] = compare_models(*scored[-2:])
+        result["comparison"] = compare_models(scored)
         result["ranking"] = ranking(scored)
-        print_ranking(result["ranking"])
+        log(ranking_table(result["ranking"]))
 
     # Save what was asked for.
     result |= save_files(scored[-1], dataset, result, settings, model_name)
@@ -96,13 +100,6 @@ def load_data(model: Predictor, settings: ValSettings) -> Dataset:
     return dataset
 
 
-def announce_ensemble(members: Sequence[Predictor]) -> str:
-    """Returns the ensemble's name."""
-    name = f"An ensemble of {len(members)} models ({', '.join(str(member.path) for member in members)})"
-    log(f"{name} is scored as one.")
-    return name
-
-
 def print_scores(model: ScoredModel, warnings: Sequence[str], verbose: bool) -> None:
     from utils.reporting.tables import metrics_table
 
@@ -114,68 +111,41 @@ def print_scores(model: ScoredModel, warnings: Sequence[str], verbose: bool) -> 
     log("Per image: {read:.1f} ms to read, {network:.1f} in the network and {nms:.1f} for NMS.".format(**model.speed))
 
 
-def json_result(model: ScoredModel, threshold_goal: Goal) -> dict[str, Any]:
-    from utils.metrics.thresholds import class_thresholds
-
-    predictor, validation = model.predictor, model.validation
-    return {
-        "weights": str(predictor.path),
-        **predictor.runtime(),
-        **validation.metrics,
-        "speed": model.speed,
-        "thresholds": class_thresholds(validation, threshold_goal),
-        "without_fixes": validation.without_fixes,
-        "notes": validation.notes,
-    }
-
-
-def compare_models(first: ScoredModel, second: ScoredModel) -> dict[str, Any]:
-    """Print the comparison, and return it as --json gives it."""
+def compare_models(models: Sequence[ScoredModel]) -> dict[str, Any]:
+    """Print the comparison of the last two, and return it as --json gives it."""
     from utils.metrics.validation_result import compare
     from utils.reporting.tables import comparison_text
 
+    first, second = models[-2:]
     paths = {"a": str(first.predictor.path), "b": str(second.predictor.path)}
-    comparison = paths | compare(first.validation, second.validation)
+    comparison = paths | compare(first.validation, second.validation, len(models))
     log(comparison_text(comparison))
     return comparison
 
 
-def print_ranking(rows: Sequence[dict[str, Any]]) -> None:
-    from utils.reporting.tables import ranking_table
-
-    log(ranking_table(rows))
-
-
 def save_files(
-    model: ScoredModel,
-    dataset: Dataset,
-    result: dict[str, Any],
-    settings: ValSettings,
-    model_name: str,
+    model: ScoredModel, dataset: Dataset, result: dict[str, Any], settings: ValSettings, model_name: str
 ) -> dict[str, str | None]:
     """Returns `save_dir` and `predictions`, as --json gives them. With nothing to save, no folder is made."""
     paths: dict[str, str | None] = {"save_dir": None, "predictions": None}
     if settings.noplots and not (settings.save_txt or settings.save_json or settings.thresholds):
         return paths
 
-    from utils.reporting.val_detections import save_coco_results, save_label_files
-    from utils.reporting.val_report import save_report
-    from utils.reporting.val_thresholds import save_thresholds
+    from utils.reporting.val_files import save_coco_results, save_label_files, save_report, save_thresholds
 
     folder = create_run_folder(settings)
     paths["save_dir"] = str(folder)
     if settings.save_txt:
         save_label_files(folder, model.validation, settings.save_conf)
     if settings.save_json:
-        weights = model.predictor.path
-        file = folder / f"{weights.stem}_predictions.json"
+        file = folder / f"{model.predictor.path.stem}_predictions.json"
         save_coco_results(file, model.validation, dataset.result_ids)
         paths["predictions"] = str(file)
     if settings.thresholds:
         save_thresholds(folder, model.predictor, result["thresholds"])
     if not settings.noplots:
         status = f"{model_name} on the {settings.task} split of {dataset.source}"
-        save_report(folder, model, dataset, result, status, result["notes"], plain_values(settings))
+        save_report(folder, model, dataset, result, status, plain_values(settings))
     return paths
 
 

@@ -17,11 +17,11 @@ from utils.datasets.load import load_dataset
 from utils.datasets.shapes import write_shapes
 from utils.inference.loading import load_predictor
 from utils.metrics.average_precision import summarize
-from utils.metrics.bootstrap import interval, weighted_map
+from utils.metrics.bootstrap import map_interval, weighted_map
 from utils.metrics.error_kinds import HIT, KINDS
 from utils.metrics.evaluate import validation_result
 from utils.metrics.scoring import score
-from utils.metrics.validation_result import compare
+from utils.metrics.validation_result import compare, difference
 from utils.reporting.error_table import errors_csv
 from utils.reporting.figures import write_val_figures
 from utils.settings.resolve import resolve_settings
@@ -135,14 +135,50 @@ def test_a_bootstrap_draw_scores_as_its_images_repeated_would(seed):
 
 def test_a_comparison_is_paired():
     first = random_validation(1, images=20)
-    low, high = interval(first.bootstrap_maps)
+    low, high = map_interval(first.matches)
     assert low < first.metrics["map50_95"] < high
     assert compare(first, first)["verdict"] == "no clear difference"
     # Each image gains a little: far less than either model's own interval, but in every draw.
     closer = validation_result(NAMES, first.records, random_validation(1, noise=4.5, images=20).found)
     result = compare(first, closer)
     assert (result["verdict"], compare(closer, first)["verdict"]) == ("better", "worse")
-    assert interval(closer.bootstrap_maps)[0] < high
+    assert map_interval(closer.matches)[0] < high
+
+
+def noisy_models(rng, images, noises, powers=(1, 1)):
+    """On labels of a common class and three rare ones. A power changes the confidences, but not their order."""
+    boxes = np.array([box(slot) for slot in range(4)], float)
+    records = [record(boxes, [rng.choice(4, p=[0.7, 0.15, 0.1, 0.05])] * 4) for _ in range(images)]
+
+    def found(truth, noise, power):
+        moved = boxes + rng.normal(0, noise * rng.uniform(0.5, 1.5), (4, 4))
+        return Instances(moved, truth.labels.classes, confidence=rng.random(4) ** power)
+
+    return [
+        validation_result("abcd", records, [found(truth, noise, power) for truth in records])
+        for noise, power in zip(noises, powers, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(("images", "powers"), [(8, (1, 1)), (20, (1, 3))])
+def test_of_two_equally_good_models_one_is_called_better_in_about_5_of_100_trials(images, powers):
+    rng = np.random.default_rng(0)
+    verdicts = Counter(difference(*noisy_models(rng, images, (4, 4), powers))["verdict"] for _ in range(200))
+    assert verdicts["better"] + verdicts["worse"] <= 14
+
+
+def test_the_best_of_five_equally_good_models_is_seldom_called_better_than_the_worst():
+    rng, verdicts = np.random.default_rng(0), Counter()
+    for _ in range(60):
+        worst, *_, best = sorted(noisy_models(rng, 20, [4] * 5, [1] * 5), key=lambda one: one.metrics["map50_95"])
+        verdicts[difference(worst, best, model_count=5)["verdict"]] += 1
+    assert verdicts["better"] <= 4
+
+
+def test_a_better_model_is_mostly_called_so_whatever_its_confidences():
+    rng = np.random.default_rng(0)
+    verdicts = Counter(difference(*noisy_models(rng, 20, (4, 2.5), (1, 3)))["verdict"] for _ in range(20))
+    assert verdicts["better"] >= 14
 
 
 def test_planted_faults_lead_the_suspects(tmp_path):
@@ -184,7 +220,7 @@ def test_a_surer_box_inside_a_label_that_the_model_has_learnt_makes_it_loose(oth
 
 def test_a_model_that_finds_nothing_is_analysed_too(every_kind):
     validation = validation_result(NAMES, every_kind.records, [detections()])
-    assert (interval(validation.bootstrap_maps), validation.suspects, validation.confusion_pairs.tolist()) == (
+    assert (map_interval(validation.matches), validation.suspects, validation.confusion_pairs.tolist()) == (
         (0, 0),
         [],
         [[2, 0]] * 4 + [[2, 1]],
@@ -219,4 +255,4 @@ def test_overlaps_and_drawing_are_the_tasks(tmp_path):
 
     write_val_figures(tmp_path, validation)
     for name in ("val_batch0_labels.jpg", "val_batch0_pred.jpg"):
-        assert np.median(read_image(tmp_path / name, (404, 404))) == pytest.approx(10 + 20, abs=2)
+        assert np.median(read_image(tmp_path / name)) == pytest.approx(10 + 20, abs=2)

@@ -22,9 +22,9 @@ from utils.core.instances import Instances
 from utils.datasets.load import load_dataset
 from utils.datasets.shapes import write_shapes
 from utils.inference.loading import load_predictor
-from utils.metrics.evaluate import class_mapping, validation_result
+from utils.metrics.evaluate import validation_result
 from utils.metrics.limits import raised_max_det, raised_max_scored
-from utils.metrics.scoring import score
+from utils.metrics.scoring import class_mapping, score
 from utils.metrics.thresholds import class_thresholds
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import ValSettings

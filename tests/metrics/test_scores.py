@@ -17,11 +17,10 @@ from utils.core.instances import Instances
 from utils.errors import InputError
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.metrics.evaluate import validation_result
-from utils.settings.values import AUTO_SIZE
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS, LAST
 from utils.training import baseline
-from utils.training.plan import plan_run
+from utils.training.requests import read_request
 
 RUN = Path("runs", "train", "exp")
 QUICK = {"device": "cpu", "noplots": True}
@@ -93,8 +92,8 @@ def test_a_val_section_is_followed_in_training_and_after_a_resume(tuning, interr
     hyp = write(Path("hyp.yaml"), "val:\n  max_det: 2\n  max_scored: 1\n  task: test\n")
     interrupt(lambda state: state.step == 1, **tuning, hyp=hyp)
     assert "training does not use task" in capsys.readouterr().err
-    assert plan_run({"resume": RUN, "hyp": hyp})[0].val.max_det == 2
-    with pytest.raises(InputError, match="`val:` section differs"):
+    assert read_request({"resume": RUN, "hyp": hyp})[0].val.max_det == 2
+    with pytest.raises(InputError, match="`val:` section is set"):
         train.run(resume=True, hyp=write(hyp, "val: {max_det: 3}"))
     result = train.run(resume=True)
     assert capsys.readouterr().err.count("max_det is set to 2,") == 1
@@ -153,9 +152,11 @@ def test_training_on_from_a_run_takes_its_size_and_tiles(tiny, shapes, capsys):
     assert [options[key] for key in ("imgsz", "tile", "tile_overlap", "single_cls")] == [64, "96", 0.3, False]
 
     def planned(**flags):
-        settings = plan_run({"data": shapes, "weights": first.best} | flags)[0]
-        return settings.imgsz, settings.tile and str(settings.tile)
+        result = train.run(**{"data": shapes, "weights": first.best, "epochs": 1, **QUICK} | flags)
+        return result.imgsz, str(result.tile)
 
-    assert planned(imgsz=640, tile=0) == (640, "0")
+    assert planned(imgsz=128, tile=0) == (128, "0")
     assert planned(hyp=write(Path("hyp.yaml"), "imgsz: 96")) == (96, "96")
-    assert planned(weights="scenes_n") == planned(weights=DEMO_WEIGHTS) == (AUTO_SIZE, None)
+    for shipped in "scenes_n", DEMO_WEIGHTS:
+        assert planned(weights=shipped)[1] == "0"
+        assert "--imgsz auto is" in capsys.readouterr().err

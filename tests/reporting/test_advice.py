@@ -18,7 +18,7 @@ from utils.reporting import advice
 from utils.reporting.advice import RunFacts, next_steps
 from utils.reporting.commands import NEW_IMAGES, Commands
 from utils.storage.checkpoints import load_checkpoint
-from utils.storage.run_folders import BEST, OPTIONS
+from utils.storage.run_folders import BEST, OPTIONS, REQUEST
 
 NAMES = ("circle", "square")
 
@@ -109,10 +109,20 @@ def test_fixes_are_trained_on(run, shapes):
 
 def test_a_stronger_start_is_trained_from(run, monkeypatch):
     monkeypatch.setitem(advice.STRONGER_STARTS, "", ("scenes_n", 1, "It needs no download."))
-    from_scratch = Commands(run.weights, {**run.settings, "cfg": None}, run.options_file)
+    from_scratch = Commands(run.weights, {**run.settings, "cfg": "n"}, run.options_file)
     follow(steps_for(LABELS, RIGHT[:1], {}, from_scratch)["start"].command)
-    settings = load_checkpoint("runs/train/exp" / BEST).settings
-    assert "scenes_n" in settings["weights"] and settings["data"] == run.settings["data"]
+    settings = followed(run)
+    assert "scenes_n" in settings["weights"] and settings["data"] == list(run.settings["data"])
+    assert settings["cfg"] is None
+
+
+def test_a_command_repeats_what_was_asked_for_and_not_what_was_chosen(run):
+    follow(run.longer(2) + " --project again")
+    first, again = (
+        yaml.safe_load((folder / REQUEST).read_text()) for folder in (run.options_file.parent, Path("again/exp"))
+    )
+    assert {key for key in first if first[key] != again[key]} == {"epochs", "project"}
+    assert again["adam_lr"] is None and run.settings["adam_lr"]
 
 
 def test_more_work_comes_with_more_time():
@@ -120,7 +130,7 @@ def test_more_work_comes_with_more_time():
     assert flags == {"short": "--time 12m", "location": "--imgsz 480 --time 405s"}
     small = steps_for([*LABELS, ([0, 300, 16, 316], 0)], RIGHT, {})["small"]
     assert small.command.endswith("--imgsz 640 --time 12m") and "4 times the work" in small.text
-    assert steps_for(*CASES["small"])["small"].command.endswith("--tile 160 --time 48m")
+    assert steps_for(*CASES["small"])["small"].command.endswith("--imgsz 320 --tile 160 --time 48m")
     for start, flags in {"scenes_n": "yolox_nano --time 3m", "/a/yolox_nano.pth": "dino_n --time 10m"}.items():
         commands = commands_with(data=["a"], weights=start, time="1m")
         assert steps_for(LABELS, RIGHT[:1], {}, commands)["start"].command.endswith(f"--data a --weights {flags}")

@@ -80,6 +80,7 @@ def errors_in(folder):
 def test_a_run_leaves_yolov5s_files(odd_run):
     files = {path.relative_to(odd_run.save_dir).as_posix() for path in Path(odd_run.save_dir).rglob("*")}
     assert files > {
+        "request.yaml",
         "opt.yaml",
         "hyp.yaml",
         "results.png",
@@ -293,7 +294,7 @@ def test_the_page_stays_under_10_mb(tmp_path, visit):
     validation = validation_result(names, records, found)
     # Scoring 1,200 classes is slow, so these two are filled in.
     vars(validation)["metrics"] = validation_result(names, records[:1], found[:1]).metrics
-    vars(validation)["bootstrap_maps"] = np.zeros(3)
+    vars(validation)["interval"] = 0.0, 0.0
     rows = [
         {"epoch": epoch, "time": epoch, "train/box_loss": 1 / 3, "metrics/mAP_0.5": 1 / 3} for epoch in range(30_000)
     ]

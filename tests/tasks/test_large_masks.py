@@ -10,8 +10,8 @@ from utils.core.geometry.affine import IDENTITY
 from utils.core.geometry.masks import Heatmap, Patch, mask_column
 from utils.core.instances import Instances
 from utils.errors import InputError
+from utils.inference.api.prediction import ImagePrediction
 from utils.inference.api.result import Result
-from utils.inference.api.session import ImagePrediction
 
 
 @pytest.fixture

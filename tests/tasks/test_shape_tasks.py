@@ -15,7 +15,6 @@ from dino_samples import dino_model
 from helpers import ROOT, last_tensors, one_step, relative_error, results, same_tensors, write
 from shape_samples import STORED, TASKS, shapes_for, weights_for
 from streams import write_video
-from utils.settings.subset import subset_of
 
 import detect
 import export
@@ -35,13 +34,12 @@ from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.datasets.load import load_dataset
 from utils.errors import InputError
-from utils.settings.resolve import resolve_settings
-from utils.settings.schema import TrainSettings
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.masks import MOST_LEARNT
 from utils.tasks.registry import task_for
-from utils.training.loader.augment import Augmenter, AugmentSettings
+from utils.training.bench import fixed_plan
+from utils.training.loader.augment import Augmenter
 
 FOLDER = Path("runs", "train", "exp")
 QUICK = {"device": "cpu", "noplots": True}
@@ -135,7 +133,7 @@ def test_augmentation_moves_each_point_with_its_pixels_and_mirrors_swap_the_side
     dataset = load_dataset(str(data["keypoints"]), predict="keypoints")
     record, task = dataset.records[0], task_for(TaskSpec("keypoints", dataset.keypoints))
     recipe = {"degrees": 180, "shear": 10, "flipud": 0.5, "mosaic": 1, "scale": 0.3}
-    settings = subset_of(resolve_settings(TrainSettings, recipe), AugmentSettings)
+    settings = fixed_plan(**recipe)
     augmenter = Augmenter(settings, [record], ImageCache(Framing(128), 10**7), dataset.names, task)
     samples = [augmenter.draw(Random(seed), record, (160, 128), 1, mixing=True) for seed in range(20)]
     labels = augmenter.labels(samples)

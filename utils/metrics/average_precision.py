@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.geometry.boxes import Floats
-from utils.metrics.matching import AREA_RANGES, IGNORED, IOU_THRESHOLDS, MAX_PER_CLASS, TRUE_POSITIVE, Matches
+from utils.metrics.matching import AREA_RANGES, IGNORED, IOU_THRESHOLDS, TRUE_POSITIVE, Matches
 
 RECALL_POINTS = np.linspace(0, 1, 101)
 CONFIDENCES = np.linspace(0, 1, 1001)  # tried in search of the best F1
-RECALL_LIMITS = (1, 10, MAX_PER_CLASS, np.inf)  # detections per image and class; the last is all that were scored
+RECALL_LIMITS = (1, 10, 100, np.inf)  # detections per image and class; the last is all that were scored
 ALL_SIZES, SIZES = 0, {"small": 1, "medium": 2, "large": 3}  # rows of AREA_RANGES
 IOU_50, IOU_75 = 0, 5  # indices into IOU_THRESHOLDS
 

@@ -1,6 +1,7 @@
-"""How much mAP would vary with another sample of val images, estimated by drawing them with replacement."""
+"""How much of a score, or of a difference of two, is the luck of the val images."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +14,34 @@ DRAWS = 300
 CELLS_AT_ONCE = 2_000_000  # draws times detections; this bounds the memory
 
 
-def resampled_counts(image_count: int) -> Floats:
-    """(DRAWS, images): how often each image is in each draw. The seed is fixed, so two models get the same draws."""
-    chances = np.full(image_count, 1 / image_count)
-    return np.random.default_rng(0).multinomial(image_count, chances, DRAWS).astype(np.float32)
+def map_interval(matches: Sequence[Matches]) -> tuple[float, float]:
+    """The middle 95% of mAP50-95, over draws of the images with replacement."""
+    chances = np.full(len(matches), 1 / len(matches))
+    counts = np.random.default_rng(0).multinomial(len(matches), chances, DRAWS).astype(np.float32)
+    low, high = np.nanpercentile(weighted_map(matches, counts), [2.5, 97.5])
+    return float(low), float(high)
+
+
+def chance_difference(first: Sequence[Matches], second: Sequence[Matches]) -> float:
+    """The standard deviation of two models' difference in mAP50-95, if they were equally good.
+
+    Then it would not matter whose detections an image has, so the two trade those of half the images, at random.
+    A bootstrap would not do: it sees no luck in a class that has one image, and so finds a difference far too often.
+    """
+    is_traded = np.random.default_rng(0).integers(2, size=(DRAWS // 2, len(first))).astype(np.float32)
+    counts = np.block([[1 - is_traded, is_traded], [is_traded, 1 - is_traded]])
+    of_first, of_second = weighted_map([*_ranked(first), *_ranked(second)], counts).reshape(2, -1)
+    return float(np.sqrt(np.mean((of_second - of_first) ** 2)))
+
+
+def _ranked(matches: Sequence[Matches]) -> list[Matches]:
+    """Each confidence becomes minus its rank, since two models' confidences have different scales."""
+    ascending = np.sort(np.concatenate([image.confidence for image in matches]))
+    return [replace(image, confidence=ascending.searchsorted(image.confidence) - len(ascending)) for image in matches]
 
 
 def weighted_map(matches: Sequence[Matches], counts: Floats) -> Floats:
-    """The mAP50-95 of each draw, from its row of `counts`. A draw with no label has NaN."""
+    """The mAP50-95 of each draw, from its row of `counts`, which has each image's. A draw with no label has NaN."""
     image_ids = np.arange(len(matches))
     image_of_detection = np.repeat(image_ids, [len(image.confidence) for image in matches])
     confidence = np.concatenate([image.confidence for image in matches])
@@ -63,9 +84,3 @@ def _mean_ap(weights: Floats, outcome: NDArray[np.int8], label_counts: Floats) -
         points_reached = np.floor(100 * true_positives / np.maximum(label_counts[:, None], 1) + 1e-9) + 1
         ap_sums += (envelope * np.diff(points_reached, axis=1, prepend=0)).sum(axis=1) / 101
     return ap_sums / len(IOU_THRESHOLDS)
-
-
-def interval(draws: Floats) -> tuple[float, float]:
-    """The range that holds the middle 95% of the draws."""
-    low, high = np.nanpercentile(draws, [2.5, 97.5])
-    return float(low), float(high)

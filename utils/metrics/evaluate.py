@@ -2,21 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.instances import Instances
-from utils.core.logs import log, progress_bar, warn
+from utils.core.logs import progress_bar
 from utils.datasets.cache import ImageCache
 from utils.datasets.labels.joined_points import with_points_of
 from utils.datasets.labels.records import Dataset, Record
 from utils.datasets.load import Edits, load_dataset
-from utils.datasets.repairs import spelling_key
 from utils.errors import InputError
 from utils.inference.nms import VAL_MAX_DET, Nms
 from utils.inference.predictor import PredictOptions, Predictor, Timings
@@ -26,7 +21,6 @@ from utils.metrics.validation_result import ValidationResult
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DataSettings, DetectSettings, Scoring, ValSettings
 from utils.storage.card import ModelCard
-from utils.tasks.registry import task_for
 from utils.tasks.task import BOXES, Task
 
 
@@ -38,12 +32,8 @@ def validation_nms(settings: ValSettings | Scoring, single_cls: bool = False) ->
 def as_in_detect(nms: Nms) -> Nms:
     """detect.py's, down to the lowest threshold that can be chosen."""
     max_det = max(nms.max_det, VAL_MAX_DET)
-    return replace(nms, conf_thres=LOWEST_THRESHOLD, iou_thres=_detect_iou(), max_det=max_det, multi_label=False)
-
-
-@lru_cache
-def _detect_iou() -> float:
-    return resolve_settings(DetectSettings, {}).iou_thres
+    iou_thres = resolve_settings(DetectSettings, {}).iou_thres
+    return replace(nms, conf_thres=LOWEST_THRESHOLD, iou_thres=iou_thres, max_det=max_det, multi_label=False)
 
 
 def card_dataset(card: ModelCard, settings: DataSettings, weights: Path, predict: str = "boxes") -> Dataset:
@@ -72,19 +62,6 @@ def _with_edits_of_run(given: Edits, stored: Mapping[str, Any]) -> Edits:
     return Edits(given.rename or stored.get("rename", ()), fixes, complete_labels)
 
 
-def scoring_task(predictor: Predictor, dataset: Dataset) -> Task:
-    """The model's, but keypoints are scored with the data's own sigmas."""
-    spec, labelled = predictor.card.task, dataset.keypoints
-    if not (spec.keypoints and labelled):
-        return predictor.task
-    if not labelled.has_points_of(spec.keypoints):
-        raise InputError(
-            f"{dataset.source}: has {labelled}, but {predictor.path} predicts {spec.keypoints}. "
-            "Check --weights and --data."
-        )
-    return task_for(replace(spec, keypoints=replace(spec.keypoints, sigmas=labelled.sigmas)))
-
-
 def require_scored_labels(records: Sequence[Record], task: Task) -> None:
     if task.spec.has_shapes and all(task.unscored(record.labels).all() for record in records):
         raise InputError(
@@ -93,37 +70,8 @@ def require_scored_labels(records: Sequence[Record], task: Task) -> None:
         )
 
 
-def class_mapping(model_names: Sequence[str], dataset: Dataset) -> NDArray[np.int64]:
-    """For each of the model's classes, the data's class of the same name, or -1. Their orders may differ.
-
-    Where the data's classes were renamed, a class of the model that has an old name follows. A class of
-    the data that the model has only in another spelling, such as Person for person, is that one.
-    """
-    model_names = [name if name in dataset.names else dataset.renamed.get(name, name) for name in model_names]
-    respelled = {spelling_key(name): name for name in dataset.names if name not in model_names}
-    model_names = [name if name in dataset.names else respelled.get(spelling_key(name), name) for name in model_names]
-    names_are_ids = list(model_names) == [str(class_id) for class_id in range(len(dataset.names))]
-    if names_are_ids and set(model_names).isdisjoint(dataset.names):
-        log("The model's classes have no names, so they are taken to be the data's, in the same order.")
-        return np.arange(len(model_names))
-    unknown = [name for name in dataset.names if name not in model_names]
-    if len(unknown) == len(dataset.names):
-        raise InputError(
-            f"{dataset.source}: none of its classes ({', '.join(unknown[:5])}) is one of the model's "
-            f"({', '.join(model_names[:5])}). Classes are matched by name: check --weights and --data, "
-            "or give the data the model's names with --rename old=new."
-        )
-    if unknown:
-        warn(f"the model lacks these classes of the data, so their boxes count as missed: {', '.join(unknown)}.")
-    return np.array([dataset.names.index(name) if name in dataset.names else -1 for name in model_names])
-
-
 def predict_records(
-    predictor: Predictor,
-    records: Sequence[Record],
-    options: PredictOptions,
-    cache: ImageCache,
-    batch_size: int,
+    predictor: Predictor, records: Sequence[Record], options: PredictOptions, cache: ImageCache, batch_size: int
 ) -> list[Instances]:
     """Each image's detections, in the order of the records."""
     return [found for (found,) in predict_each(predictor, records, options, [options.nms], cache, batch_size)]

@@ -13,7 +13,6 @@ from utils.tasks.task import BOXES, Task
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, small, medium, large
-MAX_PER_CLASS = BOXES.max_scored  # detections that COCO scores per image and class
 TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, -1, 0  # the outcomes of a detection
 PAIRS_AT_ONCE = 20_000  # of a detection and a label
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from utils.core.logs import log
 from utils.datasets.labels.records import Dataset, Record
-from utils.datasets.seen_images import SeenImages, unpacked_images, was_trained_on
+from utils.datasets.seen_images import SeenImages, unpacked_images
 from utils.datasets.splits import (
     has_train_and_val,
     holdout_pool,
@@ -36,7 +36,7 @@ def read_histories(models: Sequence[Predictor], dataset: Dataset) -> list[Traini
             continue
         arrays = unpacked_images(card.settings.get("seen_images", ""))
         seen = recall_images(arrays, card.fingerprint, card.settings, dataset)
-        histories.append(TrainingHistory(model.path, seen, was_trained_on(card.fingerprint, dataset)))
+        histories.append(TrainingHistory(model.path, seen, card.fingerprint == dataset.digest))
     return histories
 
 

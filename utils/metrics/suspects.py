@@ -1,15 +1,17 @@
 """Labels that are probably wrong: where a model that is usually right disagrees with them."""
 
-from collections.abc import Iterator, Sequence
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from utils.core.geometry.boxes import Floats, areas, intersections, overlaps
 from utils.metrics.error_kinds import BOTH, CLASS, HIT, LOCATION, MATCH_IOU, NO_LABEL, ImageErrors
 
 LIKELY_SCORE = 0.5  # from this score on, a suspect is worth checking
+TOP_SUSPECTS = 2000  # are listed whatever their scores; after them, only the likely ones are
 LOOSE_IOU = 0.6  # a hit with less overlap suggests a loose label
 CLEARLY_LOOSE_IOU = 0.4
 OTHER_OBJECT_IOU = 0.2  # a detection with less overlap is taken to be of another object than the label
@@ -39,13 +41,23 @@ def find_suspects(images: Sequence[ImageErrors], has_shapes: bool = False) -> li
     are_seen = [_seen_labels(image) for image in images]
     shape_trust = _shape_trust(images) if has_shapes else 1
 
-    suspects = []
+    by_image = []
     for image, is_seen, empty_scores in zip(images, are_seen, _empty_scores(images, are_seen), strict=True):
         own = list(_disagreements(image, shape_trust))
         for label in np.flatnonzero(~is_seen & (empty_scores > LOWEST_CONFIDENCE)).tolist():
             own.append(Suspect(empty_scores[label], "empty", image, None, label))
-        suspects += _distinct(own)
-    return sorted(suspects, key=lambda suspect: -suspect.score)
+        by_image.append(_distinct(own, image.record.judged))
+    return likeliest(by_image)
+
+
+def likeliest(parts: Iterable[Iterable[Suspect]]) -> list[Suspect]:
+    """Of parts that are each in order. It reads no further than it must: a weak model has hundreds in each image."""
+    suspects: list[Suspect] = []
+    for suspect in heapq.merge(*parts, key=lambda suspect: -suspect.score):
+        if len(suspects) >= TOP_SUSPECTS and suspect.score < LIKELY_SCORE:
+            break
+        suspects.append(suspect)
+    return suspects
 
 
 def _empty_scores(images: Sequence[ImageErrors], are_seen: Sequence[NDArray[np.bool_]]) -> list[Floats]:
@@ -100,23 +112,20 @@ def _lies_in_label(image: ImageErrors, row: int, label: int) -> bool:
     return bool(intersections(box, image.labels.boxes_xyxy[[label]])[0, 0] > 0.9 * areas(box)[0])
 
 
-def _distinct(suspects: Sequence[Suspect]) -> list[Suspect]:
+def _distinct(suspects: Sequence[Suspect], judged: ArrayLike) -> Iterator[Suspect]:
     """Of one image's suspects, the likeliest on each label and on each unlabelled object."""
-    if not suspects:
-        return []
-    suspects = sorted(suspects, key=lambda suspect: -suspect.score)
-    boxes = np.array([suspect.boxes_xyxy[-1] for suspect in suspects])
-    subjects = np.array([suspect.boxes_xyxy[0] for suspect in suspects])
-    judged = np.reshape(suspects[0].image.record.judged, (-1, 4))
-    is_open = overlaps(subjects, judged).max(axis=1, initial=0) < 0.7
-    is_same_object = overlaps(boxes, boxes) > SAME_OBJECT_IOU
-    kept, labels = [], set()
-    for index, suspect in enumerate(suspects):
-        if is_open[index] and (suspect.label is None or suspect.label not in labels):
-            kept.append(suspect)
-            labels.add(suspect.label)
-            is_open &= ~is_same_object[index]
-    return kept
+    judged_xyxy, taken_xyxy, taken_labels = np.reshape(judged, (-1, 4)), np.zeros((0, 4)), set()
+    for suspect in sorted(suspects, key=lambda suspect: -suspect.score):
+        boxes = suspect.boxes_xyxy
+        if suspect.label is not None and suspect.label in taken_labels:
+            continue
+        if (overlaps(boxes[:1], judged_xyxy) >= 0.7).any() or (
+            overlaps(boxes[-1:], taken_xyxy) > SAME_OBJECT_IOU
+        ).any():
+            continue
+        taken_xyxy = np.vstack([taken_xyxy, boxes[-1]])
+        taken_labels.add(suspect.label)
+        yield suspect
 
 
 def _seen_labels(image: ImageErrors) -> NDArray[np.bool_]:

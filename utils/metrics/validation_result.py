@@ -1,9 +1,11 @@
 """One model's detections on labelled images, and all that is worked out from them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from utils.core.geometry.boxes import Floats
 from utils.core.instances import Instances
 from utils.datasets.labels.records import Record
 from utils.metrics.average_precision import CONFIDENCES, confidence_curves, f1_scores, summarize
-from utils.metrics.bootstrap import interval, resampled_counts, weighted_map
+from utils.metrics.bootstrap import chance_difference, map_interval
 from utils.metrics.error_costs import error_costs
 from utils.metrics.error_kinds import ImageErrors, classify_errors, confusion_pairs
 from utils.metrics.limits import limits_note
@@ -46,6 +48,7 @@ class ValidationResult:
     def metrics(self) -> dict[str, Any]:
         return summarize(self.matches, self.names)
 
+    @cached_property
     def box_map(self) -> float | None:
         """The mAP50-95 of the upright boxes alone."""
         pairs = zip(self.found, self.records, strict=True)
@@ -93,38 +96,27 @@ class ValidationResult:
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of these scores must know, a sentence each."""
-        notes = [
-            self._fixes_note(),
-            self._few_images_note(),
-            self._few_labels_note(),
-            limits_note(self.records, self.max_det, self.max_scored, self.task),
-        ]
-        return list(filter(None, notes))
-
-    def _fixes_note(self) -> str | None:
-        unfixed = self.without_fixes
-        if not unfixed:
-            return None
-        return (
-            f"--fixes changed {unfixed['labels_changed']:,} of the scored labels: mAP50-95 is "
-            f"{self.metrics['map50_95'] or 0:.3f} with them and {unfixed['map50_95'] or 0:.3f} without. "
-            "Labels that were moved to a model's boxes flatter it."
-        )
-
-    def _few_images_note(self) -> str | None:
-        if self.labelled_images >= FEWEST_FOR_INTERVAL:
-            return None
-        lacking = f"an interval, which takes {FEWEST_FOR_INTERVAL}"
-        if not self.is_enough:
-            lacking += f", or for a threshold or a verdict, which take {FEWEST_IMAGES}"
-        return f"Labelled images scored: {self.labelled_images}. That is too few images for {lacking}."
-
-    def _few_labels_note(self) -> str | None:
+        notes = []
+        if unfixed := self.without_fixes:
+            notes.append(
+                f"--fixes changed {unfixed['labels_changed']:,} of the scored labels: mAP50-95 is "
+                f"{self.metrics['map50_95'] or 0:.3f} with them and {unfixed['map50_95'] or 0:.3f} without. "
+                "Labels that were moved to a model's boxes flatter it."
+            )
+        if self.labelled_images < FEWEST_FOR_INTERVAL:
+            lacking = f"an interval, which takes {FEWEST_FOR_INTERVAL}"
+            if not self.is_enough:
+                lacking += f", or for a threshold or a verdict, which take {FEWEST_IMAGES}"
+            notes.append(f"Labelled images scored: {self.labelled_images}. That is too few images for {lacking}.")
         rare = list(compress(self.names, ~self.has_own_threshold & (self.label_counts > 0)))
-        if not (rare and self.is_enough):
-            return None
-        listed = ", ".join(rare[:LISTED_NAMES]) + (" and others" if len(rare) > LISTED_NAMES else "")
-        return f"Classes with too few labels for a threshold of their own share that of all classes: {listed}."
+        if rare and self.is_enough:
+            listed = ", ".join(rare[:LISTED_NAMES]) + (" and others" if len(rare) > LISTED_NAMES else "")
+            notes.append(
+                f"Classes with too few labels for a threshold of their own share that of all classes: {listed}."
+            )
+        if of_limits := limits_note(self.records, self.max_det, self.max_scored, self.task):
+            notes.append(of_limits)
+        return notes
 
     @cached_property
     def curves(self) -> tuple[Floats, Floats]:
@@ -142,14 +134,9 @@ class ValidationResult:
         return best_step / SLIDER_STEPS
 
     @cached_property
-    def bootstrap_maps(self) -> Floats:
-        """The mAP50-95 of each bootstrap draw of the images."""
-        return weighted_map(self.matches, resampled_counts(len(self.matches)))
-
-    @cached_property
     def interval(self) -> tuple[float, float] | None:
         """Where mAP50-95 would lie, 95 times in 100, with as many other images. None with too few."""
-        return interval(self.bootstrap_maps) if self.labelled_images >= FEWEST_FOR_INTERVAL else None
+        return map_interval(self.matches) if self.labelled_images >= FEWEST_FOR_INTERVAL else None
 
     @property
     def image_errors(self) -> list[ImageErrors]:
@@ -204,12 +191,17 @@ class ValidationResult:
         return titles, matrix
 
 
-def difference(first: ValidationResult, second: ValidationResult) -> dict[str, Any]:
-    """How much better `second` is. Both must be of the same images in the same order, to share their draws."""
+def difference(first: ValidationResult, second: ValidationResult, model_count: int = 2) -> dict[str, Any]:
+    """How much better `second` is, on the same images in the same order.
+
+    The best of many models is often just the luckiest, so all their pairs share the 5% risk of a false verdict.
+    """
     change = second.metrics["map50_95"] - first.metrics["map50_95"]
     if not first.is_enough:
         return {"difference": change, "interval": None, "verdict": "too few images to tell"}
-    low, high = interval(second.bootstrap_maps - first.bootstrap_maps)
+    risk = 0.05 / math.comb(model_count, 2)
+    margin = NormalDist().inv_cdf(1 - risk / 2) * chance_difference(first.matches, second.matches)
+    low, high = max(change - margin, -1), min(change + margin, 1)
     if low > 0:
         verdict = "better"
     elif high < 0:
@@ -219,7 +211,7 @@ def difference(first: ValidationResult, second: ValidationResult) -> dict[str, A
     return {"difference": change, "interval": [low, high], "verdict": verdict}
 
 
-def compare(first: ValidationResult, second: ValidationResult) -> dict[str, Any]:
+def compare(first: ValidationResult, second: ValidationResult, model_count: int = 2) -> dict[str, Any]:
     """Their difference, and the images on which they differ."""
     images: list[dict[str, Any]] = []
     for in_first, in_second in zip(first.image_errors, second.image_errors, strict=True):
@@ -227,4 +219,4 @@ def compare(first: ValidationResult, second: ValidationResult) -> dict[str, Any]
         if errors_a != errors_b:
             images.append({"image": str(in_first.record.path), "errors_a": errors_a, "errors_b": errors_b})
     images.sort(key=lambda image: image["errors_b"] - image["errors_a"])
-    return difference(first, second) | {"images": images}
+    return difference(first, second, model_count) | {"images": images}

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from utils.core.geometry.boxes import Floats, areas
 from utils.core.tiling import Framing
-from utils.metrics.suspects import LIKELY_SCORE, Suspect
+from utils.metrics.suspects import LIKELY_SCORE, Suspect, likeliest
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.commands import Commands
-from utils.reporting.words import words_for
+from utils.reporting.words import WORDS
 
 SHOWN_STEPS = 3
 SMALL_SIDE = 16  # pixels, at the network's input
@@ -45,8 +45,7 @@ class RunFacts(NamedTuple):
     epochs: int | None = None  # of a run that has finished, and has beaten its start
 
     def all_suspects(self, validation: ValidationResult) -> list[Suspect]:
-        suspects = [*validation.suspects, *(self.on_training.suspects if self.on_training else ())]
-        return sorted(suspects, key=lambda suspect: -suspect.score)
+        return likeliest([validation.suspects, self.on_training.suspects if self.on_training else ()])
 
 
 class Advice(NamedTuple):
@@ -163,7 +162,7 @@ def _small_objects(validation: ValidationResult, framing: Framing, commands: Com
         if smaller_tile >= tile:
             return None
         work = (tile / smaller_tile) ** 2
-        command = commands.train(tile=smaller_tile, **commands.time(work))
+        command = commands.train(imgsz=framing.imgsz, tile=smaller_tile, **commands.time(work))
     text = (
         f"{is_small.mean():.0%} of the objects are under {SMALL_SIDE} pixels across as the model sees them. "
         f"It finds {small_recall:.0%} of those{comparison}. Let it see them larger, {_price(work)}"
@@ -177,7 +176,7 @@ def _bad_fit(validation: ValidationResult, framing: Framing, commands: Commands)
     cost, imgsz = validation.error_costs["location"], framing.imgsz * 3 // 64 * 32
     if cost < 0.02 or framing.tile or np.median([max(record.size) for record in validation.records]) < imgsz:
         return None
-    words, work = words_for(validation.task.spec), (imgsz / framing.imgsz) ** 2
+    words, work = WORDS[validation.task.spec.name], (imgsz / framing.imgsz) ** 2
     text = (
         f"{words.shapes.capitalize()} that fit badly cost {cost:.2f} of mAP50. Let it see more detail, {_price(work)}"
     )

@@ -1,7 +1,5 @@
 """Whole commands for the report to offer, which go on from the run or the weights that it is about."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +12,7 @@ from utils.inference.loading import BACKENDS
 from utils.settings.cli import typed_as
 from utils.settings.declaring import flag_name
 from utils.settings.values import Duration
+from utils.storage.run_folders import REQUEST
 
 DATA_KEYS = ("data", "images", "rename", "fixes", "complete_labels", "single_cls")
 FIRST_TIME = "10m"  # for weights that have no run to go by
@@ -28,10 +27,13 @@ class Commands:
     framing: Mapping[str, Any] = field(default_factory=dict)  # val.py's own size and tiles, which its scores rest on
 
     def train(self, **changes: object) -> str:
-        """The run again, with these changes. Another start gets its own recipe, so that goes without opt.yaml."""
+        """The run again, with these changes. What its request left open is chosen anew, to suit them."""
         settings = self.settings
-        if self.options_file and "weights" not in changes:
-            new_folder = {"exist_ok": "false"} if settings.get("exist_ok") else {}
+        new_folder = {"exist_ok": "false"} if settings.get("exist_ok") else {}
+        if self.options_file and (request := self.options_file.parent / REQUEST).is_file():
+            own_model = {"cfg": [""]} if "weights" in changes and settings.get("cfg") else {}  # of the new start
+            return _command("train", {"hyp": request, **new_folder, **own_model, **changes})
+        if self.options_file and "weights" not in changes:  # an older run has only its choices, which suit its start
             return _command("train", {"hyp": self.options_file, **new_folder, **changes})
         flags = {key: settings.get(key) for key in (*DATA_KEYS, "imgsz", "tile", "keep_classes")}
         is_export = self.weights.suffix.lower() in BACKENDS  # which cannot be trained on

@@ -51,9 +51,6 @@ def _task_of(dataset: Dataset) -> Task:
 
 def _with_problems(records: Sequence[Record], problems: Sequence[Problem]) -> list[int]:
     """Indices into `records`, taken from each kind of problem in turn."""
-    problems = [problem for problem in problems if problem.image]
-    if not problems:
-        return []
     index_by_path = {str(record.path): index for index, record in enumerate(records)}
     by_kind: dict[str, list[int]] = {}
     for problem in problems:

@@ -6,12 +6,11 @@ import numpy as np
 
 from utils.core.csv_files import csv_bytes
 from utils.metrics.error_kinds import KINDS, NO_LABEL, ImageErrors
-from utils.metrics.suspects import LIKELY_SCORE, Suspect
+from utils.metrics.suspects import Suspect
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.suspect_pictures import label_file
 
 HEADER = ("image", "kind", "predicted", "labelled", "confidence", "iou", "x1", "y1", "x2", "y2")
-TOP_SUSPECTS = 2000  # are listed whatever their scores; after them, only the likely ones are
 
 
 def errors_csv(validation: ValidationResult) -> bytes:
@@ -29,9 +28,7 @@ def errors_csv(validation: ValidationResult) -> bytes:
 
 def suspects_csv(suspects: Sequence[Suspect], names: Sequence[str]) -> bytes:
     rows = []
-    for rank, suspect in enumerate(suspects):
-        if rank >= TOP_SUSPECTS and suspect.score < LIKELY_SCORE:
-            break
+    for suspect in suspects:
         image, label_box = suspect.image, [] if suspect.label is None else suspect.boxes_xyxy[0].round(2).tolist()
         if suspect.row is None:
             labelled = names[int(image.labels.classes[suspect.label])]

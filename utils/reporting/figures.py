@@ -18,6 +18,7 @@ from utils.datasets.labels.records import Record, all_labels, image_sizes
 from utils.metrics.average_precision import CONFIDENCES, RECALL_POINTS, f1_scores
 from utils.metrics.validation_result import ValidationResult
 from utils.reporting.report import CURVE_CLASSES, MATRIX_CLASSES, precision_by_recall
+from utils.reporting.results import METRIC_COLUMNS, Row, loss_columns
 from utils.tasks.drawing import grid_of
 
 VAL_SHEETS, IMAGES_PER_SHEET = 3, 8
@@ -110,6 +111,23 @@ def write_label_figures(folder: Path, records: Sequence[Record], names: Sequence
     with _figure(folder / "labels_correlogram.jpg", (11, 7), left=0.07, wspace=0.3, hspace=0.25) as figure:
         for axes, pair in zip(figure.subplots(2, 3).flat, combinations(fields, 2), strict=True):
             plot_density(axes, *pair)
+
+
+def write_results_figure(folder: Path, rows: Sequence[Row]) -> None:
+    panels = {
+        "Training loss": loss_columns(rows),
+        "mAP": {"mAP50": METRIC_COLUMNS["map50"], "mAP50-95": METRIC_COLUMNS["map50_95"]},
+        "At the best F1": {name: METRIC_COLUMNS[name] for name in ("precision", "recall")},
+    }
+    with _figure(folder / "results.png", (13, 4), left=0.04, top=0.91, wspace=0.15) as figure:
+        for axes, (title, curves) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+            for label, column in curves.items():
+                by_epoch = {row["epoch"]: row[column] for row in rows if column in row}
+                marker = "o" if len(by_epoch) < 40 else ""
+                axes.plot(list(by_epoch), list(by_epoch.values()), marker=marker, ms=3, label=label)
+            axes.set(title=title, xlabel="epoch", xlim=(-0.5, rows[-1]["epoch"] + 0.5), ylim=(0, None))
+            axes.grid(alpha=0.3)
+            axes.legend()
 
 
 @contextmanager

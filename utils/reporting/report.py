@@ -1,6 +1,7 @@
 """report.html: one file that opens offline. Python gives it data, and page/report.js draws that as text and SVG."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,34 +23,16 @@ from utils.reporting.gallery import box_counts, gallery, label_counts
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.results import METRIC_COLUMNS, Row, loss_columns
 from utils.reporting.suspect_pictures import suspect_entries
-from utils.reporting.words import words_for
+from utils.reporting.words import WORDS
 
 PAGE_FOLDER = Path(__file__).with_name("page")
 REPORT_FILE, FIXES_FILE = "report.html", "fixes.csv"
-PAGE_PARTS = (
-    "report.css",
-    "charts.js",
-    "tally.js",
-    "thresholds.js",
-    "shapes.js",
-    "viewer.js",
-    "gallery.js",
-    "decisions.js",
-    "review.js",
-    "report.js",
-)
 # These bounds and those of the gallery keep the page under 10 MB.
 LISTED_CLASSES, CURVE_CLASSES, MATRIX_CLASSES = 150, 10, 24
 HISTORY_POINTS, LONGEST_TEXT = 300, 400
 PAGE_BYTES = 9_000_000  # of its findings; the suspects get what the rest leaves
-UNCUT_KEYS = (
-    "jpeg",
-    "notes",
-    "command",
-    "image",
-    "key",
-    "exact_names",
-)  # their texts may be longer than LONGEST_TEXT
+# Their texts may be longer than LONGEST_TEXT.
+UNCUT_KEYS = ("jpeg", "notes", "command", "image", "key", "exact_names")
 
 
 def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) -> dict[str, Any]:
@@ -64,8 +47,8 @@ def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) 
     class_metrics = list(validation.metrics["classes"].values())
     spec = validation.task.spec
     findings = {
-        "words": words_for(spec)._asdict(),
-        "box_map": validation.box_map() if spec.has_shapes else None,
+        "words": WORDS[spec.name]._asdict(),
+        "box_map": validation.box_map if spec.has_shapes else None,
         "points": point_errors(validation.image_errors, spec.keypoints) if spec.keypoints else [],
         "metrics": {key: value for key, value in validation.metrics.items() if key != "classes"},
         "interval": validation.interval,
@@ -88,7 +71,7 @@ def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) 
         "gallery": gallery(validation, name_index, facts.framing.input_spec),
         "detect": {"command": facts.commands.detect(), "exact_names": [shell_quote(f"{name}=0.00") for name in names]},
     }
-    review = {
+    review: dict[str, Any] = {
         "key": f"{folder.absolute()} {facts.fingerprint}",  # under which the browser keeps the decisions
         "format": FIXES_FORMAT,
         "columns": FIXES_COLUMNS,
@@ -100,9 +83,8 @@ def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) 
         "rest": None if facts.covers_training else {"command": facts.commands.val(task="train")},
     }
     free_bytes = PAGE_BYTES - len(_as_json([findings, review]))
-    return findings | {
-        "review": review | suspect_entries(suspects, validation.task, facts.framing.input_spec, free_bytes)
-    }
+    review |= suspect_entries(suspects, validation.task, facts.framing.input_spec, free_bytes)
+    return findings | {"review": review}
 
 
 def precision_by_recall(validation: ValidationResult, class_id: int) -> Floats:
@@ -122,8 +104,7 @@ def write_report(folder: Path, findings: Mapping[str, Any] | None, rows: Sequenc
     data = _as_json({"findings": findings, **history, **details})
 
     page = (PAGE_FOLDER / REPORT_FILE).read_text("utf-8")
-    for name in PAGE_PARTS:
-        page = page.replace(f"/*{name}*/", (PAGE_FOLDER / name).read_text("utf-8"))
+    page = re.sub(r"/\*(\w+\.(?:js|css))\*/", lambda part: (PAGE_FOLDER / part[1]).read_text("utf-8"), page)
     write_atomic(folder / REPORT_FILE, page.replace("/*data*/", data), sync=False)
     return folder / REPORT_FILE
 

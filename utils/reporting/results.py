@@ -1,8 +1,12 @@
-"""A run's history, one row per epoch: its columns, and their plot."""
+"""A run's history, one row per epoch: its columns, in results.csv and in the terminal."""
 
+import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tqdm import tqdm
 
 Row = Mapping[str, float]
 
@@ -14,6 +18,7 @@ METRIC_COLUMNS = {
     "map50": "metrics/mAP_0.5",
     "map50_95": "metrics/mAP_0.5:0.95",
 }
+METRIC_TITLES = ("Precision", "Recall", "mAP50", "mAP50-95")
 
 
 def loss_column(name: str) -> str:
@@ -24,6 +29,52 @@ def loss_columns(rows: Sequence[Row]) -> dict[str, str]:
     """The column of each loss that these rows hold, by the loss's name."""
     matches = [LOSS_COLUMN.fullmatch(column) for row in rows for column in row]
     return {match[1]: match[0] for match in matches if match}
+
+
+def epoch_row(
+    epoch: int,
+    seconds: float,
+    image_size: int,
+    learning_rates: tuple[float, float],
+    losses: Mapping[str, float],
+    metrics: Mapping[str, Any] | None,
+) -> dict[str, float]:
+    """`learning_rates` are the convolution weights' and the other parameters'. The columns are named as in YOLOv5."""
+    conv_lr, other_lr = learning_rates
+    row = {"epoch": epoch, "time": seconds, "imgsz": image_size, "x/lr0": other_lr, "x/lr1": conv_lr}
+    row |= {loss_column(name): loss for name, loss in losses.items()}
+    if metrics:
+        row |= {column: metrics[key] for key, column in METRIC_COLUMNS.items()}
+    return row
+
+
+class EpochTable:
+    """A cell is empty where its row has no value, as for the metrics of an epoch that was not validated."""
+
+    def __init__(self, loss_names: Sequence[str]) -> None:
+        self._loss_names = loss_names
+        self._figure_columns = [*map(loss_column, loss_names), *METRIC_COLUMNS.values()]
+
+    def csv(self, rows: Sequence[Row]) -> str:
+        text = io.StringIO()
+        columns = ["epoch", "time", *self._figure_columns, "x/lr0", "x/lr1", "imgsz"]
+        writer = csv.DictWriter(text, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({column: f"{value:.6g}" for column, value in row.items()} for row in rows)
+        return text.getvalue()
+
+    def header(self) -> str:
+        loss_titles = [f"{name.capitalize()} loss" for name in self._loss_names]
+        return _aligned(["Epoch", "Size", *loss_titles, *METRIC_TITLES, "Time", "Left"])
+
+    def line(self, row: Row, seconds_left: float) -> str:
+        figures = [f"{row[column]:.3f}" if column in row else "" for column in self._figure_columns]
+        times = [tqdm.format_interval(seconds) for seconds in (row["time"], seconds_left)]
+        return _aligned([row["epoch"], row["imgsz"], *figures, *times])
+
+
+def _aligned(cells: Iterable[object]) -> str:
+    return "".join(f" {cell:>9}" for cell in cells)
 
 
 def plot_results(rows: Sequence[Row]) -> bytes:
@@ -42,13 +93,9 @@ def plot_results(rows: Sequence[Row]) -> bytes:
         for label, column in curves.items():
             with_value = [row for row in rows if column in row]
             marker = "o" if len(with_value) < 40 else ""
-            axes.plot(
-                [row["epoch"] for row in with_value],
-                [row[column] for row in with_value],
-                marker=marker,
-                ms=3,
-                label=label,
-            )
+            epochs = [row["epoch"] for row in with_value]
+            values = [row[column] for row in with_value]
+            axes.plot(epochs, values, marker=marker, ms=3, label=label)
         axes.set(xlim=(-0.5, rows[-1]["epoch"] + 0.5), ylim=(0, None))
         axes.grid(alpha=0.3)
         axes.legend()

@@ -31,7 +31,7 @@ def comparison_text(comparison: Mapping[str, Any]) -> str:
     images = comparison["images"]
     outcome = f"{VERDICTS[comparison['verdict']]}: mAP50-95 changes by {comparison['difference']:+.3f}"
     if comparison["interval"]:
-        outcome += ", and by {:+.3f} to {:+.3f} in 95% of draws of the images".format(*comparison["interval"])
+        outcome += " (95% interval: {:+.3f} to {:+.3f})".format(*comparison["interval"])
     lines = [f"A: {comparison['a']}\nB: {comparison['b']}", f"{outcome}."]
     # The images are sorted from B's largest gain to its largest loss.
     lines += _image_lines("fewer", [image for image in images if image["errors_b"] < image["errors_a"]])
@@ -40,7 +40,7 @@ def comparison_text(comparison: Mapping[str, Any]) -> str:
 
 
 def ranking_table(ranking: Sequence[Mapping[str, Any]]) -> str:
-    lines = [f"\nRank  mAP50-95  mAP50  ms/image  {'Against the best (95% of draws)':<47}Weights"]
+    lines = [f"\nRank  mAP50-95  mAP50  ms/image  {'Against the best (95% interval)':<47}Weights"]
     for row in ranking:
         interval = " ({:+.3f} to {:+.3f})".format(*row["interval"]) if row["interval"] else ""
         against = f"{row['difference']:+.3f}{interval}: {row['verdict']}"

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from utils.core.geometry.task_spec import TaskSpec
-
 
 class Words(NamedTuple):
     one: str  # a detection
@@ -58,7 +56,3 @@ WORDS = {
         fit_better="Place the points better",
     ),
 }
-
-
-def words_for(spec: TaskSpec) -> Words:
-    return WORDS[spec.name]

@@ -28,16 +28,10 @@ def class_color(class_id: int) -> tuple[int, ...]:
     return tuple(round(255 * value) for value in colorsys.hsv_to_rgb((0.02 + class_id * 0.618) % 1, 0.75, 1))
 
 
-def draw_boxes(
-    image: Pixels, boxes_xyxy: Floats, classes: Sequence[int], captions: Sequence[str], thickness: int | None = None
-) -> Pixels:
+def draw_boxes(image: Pixels, boxes_xyxy: Floats, classes: Sequence[int], thickness: int | None) -> Pixels:
     image, thickness = image.copy(), line_width(image, thickness)
-    labels = list(zip(boxes_xyxy.round().astype(int).tolist(), classes, captions, strict=True))
-    for (left, top, right, bottom), class_id, caption in reversed(labels):
-        color = class_color(class_id)
-        cv2.rectangle(image, (left, top), (right, bottom), color, thickness)
-        if caption:
-            put_caption(image, caption, (left, top), color, thickness)
+    for box, class_id in zip(boxes_xyxy[::-1].round().astype(int).tolist(), reversed(classes), strict=True):
+        cv2.rectangle(image, box[:2], box[2:], class_color(class_id), thickness)
     return image
 
 
@@ -70,11 +64,11 @@ def draw_points(image: Pixels, points: Floats, numbers: Sequence[int], thickness
     return image
 
 
-def draw_captions(
+def put_captions(
     image: Pixels, corners: Floats, classes: Sequence[int], captions: Sequence[str], thickness: int | None
 ) -> Pixels:
-    """Each stands on its corner."""
-    image, thickness = image.copy(), line_width(image, thickness)
+    """On the image itself. Each stands on its corner."""
+    thickness = line_width(image, thickness)
     labels = list(zip(corners.round().astype(int).tolist(), classes, captions, strict=True))
     for (left, top), class_id, caption in reversed(labels):
         if caption:
@@ -85,8 +79,12 @@ def draw_captions(
 def put_caption(image: Pixels, caption: str, corner: tuple[int, int], color: tuple[int, ...], thickness: int) -> int:
     """On the image itself, standing on the corner. Returns its height."""
     tag = _tag(caption, color, thickness)
-    _paste(tag, image, corner[0], corner[1] - tag.shape[0])
-    return int(tag.shape[0])
+    height, width = tag.shape[:2]
+    # A tag that would stick out at the top or at a side is moved inside. What still does not fit is cut off.
+    top, left = max(corner[1] - height, 0), max(min(corner[0], image.shape[1] - width), 0)
+    target = image[top : top + height, left : left + width]
+    target[:] = tag[: target.shape[0], : target.shape[1]]
+    return int(height)
 
 
 def line_width(image: Pixels, chosen: int | None) -> int:
@@ -96,14 +94,6 @@ def line_width(image: Pixels, chosen: int | None) -> int:
 def _fixed_point(lines: Sequence[Floats]) -> list[NDArray[np.int32]]:
     """As OpenCV takes them, with a pixel's centre at whole coordinates."""
     return [((line.clip(-FAR, FAR) - 0.5) * 2**FRACTION_BITS).round().astype(np.int32) for line in lines]
-
-
-def _paste(tag: Pixels, image: Pixels, left: int, top: int) -> None:
-    """A tag that would stick out at the top or at a side is moved inside. What still does not fit is cut off."""
-    height, width = tag.shape[:2]
-    top, left = max(top, 0), max(min(left, image.shape[1] - width), 0)
-    target = image[top : top + height, left : left + width]
-    target[:] = tag[: target.shape[0], : target.shape[1]]
 
 
 @lru_cache(maxsize=1024)
@@ -127,7 +117,3 @@ def grid_of(images: Sequence[Pixels]) -> Pixels:
         top, left = row * cell_height + GRID_MARGIN, column * cell_width + GRID_MARGIN
         sheet[top : top + image.shape[0], left : left + image.shape[1]] = image
     return sheet
-
-
-def draw_detections(task, *arguments):  # type: ignore
-    return task.draw_detections(*arguments)

@@ -13,7 +13,7 @@ from utils.core.geometry.keypoints import CONFIDENT, NOT_LABELLED, KeypointLayou
 from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.tasks.drawing import draw_lines, draw_points
-from utils.tasks.task import Outputs, Targets, Task, View, padded
+from utils.tasks.task import Outputs, Targets, Task, View
 
 
 class KeypointTask(Task):
@@ -77,13 +77,8 @@ class KeypointTask(Task):
     def shape_values(self, found: Instances) -> dict[str, list[Any]]:
         return {"keypoints": list(found.keypoints)}
 
-    def targets(self, labels: Instances, image_count: int) -> Targets:
-        """Also `keypoints` (B, slots, K, 3)."""
-        targets = dict(super().targets(labels, image_count))
-        objects = labels[~labels.crowd]
-        points = objects.keypoints.astype(np.float32)
-        targets["keypoints"] = padded(points, objects.image, image_count, targets["classes"].shape[1])
-        return targets
+    def _learnt(self, objects: Instances) -> Targets:
+        return super()._learnt(objects) | {"keypoints": objects.keypoints.astype(np.float32)}  # (n, K, 3)
 
     def _labels_in(self, targets: Targets) -> Instances:
         labels = super()._labels_in(targets)

@@ -18,7 +18,7 @@ from utils.core.geometry.masks import Heatmap, Patch, mask_column, sampled
 from utils.core.geometry.outlines import joined
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.tasks.drawing import draw_captions, draw_filled
+from utils.tasks.drawing import draw_filled, put_captions
 from utils.tasks.task import Outputs, Targets, Task, View, padded, slots_of
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class MaskTask(Task):
 
     def draw(self, image: Pixels, instances: Instances, captions: Sequence[str], thickness: int | None) -> Pixels:
         drawn = draw_filled(image, _outlines(instances), instances.classes.tolist(), thickness)
-        return draw_captions(drawn, instances.boxes_xyxy[:, :2], instances.classes.tolist(), captions, thickness)
+        return put_captions(drawn, instances.boxes_xyxy[:, :2], instances.classes.tolist(), captions, thickness)
 
     def sketches(self, instances: Instances) -> list[list[Floats]]:
         sketches: list[list[Floats]] = []
@@ -104,13 +104,12 @@ class MaskTask(Task):
     def targets(self, labels: Instances, image_count: int) -> Targets:
         """Also `masks` (B, M, GRID_SIDE, GRID_SIDE) and `has_mask` (B, M), for each image's first M slots."""
         labels = labels[_learnt_first(labels)]
-        targets = dict(super().targets(labels, image_count))
+        targets = super().targets(labels, image_count)
         objects = labels[~labels.crowd]
-        slot_count = min(targets["classes"].shape[1], MOST_LEARNT)
-        objects = objects[slots_of(objects.image) < slot_count]
+        objects = objects[slots_of(objects.image) < MOST_LEARNT]
         grids = sampled(objects.mask.tolist(), objects.mask_matrix, objects.boxes_xyxy, GRID_SIDE)
-        targets["masks"] = padded(grids, objects.image, image_count, slot_count)
-        targets["has_mask"] = padded(objects.mask.astype(np.bool_), objects.image, image_count, slot_count)
+        targets["masks"] = padded(grids, objects.image, image_count)
+        targets["has_mask"] = padded(objects.mask.astype(np.bool_), objects.image, image_count)
         return targets
 
     def _labels_in(self, targets: Targets) -> Instances:

@@ -17,8 +17,8 @@ from utils.core.geometry.oriented import (
 )
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.tasks.drawing import draw_captions, draw_lines
-from utils.tasks.task import Outputs, Targets, Task, View, padded
+from utils.tasks.drawing import draw_lines, put_captions
+from utils.tasks.task import Outputs, Targets, Task, View
 
 
 class OrientedTask(Task):
@@ -53,7 +53,7 @@ class OrientedTask(Task):
         corners, classes = instances.corners, instances.classes.tolist()
         highest_corners = corners[np.arange(len(corners)), corners[..., 1].argmin(axis=1)]
         drawn = draw_lines(image, self.sketches(instances), classes, thickness)
-        return draw_captions(drawn, highest_corners, classes, captions, thickness)
+        return put_captions(drawn, highest_corners, classes, captions, thickness)
 
     def sketches(self, instances: Instances) -> list[list[Floats]]:
         return [[corners[[0, 1, 2, 3, 0]]] for corners in instances.corners]
@@ -62,13 +62,11 @@ class OrientedTask(Task):
         return {"obb": list(xywhr_of(found.corners))}
 
     def targets(self, labels: Instances, image_count: int) -> Targets:
-        """Also `xywhr` (B, slots, 5)."""
-        labels = labels.with_columns(boxes_xyxy=hulls(labels.corners))  # whose centre is the oriented box's
-        targets = dict(super().targets(labels, image_count))
-        objects = labels[~labels.crowd]
-        xywhr = xywhr_of(objects.corners).astype(np.float32)
-        targets["xywhr"] = padded(xywhr, objects.image, image_count, targets["classes"].shape[1])
-        return targets
+        upright = hulls(labels.corners)  # whose centre is the oriented box's
+        return super().targets(labels.with_columns(boxes_xyxy=upright), image_count)
+
+    def _learnt(self, objects: Instances) -> Targets:
+        return super()._learnt(objects) | {"xywhr": xywhr_of(objects.corners).astype(np.float32)}
 
     def _labels_in(self, targets: Targets) -> Instances:
         labels = super()._labels_in(targets)

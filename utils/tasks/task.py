@@ -14,7 +14,7 @@ from utils.core.geometry.boxes import Floats, areas, intersections
 from utils.core.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.tasks.drawing import SHEET_CELL, SHEET_IMAGES, draw_boxes, grid_of
+from utils.tasks.drawing import SHEET_CELL, SHEET_IMAGES, draw_boxes, grid_of, put_captions
 
 if TYPE_CHECKING:
     from utils.settings.training import Plan
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 # masks also `prototypes` (B, C, rows, columns).
 Outputs = Mapping[str, Array]
 # What a batch's images should give, by name. Each is (B, ...), and padded so that few shapes occur.
-Targets = Mapping[str, NDArray[Any]]
+Targets = dict[str, NDArray[Any]]
 
 NORMALIZER = "normalizer"  # among a criterion's sums, the one that each loss is divided by
 BOX_OUTPUTS = ("boxes_xyxy", "scores")
@@ -97,7 +97,8 @@ class Task:
 
     def draw(self, image: Pixels, instances: Instances, captions: Sequence[str], thickness: int | None) -> Pixels:
         """A copy of the image with the objects on it. Earlier ones lie on top."""
-        return draw_boxes(image, instances.boxes_xyxy, instances.classes.tolist(), captions, thickness)
+        boxes, classes = instances.boxes_xyxy, instances.classes.tolist()
+        return put_captions(draw_boxes(image, boxes, classes, thickness), boxes[:, :2], classes, captions, thickness)
 
     def draw_detections(
         self,
@@ -108,15 +109,9 @@ class Task:
         thickness: int | None = None,
     ) -> Pixels:
         """With no `names`, the boxes have no captions. A tracked object's colour goes by its id."""
-        classes = found.classes.tolist()
-        if not names:
-            captions = [""] * len(found)
-        elif with_conf:
-            captions = [
-                f"{names[class_id]} {conf:.2f}" for class_id, conf in zip(classes, found.confidence, strict=True)
-            ]
-        else:
-            captions = [names[class_id] for class_id in classes]
+        captions = [names[class_id] if names else "" for class_id in found.classes.tolist()]
+        if names and with_conf:
+            captions = [f"{name} {conf:.2f}" for name, conf in zip(captions, found.confidence, strict=True)]
         if "track_id" in found:
             captions = [text and f"#{id_} {text}" for id_, text in zip(found.track_id, captions, strict=True)]
             found = found.with_columns(classes=found.track_id)
@@ -134,15 +129,20 @@ class Task:
         return {}
 
     def targets(self, labels: Instances, image_count: int) -> Targets:
-        """`boxes_xyxy` (B, slots, 4) and `classes` (B, slots). If there are crowds, also their `ignored_xyxy`.
+        """`boxes_xyxy`, `classes` and the shape's own, each (B, slots, ...). If there are crowds, also `ignored_xyxy`.
 
         The labels' column `image`, which must be sorted, says which image each is on.
         """
-        boxes, classes = _padded_boxes(labels[~labels.crowd], image_count)
-        targets = {"boxes_xyxy": boxes, "classes": classes}
-        if labels.crowd.any():
-            targets["ignored_xyxy"], _ = _padded_boxes(labels[labels.crowd], image_count)
+        objects, crowds = labels[~labels.crowd], labels[labels.crowd]
+        targets = {name: padded(values, objects.image, image_count) for name, values in self._learnt(objects).items()}
+        targets["classes"] = padded(objects.classes.astype(np.int64), objects.image, image_count, padding=-1)
+        if len(crowds):
+            targets["ignored_xyxy"] = padded(crowds.boxes_xyxy.astype(np.float32), crowds.image, image_count)
         return targets
+
+    def _learnt(self, objects: Instances) -> Targets:
+        """The targets with a row for each object."""
+        return {"boxes_xyxy": objects.boxes_xyxy.astype(np.float32)}
 
     def draw_targets(self, images: Pixels, targets: Targets, names: Sequence[str]) -> Pixels:
         """A contact sheet of a training batch, (B, H, W, 3), with its targets."""
@@ -173,21 +173,13 @@ def slots_of(images: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.arange(len(images)) - np.searchsorted(images, images)
 
 
-def padded(
-    values: NDArray[Any], images: NDArray[np.int64], image_count: int, slot_count: int, padding: int = 0
-) -> NDArray[Any]:
+def padded(values: NDArray[Any], images: NDArray[np.int64], image_count: int, padding: int = 0) -> NDArray[Any]:
     """(n, ...) values of objects -> (B, slots, ...). `images`, which is sorted, has each object's image."""
+    needed = max(int(np.bincount(images).max(initial=0)), FEWEST_SLOTS)
+    slot_count = 2 ** (needed - 1).bit_length()  # the next power of two
     batch = np.full((image_count, slot_count, *values.shape[1:]), padding, values.dtype)
     batch[images, slots_of(images)] = values
     return batch
-
-
-def _padded_boxes(labels: Instances, image_count: int) -> tuple[Floats, NDArray[np.int64]]:
-    """The boxes (B, slots, 4), padded with zeros, and the classes (B, slots), padded with -1."""
-    needed = max(int(np.bincount(labels.image).max(initial=0)), FEWEST_SLOTS)
-    slot_count = 2 ** (needed - 1).bit_length()  # the next power of two
-    boxes = padded(labels.boxes_xyxy.astype(np.float32), labels.image, image_count, slot_count)
-    return boxes, padded(labels.classes.astype(np.int64), labels.image, image_count, slot_count, padding=-1)
 
 
 BOXES = Task()

@@ -28,10 +28,9 @@ class TensorBoardLog:
     def flush(self, close: bool) -> None:
         if self._writer:
             with self._stopping_on_error():
+                self._writer.flush()
                 if close:
                     self._writer.close()
-                else:
-                    self._writer.flush()
 
     @contextmanager
     def _stopping_on_error(self) -> Iterator[None]:

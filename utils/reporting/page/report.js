@@ -49,7 +49,7 @@ const signedRange = interval => interval.map(signed).join(" to ");
 function ranking(rows) {
   const against = ({ difference, interval, verdict }) => `${signed(difference)}${interval ? ` (${signedRange(interval)})` : ""}: ${verdict}`;
   return html("section", { id: "ranking" }, html("h2", {}, "The ranking"),
-    card("All are scored on the same images", table(["Weights", "mAP50-95", "mAP50", "ms per image", "Against the best, in 95% of draws"],
+    card("All are scored on the same images", table(["Weights", "mAP50-95", "mAP50", "ms per image", "Against the best (95% interval)"],
       rows.map(row => [`${row.rank}. ${row.weights}`, fixed(row.map50_95), fixed(row.map50), fixed(row.ms, 1), row.rank > 1 ? against(row) : ""]))));
 }
 
@@ -57,7 +57,7 @@ function comparison({ a, b, difference, interval, verdict, images }) {
   return html("section", { id: "comparison" },
     html("h2", {}, { better: "B is better than A", worse: "B is worse than A" }[verdict] || (interval ? "A and B do not clearly differ" : "Too few images to tell A from B")),
     note(`A is ${a}, and B is ${b}, which the rest of this page is about.`),
-    card(`mAP50-95 changes by ${signed(difference)}${interval ? `: by ${signedRange(interval)} in 95% of draws of the images` : ""}`,
+    card(`mAP50-95 changes by ${signed(difference)}${interval ? ` (95% interval: ${signedRange(interval)})` : ""}`,
       table(["Where they differ most", "Errors of A", "Errors of B"],
         images.map(row => [row.image.split(/[\\/]/).at(-1), row.errors_a, row.errors_b]))));
 }
