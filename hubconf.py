@@ -42,7 +42,7 @@ def custom(path: str, autoshape: bool = True, _verbose: bool = True, device: obj
     with _own_modules():
         from utils.compat.hub_model import HubModel
 
-        return HubModel(path, device, _verbose, _own_modules)
+        return HubModel(path, device, _verbose)
 
 
 def _entry(name: str) -> Callable[..., Any]:

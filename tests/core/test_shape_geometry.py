@@ -21,7 +21,7 @@ from utils.core.instances import Instances
 from utils.datasets.formats.shapes.bitmaps import coco_bitmap
 from utils.inference.nms import Nms
 from utils.tasks.box_assignment import Assignment
-from utils.tasks.oriented_loss import OrientedCriterion
+from utils.tasks.shape_losses import Assigned, oriented_losses
 
 seeds = strategies.integers(0, 10**6)
 # Whole numbers and eighths of a turn, so that edges often touch or lie on each other.
@@ -101,7 +101,7 @@ def ideal_outputs(width, height, angle):
 def oriented_loss(outputs, width, height, angle):
     targets = {"xywhr": torch.tensor([[[50, 50, width, height, angle]]]), "classes": torch.zeros(1, 1)}
     assignment = Assignment(torch.zeros(1, 1).long(), torch.ones(1, 1), None, None, None)
-    return sum(OrientedCriterion().shape_losses(outputs, targets, assignment, ()).values()).item()
+    return sum(oriented_losses(Assigned(outputs, targets, assignment, ())).values()).item()
 
 
 @pytest.mark.parametrize("sides", [(30, 10), (20, 20), (20.1, 20)])

@@ -17,15 +17,11 @@ from PIL import Image
 
 import detect
 import lookonce
-from utils.compat.hub_results import HubResults
 from utils.core.images import read_image
 from utils.errors import InputError
-from utils.inference.api.inputs import input_images
-from utils.inference.api.result import Result
-from utils.inference.api.session import DetectionSession
 from utils.storage.run_folders import DEMO_WEIGHTS
-from utils.tasks.boxes import BoxTask
 from utils.tasks.registry import TASKS
+from utils.tasks.task import Task
 
 PIXELS = read_image(SAMPLE)
 
@@ -248,15 +244,14 @@ def test_a_detector_and_a_result_have_only_the_released_names(detector):
 
 
 def test_results_are_drawn_by_the_predictors_task(monkeypatch):
-    class Inverting(BoxTask):
+    class Inverting(Task):
         def draw(self, image, instances, captions, thickness):
             return 255 - image
 
     monkeypatch.setitem(TASKS, "boxes", Inverting)
-    session = DetectionSession(DEMO_WEIGHTS, {"device": "cpu"})
-    predictions = session.detect(input_images(PIXELS), session.options({}))
-    assert np.array_equal(Result(predictions[0], ("a",) * 4)[:1].plot(), 255 - PIXELS)
-    assert np.array_equal(HubResults(predictions, {}).render()[0], 255 - PIXELS)
+    assert np.array_equal(lookonce.load(DEMO_WEIGHTS, device="cpu")(PIXELS)[:1].plot(), 255 - PIXELS)
+    model = torch.hub.load(str(ROOT), "custom", path=DEMO_WEIGHTS, source="local", device="cpu")
+    assert np.array_equal(model(PIXELS).render()[0], 255 - PIXELS)
 
 
 def test_the_commands_are_imported_from_lookonce_only_when_asked_for():

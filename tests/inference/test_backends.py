@@ -23,7 +23,7 @@ from utils.devices.machine import Machine
 from utils.devices.runtimes import intel_gpus, opencv_has_cuda, opencv_heeds_target, probe_runtimes
 from utils.errors import InputError, LookonceError
 from utils.inference.backends.onnx_runtime import CACHED_MODELS, PROVIDERS, engine_folder
-from utils.inference.loading import EXPORT_BACKENDS, choose_backend
+from utils.inference.loading import BACKENDS, choose_backend
 from utils.settings.schema import RuntimeSettings
 from utils.storage.run_folders import DEMO_WEIGHTS
 
@@ -32,7 +32,7 @@ no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has 
 
 
 def test_the_flag_takes_the_back_ends_of_the_table():
-    assert set(get_args(get_type_hints(RuntimeSettings)["backend"])) == {"auto", *(row.name for row in EXPORT_BACKENDS)}
+    assert set(get_args(get_type_hints(RuntimeSettings)["backend"])) == {"auto"}.union(*BACKENDS.values())
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_the_flag_takes_the_back_ends_of_the_table():
 def test_auto_goes_by_the_file_and_the_device(file, device_type, has_onnxruntime, expected, monkeypatch):
     if not has_onnxruntime:
         monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert choose_backend(Path(file), "auto", device_type).name == expected
+    assert choose_backend(Path(file), "auto", device_type)[0] == expected
 
 
 @no_gpu

@@ -17,7 +17,7 @@ from torch import Tensor
 from utils.core.extras import require
 from utils.core.images import Pixels, write_image
 from utils.core.instances import Instances
-from utils.inference.api.session import ImagePrediction
+from utils.inference.api.prediction import ImagePrediction
 from utils.settings.schema import FolderSettings
 from utils.storage.run_folders import create_run_folder
 from utils.video.writers import crop_box, folder_name, free_name, unique_stems

@@ -5,8 +5,9 @@ from typing import BinaryIO
 
 from PIL import Image
 
-# The first release's runs listed only these, and must resume on the images that they had. Never change it.
-FIRST_RELEASE_IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp")
+# A file with another suffix is taken for a data set's image only where labels point to it.
+COMMON_IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp")
+FIRST_RELEASE_IMAGE_SUFFIXES = COMMON_IMAGE_SUFFIXES
 JPEG_SUFFIXES = (".jfif", ".jpe", ".jpeg", ".jpg", ".mpo")
 WRITTEN_SUFFIXES = (".bmp", *JPEG_SUFFIXES, ".png", ".tif", ".tiff", ".webp")
 READ_SUFFIXES = (*WRITTEN_SUFFIXES, ".avif", ".gif", ".j2k", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm", ".qoi", ".tga")

@@ -19,11 +19,7 @@ from utils.core.image_decoding import (
     explaining_failure,
     open_image,
 )
-from utils.core.image_formats import (
-    JPEG_SUFFIXES,
-    READ_SUFFIXES,
-    UNREAD_FORMATS,
-)
+from utils.core.image_formats import JPEG_SUFFIXES, READ_SUFFIXES, UNREAD_FORMATS
 from utils.core.input_spec import OWN_RANGE, InputSpec, Pixels, Samples
 from utils.errors import LookonceError
 
@@ -119,32 +115,11 @@ def fitted_size(size: tuple[int, int], long_side: int) -> tuple[int, int]:
 def read_image(
     path: Path | str, size: tuple[int, int] | None = None, long_side: int | None = None, spec: InputSpec = OWN_RANGE
 ) -> Pixels:
-    """Decode a file. Given its `size` and a `long_side`, also scale it to that. `spec` is the model's that sees it."""
-    return decode_image(read_bytes(path), path, size, long_side, spec)
+    """Decode a file, and refuse it if it no longer has the `size` that its boxes are for.
 
-
-def read_unchanged(
-    path: Path | str, size: tuple[int, int], long_side: int | None = None, spec: InputSpec = OWN_RANGE
-) -> Pixels:
-    """As read_image, for a file whose boxes hold only as long as it has the `size` that it had."""
-    return decode_image(read_bytes(path), path, size, long_side, spec, check_size=True)
-
-
-def read_samples(path: Path | str) -> Samples:
-    """Upright, but at the depth and with the bands that they are stored with."""
-    return decode_upright(path, read_bytes(path))
-
-
-def decode_image(
-    content: bytes,
-    path: Path | str,
-    size: tuple[int, int] | None = None,
-    long_side: int | None = None,
-    spec: InputSpec = OWN_RANGE,
-    check_size: bool = False,
-) -> Pixels:
-    """`path` is only for messages."""
-    mode = cv2.IMREAD_COLOR
+    Given that and a `long_side`, also scale it to that. `spec` is the model's that sees it.
+    """
+    content, mode = read_bytes(path), cv2.IMREAD_COLOR
     if size and long_side and content.startswith(JPEG_START):
         # A JPEG decodes faster at a fraction of its size. A side that does not divide is rounded up, which
         # would shift the boxes, so that is allowed only where the shift stays under half a final pixel.
@@ -153,8 +128,21 @@ def decode_image(
             if max(size) >= long_side * factor * (1 if exact else 2):
                 mode = reduced
                 break
-    image = spec.pixels(decode_upright(path, content, mode, size if check_size else None))
+    image = spec.pixels(decode_upright(path, content, mode, size))
     return scale_image(image, size, long_side) if size and long_side else image
+
+
+read_unchanged = read_image
+
+
+def read_samples(path: Path | str) -> Samples:
+    """Upright, but at the depth and with the bands that they are stored with."""
+    return decode_upright(path, read_bytes(path))
+
+
+def decode_image(content: bytes, name: Path | str, spec: InputSpec = OWN_RANGE) -> Pixels:
+    """`name` is only for messages."""
+    return spec.pixels(decode_upright(name, content))
 
 
 def scale_image(image: cv2.typing.MatLike, size: tuple[int, int], long_side: int) -> Pixels:

@@ -45,11 +45,10 @@ class ExportCheck:
     """Compares exports with their source, on the image in which the source finds most."""
 
     def __init__(self, source: Backend, weights: Path, images: Sequence[CheckImage], batch_size: int) -> None:
-        top_scores = [_top_scores(source, image.batch) for image in images]
-        chosen = int(np.argmax([scores.sum() for scores in top_scores]))
+        chosen = max(images, key=lambda image: _top_scores(source, image.batch).sum())
         self._source, self._weights = source, weights
-        self._image_path = images[chosen].path
-        self._batch = images[chosen].batch.repeat(batch_size, axis=0)
+        self._image_path = chosen.path
+        self._batch = chosen.batch.repeat(batch_size, axis=0)
         self._source_ms = _ms_per_image(source, self._batch)
 
     def expects_boxes(self, card: ModelCard) -> bool:

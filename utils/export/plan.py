@@ -6,11 +6,11 @@ from typing import Any
 
 from utils.core.extras import require
 from utils.core.geometry.task_spec import SHAPE_TITLES
-from utils.core.logs import log, warn
+from utils.core.logs import warn
 from utils.errors import InputError
 from utils.export.converters import CONVERTERS
-from utils.inference.class_settings import ambiguity_notes, conf_thresholds
-from utils.inference.letterbox import fit_imgsz
+from utils.inference.class_settings import conf_thresholds, note_ambiguities
+from utils.inference.letterbox import input_sides
 from utils.inference.nms import VAL_MAX_DET
 from utils.settings.declaring import flag_name
 from utils.settings.resolve import resolve_settings
@@ -47,7 +47,7 @@ def export_card(card: ModelCard, settings: ExportSettings) -> ModelCard:
             f"--nms, mindir and edgetpu are only for upright boxes, and this model has {SHAPE_TITLES[card.task.name]}. "
             "Use --include onnx, openvino or torchscript, without --nms."
         )
-    sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]
+    sides = input_sides(settings.imgsz, card)
     height, width = sides[0], sides[-1]
     precision = "fp32"
     if settings.half:
@@ -76,8 +76,6 @@ def _formats_to_write(include: Sequence[str]) -> list[str]:
 def _check_flags(settings: ExportSettings, formats: Sequence[str]) -> None:
     if not formats:
         raise InputError("--include is empty. Name a format, such as onnx.")
-    if len(settings.imgsz) > 2:
-        raise InputError("--imgsz takes one side, or a height and a width.")
     if settings.half and settings.int8:
         raise InputError("--half and --int8 exclude each other. Give one.")
     if settings.int8 and settings.opset < 13:
@@ -106,8 +104,7 @@ def _warn_of_unused_flags(settings: ExportSettings) -> None:
 
 def _nms_metadata(card: ModelCard, settings: ExportSettings) -> dict[str, Any]:
     thresholds = conf_thresholds(settings.conf_thres, card)
-    for note in ambiguity_notes(settings.conf_thres, (), card.names):
-        log(note)
+    note_ambiguities(settings.conf_thres, (), card.names)
     max_det = settings.max_det or card.max_det(VAL_MAX_DET)
     nms = {"iou_thres": settings.iou_thres, "max_det": max_det, "agnostic": settings.agnostic_nms}
     if isinstance(thresholds, float):

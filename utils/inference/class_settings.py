@@ -1,6 +1,6 @@
 """The settings that refer to a model's classes: --classes, and the thresholds of --conf."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -51,18 +51,18 @@ def conf_thresholds(given: Sequence[Threshold], card: ModelCard) -> float | Floa
     return thresholds
 
 
-def ambiguity_notes(conf_thres: Sequence[Threshold], classes: Sequence[str], names: Sequence[str]) -> list[str]:
+def note_ambiguities(
+    conf_thres: Sequence[Threshold], classes: Sequence[str], names: Sequence[str], say: Callable[[str], None] = log
+) -> None:
     """A line for each flag that has a word which is one class's name and another's id."""
     with_threshold = [threshold.class_name for threshold in conf_thres if threshold.class_name is not None]
-    notes = []
     for flag, words in (("--conf-thres", with_threshold), ("--classes", classes)):
         ambiguous = [word for word in words if _is_name_and_other_id(word, names)]
         if ambiguous:
-            notes.append(
+            say(
                 f"{flag} {', '.join(ambiguous)}: taken as the class of that name, not the one with that id. "
                 f"For the id, write {ID_PREFIX}{ambiguous[0]}."
             )
-    return notes
 
 
 def exported_thresholds(card: ModelCard) -> float | Floats:

@@ -17,7 +17,7 @@ from utils.errors import InputError
 from utils.inference.class_settings import conf_thresholds, find_class
 from utils.settings.schema import DetectSettings
 from utils.storage.card import ModelCard
-from utils.tasks.boxes import BOXES
+from utils.tasks.task import BOXES
 from utils.video.frames import Frame
 from utils.video.pipeline.finders import WEAK_SHARE
 from utils.video.sources import Source

@@ -7,6 +7,7 @@ import numpy as np
 from utils.core.geometry.boxes import Floats
 from utils.core.images import PAD_VALUE, Pixels, scale_image
 from utils.core.logs import warn
+from utils.errors import InputError
 from utils.storage.card import ModelCard
 
 
@@ -18,6 +19,13 @@ def fit_imgsz(imgsz: int, stride: int) -> int:
     if imgsz % stride:
         warn(f"--imgsz {imgsz} is not a multiple of the model's stride, {stride}. Using {round_up(imgsz, stride)}.")
     return round_up(imgsz, stride)
+
+
+def input_sides(imgsz: Sequence[int], card: ModelCard) -> list[int]:
+    """From --imgsz: one side, or the height and the width."""
+    if len(imgsz) > 2:
+        raise InputError("--imgsz takes one side, or a height and a width.")
+    return [fit_imgsz(side, card.stride) for side in imgsz or [card.imgsz]]
 
 
 def padded_size(size: tuple[int, int], stride: int) -> tuple[int, int]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import NamedTuple
 
 from utils.core.logs import log
 from utils.devices.description import DeviceInfo
@@ -17,31 +16,20 @@ from utils.settings.runtime import describe_device
 from utils.settings.schema import RuntimeSettings
 from utils.storage.run_folders import choose_weights
 
-
-class BackendEntry(NamedTuple):
-    name: str  # as --backend takes it
-    suffixes: tuple[str, ...]  # of the files that it runs
-    maker: str  # the command that makes such a file
-    opener: str  # "module:callable" in backends/, which takes a path and a device. It is imported only if chosen.
-
-
-# Of the back ends that run a suffix, the first is the default. A file with any other suffix is a checkpoint.
-EXPORT_BACKENDS = (
-    BackendEntry("onnxruntime", (".onnx",), "export.py --include onnx", "onnx_runtime:OnnxRuntimeBackend"),
-    BackendEntry("opencv", (".onnx",), "export.py --include onnx", "opencv:OpenCvBackend"),
-    BackendEntry("openvino", (".xml", ".onnx"), "export.py --include openvino", "open_vino:OpenVinoBackend"),
-    BackendEntry("mindspore", (".mindir",), "export.py --include mindir", "mindspore:MindSporeBackend"),
-    BackendEntry("torch", (".torchscript",), "export.py --include torchscript", "torch_backend:TorchScriptBackend"),
-)
-CHECKPOINT_BACKEND = BackendEntry("torch", (), "train.py", "torch_backend:TorchBackend.open")
-UNSUPPORTED_SUFFIXES = (".engine", ".tflite", ".pb", ".mlmodel")
-
-# The same table, by suffix.
+# By an export's suffix, then by the name that --backend takes; the first is the default. Each value is a
+# "module:callable" in backends/, which takes a path and a device, and is imported only if it is chosen.
 BACKENDS = {
-    suffix: [entry for entry in EXPORT_BACKENDS if suffix in entry.suffixes]
-    for backend in EXPORT_BACKENDS
-    for suffix in backend.suffixes
+    ".onnx": {
+        "onnxruntime": "onnx_runtime:OnnxRuntimeBackend",
+        "opencv": "opencv:OpenCvBackend",
+        "openvino": "open_vino:OpenVinoBackend",
+    },
+    ".xml": {"openvino": "open_vino:OpenVinoBackend"},
+    ".mindir": {"mindspore": "mindspore:MindSporeBackend"},
+    ".torchscript": {"torch": "torch_backend:TorchScriptBackend"},
 }
+CHECKPOINT_BACKENDS = {"torch": "torch_backend:TorchBackend.open"}  # for any other suffix
+UNSUPPORTED_SUFFIXES = (".engine", ".tflite", ".pb", ".mlmodel")
 
 
 def load_predictor(weights: Sequence[str], settings: RuntimeSettings, takes_textures: bool = False) -> Predictor:
@@ -68,29 +56,30 @@ def as_one_model(members: Sequence[Predictor]) -> Predictor:
 
 def open_backend(path: Path, name: str, device: DeviceInfo, mindspore_python: str | None) -> Backend:
     """`name` is a back end's, or "auto"."""
-    entry = choose_backend(path, name, device.device_type)
+    name, opener_name = choose_backend(path, name, device.device_type)
     # By way of __package__, since the wheel puts our modules under another name.
-    opener = resolve_name(f"{__package__}.backends.{entry.opener}")
-    backend: Backend = opener(path, device, mindspore_python) if entry.name == "mindspore" else opener(path, device)
+    opener = resolve_name(f"{__package__}.backends.{opener_name}")
+    backend: Backend = opener(path, device, mindspore_python) if name == "mindspore" else opener(path, device)
     if backend.name != "torch":  # which has printed its own banner
         log(f"Back end: {backend.name} on {backend.device}")
     return backend
 
 
-def choose_backend(path: Path, name: str, device_type: str) -> BackendEntry:
+def choose_backend(path: Path, name: str, device_type: str) -> tuple[str, str]:
+    """Its name and its opener."""
     suffix = path.suffix.lower()
     if suffix in UNSUPPORTED_SUFFIXES:
         raise InputError(f"{path}: Lookonce does not run {suffix} files. Give the ONNX export that it was made from.")
-    candidates = {entry.name: entry for entry in BACKENDS.get(suffix, [CHECKPOINT_BACKEND])}
+    candidates = BACKENDS.get(suffix, CHECKPOINT_BACKENDS)
     if name == "auto":
         name = "opencv" if "opencv" in candidates and _prefers_opencv(device_type) else next(iter(candidates))
     if name not in candidates:
-        maker = next(entry.maker for entry in (CHECKPOINT_BACKEND, *EXPORT_BACKENDS) if entry.name == name)
+        form = next(ending for ending, openers in BACKENDS.items() if name in openers)[1:]
         raise InputError(
-            f"{path}: is not a file for {name}; {maker} makes one. "
+            f"{path}: is not a file for {name}; export.py --include {form} makes one. "
             f"This one runs with --backend {' or '.join(candidates)}."
         )
-    return candidates[name]
+    return name, candidates[name]
 
 
 def _prefers_opencv(device_type: str) -> bool:

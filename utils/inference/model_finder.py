@@ -3,63 +3,45 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.core.logs import log
-from utils.core.tiling import Framing
 from utils.errors import InputError
-from utils.inference.class_settings import ambiguity_notes
+from utils.inference.class_settings import note_ambiguities
 from utils.inference.loading import load_predictor
 from utils.inference.options import detection_nms, predict_options
 from utils.inference.predictor import PredictOptions, Predictor
 from utils.settings.schema import DetectorSettings
-from utils.tasks.task import Task
 from utils.video.frames import Frame
 from utils.video.pipeline.finders import WEAK_SHARE
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModelFinder:
     predictor: Predictor
     options: PredictOptions
     whole_pixels: bool = False
+
+    def __post_init__(self) -> None:
+        self.names = self.predictor.card.names
+        self.task = self.predictor.task
+        self.path = self.predictor.path
+        self.framing = self.options.framing
+        self.thresholds = np.broadcast_to(self.options.nms.conf_thres, len(self.names))
 
     @classmethod
     def load(cls, settings: DetectorSettings) -> ModelFinder:
         predictor = load_predictor(settings.weights, settings)
         if settings.data:
             predictor = _with_class_names(predictor, settings.data)
-        for note in ambiguity_notes(settings.conf_thres, settings.classes, predictor.card.names):
-            log(note)
+        note_ambiguities(settings.conf_thres, settings.classes, predictor.card.names)
         options = predict_options(predictor, settings, detection_nms(settings, predictor.card))
         # YOLOv5 rounds to whole pixels, and its weights must give the same label files here.
         return cls(predictor, options, whole_pixels=predictor.card.centered)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.predictor.card.names
-
-    @property
-    def task(self) -> Task:
-        return self.predictor.task
-
-    @property
-    def path(self) -> Path:
-        return self.predictor.path
-
-    @property
-    def framing(self) -> Framing:
-        return self.options.framing
-
-    @property
-    def thresholds(self) -> Floats:
-        return np.broadcast_to(self.options.nms.conf_thres, len(self.names))
 
     def find(self, frame: Frame, with_weak: bool) -> Instances:
         return self.find_in(frame.scaled, frame.size, with_weak)

@@ -6,7 +6,7 @@ from utils.core.logs import warn
 from utils.core.tiling import Framing
 from utils.errors import InputError
 from utils.inference.class_settings import conf_thresholds, exported_thresholds, find_class
-from utils.inference.letterbox import fit_imgsz
+from utils.inference.letterbox import input_sides
 from utils.inference.nms import DETECT_MAX_DET, Nms
 from utils.inference.predictor import PredictOptions, Predictor
 from utils.settings.schema import DetectorSettings, ModelSettings
@@ -16,10 +16,8 @@ from utils.storage.card import ModelCard
 
 def predict_options(predictor: Predictor, settings: ModelSettings, nms: Nms) -> PredictOptions:
     card = predictor.card
-    if len(settings.imgsz) > 2:
-        raise InputError("--imgsz takes one side, or a height and a width.")
-    sides = [fit_imgsz(side, card.stride) for side in settings.imgsz or [card.imgsz]]  # height first
-    if card.size and not _sides_match(sides, card.size):
+    sides = input_sides(settings.imgsz, card)
+    if card.size and sides not in ([max(card.size)], list(card.size[::-1])):  # one side stands for the longer
         raise InputError(
             f"{predictor.path}: takes only {card.size[1]}x{card.size[0]}, not --imgsz {' '.join(map(str, sides))}. "
             "Leave that out, or export again with that --imgsz or with --dynamic."
@@ -40,12 +38,6 @@ def detection_nms(settings: DetectorSettings, card: ModelCard) -> Nms:
     thresholds = conf_thresholds(settings.conf_thres, card)
     max_det = settings.max_det or card.max_det(DETECT_MAX_DET)
     return Nms(thresholds, settings.iou_thres, max_det, agnostic=settings.agnostic_nms, classes=classes)
-
-
-def _sides_match(sides: list[int], size: tuple[int, int]) -> bool:
-    """Whether --imgsz agrees with an export's fixed size. One side stands for the longer."""
-    width, height = size
-    return sides in ([max(size)], [height, width])
 
 
 def _warn_of_inner_nms(nms: Nms, card: ModelCard) -> None:

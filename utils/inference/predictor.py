@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -46,16 +46,6 @@ class Timings:
 
     network: float = 0.0
     nms: float = 0.0
-
-
-class NetworkPass(NamedTuple):
-    """The network's outputs for a batch, with the boxes in the original images' pixels."""
-
-    outputs: Outputs
-    views: list[View]
-
-    def of_image(self, index: int) -> tuple[Outputs, View]:
-        return {name: values[index] for name, values in self.outputs.items()}, self.views[index]
 
 
 @dataclass(frozen=True)
@@ -125,8 +115,7 @@ class Predictor:
             passes.append(self._pass(smaller, sizes, options.canvas, timings, mirrored and self.task.can_mirror))
 
         began = time.perf_counter()
-        views_by_image = [[one.of_image(index) for one in passes] for index in range(len(images))]
-        found = [[self._detections(views, nms) for nms in each_nms] for views in views_by_image]
+        found = [[self._detections(views, nms) for nms in each_nms] for views in zip(*passes, strict=True)]
         if timings:
             timings.nms += time.perf_counter() - began
         return found
@@ -182,8 +171,8 @@ class Predictor:
         canvas: Size | None,
         timings: Timings | None,
         mirrored: bool = False,
-    ) -> NetworkPass:
-        """`mirrored` says that the images are mirror images of the originals."""
+    ) -> list[tuple[Outputs, View]]:
+        """Each image's outputs, with the boxes in its original's pixels. `mirrored` says that it is a mirror image."""
         fitted, batch, shifts = network_batch(images, canvas, self.card.stride, self.card.centered)
         began = time.perf_counter()
         outputs = self.backend(batch)
@@ -206,4 +195,7 @@ class Predictor:
         if "corners" in outputs:
             corners = outputs["corners"]
             outputs["corners"] = move_points(corners.reshape(len(corners), -1, 2), to_images).reshape(corners.shape)
-        return NetworkPass(outputs, [View(size_of(batch[0]), to_image) for to_image in to_images])
+        return [
+            ({name: values[index] for name, values in outputs.items()}, View(size_of(batch[0]), to_image))
+            for index, to_image in enumerate(to_images)
+        ]

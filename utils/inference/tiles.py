@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from utils.core.geometry.boxes import Floats, areas, intersections, overlaps
 from utils.core.instances import Instances
-from utils.tasks.boxes import BOXES
-from utils.tasks.task import Task
+from utils.tasks.task import BOXES, Task
 
 MAX_COMPARED = 2000  # boxes of each kind, the most confident
 EDGE_PIXELS, EDGE_SHARE = 3, 0.06  # a side this near a seam, or this share of its box, may have been cut by it

@@ -10,14 +10,7 @@ from PIL import Image
 
 from utils.core.files import FileError, typed_path
 from utils.core.image_decoding import pillow_samples
-from utils.core.images import (
-    PILLOW_ERRORS,
-    Pixels,
-    decode_image,
-    image_size,
-    read_unchanged,
-    scale_image,
-)
+from utils.core.images import PILLOW_ERRORS, Pixels, decode_image, image_size, read_image
 from utils.core.input_spec import OWN_RANGE, InputSpec, Samples
 from utils.errors import InputError
 from utils.video.frames import Frame
@@ -62,21 +55,11 @@ class InputImage:
     def pixels(self) -> Pixels:
         if self._frame:
             return self._frame.pixels
-        return read_unchanged(str(self.path), self.size, spec=self._spec) if self._pixels is None else self._pixels
-
-    def scaled(self, long_side: int) -> Pixels:
-        """From all the pixels: a JPEG that is decoded at a fraction of its size gives other boxes than its array."""
-        return scale_image(self.pixels(), self.size, long_side)
+        return read_image(str(self.path), self.size, spec=self._spec) if self._pixels is None else self._pixels
 
     def refuse_overwriting(self, target: Path) -> None:
         if self.path and target.resolve() == self.path.resolve():
             raise InputError(f"{target}: is the source image, which must not be overwritten. Choose another name.")
-
-
-def input_images(source: Any, spec: InputSpec = OWN_RANGE) -> list[InputImage]:
-    """From one image, a list of them or a 4-D batch."""
-    sources = source if is_batch(source) else [source]
-    return [InputImage(image, spec) for image in sources]
 
 
 def is_batch(source: Any) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
@@ -22,7 +21,7 @@ from utils.core.image_formats import WRITTEN_SUFFIXES
 from utils.core.images import Pixels, write_image
 from utils.core.instances import Selection
 from utils.errors import InputError
-from utils.inference.api.session import ImagePrediction
+from utils.inference.api.prediction import ImagePrediction
 
 MAX_MASK_BYTES = 4e9  # of `masks`, which has a byte for each pixel of the image and each object
 COMPACT_FROM_BYTES = 2.5e8  # from here on, supervision gets its compact masks
@@ -32,39 +31,18 @@ class Result:
     """Most confident first."""
 
     def __init__(self, prediction: ImagePrediction, names: tuple[str, ...]) -> None:
-        self.names = names  # of all the model's classes: a box's is names[cls]
         self._prediction = prediction
-        self._instances = prediction.instances
+        self._instances = found = prediction.instances
+        self.names = names  # of all the model's classes: a box's is names[cls]
+        self.xyxy = found.boxes_xyxy  # (n, 4) pixels
+        self.conf = found.confidence
+        self.cls = found.classes
+        self.keypoints = found.columns.get("keypoints")  # (n, points, 3): x, y and confidence; None for another task
+        self.track_id = found.columns.get("track_id")  # None unless it comes from `stream(track=True)`
+        self.frame = prediction.frame  # its number in its video, from 1; None for a still image
+        self.seconds = prediction.seconds  # from the start of its video
 
-    @property
-    def xyxy(self) -> Floats:
-        """(n, 4) pixels."""
-        return self._instances.boxes_xyxy
-
-    @property
-    def conf(self) -> Floats:
-        return self._instances.confidence
-
-    @property
-    def cls(self) -> NDArray[np.int64]:
-        return self._instances.classes
-
-    @property
-    def track_id(self) -> NDArray[np.int64] | None:
-        """None unless it comes from `stream(track=True)`."""
-        return self._instances.track_id if "track_id" in self._instances else None
-
-    @property
-    def frame(self) -> int | None:
-        """Its number in its video, from 1. None for a still image."""
-        return self._prediction.frame
-
-    @property
-    def seconds(self) -> float | None:
-        """From the start of its video."""
-        return self._prediction.seconds
-
-    # Each of these four is None unless the model predicts it.
+    # Each of these three is None unless the model predicts it.
 
     @cached_property
     def masks(self) -> NDArray[np.bool_] | None:
@@ -92,11 +70,6 @@ class Result:
         """(n, 5): the centre, the longer and the shorter side, and the longer one's clockwise angle in radians."""
         return np.reshape(self._shapes["obb"], (-1, 5)) if "obb" in self._shapes else None
 
-    @property
-    def keypoints(self) -> Floats | None:
-        """(n, points, 3): x, y and confidence."""
-        return self._instances.keypoints if "keypoints" in self._instances else None
-
     @cached_property
     def _shapes(self) -> dict[str, list[Floats]]:
         return self._prediction.task.shape_values(self._instances)
@@ -117,7 +90,7 @@ class Result:
     def __getitem__(self, selection: int | np.integer | Selection) -> Result:
         """Select by a mask, a slice or indices. One index gives one box, in arrays of length 1."""
         rows = np.arange(len(self))[selection].reshape(-1)
-        return Result(replace(self._prediction, instances=self._instances[rows]), self.names)
+        return Result(self._prediction._replace(instances=self._instances[rows]), self.names)
 
     def __iter__(self) -> Iterator[Result]:
         return (self[index] for index in range(len(self)))

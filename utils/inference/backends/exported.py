@@ -1,6 +1,6 @@
 """What the back ends for exported files share: their input and their output layouts."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from pathlib import Path
 
 import cv2
@@ -9,17 +9,13 @@ import numpy as np
 from utils.core.arrays import Array, concatenated
 from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
-from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
+from utils.inference.backends.base import Backend
 from utils.storage.card import ModelCard
 from utils.tasks.task import Outputs
 
 
-class ExportedBackend(ABC):
-    name: str
-    card: ModelCard
-    device: DeviceInfo
-
+class ExportedBackend(Backend):
     @abstractmethod
     def run(self, batch: Floats) -> list[Array]:
         """(B, 3, H, W) in 0..1, in the export's own batch size and type -> its outputs: one, or for masks two."""
@@ -41,6 +37,12 @@ class ExportedBackend(ABC):
         reason = " ".join(str(error).split())[:300]
         return InputError(f"{path}: {self.name} cannot run it ({reason}). Export it again, or use another --backend.")
 
+    def unloadable(self, path: Path, error: object, fix: str) -> InputError:
+        """On a CPU the file is at fault. Elsewhere it is more likely the device, for which there is this `fix`."""
+        if self.device.device_type == "cpu":
+            return self.unreadable(path, error)
+        return self.device.refusal(self.name, f"{last_line(error)[:200]} {fix}")
+
     def failed(self, error: object) -> LookonceError:
         """For a model that has loaded, and then fails on a batch."""
         reason = " ".join(str(error).split())[-300:]
@@ -48,6 +50,11 @@ class ExportedBackend(ABC):
             f"{self.name} failed on {self.device} ({reason}). "
             "If memory ran out, lower --batch-size or --imgsz. Otherwise try another --device or --backend."
         )
+
+
+def last_line(error: object) -> str:
+    """A runtime's message begins with the source files that it passed through."""
+    return str(error).strip().rpartition("\n")[2]
 
 
 def network_floats(images: Pixels) -> Floats:

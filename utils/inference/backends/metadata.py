@@ -18,12 +18,9 @@ VARINT, LENGTH_DELIMITED = 0, 2
 
 
 def onnx_card(path: Path) -> ModelCard:
-    for number, content in _fields(read_bytes(path)):
-        if number == ONNX_METADATA_FIELD:
-            entry = dict(_fields(content))
-            if entry.get(KEY_FIELD) == METADATA_KEY.encode():
-                return ModelCard.read(entry.get(VALUE_FIELD), path)
-    return ModelCard.read(None, path)  # which refuses the file
+    entries = [dict(_fields(content)) for number, content in _fields(read_bytes(path)) if number == ONNX_METADATA_FIELD]
+    metadata = {entry.get(KEY_FIELD): entry.get(VALUE_FIELD) for entry in entries}
+    return ModelCard.read(metadata.get(METADATA_KEY.encode()), path)
 
 
 def mindir_card(path: Path) -> ModelCard:

@@ -70,10 +70,8 @@ class MindSporeBackend(ExportedBackend):
         try:
             self._worker.ask()
         except RuntimeError as error:
-            if device.device_type == "cpu":
-                raise self.unreadable(path, error) from None
             needs = "It needs an NVIDIA GPU, and CUDA 11, cuDNN 8, TensorRT 8, NCCL and Open MPI on LD_LIBRARY_PATH"
-            raise device.refusal(self.name, f"{str(error)[:200]}. {needs}. Or use --device cpu.") from None
+            raise self.unloadable(path, f"{error}.", f"{needs}. Or use --device cpu.") from None
 
     def run(self, batch: Floats) -> list[Floats]:
         try:

@@ -44,6 +44,7 @@ class OnnxRuntimeBackend(ExportedBackend):
             raise self.failed(error) from None
 
     def _open(self, path: Path, device: DeviceInfo) -> None:
+        self.device = device
         runtime, provider = self._runtime, PROVIDERS.get(device.device_type)
         if provider is None:
             raise device.refusal(self.name, "it takes --device cpu, a GPU id, or tensorrt. OpenCL needs --dnn.")
@@ -63,15 +64,11 @@ class OnnxRuntimeBackend(ExportedBackend):
         try:
             self._model = runtime.InferenceSession(path, options, providers=providers, enable_fallback=False)
         except Exception as error:  # its errors have no common base
-            if device.device_type == "cpu":
-                raise self.unreadable(path, error) from None
-            last_line = str(error).strip().rpartition("\n")[2]
-            raise device.refusal(self.name, f"{last_line[:200]} {NEEDS}.") from None
+            raise self.unloadable(path, error, f"{NEEDS}.") from None
         # A provider that fails to load is only warned of, and the CPU takes over.
         if self._model.get_providers()[0] != provider:
             raise device.refusal(self.name, f"{provider} did not load. {NEEDS}; TensorRT also needs its own libraries.")
         self._model.disable_fallback()
-        self.device = device
 
     def _providers(self, path: Path, device: DeviceInfo) -> list[tuple[str, dict[str, Any]]]:
         if device.device_type == "cpu":

@@ -7,7 +7,7 @@ from utils.core.extras import import_openvino
 from utils.core.geometry.boxes import Floats
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import intel_gpus
-from utils.inference.backends.exported import ExportedBackend
+from utils.inference.backends.exported import ExportedBackend, last_line
 from utils.inference.backends.metadata import onnx_card
 from utils.storage.card import METADATA_KEY, ModelCard
 
@@ -39,14 +39,11 @@ class OpenVinoBackend(ExportedBackend):
             stored = model.get_rt_info([METADATA_KEY]).astype(str) if model.has_rt_info([METADATA_KEY]) else None
             self.card = onnx_card(path) if path.suffix.lower() == ".onnx" else ModelCard.read(stored, path)
         except RuntimeError as error:
-            raise self.unreadable(path, _last_line(error)) from None
+            raise self.unreadable(path, last_line(error)) from None
         try:
             self._request = core.compile_model(model, target, options).create_infer_request()
         except RuntimeError as error:
-            if target == "CPU":
-                raise self.unreadable(path, _last_line(error)) from None
-            fix = "Update the GPU's driver, or use --device cpu."
-            raise device.refusal(self.name, f"{_last_line(error)[:200]} {fix}") from None
+            raise self.unloadable(path, last_line(error), "Update the GPU's driver, or use --device cpu.") from None
         self._lock = threading.Lock()
 
     def run(self, batch: Floats) -> list[Floats]:
@@ -54,9 +51,4 @@ class OpenVinoBackend(ExportedBackend):
             try:
                 return list(self._request.infer(batch, share_inputs=True).to_tuple())
             except RuntimeError as error:
-                raise self.failed(_last_line(error)) from None
-
-
-def _last_line(error: Exception) -> str:
-    """OpenVINO's messages begin with the source files that they passed through."""
-    return str(error).strip().rpartition("\n")[2]
+                raise self.failed(last_line(error)) from None

@@ -131,17 +131,11 @@ def checked_device(device: DeviceInfo) -> DeviceInfo:
     if device.device_type in ("tensorrt", "opencl"):
         runtime = "--dnn" if device.device_type == "opencl" else "--backend onnxruntime"
         raise device.refusal("torch", f"export the model to ONNX, and run that file with {runtime}.")
-    return _described(select_device(_request(device)), device)
-
-
-def _request(device: DeviceInfo) -> str:
-    """As `select_device` takes it."""
-    if device.device_type == "gpu":
-        return str(device.device_id)
-    if device.device_type == "auto":
+    request = str(device.device_id) if device.device_type == "gpu" else device.device_type
+    if request == "auto":
         gpu_count = visible_gpu_count()
-        return str(device.device_id % gpu_count) if gpu_count else ""
-    return device.device_type
+        request = str(device.device_id % gpu_count) if gpu_count else ""
+    return _described(select_device(request), device)
 
 
 def _described(device: torch.device, requested: DeviceInfo) -> DeviceInfo:
