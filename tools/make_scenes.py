@@ -13,8 +13,9 @@ import numpy as np
 from tools.scenes import Species, draw_scene
 from tools.shipping import ship
 from train import run
-from utils.core.geometry.boxes import yolo_rows
 from utils.core.images import write_image
+from utils.core.instances import Instances
+from utils.datasets.formats.shapes.yolo_shapes import shape_rows
 from utils.storage.pretrained import SCENES
 
 SPECIES, DEBRIS = 32, 100
@@ -32,7 +33,7 @@ def write_scenes(folder: Path, count: int) -> None:
         for number in range(scenes):
             image, boxes_xyxy, classes = draw_scene(rng, SIZE, species, debris)
             write_image(folder / "images" / split / f"{number}.jpg", image)
-            rows = yolo_rows(np.array(classes, int), boxes_xyxy, SIZE, style=".6f")
+            rows = shape_rows(Instances(boxes_xyxy, np.array(classes, int)), SIZE, style=".6f")
             (folder / "labels" / split / f"{number}.txt").write_text(rows)
     names = [f"generated {number}" for number in range(SPECIES)]
     (folder / "data.yaml").write_text(json.dumps({"train": "images/train", "val": "images/val", "names": names}))

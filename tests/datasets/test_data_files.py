@@ -81,6 +81,12 @@ def test_an_archive_is_unpacked_once_and_again_when_it_or_its_copy_changes(tmp_p
     assert load_dataset(str(packed(voc(tmp_path / "set", XML.replace("dog", "fox"))))).names == ("fox",)
 
 
+def test_a_link_in_a_tar_becomes_the_file_that_it_stands_for(tmp_path):
+    image = next(voc(tmp_path / "set").rglob("a.jpg"))
+    image.symlink_to(os.path.relpath(image.rename(tmp_path / "set" / "stored"), image.parent))
+    assert not assert_one_dog(packed(tmp_path / "set", "gztar")).records[0].path.is_symlink()
+
+
 def test_zips_from_windows_and_macos(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("set\\images\\XX.jpg", picture(tmp_path / "p.jpg").read_bytes())
@@ -221,7 +227,7 @@ def test_the_cache_hides_no_edit(tmp_path, monkeypatch, cache, edit, clock):
         time.sleep(0.02)  # a tick of the kernel's clock
     first = content_of(read_dataset(str(data)))
     with monkeypatch.context() as patch:
-        patch.setattr(load, "DataReader", None)  # so this can only come from the cache
+        patch.setattr(load, "read_data", None)  # so this can only come from the cache
         assert content_of(read_dataset(str(data))) == first
     change(data)
     second = content_of(read_dataset(str(data)))

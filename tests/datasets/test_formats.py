@@ -258,7 +258,7 @@ def test_sets_merge_by_class_name(tmp_path):
         ("train", [1]),
         ("p", [1]),
     ]
-    assert dataset.fingerprint() != load_dataset(str(first)).fingerprint()
+    assert dataset.digest != load_dataset(str(first)).digest
 
 
 def test_coco_files_of_one_split_join_unless_they_share_images(tmp_path):
@@ -292,7 +292,7 @@ def test_labels_made_without_the_exif_rotation_turn_with_the_image(tmp_path, ori
 def test_repairs_leave_the_fingerprint_as_format_1_made_it(tmp_path):
     dataset = read_dataset(str(yolo(tmp_path, f"{ROW}\n{ROW}", YAML.replace("cat", "wild\xa0cat"))))
     assert (dataset.names, [len(record.labels) for record in dataset.records]) == (("wild cat", "dog"), [1, 1])
-    assert dataset.fingerprint() == "c9a888ef1a7cdabf"
+    assert dataset.digest == "c9a888ef1a7cdabf"
 
 
 def test_runs_inside_the_data_are_no_part_of_it(tmp_path):

@@ -29,7 +29,6 @@ from helpers import picture, write
 
 import check
 from utils.core.yaml_files import read_yaml
-from utils.datasets import snapshot
 from utils.datasets.formats.convert import convert
 from utils.datasets.load import load_dataset, report_training_data
 from utils.errors import InputError
@@ -163,7 +162,7 @@ def test_cvats_rotation_attribute_turns_the_box(tmp_path, form, turned, upright)
     name = next(iter(FILES[form]))
     before = assert_one_dog(sample(tmp_path, form, {name: upright}), box=[60, 45, 140, 55])
     after = assert_one_dog(sample(tmp_path, form, {name: turned}), box=[95, 10, 105, 90])
-    assert after.earlier_digest == before.digest != after.digest
+    assert before.digest != after.digest
 
 
 @pytest.mark.parametrize(
@@ -218,34 +217,20 @@ def test_roboflows_parent_is_a_class_only_where_it_is_used_or_listed(tmp_path):
     assert load_dataset(str(roboflow(tmp_path, category_id=0))).names == ("pets", "cat", "dog")
     write(roboflow(tmp_path) / "data.yaml", "names: [pets, cat, dog]")
     listed = assert_one_dog(tmp_path)
-    assert (listed.names, listed.digest, listed.earlier_digest) == (("pets", "cat", "dog"), dataset.earlier_digest, "")
-
-
-def test_the_fingerprints_of_stored_runs_last_through_snapshots_and_merges(tmp_path, monkeypatch):
-    monkeypatch.setattr(snapshot, "MIN_IMAGES", 1)
-    pets = str(roboflow(tmp_path / "pets"))
-    tracked = str(yolo(tmp_path / "y", f"1 {SMALL} 0.91 1", YAML + "columns: [class, cx, cy, w, h, conf, track]"))
-    for _ in ("read", "from the snapshot"):
-        assert load_dataset(pets).earlier_digest == "3089c41244d74f73"
-        assert load_dataset(tracked).earlier_digest == "187961680632f4a4"
-        assert load_dataset([pets, str(voc(tmp_path / "voc"))]).earlier_digest == "4042c37c5102cf1f"
-
-
-CREATE_ML = json.dumps([{"image": "a.jpg", "annotations": [{"label": "dog", "coordinates": {"x": 5, "y": 4}}]}])
+    assert listed.names == ("pets", "cat", "dog")
 
 
 def test_a_stray_xml_does_not_hide_the_real_labels(tmp_path):
     picture(tmp_path / "a.jpg")
-    write(tmp_path / "a.json", CREATE_ML)
+    write(tmp_path / "a.csv", CSV)
     write(tmp_path / "a.xml", "<annotation><filename>a.jpg</filename></annotation>")
-    with pytest.raises(InputError, match=r"hold no box, and other label files, such as .*a\.json, are not read"):
+    with pytest.raises(InputError, match=r"hold no box, and other label files, such as .*a\.csv, are not read"):
         load_dataset(str(tmp_path))
 
 
 @pytest.mark.parametrize(
     ("form", "name", "text"),
     [
-        ("voc", "b.json", CREATE_ML),
         ("voc", "labels/b.txt", ROW),
         ("voc", "boxes.csv", "b.jpg,20,10,120,60,dog"),
         ("yolo", "labels/b.xml", XML),

@@ -319,7 +319,7 @@ def test_seventeen_points_are_cocos_unless_the_yaml_says_otherwise():
 def test_a_changed_shape_changes_the_fingerprint_only_of_its_task():
     def fingerprints(outline):
         data = str(yolo(f"0 {fractions(outline)}"))
-        return [load_dataset(data, predict=predict).fingerprint() for predict in ("boxes", "masks")]
+        return [load_dataset(data, predict=predict).digest for predict in ("boxes", "masks")]
 
     (boxes, masks), (same_boxes, other_masks) = fingerprints(ELL), fingerprints([*ELL[:2], (61, 50), *ELL[3:]])
     assert boxes == same_boxes and masks != other_masks

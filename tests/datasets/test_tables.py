@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from data_samples import STUDIO_BOX, assert_one_dog, yolo
+from data_samples import STUDIO_BOX, assert_one_dog
 from helpers import picture, write
 
 from utils.core.csv_files import split_numbers
@@ -78,15 +78,14 @@ def test_label_studios_csv(tmp_path):
     assert assert_one_dog(tmp_path).format == "label-studio"
 
 
-@pytest.mark.parametrize("mask", ["masks/train/a.png", "images/train/a_mask.png"])
-def test_masks_in_images_are_named(tmp_path, mask):
-    for path in ("images/train/a.jpg", mask):
+def test_masks_in_images_are_no_labels(tmp_path):
+    for path in ("images/train/a.jpg", "masks/train/a.png"):
         picture(tmp_path / path)
-    for _ in ("with no YAML", "with one"):
-        with pytest.raises(InputError, match="png: masks in PNG or other image files are not read"):
-            load_dataset(str(tmp_path), predict="masks")
-        write(tmp_path / "data.yaml", "train: images/train\nnames: [dog]")
-    assert load_dataset(str(yolo(tmp_path))).names  # beside real labels, they are no fault
+    with pytest.raises(InputError, match="holds images but no labels"):
+        load_dataset(str(tmp_path), predict="masks")
+    write(tmp_path / "data.yaml", "train: images/train\nnames: [dog]")
+    with pytest.raises(InputError, match="no image of 'train' has a label file"):
+        load_dataset(str(tmp_path), predict="masks")
 
 
 def test_the_titles_of_fixes_may_be_words(tmp_path):

@@ -120,7 +120,6 @@ def test_the_hub_is_asked_for_a_revision_and_a_bad_file_does_not_count(silent, s
     for key, value in {"HF_HUB_CACHE": os.fspath(tmp_path), "HF_HUB_OFFLINE": False, "ENDPOINT": silent}.items():
         monkeypatch.setattr(client.constants, key, value)
     write(file, b"<html>")
-    assert hub.cached_hub_weights(name) is None
     with pytest.raises(LookonceError, match="cannot be reached"):
         hub.hub_weights(name, "DINOv2", "", "")
     with serving(site) as url:
@@ -128,5 +127,6 @@ def test_the_hub_is_asked_for_a_revision_and_a_bad_file_does_not_count(silent, s
         with pytest.raises(LookonceError, match="does not open"):
             hub.hub_weights(name, "DINOv2", "", "")
         assert not file.exists()
-        assert hub.hub_weights(name, "DINOv2", "", "") == hub.cached_hub_weights(name) == file
+        assert hub.hub_weights(name, "DINOv2", "", "") == file
+    assert hub.hub_weights(name, "DINOv2", "", "") == file  # with no server
     assert asked == [hub.REVISIONS[name]] * 2

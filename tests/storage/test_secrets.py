@@ -26,7 +26,7 @@ from utils.datasets.sources.fetch import Download, fetched
 from utils.errors import LookonceError
 from utils.storage.disk_cache import stored_path
 from utils.storage.run_folders import DEMO_WEIGHTS
-from utils.training.plan import plan_run, rank_flags
+from utils.training.requests import rank_flags, read_request
 
 SECRET = "Zq7sEcReT"
 LONG_AGO = "Mon, 01 Jan 2018 00:00:{:02} GMT"
@@ -92,7 +92,7 @@ def assert_no_secret(folder, capfd, *results, but=None):
 def test_a_run_holds_no_key_and_resumes_and_validates_from_the_cache(site, tiny, interrupt, tmp_path, capfd):
     site.content = zipped(tiny["data"].parent)
     flags = tiny | {"data": site.url, "epochs": 2, "noplots": False}
-    assert SECRET not in " ".join(rank_flags(plan_run(flags)[0], tmp_path))
+    assert SECRET not in " ".join(rank_flags(read_request(flags)[0], tmp_path))
     interrupt(lambda state: state.epoch == 1, **flags)
     as_another_process()
     site.content, asked = b"", site.asked
@@ -142,7 +142,7 @@ def test_a_stored_checkpoints_key_is_not_handed_on(site, tiny, tmp_path, capfd):
 def test_each_place_of_a_key_in_a_download_that_is_given_as_a_dict(site, form, tmp_path, capfd):
     site.content, url = small_set(2), "http://" + form.format(key=SECRET, host=site.host)
     flags = {"data": {"train": "images", "names": ["a"], "path": "absent", "download": url}}
-    assert len(load_dataset(plan_run(flags)[0].data).records) == 2
+    assert len(load_dataset(read_request(flags)[0].data).records) == 2
     site.content = b""
     with pytest.raises(LookonceError) as raised:
         fetched([Download(url, "0" * 64)], "the data", "")

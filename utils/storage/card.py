@@ -16,7 +16,6 @@ from utils.storage.preprocessing import preprocessing, read_preprocessing
 OTHERS_TASK_NAMES = {"boxes": "detect", "masks": "segment", "oriented": "obb", "keypoints": "pose"}
 METADATA_KEY = "lookonce"
 EXPORTED_SETTINGS = (
-    "holdout",
     "split_digest",
     "val_is_unseen",
     "single_cls",

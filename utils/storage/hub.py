@@ -25,27 +25,18 @@ def is_hub_name(text: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@\w[\w.-]*)?", text) is not None
 
 
-def cached_hub_weights(name: str) -> Path | None:
-    """The file, if it is in the cache and opens. This needs no network."""
-    try:
-        from huggingface_hub import try_to_load_from_cache
-    except ImportError:
-        return None
-    repository, revision = _with_revision(name)
-    cached = try_to_load_from_cache(repository, WEIGHTS_FILE, revision=revision)
-    return Path(cached) if isinstance(cached, str) and _opens(cached) else None
-
-
 def hub_weights(name: str, what: str, licence: str, fix: str) -> Path:
     """The network is touched only if the file is not in the cache. `fix` says where to put one fetched by hand."""
     require(f"Downloading {what}", "huggingface_hub")
-    if cached := cached_hub_weights(name):
-        return cached
-    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     from utils.storage.downloads import is_reachable
 
-    repository, revision = _with_revision(name)
+    repository, _, revision = name.partition("@")
+    revision = revision or REVISIONS.get(repository, "main")
+    cached = try_to_load_from_cache(repository, WEIGHTS_FILE, revision=revision)
+    if isinstance(cached, str) and _opens(cached):
+        return Path(cached)
     url = f"{constants.ENDPOINT}/{repository}/tree/{revision}"
 
     def failure(reason: str) -> LookonceError:
@@ -64,11 +55,6 @@ def hub_weights(name: str, what: str, licence: str, fix: str) -> Path:
         file.resolve().unlink()
         raise failure("what came does not open")
     return file
-
-
-def _with_revision(name: str) -> tuple[str, str]:
-    repository, _, revision = name.partition("@")
-    return repository, revision or REVISIONS.get(repository, "main")
 
 
 def _opens(path: Path | str) -> bool:

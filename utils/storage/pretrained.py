@@ -44,11 +44,6 @@ def plain_start_name(name: str) -> str:
     return name.lower().replace("-", "_")
 
 
-def shipped_weights(name: str) -> Path | None:
-    """The file for the bare name of the pretrained weights that come with Lookonce."""
-    return SCENES if plain_start_name(name) in (SCENES.stem, SCENES.name) else None
-
-
 def is_scenes(path: Path) -> bool:
     """Whether this file is scenes_n, or a copy of it under any name."""
     return filecmp.cmp(path, SCENES, shallow=False)
@@ -77,7 +72,7 @@ def _locate(name: str) -> tuple[Family | None, Path | None]:
         if stem in family.names:
             file = Path(stem + family.suffix)
             return family, file if file.is_file() else cache_folder() / "weights" / file
-    return None, shipped_weights(name)
+    return None, SCENES if plain_start_name(name) in (SCENES.stem, SCENES.name) else None
 
 
 def _opens(path: Path) -> bool:

@@ -1,12 +1,14 @@
-"""Run folders: making a new one, and finding the weights in an old one."""
+"""Run folders: making a new one, locking it, and finding the weights in an old one."""
 
 import errno
 import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from utils.core.files import ROOT, typed_path
-from utils.core.logs import log, redacted
+from utils.core.logs import log, redacted, warn
 from utils.errors import InputError, LookonceError
 from utils.settings.schema import FolderSettings
 from utils.storage.pretrained import ENCODER_STARTS, SCENES, YOLOX, plain_start_name, published_weights
@@ -21,6 +23,7 @@ OPTIONS = Path("opt.yaml")  # the plan
 START = Path("weights", "start.safetensors")  # with --keep-classes
 HELD_OUT = Path("held_out.txt")
 TEACHER_LABELS = Path("teacher_labels.json")
+LOCK = Path("LOCK")
 DEMO_WEIGHTS = ROOT / "data" / "demo.safetensors"
 
 
@@ -43,6 +46,26 @@ def create_run_folder(settings: FolderSettings) -> Path:
             f"{first}: cannot be created ({error.strerror}). Choose another --project or --name."
         ) from None
     return folder
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The system drops the lock when its process ends, however that happens. The file itself means nothing."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"{folder}: another run is training in this folder. Wait for it, stop it, or use another --name."
+        ) from None
+    except (NotImplementedError, OSError) as error:  # some network file systems have no locks
+        warn(f"{folder} cannot be locked ({error}). Take care not to start a second run in it.")
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def newest(file: Path, parent: Path = RUNS) -> Path | None:

@@ -16,12 +16,14 @@ from utils.datasets.formats.shapes.coco_shapes import annotation_fields, categor
 from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.checks import IS_TURNED
 from utils.datasets.labels.columns import Label
-from utils.datasets.labels.documents import MAX_BOXES, Document, check_box_count, member, read_json
+from utils.datasets.labels.documents import MAX_BOXES, Document, check_box_count, member, read_head, read_json
 from utils.datasets.labels.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_about_center
 from utils.datasets.labels.locate import folders_for_file, split_of_file
 
 Id = int | str
 SCALAR = (int, float, str)
+# How the names begin of the files in COCO's own download.
+OWN_PREFIXES = ("instances", "captions", "person_keypoints", "image_info", "panoptic", "stuff")
 
 
 class CocoFile(NamedTuple):
@@ -39,7 +41,9 @@ def recognise(listing: Listing) -> Match[dict[str, Document]] | None:
     instances = [path for path in jsons if os.path.basename(path).startswith(prefix)]
     documents = _coco_among({path: read_json(listing.disk.watch(path)) for path in instances})
     if documents:
-        return Match(list(documents), documents, hides=jsons)
+        others = [path for path in jsons if not os.path.basename(path).startswith(OWN_PREFIXES)]
+        others = [path for path in others if b'"file_name"' in read_head(listing.disk.watch(path), 65_536)]
+        return Match(list(documents), documents, hides=jsons, passed_over=others)
     documents = _coco_among(listing.json_documents())
     return Match(list(documents), documents) if documents else None
 
@@ -220,7 +224,7 @@ def _read_annotation(
         degrees = cvat_rotation(attributes.get("rotation")) if isinstance(attributes, dict) else 0
         if degrees:
             extra |= builder.shapes.turned(box, degrees)
-            return Label(place, class_id, turned_about_center(box, degrees), crowd, area, earlier_box=box, extra=extra)
+            return Label(place, class_id, turned_about_center(box, degrees), crowd, area, extra=extra)
         if annotation.get("rotation") or annotation.get("angle"):
             builder.problems.note("ignored_rotation", place, UNKNOWN_ROTATION)
     return Label(place, class_id, box, crowd, area, extra=extra)
@@ -252,14 +256,14 @@ def _box(place: Place, annotation: Document) -> Box:
 def write(copy: SplitCopy) -> str:
     names = copy.dataset.names
     category_ids = _usable_ids(copy.dataset.category_ids, len(names))
-    image_ids = _usable_ids([image.record.image_id for image in copy.images], len(copy.images))
+    image_ids = _usable_ids([record.image_id for record in copy.records], len(copy.records))
     images = []
     annotations: list[Document] = []
-    for image_id, (record, path, boxes) in zip(image_ids, copy.images, strict=True):
-        images.append({"id": image_id, "file_name": path.name, "width": record.size[0], "height": record.size[1]})
-        labels = record.labels
-        boxes_xywh = xyxy_to_xywh(boxes).round(4).tolist()
-        clipped_areas = labels.area.clip(max=areas(boxes)).round(4).tolist()
+    for image_id, record in zip(image_ids, copy.records, strict=True):
+        labels, (width, height) = record.labels, record.size
+        images.append({"id": image_id, "file_name": record.path.name, "width": width, "height": height})
+        boxes_xywh = xyxy_to_xywh(labels.boxes_xyxy).round(4).tolist()
+        clipped_areas = labels.area.clip(max=areas(labels.boxes_xyxy)).round(4).tolist()
         shapes = annotation_fields(labels, record.size)
         rows = zip(labels.classes, boxes_xywh, clipped_areas, labels.crowd, shapes, strict=True)
         for class_id, box, area, crowd, shape in rows:
@@ -287,8 +291,7 @@ COCO = Format(
     (".json",),
     recognise,
     read,
-    companion_prefixes=("captions", "person_keypoints", "image_info", "panoptic", "stuff"),
     write=write,
     writes_crowds=True,
-    writes_shapes="all",
+    writes_shapes=True,
 )

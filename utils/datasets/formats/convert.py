@@ -17,7 +17,7 @@ from utils.core.geometry.keypoints import KeypointLayout
 from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.images import read_header, read_samples, write_image
 from utils.core.logs import log, progress_bar, warn
-from utils.datasets.formats.format import CopiedImage, Format, SplitCopy
+from utils.datasets.formats.format import Format, SplitCopy
 from utils.datasets.formats.registry import FORMATS
 from utils.datasets.labels.disk import fold
 from utils.datasets.labels.records import SPLITS, Dataset, Record, all_labels, with_class_map
@@ -33,17 +33,14 @@ def convert(dataset: Dataset, form: str, folder: Path, note: str = "", numbered:
 
     `note` says where the labels come from. `numbered` starts each file's name with its position in the split.
     """
-    label_format = format_named(form)
+    label_format = next(one for one in FORMATS if one.name == form)
     if not note and any(problem.kind == "model_labelled" for problem in dataset.problems):
         note = "Model-labelled, in whole or in part."
-    if not label_format.writes_crowds:
-        _warn_of_crowds(dataset)
-    _warn_of_lost_shapes(dataset, label_format)
+    _warn_of_losses(dataset, label_format)
     parts = _fully_labelled_parts(dataset)
     for number, part in enumerate(parts, 1):
-        _write_copy(
-            part, label_format, folder / SET_FOLDER.format(number) if len(parts) > 1 else folder, note, numbered
-        )
+        own_folder = folder / SET_FOLDER.format(number) if len(parts) > 1 else folder
+        _write_copy(part, label_format, own_folder, note, numbered)
     if len(parts) > 1:
         log(f"The sets label different classes, so each has its own copy: set1 to set{len(parts)}.")
 
@@ -80,16 +77,17 @@ def _fully_labelled_parts(dataset: Dataset) -> list[Dataset]:
 def _write_copy(dataset: Dataset, label_format: Format[Any], folder: Path, note: str, numbered: bool) -> None:
     assert label_format.write
     description: dict[str, Any] = {}
-    taken_stems: dict[Path, dict[str, int]] = defaultdict(
-        lambda: {RESERVED_STEM: 1}
-    )  # by folder, which splits may share
+    # By folder, which splits may share.
+    taken_stems: dict[Path, dict[str, int]] = defaultdict(lambda: {RESERVED_STEM: 1})
     for split in SPLITS:
         if split in dataset.splits:
             image_folder = folder / label_format.image_folder.format(split=split)
-            images = list(_copy_images(dataset.splits[split], image_folder, taken_stems[image_folder], numbered))
-            description[split] = label_format.write(SplitCopy(dataset, split, images, folder, note))
+            records = list(_copy_images(dataset.splits[split], image_folder, taken_stems[image_folder], numbered))
+            if not label_format.writes_crowds:
+                records = [replace(record, labels=record.labels[~record.labels.crowd]) for record in records]
+            description[split] = label_format.write(SplitCopy(dataset, split, records, folder, note))
     description["names"] = list(dataset.names)
-    if dataset.keypoints and label_format.writes_shapes != "none":
+    if dataset.keypoints and label_format.writes_shapes:
         description |= _keypoint_keys(dataset.keypoints)
     elif label_format.name == "yolo" and any(record.labels.has_shapes for record in dataset.records):
         description["columns"] = "polygon"
@@ -98,10 +96,6 @@ def _write_copy(dataset: Dataset, label_format: Format[Any], folder: Path, note:
     if note:
         description["labels"] = note
     write_atomic(folder / "data.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
-
-
-def format_named(name: str) -> Format[Any]:
-    return next(label_format for label_format in FORMATS if label_format.name == name)
 
 
 def _keypoint_keys(layout: KeypointLayout) -> dict[str, Any]:
@@ -115,15 +109,17 @@ def _keypoint_keys(layout: KeypointLayout) -> dict[str, Any]:
     return {key: values for key, values in keys.items() if values}
 
 
-def _warn_of_lost_shapes(dataset: Dataset, label_format: Format[Any]) -> None:
+def _warn_of_losses(dataset: Dataset, label_format: Format[Any]) -> None:
     labels = all_labels(dataset.records)
+    if labels.crowd.any() and not label_format.writes_crowds:
+        warn(f"{labels.crowd.sum():,} crowd regions are left out of the copy, as only COCO's format can mark them.")
     is_kept = {
         "masks": "mask" in labels,
         "oriented": "corners" in labels or "mask" in labels,
         "keypoints": "keypoints" in labels,
     }
     for kind in dataset.shape_kinds:
-        if label_format.writes_shapes == "none":
+        if not label_format.writes_shapes:
             warn(f"the {SHAPE_TITLES[kind]} become upright boxes in the copy. --convert coco keeps them.")
         elif not is_kept[kind]:
             warn(f"the copy leaves out the {SHAPE_TITLES[kind]}. --predict {kind} keeps them.")
@@ -132,16 +128,7 @@ def _warn_of_lost_shapes(dataset: Dataset, label_format: Format[Any]) -> None:
         warn(f"{count:,} objects have no mask, so their boxes are their polygons. --convert coco keeps them as boxes.")
 
 
-def _warn_of_crowds(dataset: Dataset) -> None:
-    count = sum(int(record.labels.crowd.sum()) for record in dataset.records)
-    if count:
-        titles = " or ".join(label_format.title for label_format in FORMATS if label_format.writes_crowds)
-        warn(f"{count:,} crowd regions are left out of the copy, as only {titles}'s format can mark them.")
-
-
-def _copy_images(
-    records: Sequence[Record], folder: Path, taken: dict[str, int], numbered: bool
-) -> Iterator[CopiedImage]:
+def _copy_images(records: Sequence[Record], folder: Path, taken: dict[str, int], numbered: bool) -> Iterator[Record]:
     digits = len(str(len(records)))
     for position, record in enumerate(progress_bar(records, desc="Copying", delay=1), 1):
         stem = UNSAFE_IN_NAMES.sub("_", record.path.stem)
@@ -153,7 +140,8 @@ def _copy_images(
             write_image(path, read_samples(record.path))
         else:
             write_atomic(path, read_bytes(record.path), sync=False)
-        yield CopiedImage(record, path, clip_boxes(record.labels.boxes_xyxy, record.size))
+        boxes = clip_boxes(record.labels.boxes_xyxy, record.size)
+        yield replace(record, path=path, labels=record.labels.with_columns(boxes_xyxy=boxes))
 
 
 def _take_free_stem(stem: str, taken: dict[str, int]) -> str:

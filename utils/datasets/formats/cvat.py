@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 
 from utils.core.csv_files import parse_number
 from utils.core.files import FileError, write_atomic
-from utils.core.geometry.boxes import Floats, clip_boxes
+from utils.core.geometry.boxes import Floats
 from utils.core.geometry.keypoints import HIDDEN, VISIBLE, visibilities
 from utils.core.geometry.oriented import xywhr_of
 from utils.core.instances import Instances
 from utils.core.logs import progress_bar
-from utils.datasets.formats.format import Format, Listing, Match, SplitCopy, require_xml_names, xml_text
+from utils.datasets.formats.format import Format, Listing, Match, SplitCopy, add_texts, require_xml_names, xml_text
 from utils.datasets.formats.shapes.bitmaps import cvat_bitmap
 from utils.datasets.formats.shapes.points import LoosePoint, with_points
 from utils.datasets.formats.shapes.studio_regions import outline_of
@@ -38,7 +38,7 @@ def recognise(listing: Listing) -> Match[list[Element]] | None:
 def read(builder: Builder, source: str, roots: list[Element]) -> None:
     builder.format_names.append("cvat")
     for root in roots:
-        labels = list(_declared_labels(root))
+        labels = _declared_labels(root)
         builder.classes.declare(
             label.optional("name") for label in labels if label.optional("type") not in BOXLESS_TYPES
         )
@@ -51,12 +51,11 @@ def read(builder: Builder, source: str, roots: list[Element]) -> None:
             _read_file(builder, root, split_of_file(root.file, source))
 
 
-def _declared_labels(root: Element) -> Iterator[Element]:
+def _declared_labels(root: Element) -> list[Element]:
     """From <meta>, which holds a <task>, a <job> or a <project>."""
     owners = [owner for meta in root.all("meta") for owner in meta.children]
-    for owner in owners:
-        for label_list in owner.all("labels"):
-            yield from (label for label in label_list.all("label") if label.optional("name"))
+    label_lists = [label_list for owner in owners for label_list in owner.all("labels")]
+    return [label for label_list in label_lists for label in label_list.all("label") if label.optional("name")]
 
 
 def _read_file(builder: Builder, root: Element, file_split: str) -> None:
@@ -193,24 +192,20 @@ def write(copy: SplitCopy) -> str:
     dataset = copy.dataset
     require_xml_names(dataset)
     root = ElementTree.Element("annotations")
-    ElementTree.SubElement(root, "version").text = "1.1"
+    add_texts(root, version="1.1")
     declared = ElementTree.SubElement(ElementTree.SubElement(ElementTree.SubElement(root, "meta"), "task"), "labels")
     for names, kind in ((dataset.names, "any"), (dataset.point_names, "points")):
         for name in names:
-            label = ElementTree.SubElement(declared, "label")
-            ElementTree.SubElement(label, "name").text, ElementTree.SubElement(label, "type").text = name, kind
+            add_texts(ElementTree.SubElement(declared, "label"), name=name, type=kind)
 
-    for number, (record, path, _) in enumerate(copy.images):
-        width, height = record.size
-        image = ElementTree.SubElement(
-            root, "image", id=str(number), name=path.name, width=str(width), height=str(height)
-        )
-        labels = record.labels[~record.labels.crowd]
-        for row in range(len(labels)):
+    for number, record in enumerate(copy.records):
+        width, height = map(str, record.size)
+        image = ElementTree.SubElement(root, "image", id=str(number), name=record.path.name, width=width, height=height)
+        for row in range(len(record.labels)):
             common = {"source": "auto" if copy.note else "manual", "occluded": "0", "z_order": "0"}
             if dataset.keypoints:
                 common["group_id"] = str(row + 1)
-            for tag, attributes in _written_shapes(labels[[row]], record.size, dataset):
+            for tag, attributes in _written_shapes(record.labels[[row]], record.size, dataset):
                 ElementTree.SubElement(image, tag, common | attributes)
     write_atomic(copy.folder / copy.split / "annotations.xml", xml_text(root))
     return f"{copy.split}/annotations.xml"
@@ -221,7 +216,7 @@ def _written_shapes(one: Instances, size: tuple[int, int], dataset: Dataset) -> 
     if "mask" in one and one.mask[0]:
         yield "polygon", label | {"points": _points_text(outline_of(one, size))}
         return
-    box = clip_boxes(one.boxes_xyxy, size)[0].tolist()
+    box = one.boxes_xyxy[0].tolist()
     if "corners" in one:  # CVAT turns a box about its centre
         x, y, width, height, angle = xywhr_of(one.corners)[0].tolist()
         box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
@@ -239,13 +234,4 @@ def _points_text(points: Floats) -> str:
     return ";".join(f"{x:.2f},{y:.2f}" for x, y in points.tolist())
 
 
-CVAT = Format(
-    "cvat",
-    "CVAT",
-    (".xml",),
-    recognise,
-    read,
-    write=write,
-    image_folder="{split}/images",
-    writes_shapes="one kind",
-)
+CVAT = Format("cvat", "CVAT", (".xml",), recognise, read, write, image_folder="{split}/images", writes_shapes=True)

@@ -1,21 +1,29 @@
 """DOTA's format: a text file for each image, with rows of `x1 y1 x2 y2 x3 y3 x4 y4 class difficult` in pixels."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache
 
-from utils.core.files import Place, read_lines
+from utils.core.csv_files import parse_number
+from utils.core.files import FileError, Place, read_lines
 from utils.core.logs import progress_bar
 from utils.datasets.formats.format import Format, Listing, Match
-from utils.datasets.formats.shapes.dota_rows import HEADERS, has_dota_row, read_dota_row
 from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.columns import Label
 from utils.datasets.labels.disk import Disk, stem
 from utils.datasets.labels.documents import check_box_count, label_texts
+from utils.datasets.labels.geometry import hull
 from utils.datasets.labels.locate import nearby_folders, split_of_folder
 
 LABEL_FOLDER = "labelTxt"
 PROBED_FILES = 5  # of each folder, since some may be empty
+HEADERS = ("imagesource:", "gsd:", "acquisition dates:")
+ROW = re.compile(rb"(^|[\r\n])\W*(-?[\d.]+[ \t]+){8}(?![eE][-+\d])[^\s\d.#-]")
+
+
+def has_dota_row(text: bytes) -> bool:
+    return bool(ROW.search(text.replace(b"\0", b"")))
 
 
 def recognise(listing: Listing) -> Match[list[str]] | None:
@@ -61,6 +69,16 @@ def _read_file(builder: Builder, path: str) -> list[Label]:
             with builder.problems.noting("bad_label"):
                 labels.append(read_dota_row(builder, line.split(), Place(path, number)))
     return labels
+
+
+def read_dota_row(builder: Builder, words: Sequence[str], place: Place) -> Label:
+    if len(words) < 9:
+        raise FileError(place, f"has {len(words)} values. Write 'x1 y1 x2 y2 x3 y3 x4 y4 class difficult'.")
+    values = [parse_number(word, place) for word in words[:8]]
+    corners = list(zip(values[::2], values[1::2], strict=True))
+    has_difficulty = len(words) > 9 and words[-1].isdecimal()
+    name = " ".join(words[8:-1] if has_difficulty else words[8:])
+    return Label(place, builder.classes.id_of(name, place), hull(corners), extra=builder.shapes.four_corners(corners))
 
 
 DOTA = Format("dota", "DOTA", (".txt",), recognise, read)

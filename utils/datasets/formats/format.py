@@ -4,18 +4,19 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from xml.etree import ElementTree
 
-from utils.core.geometry.boxes import Floats
 from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.disk import Disk, with_suffix
 from utils.datasets.labels.documents import read_head, read_json
-from utils.datasets.labels.problems import Problem
 from utils.datasets.labels.records import Dataset, Record
 from utils.errors import InputError
 
 Content = TypeVar("Content")
+PER_IMAGE = (
+    object()
+)  # stands for a JSON file that labels one image. It may hold the image, so it is not kept in memory.
 
 
 class Listing:
@@ -28,7 +29,6 @@ class Listing:
         self.is_folder = disk.is_folder(source)
         self.paths = disk.walk(source) if self.is_folder else [source]
         self._documents: dict[str, Any] = {}
-        self._per_image_jsons: set[str] = set()
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return with_suffix(self.paths, *suffixes)
@@ -44,25 +44,14 @@ class Listing:
     def json_documents(self) -> dict[str, Any]:
         """The parsed JSON files, by path, without those that label a single image. Each is parsed only once."""
         paths = self.with_suffix(".json")
-        for path in paths:
-            if path not in self._documents and path not in self._per_image_jsons:
-                self._sort_json(path)
-        return {path: self._documents[path] for path in paths if path in self._documents}
+        self._documents |= {path: self._parsed(path) for path in paths if path not in self._documents}
+        return {path: self._documents[path] for path in paths if self._documents[path] is not PER_IMAGE}
 
-    def per_image_jsons(self) -> list[str]:
-        """The JSON files with a list of `shapes`. They may hold their images, so they are not kept in memory."""
-        documents = self.json_documents()
-        return [path for path in self.with_suffix(".json") if path not in documents]
-
-    def _sort_json(self, path: str) -> None:
+    def _parsed(self, path: str) -> Any:
         if b'"shapes":' in self.head(path):
-            self._per_image_jsons.add(path)
-            return
+            return PER_IMAGE
         document = read_json(path)
-        if isinstance(document, dict) and "shapes" in document:
-            self._per_image_jsons.add(path)
-        else:
-            self._documents[path] = document
+        return PER_IMAGE if isinstance(document, dict) and "shapes" in document else document
 
 
 @dataclass(frozen=True)
@@ -74,13 +63,7 @@ class Match(Generic[Content]):
     hides: Sequence[str] = ()  # further files that the formats after it are not to look at
     # A weak match is read only if no other format matches and no data YAML is found.
     is_weak: bool = False
-    notes_if_unread: Sequence[Problem] = ()  # of a weak match
-
-
-class CopiedImage(NamedTuple):
-    record: Record
-    path: Path  # of the copy
-    boxes_xyxy: Floats  # (n, 4) the record's boxes, clipped to the image
+    passed_over: Sequence[str] = ()  # further files of this format, which are not read
 
 
 class SplitCopy(NamedTuple):
@@ -88,7 +71,7 @@ class SplitCopy(NamedTuple):
 
     dataset: Dataset
     split: str
-    images: Sequence[CopiedImage]
+    records: Sequence[Record]  # with the copies' paths, clipped boxes, and no crowds unless the format writes them
     folder: Path  # of the whole copy
     note: str  # where the labels come from; may be empty
 
@@ -100,13 +83,12 @@ class Format(Generic[Content]):
     suffixes: tuple[str, ...]  # of its label files, in lower case. Files that no format asks for are never listed.
     recognise: Callable[[Listing], Match[Content] | None]
     read: Callable[[Builder, str, Content], None]  # takes the listing's source and the match's content
-    companion_prefixes: tuple[str, ...] = ()  # how the names of files begin that come with it, but hold no boxes
 
     # Of a format that Lookonce writes.
     write: Callable[[SplitCopy], str] | None = None  # returns the split's entry in the copy's data.yaml
     image_folder: str = "images/{split}"
     writes_crowds: bool = False
-    writes_shapes: Literal["none", "one kind", "all"] = "none"
+    writes_shapes: bool = False
 
 
 def require_xml_names(dataset: Dataset) -> None:
@@ -114,6 +96,11 @@ def require_xml_names(dataset: Dataset) -> None:
         if re.search(r"[\x00-\x1f\ufffe\uffff]", name):
             reason = f"XML cannot hold the control character in the class {name!r}. Rename it."
             raise InputError(f"{dataset.source}: {reason}")
+
+
+def add_texts(parent: ElementTree.Element, **texts: object) -> None:
+    for tag, text in texts.items():
+        ElementTree.SubElement(parent, tag).text = str(text)
 
 
 def xml_text(root: ElementTree.Element) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 from xml.etree import ElementTree
@@ -13,7 +13,7 @@ from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
 from utils.datasets.formats.format import Format, Listing, Match, SplitCopy, require_xml_names, xml_text
 from utils.datasets.formats.shapes.bitmaps import brush_bitmap
-from utils.datasets.formats.shapes.points import LoosePoint, with_points
+from utils.datasets.formats.shapes.points import LoosePoint, point_list, with_points
 from utils.datasets.formats.shapes.studio_regions import POINTS, POLYGONS, RECTANGLES, Control, regions_of
 from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.columns import Label
@@ -27,7 +27,7 @@ OWN_ID, PARENT = "id", "parentID"  # a point that was put under a region has tha
 SHAPE_KEYS = ("x", "y", "width", "height", "rotation", "radiusX", "radiusY", "points")
 CONFIG_FILE = "label_config.xml"
 TAGS = {RECTANGLES: "RectangleLabels", POLYGONS: "PolygonLabels", POINTS: "KeyPointLabels"}
-Region = tuple[Place, Document]  # the values of one drawn shape
+Placed = tuple[Place, Document]  # a task, an annotation, or the values of one drawn shape
 Tasks = list[Document]
 
 
@@ -51,44 +51,53 @@ def read(builder: Builder, source: str, tasks_by_file: dict[str, Tasks]) -> None
         split = split_of_file(path, source)
         folders = folders_for_file(builder.disk, path, split)
         with builder.images.expecting_some(path):
-            for place, task in progress_bar(_distinct_tasks(builder, path, tasks), desc="Reading", delay=1):
+            for repeats in progress_bar(_by_task(builder, path, tasks), desc="Reading", delay=1):
+                place, task = repeats[0]
                 with builder.problems.noting("bad_label"):
-                    regions = _regions(builder, task, place)
+                    chosen = _choose_annotation(builder, _annotations(repeats), place)
                     image = builder.find_image(_image_names(task, place), folders, split, place)
                     if image is None:
                         continue
-                    if regions is None:
+                    if chosen is None:
                         detail = "was skipped or not annotated yet, so it is left out."
                         builder.problems.note("unlabelled_image", place, detail)
                     else:
+                        regions = _regions(*chosen, is_json_min="data" not in task)
                         builder.add(split, image, _labels(builder, regions, image.size))
 
 
-def _distinct_tasks(builder: Builder, path: str, tasks: Sequence[Document]) -> list[tuple[Place, Document]]:
-    """JSON-MIN repeats a task for each of its annotations. One of them is chosen, as in the full JSON."""
-    repeats: dict[object, list[tuple[Place, Document]]] = {}
+def _by_task(builder: Builder, path: str, tasks: Sequence[Document]) -> list[list[Placed]]:
+    """JSON-MIN repeats a task for each of its annotations."""
+    repeats: dict[object, list[Placed]] = {}
     for index, task in enumerate(tasks):
         place = Place(path, None, f"[{index}]")
         with builder.problems.noting("bad_label"):
             key = index if "data" in task else (str(task.get("id")), _image_names(task, place)[0])
             repeats.setdefault(key, []).append((place, task))
-    distinct = []
-    for entries in repeats.values():
-        done = [(place, task) for place, task in entries if not task.get("was_cancelled")] or entries
-        places, annotations = zip(*done, strict=True)
-        distinct.append(done[_choose_annotation(builder, annotations, places[0])])
-    return distinct
+    return list(repeats.values())
 
 
-def _choose_annotation(builder: Builder, annotations: Sequence[Document], place: Place) -> int:
-    """The index of the one to use."""
-    marked = [index for index, annotation in enumerate(annotations) if annotation.get("ground_truth")]
-    if len(annotations) > 1:
+def _annotations(repeats: Sequence[Placed]) -> Iterator[Placed]:
+    """Of one task. A model's predictions are not labels."""
+    for place, task in repeats:
+        if "data" in task:
+            key = "annotations" if "annotations" in task else "completions"
+            for index, annotation in enumerate(member(task, key, list, place, [])):
+                member(annotation, "result", list, place, [])  # raises unless it is well formed
+                yield place._replace(item=f"{place.item}.{key}[{index}]"), annotation
+        elif task.get("annotation_id") or task.get("annotator") or _json_min_shapes(task):
+            yield place, task
+
+
+def _choose_annotation(builder: Builder, annotations: Iterator[Placed], place: Place) -> Placed | None:
+    done = [(where, one) for where, one in annotations if not one.get("was_cancelled")]
+    marked = [(where, one) for where, one in done if one.get("ground_truth")]
+    if len(done) > 1:
         which = "the one marked as ground truth" if marked else "the last"
-        builder.problems.note(
-            "several_annotations", place, f"has {len(annotations)} annotations, of which {which} is used."
-        )
-    return marked[0] if marked else len(annotations) - 1
+        builder.problems.note("several_annotations", place, f"has {len(done)} annotations, of which {which} is used.")
+    if marked:
+        return marked[0]
+    return done[-1] if done else None
 
 
 def _image_names(task: Document, place: Place) -> list[str]:
@@ -126,27 +135,13 @@ def _json_min_shapes(task: Document) -> list[Document]:
     return [region for region in regions if has_class(region) or shape_of(region) not in classed_shapes]
 
 
-def _regions(builder: Builder, task: Document, place: Place) -> list[Region] | None:
-    """None where nobody has annotated the task. A model's predictions are not labels."""
-    if "data" not in task:
-        shapes = _json_min_shapes(task)
-        is_annotated = shapes or task.get("annotation_id") or task.get("annotator")
-        if not is_annotated or task.get("was_cancelled"):
-            return None
-        return [(place, shape) for shape in shapes]
-    key = "annotations" if "annotations" in task else "completions"
-    done = []
-    for index, annotation in enumerate(member(task, key, list, place, [])):
-        member(annotation, "result", list, place, [])  # raises unless it is well formed
-        if not annotation.get("was_cancelled"):
-            done.append((index, annotation))
-    if not done:
-        return None
-    index, chosen = done[_choose_annotation(builder, [annotation for _, annotation in done], place)]
+def _regions(place: Place, annotation: Document, is_json_min: bool) -> list[Placed]:
+    if is_json_min:
+        return [(place, shape) for shape in _json_min_shapes(annotation)]
     # A shape and its class may be two results with one id.
-    regions: dict[str, Region] = {}
-    for number, result in enumerate(chosen.get("result") or []):
-        where = place._replace(item=f"{place.item}.{key}[{index}].result[{number}]")
+    regions: dict[str, Placed] = {}
+    for number, result in enumerate(annotation.get("result") or []):
+        where = place._replace(item=f"{place.item}.result[{number}]")
         value = member(result, "value", dict, where, {})
         if result.get("type") != "relation":
             _, values = regions.setdefault(str(result.get("id") or where), (where, {}))
@@ -155,7 +150,7 @@ def _regions(builder: Builder, task: Document, place: Place) -> list[Region] | N
     return list(regions.values())
 
 
-def _labels(builder: Builder, regions: Sequence[Region], size: tuple[int, int]) -> list[Label]:
+def _labels(builder: Builder, regions: Sequence[Placed], size: tuple[int, int]) -> list[Label]:
     labels, groups, points = [], [], []
     for place, value in regions:
         check_box_count(len(regions), place)
@@ -190,10 +185,7 @@ def _box_and_shape(
 
     degrees = parse_number(value.get("rotation") or 0, place)
     if "points" in value:
-        points = member(value, "points", list, place)
-        if not points or not all(isinstance(point, list) and len(point) == 2 for point in points):
-            raise FileError(place, "'points' must be a list of [x, y]. Correct it, or remove the shape.")
-        outline = [_pixels(point, size, place) for point in points]
+        outline = [_pixels(point, size, place) for point in point_list(value, 1, place)]
         return hull(outline), collector.outlined(outline)
     if "radiusX" in value:
         ellipse = *pixels("x", "y", "radiusX", "radiusY"), degrees
@@ -223,9 +215,9 @@ def write(copy: SplitCopy) -> str:
     shapes = Control(POLYGONS if has_masks else RECTANGLES, "label", "image", dict(enumerate(dataset.names)))
     points = Control(POINTS, "point", "image", dict(enumerate(dataset.point_names))) if dataset.keypoints else None
     tasks = []
-    for record, path, _ in copy.images:
-        url = f"/data/local-files/?d={quote(path.relative_to(copy.folder).as_posix())}"
-        result = {"result": regions_of(record.labels[~record.labels.crowd], record.size, shapes, points)}
+    for record in copy.records:
+        url = f"/data/local-files/?d={quote(record.path.relative_to(copy.folder).as_posix())}"
+        result = {"result": regions_of(record.labels, record.size, shapes, points)}
         labels = (
             {"predictions": [result | {"model_version": "model-labelled"}]} if copy.note else {"annotations": [result]}
         )
@@ -242,6 +234,4 @@ def write(copy: SplitCopy) -> str:
     return f"{copy.split}.json"
 
 
-LABEL_STUDIO = Format(
-    "label-studio", "Label Studio", (".json",), recognise, read, write=write, writes_shapes="one kind"
-)
+LABEL_STUDIO = Format("label-studio", "Label Studio", (".json",), recognise, read, write, writes_shapes=True)

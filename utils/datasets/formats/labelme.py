@@ -19,7 +19,7 @@ from utils.core.geometry.masks import MAX_PIXELS, Bitmap, Patch, Polygons
 from utils.core.logs import progress_bar
 from utils.datasets.formats.format import Format, Listing, Match
 from utils.datasets.formats.shapes.bitmaps import labelme_bitmap
-from utils.datasets.formats.shapes.points import LoosePoint, with_points
+from utils.datasets.formats.shapes.points import LoosePoint, point_list, with_points
 from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.columns import Label
 from utils.datasets.labels.disk import stem
@@ -36,7 +36,8 @@ IGNORED, ERASED = -1, -2  # stand for them among the class ids
 
 
 def recognise(listing: Listing) -> Match[list[str]] | None:
-    files = listing.per_image_jsons()
+    documents = listing.json_documents()
+    files = [path for path in listing.with_suffix(".json") if path not in documents]
     return Match(files, files) if files else None
 
 
@@ -125,7 +126,7 @@ def _read_shapes(builder: Builder, path: str, shapes: Sequence[Any]) -> list[Lab
             name = str(member(shape, "label", (str, int), place)).strip()
             group = None if shape.get("group_id") is None else str(shape["group_id"])
             if is_keypoint:
-                x, y = _points(shape, 1, place)[0]
+                x, y = point_list(shape, 1, place)[0]
                 loose_points.append(LoosePoint(place, name, x, y, group))
                 continue
             if name in RESERVED_NAMES and not builder.literal:
@@ -155,7 +156,7 @@ def _joined(first: Label, second: Label) -> Label:
 
 def _box_and_shape(collector: ShapeCollector, kind: str, shape: Document, place: Place) -> tuple[Box, dict[str, Any]]:
     """The box, and the `extra` of its label."""
-    points = _points(shape, 2, place)
+    points = point_list(shape, 2, place)
     if kind == "circle":  # its centre, and a point on it
         radius = math.dist(points[0], points[1])
         circle = points[0][0], points[0][1], radius, radius
@@ -168,14 +169,6 @@ def _box_and_shape(collector: ShapeCollector, kind: str, shape: Document, place:
     if kind in TURNED_TYPES and len(points) == 4:
         return box, collector.four_corners(points)
     return box, {}
-
-
-def _points(shape: Document, fewest: int, place: Place) -> list[list[float]]:
-    entries = member(shape, "points", list, place)
-    if len(entries) < fewest or not all(isinstance(point, list) and len(point) == 2 for point in entries):
-        count = "one" if fewest == 1 else "two"
-        raise FileError(place, f"'points' must be {count} or more of [x, y]. Correct it, or remove the shape.")
-    return [[parse_number(value, place) for value in point] for point in entries]
 
 
 def _unpack_image(document: Document, place: Place, folder: str) -> str:

@@ -1,6 +1,5 @@
 """The label formats that Lookonce knows. A new format is one file, and one line in this list."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from utils.datasets.formats.coco import COCO
@@ -13,8 +12,6 @@ from utils.datasets.formats.labelme import LABELME
 from utils.datasets.formats.tables import TABLES
 from utils.datasets.formats.voc import VOC
 from utils.datasets.formats.yolo import YOLO
-
-Formats = Sequence[Format[Any]]
 
 # In order of preference: of several formats in one folder, the first is read.
 FORMATS: list[Format[Any]] = [

@@ -21,7 +21,6 @@ from utils.datasets.labels.documents import check_box_count
 from utils.datasets.labels.geometry import UNKNOWN_ROTATION
 from utils.datasets.labels.image_files import ImageFile
 from utils.datasets.labels.locate import folders_for_file, split_of_file
-from utils.datasets.labels.problems import Problem
 from utils.datasets.labels.records import split_named_in
 
 SUFFIXES = (".csv", ".tsv")
@@ -46,10 +45,8 @@ def recognise(listing: Listing) -> Match[dict[str, TableHeader]] | None:
     headers = {path: header for path in paths if (header := find_header(Table(listing.disk.watch(path))))}
     # A table that does not name its columns may be anything, and gives way to labels that do.
     named = {path: header for path, header in headers.items() if len(header.layouts) == 1}
-    if named or not headers:
-        return Match(list(named), named) if named else None
-    notes = [Problem("other_labels", Place(path), "is not read. To read it, give it to --data.") for path in headers]
-    return Match(list(headers), headers, is_weak=True, notes_if_unread=notes)
+    chosen = named or headers
+    return Match(list(chosen), chosen, is_weak=not named) if chosen else None
 
 
 def header_hint(path: str) -> str:

@@ -11,7 +11,7 @@ from utils.core.csv_files import parse_number
 from utils.core.files import FileError, OverLimit, Place, read_lines, write_atomic
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
-from utils.datasets.formats.format import Format, Listing, Match, SplitCopy, require_xml_names, xml_text
+from utils.datasets.formats.format import Format, Listing, Match, SplitCopy, add_texts, require_xml_names, xml_text
 from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.columns import Label
 from utils.datasets.labels.disk import fold, stem, with_suffix
@@ -56,21 +56,14 @@ def voc_root(list_file: str) -> str | None:
 
 
 def read(builder: Builder, source: str, xmls: list[str]) -> None:
-    root = None if xmls else voc_root(source)
-    if root:
-        _read_list(builder, source, root)
-        return
-    folder = source if builder.disk.is_folder(source) else os.path.dirname(source)
-    _read_files(builder, folder, _assign_splits(builder, folder, xmls))
-
-
-def _read_list(builder: Builder, list_file: str, root: str) -> None:
-    """Only the images of one list."""
-    folder = builder.disk.resolve(root, "Annotations") or root
-    files = with_suffix(builder.disk.walk(folder), ".xml")
-    split = split_named_in([stem(list_file)]) or DefaultSplit(stem(list_file))
-    _read_files(builder, list_file, [(split, path) for path in _listed(builder, list_file, files)])
-    builder.images.expect_no_more_labels()  # the other images belong to other lists
+    if not xmls and (root := voc_root(source)):  # only the images of one list
+        files = with_suffix(builder.disk.walk(builder.disk.resolve(root, "Annotations") or root), ".xml")
+        split = split_named_in([stem(source)]) or DefaultSplit(stem(source))
+        _read_files(builder, source, [(split, path) for path in _listed(builder, source, files)])
+        builder.images.expect_no_more_labels()  # the other images belong to other lists
+    else:
+        folder = source if builder.disk.is_folder(source) else os.path.dirname(source)
+        _read_files(builder, folder, _assign_splits(builder, folder, xmls))
 
 
 def _read_files(builder: Builder, source: str, assigned: Assigned) -> None:
@@ -95,17 +88,10 @@ def _read_files(builder: Builder, source: str, assigned: Assigned) -> None:
                     continue
                 names = image_names(path, root.optional("filename"))
                 if image := builder.find_image(names, folders, split, Place(path)):
-                    stated = _stated_size(root)
-                    size = stated[1] if stated and min(stated[1]) >= 1 else image.size
-                    builder.add(split, image, builder.shapes.fitted(labels, size), stated)
-
-
-def _stated_size(root: Element) -> tuple[Place, list[float]] | None:
-    sizes = root.all("size")
-    if not sizes:
-        return None
-    size = sizes[0]
-    return size.place, [parse_number(size.optional(side) or 0, size.place) for side in ("width", "height")]
+                    stated = next(iter(root.all("size")), Element("size", {}, path, root.line))
+                    sides = [parse_number(stated.optional(side) or 0, stated.place) for side in ("width", "height")]
+                    fitted = builder.shapes.fitted(labels, sides if min(sides) >= 1 else image.size)
+                    builder.add(split, image, fitted, (stated.place, sides))
 
 
 def _read_object(builder: Builder, element: Element) -> Label:
@@ -118,9 +104,8 @@ def _read_object(builder: Builder, element: Element) -> Label:
     if not element.all("bndbox") and element.all("robndbox"):
         turned = element.required("robndbox")
         upright, degrees = _turned_box(turned)
-        return Label(
-            turned.place, class_id, turned_about_center(upright, degrees), extra=shapes.turned(upright, degrees)
-        )
+        extra = shapes.turned(upright, degrees)
+        return Label(turned.place, class_id, turned_about_center(upright, degrees), extra=extra)
 
     extra = {}
     if element.all("polygon") and shapes.meets("masks"):
@@ -132,7 +117,7 @@ def _read_object(builder: Builder, element: Element) -> Label:
     written = [parse_number(corner.text, corner.place) for corner in corners]
     if degrees := _rotation_attribute(element):
         extra |= shapes.turned(written, degrees)
-        return Label(box.place, class_id, turned_about_center(written, degrees), earlier_box=written, extra=extra)
+        return Label(box.place, class_id, turned_about_center(written, degrees), extra=extra)
     for child in (*element.children, *box.children):
         if child.tag in ("angle", "rotation") and child.text.strip().strip("-0."):
             builder.problems.note("ignored_rotation", child.place, UNKNOWN_ROTATION)
@@ -215,25 +200,19 @@ def _split_lists(builder: Builder, root: str) -> dict[str, str]:
 def write(copy: SplitCopy) -> str:
     dataset = copy.dataset
     require_xml_names(dataset)
-    for record, path, boxes in copy.images:
+    for record in copy.records:
         root = ElementTree.Element("annotation")
-        _add_texts(root, folder="JPEGImages", filename=path.name)
-        _add_texts(ElementTree.SubElement(root, "size"), width=record.size[0], height=record.size[1], depth=3)
-        is_object = ~record.labels.crowd
-        for class_id, box in zip(record.labels.classes[is_object], boxes[is_object].round(4), strict=True):
+        add_texts(root, folder="JPEGImages", filename=record.path.name)
+        add_texts(ElementTree.SubElement(root, "size"), width=record.size[0], height=record.size[1], depth=3)
+        for class_id, box in zip(record.labels.classes, record.labels.boxes_xyxy.round(4), strict=True):
             element = ElementTree.SubElement(root, "object")
-            _add_texts(element, name=dataset.names[class_id], pose="Unspecified", truncated=0, difficult=0)
+            add_texts(element, name=dataset.names[class_id], pose="Unspecified", truncated=0, difficult=0)
             xmin, ymin, xmax, ymax = (f"{value:.10g}" for value in box)
-            _add_texts(ElementTree.SubElement(element, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
-        write_atomic(copy.folder / "Annotations" / f"{path.stem}.xml", xml_text(root), sync=False)
+            add_texts(ElementTree.SubElement(element, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+        write_atomic(copy.folder / "Annotations" / f"{record.path.stem}.xml", xml_text(root), sync=False)
     list_file = f"ImageSets/Main/{copy.split}.txt"
-    write_atomic(copy.folder / list_file, "".join(f"{image.path.stem}\n" for image in copy.images))
+    write_atomic(copy.folder / list_file, "".join(f"{record.path.stem}\n" for record in copy.records))
     return list_file
-
-
-def _add_texts(parent: ElementTree.Element, **texts: object) -> None:
-    for tag, text in texts.items():
-        ElementTree.SubElement(parent, tag).text = str(text)
 
 
 VOC = Format("voc", "Pascal VOC", (".xml", ".txt"), recognise, read, write=write, image_folder="JPEGImages")

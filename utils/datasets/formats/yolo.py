@@ -3,26 +3,21 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import islice
 
 from utils.core.files import FileError, Place, read_lines, write_atomic
-from utils.core.geometry.boxes import yolo_rows
 from utils.core.images import IMAGE_SUFFIXES
+from utils.datasets.formats.dota import has_dota_row
 from utils.datasets.formats.format import Format, Listing, Match, SplitCopy
-from utils.datasets.formats.shapes.dota_rows import has_dota_row
 from utils.datasets.formats.shapes.yolo_shapes import shape_rows, with_shapes_in_image
 from utils.datasets.formats.yolo_folders import YoloReader
 from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.disk import Disk, fold, stem, with_suffix
 from utils.datasets.labels.documents import CLASS_LIST_NAMES, is_label_text, read_head, starts_with_numbers
-from utils.datasets.labels.problems import Problem, ProblemLog
+from utils.datasets.labels.problems import ProblemLog
 from utils.datasets.labels.records import plain_name
 
-
-class YoloFolder(NamedTuple):
-    folder: str
-    paths: Sequence[str]  # of all its files
-    class_lists: Sequence[str]  # may be empty
+YoloFolder = tuple[str, Sequence[str], Sequence[str]]  # the folder, all its files, and any lists of classes among them
 
 
 def recognise(listing: Listing) -> Match[YoloFolder] | None:
@@ -30,29 +25,22 @@ def recognise(listing: Listing) -> Match[YoloFolder] | None:
     class_lists = _class_lists(listing.paths)
     if not listing.is_folder:  # a list of classes stands for its folder
         folder = os.path.dirname(listing.source)
-        return Match(class_lists, YoloFolder(folder, disk.walk(folder), class_lists)) if class_lists else None
+        return Match(class_lists, (folder, disk.walk(folder), class_lists)) if class_lists else None
 
     texts = listing.with_suffix(".txt")
     if not any(_holds_labels(disk, path) for path in texts):
         return None
-    content = YoloFolder(listing.source, listing.paths, class_lists)
+    content = listing.source, listing.paths, class_lists
     if class_lists:
         return Match(class_lists, content)
     # Rows of numbers alone could be anything, such as detections that were saved beside the real labels.
-    return Match([], content, is_weak=True, notes_if_unread=_notes_if_unread(listing, texts))
+    image_stems = {fold(stem(path)) for path in listing.with_suffix(*IMAGE_SUFFIXES)}
+    of_images = (path for path in texts if fold(stem(path)) in image_stems and _holds_labels(disk, path))
+    return Match(list(islice(of_images, 1)), content, is_weak=True)
 
 
 def _holds_labels(disk: Disk, path: str) -> bool:
     return is_label_text(disk, path) and starts_with_numbers(disk.watch(path)) and not has_dota_row(read_head(path))
-
-
-def _notes_if_unread(listing: Listing, texts: Sequence[str]) -> list[Problem]:
-    image_stems = {fold(stem(path)) for path in listing.with_suffix(*IMAGE_SUFFIXES)}
-    for path in texts:
-        if fold(stem(path)) in image_stems and _holds_labels(listing.disk, path):
-            detail = "holds YOLO labels, which are not read. To read them, give --data a YAML with 'train' and 'names'."
-            return [Problem("other_labels", Place(path), detail)]
-    return []
 
 
 def _class_lists(paths: Sequence[str]) -> list[str]:
@@ -129,14 +117,10 @@ def _check_lines_are_names(path: str, lines: Sequence[str], problems: ProblemLog
 
 
 def write(copy: SplitCopy) -> str:
-    for record, path, boxes in copy.images:
-        is_object = ~record.labels.crowd
-        if record.labels.has_shapes:
-            rows = shape_rows(with_shapes_in_image(record.labels[is_object], record.size), record.size, style=".7f")
-        else:
-            rows = yolo_rows(record.labels.classes[is_object], boxes[is_object], record.size, style=".7f")
-        write_atomic(copy.folder / "labels" / copy.split / f"{path.stem}.txt", rows, sync=False)
+    for record in copy.records:
+        rows = shape_rows(with_shapes_in_image(record.labels, record.size), record.size, style=".7f")
+        write_atomic(copy.folder / "labels" / copy.split / f"{record.path.stem}.txt", rows, sync=False)
     return f"images/{copy.split}"
 
 
-YOLO = Format("yolo", "YOLO", (".txt", ".names", ".labels"), recognise, read, write=write, writes_shapes="one kind")
+YOLO = Format("yolo", "YOLO", (".txt", ".names", ".labels"), recognise, read, write=write, writes_shapes=True)

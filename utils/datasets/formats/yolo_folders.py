@@ -3,16 +3,17 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from utils.core.files import FileError, Place, read_lines
 from utils.core.images import IMAGE_SUFFIXES
 from utils.core.logs import progress_bar
-from utils.datasets.formats.shapes.yolo_labels import LabelFileReader
+from utils.datasets.formats.yolo_labels import LabelFileReader
 from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.disk import fold, stem, with_suffix
 from utils.datasets.labels.documents import is_label_text, label_texts, starts_with_numbers
-from utils.datasets.labels.image_files import ImagesNotFound, refuse_mask_images, stray_suffixes
+from utils.datasets.labels.image_files import ImagesNotFound, stray_suffixes
 from utils.datasets.labels.locate import FileFinder, Folders, nearby_folders
 from utils.datasets.labels.records import split_named_in
 from utils.datasets.labels.split_names import DefaultSplit
@@ -25,12 +26,6 @@ def labels_path(text: str) -> str:
     return re.sub("(?i)^(.*/|)images(?=/|$)", r"\1labels", text.replace("\\", "/"))
 
 
-def _above_images(image: str) -> str:
-    """The folder that holds the last 'images' of its path, or else its own."""
-    parents = Path(image).parents
-    return str(next((folder.parent for folder in parents if folder.name.lower() == "images"), parents[0]))
-
-
 class YoloReader:
     """`named_in` is the file that lists the `names`. With none, each class is called by its id."""
 
@@ -40,7 +35,6 @@ class YoloReader:
         self._disk = builder.disk
         self._problems = builder.problems
         self._image_finder = builder.finder
-        self._images = builder.images
         self._reader = LabelFileReader(builder, named_in, names)
         self._other_formats = FileFinder(builder.disk, [".xml", ".json"])
         self._labels = FileFinder(builder.disk, [".txt"])
@@ -97,9 +91,8 @@ class YoloReader:
             if image:
                 pairs.append((image, self._find_label(image)))
             else:
-                self._problems.note(
-                    "missing_image", Place(file, number), f"'{line}' does not exist, so it is left out."
-                )
+                detail = f"'{line}' does not exist, so it is left out."
+                self._problems.note("missing_image", Place(file, number), detail)
         if any(label for _, label in pairs):
             return pairs
         # An export without its images has the labels where its list says that the images are.
@@ -117,19 +110,16 @@ class YoloReader:
 
     def _pair_labels(self, labels: Sequence[str], split: str, folder: str) -> list[Pair]:
         pairs: list[Pair] = []
-        nearby: dict[str, Folders] = {}
+        folders_for = cache(lambda parent: nearby_folders(self._disk, parent, [os.path.basename(parent)]))
         for label in labels:
-            parent = os.path.dirname(label)
-            if parent not in nearby:
-                nearby[parent] = nearby_folders(self._disk, parent, [os.path.basename(parent)])
             name = os.path.splitext(os.path.relpath(label, folder))[0]
-            if image := self._image_finder.find_any([name], nearby[parent], split):
+            if image := self._image_finder.find_any([name], folders_for(os.path.dirname(label)), split):
                 pairs.append((image, label))
             else:
                 self._problems.note("orphan_label", label)
         if not pairs:
             raise ImagesNotFound(folder, f"no image was found for its labels, such as {labels[0]}")
-        self._images.expect_labels_beside(image for image, _ in pairs)
+        self._builder.images.expect_labels_beside(image for image, _ in pairs)
         return pairs
 
     def add_split(self, split: str, pairs: Sequence[Pair], place: Place) -> None:
@@ -138,11 +128,10 @@ class YoloReader:
             raise FileError(place, f"no images were found for '{split}'. Check the path.")
         if split != "test" and not any(label for _, label in pairs):
             expected = os.path.join(self._label_folder(os.path.dirname(pairs[0][0])), f"{stem(pairs[0][0])}.txt")
-            refuse_mask_images(self._disk.walk(_above_images(pairs[0][0])))
             raise FileError(place, f"no image of '{split}' has a label file. The first should be {expected}.")
         for path, label_file in progress_bar(pairs, desc=f"Reading {split}", delay=1):
             self._used.add(label_file)
-            image = self._images.open(path)
+            image = self._builder.images.open(path)
             if image is None:
                 continue
             if label_file is None:

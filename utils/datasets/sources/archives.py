@@ -10,11 +10,10 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from filelock import FileLock
 
@@ -35,12 +34,6 @@ COUNT_FILE = ".files"
 UTF8_FLAG = 0x800
 
 
-class Member(NamedTuple):
-    name: str
-    open: Callable[[], IO[bytes] | None]
-    link: str = ""  # the name of the member that it stands for
-
-
 def is_archive(path: str) -> bool:
     return path.lower().endswith(ARCHIVE_SUFFIXES) and os.path.isfile(path)
 
@@ -49,30 +42,31 @@ def unpacked(archive: str) -> Path:
     """The folder that holds this archive's files."""
     small = os.path.getsize(archive) <= HASHED_BYTES
     folder = stored_path("archives", file_digest(archive) if small else (archive, file_stamp(archive)[0]))
-    if unpack_once(folder, lambda: [Path(archive)]):
+    if not is_complete(folder):
+        with filling(folder):
+            if not is_complete(folder):  # another run may have been first
+                fill(folder, [Path(archive)])
         trim("archives")
+    mark_used(folder)
     return folder
 
 
-def unpack_once(folder: Path, archives: Callable[[], Sequence[Path]], again: bool = False) -> bool:
-    """Fill `folder` unless it is complete, and return whether that was needed. It appears only once it is complete."""
+@contextmanager
+def filling(folder: Path) -> Iterator[None]:
+    """One process at a time."""
     try:
-        if again or not is_complete(folder):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.with_name(f".{folder.name}.lock")):
-                if again or not is_complete(folder):
-                    _fill(folder, archives())
-                    return True
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{folder.name}.lock")):
+            yield
     except OSError as error:
         raise LookonceError(
             f"{folder}: cannot be written ({error.strerror}). Free some space, set XDG_CACHE_HOME to another folder, "
             "or unpack the archive yourself."
         ) from None
-    mark_used(folder)
-    return False
 
 
-def _fill(folder: Path, archives: Sequence[Path]) -> None:
+def fill(folder: Path, archives: Sequence[Path]) -> None:
+    """The folder appears only once it is complete."""
     for stale in folder.parent.glob(f".{folder.name}-*"):  # a run may have been killed while unpacking
         shutil.rmtree(stale, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
@@ -98,16 +92,16 @@ def is_complete(folder: Path) -> bool:
 def _unpack(archive: Path, target: Path) -> None:
     links = {}
     try:
-        for member in progress_bar(_members(archive, target), desc="Unpacking", unit=" files", delay=1):
-            path = _inside(archive, target, member.name)
+        for name, content in progress_bar(_members(archive, target), desc="Unpacking", unit=" files", delay=1):
+            path = _inside(archive, target, name)
             if any(part.startswith(LITTER) for part in path.relative_to(target).parts):
                 continue
             path.parent.mkdir(parents=True, exist_ok=True)
-            if member.link:
-                links[path] = _inside(archive, target, member.link)
-            elif source := member.open():
-                with source, path.open("wb") as file:
-                    shutil.copyfileobj(source, file)
+            if isinstance(content, str):
+                links[path] = _inside(archive, target, content)
+            else:
+                with content, path.open("wb") as file:
+                    shutil.copyfileobj(content, file)
         # No symbolic link is ever made, so no later member can be written through one.
         for path, original in links.items():
             if not original.is_file():
@@ -125,44 +119,40 @@ def _unpack(archive: Path, target: Path) -> None:
         raise FileError(archive, "needs a password, or uses a rare compression. Unpack it yourself.") from None
 
 
-def _members(archive: Path, target: Path) -> Iterator[Member]:
-    budget = _Budget(archive, target)
-    if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
+def _members(archive: Path, target: Path) -> Iterator[tuple[str, IO[bytes] | str]]:
+    """Each file's name and its content. A link has the name of the file that it stands for."""
+    free_bytes = shutil.disk_usage(target).free
+    if tarfile.is_tarfile(archive):
+        with tarfile.open(archive) as tar:
+            total_bytes = 0
+            for count, info in enumerate(tar, 1):
+                total_bytes += info.size
+                _check_size(archive, total_bytes, count, free_bytes)
+                if info.islnk() or info.issym():
+                    start = posixpath.dirname(info.name) if info.issym() else ""
+                    yield info.name, posixpath.normpath(posixpath.join(start, info.linkname))
+                elif info.isfile() and (content := tar.extractfile(info)):
+                    yield info.name, content
+    elif zipfile.is_zipfile(archive):
         with zipfile.ZipFile(archive) as zipped:
             infos = [info for info in zipped.infolist() if not info.filename.endswith(("/", "\\"))]
-            budget.spend(sum(info.file_size for info in infos), len(infos))  # zipfile yields no more than is stated
-            yield from (Member(_zip_name(info), partial(zipped.open, info)) for info in infos)
-        return
-    if not tarfile.is_tarfile(archive):
+            # zipfile yields no more than is stated.
+            _check_size(archive, sum(info.file_size for info in infos), len(infos), free_bytes)
+            yield from ((_zip_name(info), zipped.open(info)) for info in infos)
+    else:
         raise FileError(archive, "is not a whole zip or tar file. Download or export it again.")
-    with tarfile.open(archive) as tar:
-        for info in tar:
-            budget.spend(info.size, 1)
-            if info.isfile():
-                yield Member(info.name, partial(tar.extractfile, info))
-            elif info.islnk() or info.issym():
-                start = posixpath.dirname(info.name) if info.issym() else ""
-                yield Member(info.name, lambda: None, posixpath.normpath(posixpath.join(start, info.linkname)))
 
 
-class _Budget:
-    def __init__(self, archive: Path, target: Path) -> None:
-        self._archive = archive
-        self._limit = min(MAX_BYTES, max(MAX_RATIO * archive.stat().st_size, ANY_RATIO_BYTES))
-        self._free = shutil.disk_usage(target).free
-        self._bytes = self._files = 0
-
-    def spend(self, size: int, files: int) -> None:
-        self._bytes += size
-        self._files += files
-        if self._bytes > self._limit or self._files > MAX_FILES:
-            raise OverLimit(
-                self._archive,
-                f"unpacks to over {self._limit / 1e6:,.0f} MB or {MAX_FILES:,} files, the limit for an archive of its "
-                "size. If you trust it, unpack it yourself and give --data the folder.",
-            )
-        if self._bytes > self._free:
-            raise OSError(errno.ENOSPC, f"it needs {self._bytes / 1e9:.1f} GB, and {self._free / 1e9:.1f} GB are free")
+def _check_size(archive: Path, total_bytes: int, file_count: int, free_bytes: int) -> None:
+    limit = min(MAX_BYTES, max(MAX_RATIO * archive.stat().st_size, ANY_RATIO_BYTES))
+    if total_bytes > limit or file_count > MAX_FILES:
+        raise OverLimit(
+            archive,
+            f"unpacks to over {limit / 1e6:,.0f} MB or {MAX_FILES:,} files, the limit for an archive of its "
+            "size. If you trust it, unpack it yourself and give --data the folder.",
+        )
+    if total_bytes > free_bytes:
+        raise OSError(errno.ENOSPC, f"it needs {total_bytes / 1e9:.1f} GB, and {free_bytes / 1e9:.1f} GB are free")
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
@@ -174,6 +164,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 def _inside(archive: Path, target: Path, name: str) -> Path:
+    """tarfile's filter cannot do this: zips need it too, and Debian 12's Python has no filter."""
     parts = parts_of(name)
     is_relative = bool(parts) and not re.match(r"/|\w:", parts[0])
     if not is_relative or ".." in parts or not target.joinpath(*parts).is_relative_to(target):

@@ -8,14 +8,12 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple
 
-from filelock import FileLock
-
 from utils.core.credentials import stand_in, typed_url
-from utils.core.files import FileError, write_atomic, writing
+from utils.core.files import FileError, write_atomic
 from utils.core.logs import log
 from utils.core.yaml_files import Node, read_yaml
 from utils.datasets.labels.disk import YAML_SUFFIXES, file_digest
-from utils.datasets.sources.archives import is_complete, unpack_once
+from utils.datasets.sources.archives import fill, filling, is_complete
 from utils.errors import InputError, LookonceError
 from utils.storage.disk_cache import stored_path
 
@@ -110,9 +108,7 @@ def _download_into(folder: Path, downloads: Sequence[Download], what: str, licen
     """Returns whether the folder has changed."""
     from utils.storage.downloads import download
 
-    with writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}.fetch.lock")):
+    with filling(folder):
         if not is_held and is_complete(folder):  # another rank was first
             return True
         archives, versions = [], []
@@ -126,7 +122,8 @@ def _download_into(folder: Path, downloads: Sequence[Download], what: str, licen
         digests = [checksum or file_digest(path) for path, (_, checksum) in zip(archives, downloads, strict=True)]
         is_new = not is_held or digests != _notes(folder).get("digests")
         try:
-            unpack_once(folder, lambda: archives, again=is_new)
+            if is_new:
+                fill(folder, archives)
         except FileError as error:
             Path(error.place.file).unlink(missing_ok=True)  # such as a login page, which the next run must not find
             raise

@@ -1,6 +1,7 @@
 """Painted masks, as COCO, CVAT, LabelMe and Label Studio encode them."""
 
 import base64
+import io
 from collections.abc import Sequence
 
 import cv2
@@ -77,30 +78,23 @@ def labelme_bitmap(text: str, box_xyxy: Sequence[float], place: Place) -> Bitmap
 def brush_bitmap(encoded: Sequence[int], size: tuple[int, int], place: Place) -> Bitmap:
     """Label Studio's brush: the whole image as RGBA, in a stream of bits that holds runs and plain stretches."""
     width, height = size
+
+    def take(count: int) -> int:
+        return int(bits.read(count), 2)  # raises ValueError at the end
+
     try:
-        bits = _BitReader(bytes(encoded))
-        if bits.take(32) != 4 * width * height:
+        bits = io.StringIO("".join(f"{byte:08b}" for byte in bytes(encoded)))
+        if take(32) != 4 * width * height:
             raise FileError(place, f"its mask is not of a {width}x{height} image. Use the image that it was drawn on.")
-        value_bits = bits.take(5) + 1
-        length_bits = [bits.take(4) + 1 for _ in range(4)]
+        value_bits = take(5) + 1
+        length_bits = [take(4) + 1 for _ in range(4)]
         values, filled = np.zeros(4 * width * height, np.uint8), 0
         while filled < len(values):
-            is_run = bits.take(1)
-            length = bits.take(length_bits[bits.take(2)]) + 1
-            values[filled : filled + length] = [bits.take(value_bits) for _ in range(1 if is_run else length)]
+            is_run = take(1)
+            length = take(length_bits[take(2)]) + 1
+            values[filled : filled + length] = [take(value_bits) for _ in range(1 if is_run else length)]
             filled += length
     except (ValueError, TypeError, OverflowError):
         raise FileError(place, DAMAGED) from None
     alpha = values.reshape(height, width, 4)[..., 3]
     return Bitmap.of(alpha > alpha.max() / 2)  # a brush is translucent, and its edge fades
-
-
-class _BitReader:
-    def __init__(self, content: bytes) -> None:
-        self._bits = "".join(f"{byte:08b}" for byte in content)
-        self._position = 0
-
-    def take(self, count: int) -> int:
-        """Raises ValueError at the end."""
-        self._position += count
-        return int(self._bits[self._position - count : self._position], 2)

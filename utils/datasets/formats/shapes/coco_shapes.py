@@ -82,7 +82,8 @@ def annotation_fields(labels: Instances, size: tuple[int, int]) -> list[Document
             fields[row]["segmentation"] = _run_lengths(labels, row, size)
     for row, points in enumerate(labels.keypoints if "keypoints" in labels else ()):
         flags = visibilities(points).astype(int).tolist()
-        rows = [[*xy, flag] if flag else [0, 0, 0] for xy, flag in zip(_rounded(points[:, :2]), flags, strict=True)]
+        places = points[:, :2].astype(np.float64).round(4).tolist()
+        rows = [[*xy, flag] if flag else [0, 0, 0] for xy, flag in zip(places, flags, strict=True)]
         fields[row]["keypoints"] = [value for point in rows for value in point]
         fields[row]["num_keypoints"] = len(flags) - flags.count(NOT_LABELLED)
     return fields
@@ -124,7 +125,3 @@ def _run_lengths(instances: Instances, row: int, size: tuple[int, int]) -> Docum
     elif right < width:
         ends = np.append(ends, width * height)
     return {"size": [height, width], "counts": np.diff(ends, prepend=0).tolist()}
-
-
-def _rounded(values: Floats) -> Sequence[Sequence[float]]:
-    return values.astype(np.float64).round(4).tolist()

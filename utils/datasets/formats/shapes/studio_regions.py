@@ -9,7 +9,7 @@ import numpy as np
 from utils.core.geometry.boxes import Floats, clip_boxes
 from utils.core.geometry.keypoints import CONFIDENT
 from utils.core.geometry.masks import one_outline
-from utils.core.geometry.oriented import xywhr_of
+from utils.core.geometry.oriented import corners_of, xywhr_of
 from utils.core.instances import Instances
 
 RECTANGLES, POLYGONS, POINTS = "rectanglelabels", "polygonlabels", "keypointlabels"
@@ -68,10 +68,7 @@ def _value(one: Instances, kind: str, size: tuple[int, int]) -> dict[str, Any]:
     corner, sides, angle = box[:2], box[2:] - box[:2], 0.0
     if "corners" in one:  # Label Studio turns a rectangle clockwise about its top left corner
         obb = xywhr_of(one.corners)[0]
-        sides, angle = obb[2:4], float(obb[4])
-        corner = (
-            obb[:2] - np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) @ sides / 2
-        )
+        corner, sides, angle = corners_of(obb)[0], obb[2:4], float(obb[4])
     values = (*(corner * percent).tolist(), *(sides * percent).tolist(), math.degrees(angle) % 360)
     return {key: round(value, 4) for key, value in zip(("x", "y", "width", "height", "rotation"), values, strict=True)}
 

@@ -57,16 +57,21 @@ def with_shapes_in_image(labels: Instances, size: tuple[int, int]) -> Instances:
     return labels
 
 
-def shape_rows(instances: Instances, size: tuple[int, int], *extra: Floats, style: str = ".6g") -> str:
-    """The text of a label file for objects that have shapes. Each row ends with any `extra` (n,) columns."""
-    rows = zip(instances.classes, _shape_values(instances, size), *extra, strict=True)
+def shape_rows(
+    instances: Instances, size: tuple[int, int], *extra: Floats, style: str = ".6g", corners: bool = False
+) -> str:
+    """The text of a label file. Each row ends with any `extra` (n,) columns. `corners` writes a plain box as xyxy."""
+    shapes = instances.boxes_xyxy / (size * 2) if corners and not instances.has_shapes else _values(instances, size)
+    rows = zip(instances.classes, shapes, *extra, strict=True)
     return "".join(
         " ".join([str(class_id), *(format(value, style) for value in (*values, *rest))]) + "\n"
         for class_id, values, *rest in rows
     )
 
 
-def _shape_values(instances: Instances, size: tuple[int, int]) -> list[Floats]:
+def _values(instances: Instances, size: tuple[int, int]) -> list[Floats]:
+    if not instances.has_shapes:
+        return list(xyxy_to_yolo(instances.boxes_xyxy, *size))
     boxes = clip_boxes(instances.boxes_xyxy, size)
     if "corners" in instances:
         return list((instances.corners / size).reshape(-1, 8))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from utils.core.files import FileError, Place, read_text
-from utils.datasets.formats.shapes.dota_rows import HEADERS, has_dota_row, read_dota_row
+from utils.datasets.formats.dota import HEADERS, has_dota_row, read_dota_row
 from utils.datasets.formats.shapes.yolo_rows import (
     ANGLE_LAST,
     CONF_LAST,
@@ -35,9 +35,7 @@ class LabelFileReader:
 
     def __init__(self, builder: Builder, named_in: str, names: Sequence[str] | None) -> None:
         self._builder = builder
-        self._disk = builder.disk
         self._problems = builder.problems
-        self._classes = builder.classes
         self._shapes = builder.shapes
         self._named_in = named_in
         self._has_names = names is not None
@@ -45,9 +43,7 @@ class LabelFileReader:
         self._rules = builder.rules
         self._doubts: list[tuple[Place, Reading]] = []  # rows that were read as polygons, but may be something else
         self._polygon_count = 0  # rows that can be nothing else
-        self._unlikely_joins: list[
-            tuple[Place, Reading]
-        ] = []  # rows that could be joined boxes, but look like outlines
+        self._unlikely_joins: list[tuple[Place, Reading]] = []  # could be joined boxes, but look like outlines
         self._label_count = 0
 
     def note_doubts(self) -> None:
@@ -115,15 +111,10 @@ class LabelFileReader:
         cells = dict(zip(columns, row, strict=True))
         class_id = self._class_id(cells["class"], place)
         written, degrees = box_from_columns(cells, size, place)
-        box = turned_about_center(written, degrees)
         if class_id is None:
             return []
-        by_position = row[1:5] if len(row) <= 6 else row[1:]  # what the first release read, as it had no `columns`
-        earlier_box = None
-        if len(by_position) % 2 == 0 and max(by_position) <= 2:
-            earlier_box = parse_box(by_position, size, place)
         extra = self._shapes.turned(written, degrees)
-        return [Label(place, class_id, box, earlier_box=None if earlier_box == box else earlier_box, extra=extra)]
+        return [Label(place, class_id, turned_about_center(written, degrees), extra=extra)]
 
     def _check_sixth_column(self, values: list[float], place: Place) -> None:
         """It is taken for a confidence, unless the row itself speaks against that."""
@@ -173,7 +164,7 @@ class LabelFileReader:
 
     def _lines(self, path: str) -> list[str]:
         with self._problems.noting("bad_file"):
-            lines = read_text(self._disk.watch(path), MAX_LABEL_BYTES).splitlines()
+            lines = read_text(self._builder.disk.watch(path), MAX_LABEL_BYTES).splitlines()
             if len(lines) > MAX_BOXES:
                 check_box_count(sum(map(bool, lines)), Place(path))
             return lines
@@ -182,7 +173,7 @@ class LabelFileReader:
     def _class_id(self, value: float, place: Place) -> int | None:
         ids, number = self._class_ids, int(value)
         if not self._has_names and len(ids) <= number < MAX_UNNAMED_CLASSES:
-            ids += self._classes.declare(map(str, range(len(ids), number + 1)))
+            ids += self._builder.classes.declare(map(str, range(len(ids), number + 1)))
         if number == value and 0 <= number < len(ids):
             return ids[number]
         detail = (
