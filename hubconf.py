@@ -4,8 +4,9 @@ Published names are entries too: torch.hub.load(folder, 'yolox_s', source='local
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def _pop_modules() -> dict[str, Any]:
     return {name: sys.modules.pop(name) for name in names}
 
 
-def custom(path: str, autoshape: bool = True, _verbose: bool = True, device: object = None) -> Any:
+def custom(path: str, _verbose: bool = True, device: object = None) -> Any:
     """A detector from a checkpoint (ours, YOLOv5's or YOLOX's) or an export."""
     with _own_modules():
         from utils.compat.hub_model import HubModel
@@ -45,17 +46,7 @@ def custom(path: str, autoshape: bool = True, _verbose: bool = True, device: obj
         return HubModel(path, device, _verbose)
 
 
-def _entry(name: str) -> Callable[..., Any]:
-    def entry(pretrained: bool = True, channels: int = 3, classes: int = 80, **options: Any) -> Any:
-        if (pretrained, channels, classes) != (True, 3, 80):
-            raise ValueError(f"{name} is a trained model of 80 classes. For others: python train.py --weights {name}")
-        return custom(name, **options)
-
-    entry.__doc__ = f"{name}, with its makers' COCO weights. They are downloaded if they are absent."
-    return entry
-
-
 with _own_modules():
     from utils.storage.pretrained import FAMILIES as _FAMILIES
 
-globals().update({name: _entry(name) for family in _FAMILIES for name in family.names})
+globals().update({name: partial(custom, name) for family in _FAMILIES for name in family.names})

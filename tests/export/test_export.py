@@ -210,10 +210,10 @@ def test_a_file_that_is_not_ours_or_not_whole_is_named(tmp_path, demo_onnx):
 
 
 def test_an_export_tells_no_path_and_keeps_any_class_name():
-    card = ModelCard(("<b>", "it's", "猫"), 32, 64, settings={"data": ["/secret"], "holdout": "groups"})
+    card = ModelCard(("<b>", "it's", "猫"), 32, 64, settings={"data": ["/secret"], "tile": 256})
     assert "secret" not in str(card.metadata())
     again = ModelCard.read(card.metadata()["lookonce"], Path())
-    assert (again.names, again.holdout) == (card.names, "groups")
+    assert (again.names, again.tile) == (card.names, 256)
 
 
 def test_a_card_is_read_back_from_the_end_of_a_protobuf_file(demo_onnx, tmp_path):

@@ -80,8 +80,7 @@ def visible_files(folder: Path, recursive: bool = False) -> list[Path]:
     """A folder's files in a fixed order, without hidden ones and what archivers leave behind."""
 
     def refuse(error: OSError) -> None:
-        if recursive:  # a listing that is not recursive may be only a look at where a file could be
-            raise InputError(f"{error.filename}: cannot be listed ({error.strerror}). Check its permissions.")
+        raise InputError(f"{error.filename}: cannot be listed ({error.strerror}). Check its permissions.")
 
     found = []
     visited = set()
@@ -99,14 +98,13 @@ def visible_files(folder: Path, recursive: bool = False) -> list[Path]:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path, note: str = "") -> Iterator[None]:
     """Report a failure of the system as a failure to write `path`. A full disk's own error names no file."""
     try:
         yield
     except OSError as error:
-        raise LookonceError(
-            f"{path}: cannot be written ({error.strerror}). Check the folder's free space and permissions."
-        ) from None
+        fix = "Check the folder's free space and permissions."
+        raise LookonceError(f"{path}: cannot be written ({error.strerror}). {note}{fix}") from None
 
 
 def write_atomic(path: Path, content: bytes | str, sync: bool = True) -> None:
@@ -115,7 +113,7 @@ def write_atomic(path: Path, content: bytes | str, sync: bool = True) -> None:
     Outputs that come by the thousand and can be made again skip the sync, which only guards against a power cut.
     """
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
+    with writing(path, "Any earlier version of it is untouched. "):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with temporary.open("wb") as file:
@@ -126,8 +124,3 @@ def write_atomic(path: Path, content: bytes | str, sync: bool = True) -> None:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise LookonceError(
-            f"{path}: cannot be written ({error.strerror}). Any earlier version of it is untouched. "
-            "Check the folder's free space and permissions."
-        ) from None

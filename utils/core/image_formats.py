@@ -7,7 +7,6 @@ from PIL import Image
 
 # A file with another suffix is taken for a data set's image only where labels point to it.
 COMMON_IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tiff", ".webp")
-FIRST_RELEASE_IMAGE_SUFFIXES = COMMON_IMAGE_SUFFIXES
 JPEG_SUFFIXES = (".jfif", ".jpe", ".jpeg", ".jpg", ".mpo")
 WRITTEN_SUFFIXES = (".bmp", *JPEG_SUFFIXES, ".png", ".tif", ".tiff", ".webp")
 READ_SUFFIXES = (*WRITTEN_SUFFIXES, ".avif", ".gif", ".j2k", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm", ".qoi", ".tga")
@@ -25,7 +24,6 @@ DECODED_FORMATS = (
     *("AVIF", "BMP", "DDS", "DIB", "GIF", "HEIF", "ICO", "JPEG", "JPEG2000", "MPO"),
     *("PCX", "PNG", "PPM", "PSD", "QOI", "SGI", "SUN", "TGA", "TIFF", "WEBP"),
 )
-OTHER_FORMATS = {".hdr": "Radiance HDR", ".pdf": "PDF", ".svg": "SVG"}  # never taken for the images of a data set
 VIDEO_SUFFIXES = (
     *(".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov"),
     *(".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"),
@@ -46,7 +44,7 @@ def why_unreadable(file: BinaryIO, path: Path | str) -> str:
     suffix = Path(path).suffix.lower()
     if not head:
         return "cannot be read as an image (it is empty). Replace it with a whole copy."
-    if name := (UNREAD_FORMATS | OTHER_FORMATS).get(suffix):
+    if name := UNREAD_FORMATS.get(suffix):
         return unread_format(name)
     if suffix == ".avif" and suffix not in Image.registered_extensions():
         return "is in the AVIF format, which needs Pillow 11.3 or later: pip install --upgrade pillow"

@@ -132,9 +132,6 @@ def read_image(
     return scale_image(image, size, long_side) if size and long_side else image
 
 
-read_unchanged = read_image
-
-
 def read_samples(path: Path | str) -> Samples:
     """Upright, but at the depth and with the bands that they are stored with."""
     return decode_upright(path, read_bytes(path))

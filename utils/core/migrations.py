@@ -39,11 +39,6 @@ def _without_holdout(nodes: Content) -> Content:
     return {key: node for key, node in nodes.items() if key != "holdout"}
 
 
-def _holdout_by_names(header: Content) -> Content:
-    """The split of a file that does not list its images is worked out again, in the way that its run took."""
-    return header | {"settings": {"holdout": "names"} | header["settings"]}
-
-
 def _task_of_boxes(header: Content) -> Content:
     return {"task": {"name": "boxes", "keypoints": None}} | header
 
@@ -65,12 +60,10 @@ MIGRATIONS: list[tuple[Kind, int, Change]] = [
     ("settings", 5, _null_weights_are_none),
     ("settings", 6, _implied(complete_labels=True)),
     ("settings", 7, _without_holdout),
-    ("checkpoint", 2, _holdout_by_names),
     ("checkpoint", 5, _task_of_boxes),
     ("checkpoint", 6, _full_sixteen_bits),
     ("checkpoint", 6, _encoder_for_dino),
     ("export", 2, _task_of_boxes),
-    ("export", 3, _holdout_by_names),
     ("export", 3, _full_sixteen_bits),
 ]
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from utils.core.files import read_bytes
+from utils.core.files import read_text
 from utils.errors import InputError, suggest
 
 MAX_BYTES = 1_000_000
@@ -113,10 +113,8 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> Node:
-    if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path}: is over {MAX_BYTES:,} bytes, too large for a YAML file. Is it the right file?")
     try:
-        root = yaml.compose(read_bytes(path), Loader=_Loader)
+        root = yaml.compose(read_text(path, MAX_BYTES), Loader=_Loader)
         return _Converter(path).convert(root, 1) if root else Node.of(None, str(path))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

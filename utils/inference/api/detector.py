@@ -20,11 +20,9 @@ from utils.inference.predictor import PredictOptions
 from utils.settings.resolve import changed_settings, resolve_settings
 from utils.settings.schema import DetectSettings, RuntimeSettings
 from utils.settings.settings_files import READ_ONLY, accepted_keys
-from utils.video.frame_folders import list_videos
+from utils.video.frames import Ended, Flow
 from utils.video.gl_texture import read_texture
-from utils.video.pipeline.flow import Ended, Flow, detected
-from utils.video.readers import Reader
-from utils.video.sources import list_sources
+from utils.video.pipeline.flow import flow_of, sources_of
 
 PER_CALL_SETTINGS = (
     "imgsz",
@@ -82,14 +80,7 @@ class Detector:
         if not asked.source or not all(asked.source):
             raise InputError("stream: the source is empty. Give a video, a folder, a URL or a camera's number.")
         finder = ModelFinder(self._predictor, self._options_for(asked))
-        sources = list_videos(asked.source, asked.frame_rate) if asked.track else list_sources(asked.source)
-        reader = Reader.of(finder.framing, asked)
-        flow = detected(finder, reader, sources, with_weak=asked.track, should_stop=lambda: False)
-        if asked.track:
-            from utils.video.pipeline.tracked import tracked  # it imports SciPy
-
-            flow = tracked(flow, finder.thresholds, asked.look_ahead)
-        return self._results(flow)
+        return self._results(flow_of(finder, sources_of(asked), asked))
 
     def from_texture(self, texture_id: int, bottom_up: bool = False, **settings: Any) -> Result:
         """`bottom_up` is for a frame that OpenGL has rendered, whose first row is its lowest."""
