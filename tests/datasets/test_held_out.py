@@ -84,7 +84,12 @@ def test_a_run_stored_in_format_4_scores_and_resumes_as_it_was(blocks):
     assert val.run(**QUICK)["map50"] == pytest.approx(stored, abs=0.01)
     resumed = train.run(resume=True)
     assert resumed["map50"] > 0.3
-    assert (listed(RUN), len(OWN), resumed.val.max_det, len(results(RUN))) == (OWN, 4, 50, 10)
+    assert (listed(RUN), len(OWN), load_checkpoint(RUN / LAST).settings["val"]["max_det"], len(results(RUN))) == (
+        OWN,
+        4,
+        50,
+        10,
+    )
 
 
 @pytest.mark.parametrize("edit", [change_a_label, save_anew, lambda folder: write_blocks(folder, range(20, 60))])
@@ -199,7 +204,8 @@ def test_a_run_of_the_first_release_resumes_on_its_data_as_it_is_read_today(bloc
     train.run(resume=True)
     assert "first release" in capsys.readouterr().err
     assert len(listed(RUN)) == round(len(numbers) / 5)
-    assert [row["epoch"] for row in results(RUN)] == list("012")
+    with pytest.raises(InputError, match="has finished"):
+        train.run(resume=True)
 
 
 def test_a_run_resumes_with_a_class_that_the_data_no_longer_lists(blocks, tiny, interrupt):
