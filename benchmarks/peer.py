@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.scoring import coco_stats
 from utils.core.files import cache_folder
 from utils.core.geometry.affine import hulls
-from utils.core.geometry.boxes import clip_boxes, xyxy_to_xywh, yolo_rows
+from utils.core.geometry.boxes import clip_boxes, xyxy_to_xywh
 from utils.core.geometry.keypoints import KeypointLayout
 from utils.core.geometry.task_spec import TaskSpec
 from utils.core.logs import log
@@ -81,14 +81,11 @@ def write_yolo_copy(
             (folder / kind / split).mkdir(parents=True, exist_ok=True)
         for number, record in enumerate(records, 1):
             shutil.copyfile(record.path, folder / "images" / split / f"{number}{record.path.suffix}")
-            boxes = clip_boxes(record.labels.boxes_xyxy, record.size)[~record.labels.crowd]
-            text = yolo_rows(record.labels.classes[~record.labels.crowd], boxes, record.size, style=".6f")
-            if record.labels.has_shapes:
-                labels = record.labels[~record.labels.crowd]
-                if "corners" in labels:  # the peer leaves out an image with a corner outside it
-                    labels = labels.with_columns(corners=labels.corners.clip(0, record.size))
-                text = shape_rows(labels, record.size, style=".6f")
-            (folder / "labels" / split / f"{number}.txt").write_text(text)
+            labels = record.labels[~record.labels.crowd]
+            labels = labels.with_columns(boxes_xyxy=clip_boxes(labels.boxes_xyxy, record.size))
+            if "corners" in labels:  # the peer leaves out an image with a corner outside it
+                labels = labels.with_columns(corners=labels.corners.clip(0, record.size))
+            (folder / "labels" / split / f"{number}.txt").write_text(shape_rows(labels, record.size, style=".6f"))
     description: dict[str, Any] = {"train": "images/train", "val": "images/val", "names": list(names)}
     if keypoints:
         description |= {"kpt_shape": [keypoints.count, 3], "flip_idx": keypoints.flip_idx}

@@ -30,7 +30,9 @@ import cv2
 import numpy as np
 
 from utils.core.files import ROOT
-from utils.core.geometry.boxes import Floats, xyxy_to_xywh, yolo_rows
+from utils.core.geometry.boxes import xyxy_to_xywh
+from utils.core.instances import Instances
+from utils.datasets.formats.shapes.yolo_shapes import shape_rows
 from utils.datasets.shapes import NAMES, draw_scene
 
 SIZE = (640, 480)
@@ -46,11 +48,11 @@ class Cost(NamedTuple):
     messages: str
 
 
-def labels_of(index: int, count: int = BOXES) -> tuple[np.ndarray, Floats]:
+def labels_of(index: int, count: int = BOXES) -> Instances:
     rng = np.random.default_rng(index)
     sides = rng.uniform(20, 160, (count, 2)) if count == BOXES else rng.uniform(6, 14, (count, 2))
     corners = rng.uniform(0, SIZE - sides)
-    return rng.integers(len(NAMES), size=count), np.hstack([corners, corners + sides])
+    return Instances(np.hstack([corners, corners + sides]), rng.integers(len(NAMES), size=count))
 
 
 def generate(folder: Path, count: int) -> None:
@@ -64,11 +66,12 @@ def generate(folder: Path, count: int) -> None:
             (folder / kind / split).mkdir(parents=True)
         images, annotations = [], []
         for index in members:
-            content, (classes, boxes) = scenes[index % SCENES].tobytes(), labels_of(index)
+            content, labels = scenes[index % SCENES].tobytes(), labels_of(index)
+            classes, boxes = labels.classes, labels.boxes_xyxy
             (folder / "images" / split / f"{index}.jpg").write_bytes(
                 b"\xff\xd8\xff\xfe\0\x0a%08d" % index + content[2:]
             )
-            (folder / "labels" / split / f"{index}.txt").write_text(yolo_rows(classes, boxes, SIZE))
+            (folder / "labels" / split / f"{index}.txt").write_text(shape_rows(labels, SIZE))
             objects = "".join(
                 f"<object><name>{NAMES[class_id]}</name><pose>Unspecified</pose><difficult>0</difficult><bndbox>"
                 "<xmin>{:.0f}</xmin><ymin>{:.0f}</ymin><xmax>{:.0f}</xmax><ymax>{:.0f}</ymax></bndbox></object>\n".format(
@@ -175,7 +178,7 @@ def bench_train(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory(dir=options.folder) as scratch:
             for _ in ("cold", "warm"):
                 shutil.rmtree(Path(scratch, "run"), ignore_errors=True)
-                more = "--weights", "scenes_n", "--start-size", 1, "--project", scratch, "--name", "run"
+                more = "--weights", "scenes_n", "--crop", 0, "--start-size", 1, "--project", scratch, "--name", "run"
                 cost = measure(scratch, "train.py", *flags, *more, watch=partial(watch, scratch, firsts))
         print(
             f"{count:,} images: the first step is done after {firsts[0]:.1f} s cold and {firsts[1]:.1f} s warm; "
@@ -191,7 +194,7 @@ def bench_crowd(options: argparse.Namespace) -> None:
         flags += ["--device", "cpu", "--noplots", "--start-size", 1, "--mosaic", 0, "--scale", 0, "--translate", 0]
         flags += ["--weights", "scenes_n"]
         usual = measure(scratch, "train.py", *flags)
-        (folder / "labels" / "train" / f"{options.batch_size}.txt").write_text(yolo_rows(*labels_of(0, 5000), SIZE))
+        (folder / "labels" / "train" / f"{options.batch_size}.txt").write_text(shape_rows(labels_of(0, 5000), SIZE))
         crowded = measure(scratch, "train.py", *flags)
     assert usual.code == crowded.code == 0, crowded.messages
     print(

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 
 from utils.core.files import write_atomic
-from utils.core.geometry.boxes import yolo_rows
 from utils.core.images import write_image
+from utils.core.instances import Instances
+from utils.datasets.formats.shapes.yolo_shapes import shape_rows
 
 OBJECT = 12  # pixels
 
@@ -33,7 +34,7 @@ def write_specks(folder: Path, splits: dict[str, int], side: int = 4096, count: 
                 patch = image[y : y + OBJECT, x : x + OBJECT]
                 patch[disc | bool(class_id)] = (patch[0, 0] + rng.integers(70, 186, 3)) % 256
             write_image(folder / "images" / split / f"{index}.jpg", image)
-            rows = yolo_rows(classes, np.hstack([corners, corners + OBJECT]).astype(float), (side, side))
-            write_atomic(folder / "labels" / split / f"{index}.txt", rows)
+            labels = Instances(np.hstack([corners, corners + OBJECT]).astype(float), classes)
+            write_atomic(folder / "labels" / split / f"{index}.txt", shape_rows(labels, (side, side)))
     write_atomic(folder / "data.yaml", "train: images/train\nval: images/val\nnames: [disc, square]\n")
     return folder / "data.yaml"
