@@ -39,22 +39,6 @@ def xyxy_to_yolo(boxes_xyxy: Floats, width: int, height: int) -> Floats:
     return np.concatenate([(corner + opposite) / 2, opposite - corner], axis=1) / [width, height, width, height]
 
 
-def yolo_rows(
-    classes: NDArray[np.integer],
-    boxes_xyxy: Floats,
-    size: tuple[int, int],
-    *extra: Floats,
-    style: str = ".6g",
-    corners: bool = False,
-) -> str:
-    """The text of a YOLO label file: `class cx cy w h`, then any `extra` (N,) columns, with numbers in `style`."""
-    rows = zip(classes, boxes_xyxy / (size * 2) if corners else xyxy_to_yolo(boxes_xyxy, *size), *extra, strict=True)
-    return "".join(
-        " ".join([str(class_id), *(format(value, style) for value in (*box, *rest))]) + "\n"
-        for class_id, box, *rest in rows
-    )
-
-
 def clip_boxes(boxes_xyxy: Floats, size: tuple[int, int]) -> Floats:
     return np.minimum(np.maximum(boxes_xyxy, 0), size * 2)
 
