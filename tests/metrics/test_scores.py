@@ -149,7 +149,7 @@ def test_training_on_from_a_run_takes_its_size_and_tiles(tiny, shapes, capsys):
     second = train.run(data=shapes, weights=first.save_dir, epochs=1, **QUICK)
     assert re.search(r"Using --imgsz 64 --tile 96 .*\n.*trained with --single-cls", capsys.readouterr().err)
     options = yaml.safe_load(Path(second.save_dir, "opt.yaml").read_text())
-    assert [options[key] for key in ("imgsz", "tile", "tile_overlap", "single_cls")] == [64, "96", 0.3, False]
+    assert [options[key] for key in ("imgsz", "tile", "tile_overlap", "single_cls")] == [64, 96, 0.3, False]
 
     def planned(**flags):
         result = train.run(**{"data": shapes, "weights": first.best, "epochs": 1, **QUICK} | flags)

@@ -20,7 +20,6 @@ from utils.settings.schema import DetectSettings
 from utils.storage.card import ModelCard
 from utils.video.frames import Frame
 from utils.video.outputs.tables import JsonLines
-from utils.video.readers import Reader
 from utils.video.sources import Source, list_sources
 
 STRIDE = 8
@@ -125,9 +124,8 @@ def test_a_further_output_is_a_key_in_the_jsonl(tmp_path, options, best_size):
     write_image(tmp_path / "in" / "b.png", scene({}))
     table = tmp_path / "predictions.jsonl"
     stages = [JsonLines(table, RectangleFinder.card.names)]
-    reader = Reader(options.framing, vid_stride=1, give_up_seconds=None)
     finder = ModelFinder(predictor(best_size), options)
-    detect.detect(finder, reader, list_sources(["in"]), stages, resolve_settings(DetectSettings, {}))
+    detect.detect(finder, list_sources(["in"]), stages, resolve_settings(DetectSettings, {}))
 
     boxes, no_boxes = (json.loads(line)["boxes"] for line in table.read_text().splitlines())
     assert_each_box_has_its_shade([box["xyxy"] for box in boxes], [box["shade"] for box in boxes])

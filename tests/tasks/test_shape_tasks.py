@@ -261,8 +261,6 @@ def test_models_and_data_of_other_tasks_are_refused(data, shapes, tiny):
         score([weights_for("oriented"), weights_for("keypoints")], data["oriented"])
     with pytest.raises(InputError, match="teaches only upright boxes"):
         train.run(**tiny, predict="masks", teacher=DEMO_WEIGHTS, unlabelled="more")
-    reordered = f"path: {data['keypoints'].parent}\n" + data["keypoints"].read_text().replace(
-        "[tip, left", "[left, tip"
-    )
-    with pytest.raises(InputError, match=r"has 3 points \(left, tip, right\), but"):
-        score(weights_for("keypoints"), write(Path("data.yaml"), reordered))
+    renamed = f"path: {data['keypoints'].parent}\n" + data["keypoints"].read_text().replace("[tip,", "[nose,")
+    with pytest.raises(InputError, match=r"has 3 points \(nose, left, right\), but"):
+        score(weights_for("keypoints"), write(Path("data.yaml"), renamed))

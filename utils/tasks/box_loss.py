@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from models.heads import Grid
 from utils.tasks.box_assignment import Assignment, assign, overlaps, worth_computing
-from utils.tasks.task import NORMALIZER
+
+NORMALIZER = "normalizer"  # among a criterion's sums, the one that each loss is divided by
 
 
 class Assigned:
