@@ -34,7 +34,7 @@ def test_with_dinov2_no_batch_norm_gets_channels_last_in_the_layout_for_apples_g
     contiguous = {}
     for name, norm in norms.items():
         norm.register_forward_pre_hook(lambda _, given, name=name: contiguous.update({name: given[0].is_contiguous()}))
-    cached = torch.rand(2, 4, 4, model.encoder.channels).permute(0, 3, 1, 2)
+    cached = torch.rand(2, 4, 4, model.encoder.section.feature_channels).permute(0, 3, 1, 2)
     model(torch_utils.network_input(torch.zeros(2, 64, 64, 3, dtype=torch.uint8)), cached if is_cached else None)
     assert contiguous == dict.fromkeys(norms, True)
 

@@ -1,1 +1,1 @@
-"""One file per runtime. Each has a class that fits `Backend` in base.py, and a row in ../loading.py's table."""
+"""One file per runtime. Each has a class that fits `Backend` in base.py, and an entry in ../loading.py's table."""
