@@ -4,7 +4,6 @@ python doctor.py
 python doctor.py --bench
 """
 
-import platform
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -16,39 +15,21 @@ from utils.settings.parser import Parser
 
 def run(*, bench: bool = False) -> dict[str, Any]:
     """Returns what --json prints. Finding problems is not a failure."""
-    from utils.devices.machine_report import machine_report, report_text
+    import torch
+
+    from utils.devices.machine_report import describe_cpu, machine_report, report_text
     from utils.devices.probe import probe_machine, visible_gpu_count
     from utils.devices.runtimes import probe_runtimes
 
     machine = probe_machine(tested_ids=range(visible_gpu_count()))
     report = machine_report(machine, describe_cpu(), probe_runtimes(machine))
     if bench:
-        report["bench"] = time_devices([device["device"] for device in report["devices"] if device["usable"]])
+        from utils.training.bench import bench_device
+
+        usable = [torch.device(device["device"]) for device in report["devices"] if device["usable"]]
+        report["bench"] = [bench_device(device) for device in usable]
     log(report_text(report))
     return report
-
-
-def describe_cpu() -> dict[str, Any]:
-    import torch
-
-    from utils.devices.cpu import total_memory, usable_cores
-    from utils.devices.precision import device_precisions
-
-    return {
-        "device": "cpu",
-        "name": f"{usable_cores()} cores of {platform.machine()}",
-        "memory_mb": total_memory() / 2**20,
-        "precisions": device_precisions(torch.device("cpu")),
-        "usable": True,
-    }
-
-
-def time_devices(names: Sequence[str]) -> list[dict[str, Any]]:
-    import torch
-
-    from utils.training.bench import bench_device
-
-    return [bench_device(torch.device(name)) for name in names]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -26,7 +26,6 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.serving.gate import access_token
     from utils.serving.label_studio import LabelStudio
     from utils.serving.listening import bound_socket, serve_until_stopped, url_of
-    from utils.serving.metrics import Metrics
     from utils.serving.model_queue import ModelQueue
     from utils.video.pipeline.finders import cores_left_to
 
@@ -35,12 +34,11 @@ def run(**flags: Any) -> dict[str, Any]:
     with bound_socket(settings.host, settings.port, has_token=bool(token)) as listener:
         url = url_of(listener)
         finder = ModelFinder.load(settings)
-        metrics = Metrics()
-        with cores_left_to(finder), ModelQueue(finder, settings, metrics) as queue:
-            app = create_app(queue, settings, token, label_studio, metrics)
+        with cores_left_to(finder), ModelQueue(finder, settings) as queue:
+            app = create_app(queue, settings, token, label_studio)
             listener.listen()
             log(f"Serving {finder.path} at {url}. Open that to try a picture. Ctrl-C stops it.")
-            serve_until_stopped(app, listener, settings.timeout.seconds, metrics)
+            serve_until_stopped(app, listener, settings.timeout.seconds, queue.metrics)
     log(f"Stopped, after {queue.images_done:,} images.")
     return {"weights": str(finder.path), "url": url, **finder.runtime(), "images": queue.images_done}
 

@@ -18,7 +18,7 @@ from utils.errors import DeviceError, LookonceError
 from utils.inference.backends import device_nms
 from utils.inference.nms import Nms
 from utils.storage.run_folders import DEMO_WEIGHTS
-from utils.tasks.boxes import BOXES
+from utils.tasks.task import BOXES
 from utils.torch_utils import time_sync
 
 pytestmark = [

@@ -23,7 +23,6 @@ from utils.inference.model_finder import ModelFinder
 from utils.serving import pre_labels
 from utils.serving.label_config import LabelConfig
 from utils.serving.label_studio import LabelStudio
-from utils.serving.metrics import Metrics
 from utils.serving.model_queue import ModelQueue
 from utils.serving.pre_labels import PreLabeller
 from utils.serving.refusals import Refusal
@@ -133,7 +132,7 @@ def test_a_task_that_fails_costs_only_its_own_prediction_and_is_logged(server, p
 
 def labeller(weights, label_studio, **flags):
     settings = resolve_settings(ServeSettings, {"weights": weights, **flags})
-    return PreLabeller(ModelQueue(ModelFinder.load(settings), settings, Metrics()), label_studio, settings.weights)
+    return PreLabeller(ModelQueue(ModelFinder.load(settings), settings), label_studio, settings.weights)
 
 
 def test_late_tasks_get_nothing_and_the_earlier_ones_are_answered(demo_onnx, plain, monkeypatch):

@@ -18,15 +18,15 @@ OUT = Path("runs", "detect", "exp")
 FRAMES = 60
 KILLED = """
 import os, signal, detect
-from utils.video.outputs import running_totals
-from utils.video.video_file import VideoFile
+from utils.video.outputs import tally
+from utils.video.outputs.video_file import VideoFile
 
-def write(self, image, seconds, real=VideoFile.write):
-    if seconds >= 1.6:
+def process(self, frame, found, real=VideoFile.process):
+    if frame.seconds >= 1.6:
         os.kill(os.getpid(), signal.SIGKILL)
-    real(self, image, seconds)
+    return real(self, frame, found)
 
-VideoFile.write, running_totals.SAVE_SECONDS = write, 0
+VideoFile.process, tally.SAVE_SECONDS = process, 0
 detect.main()
 """
 FULL = """

@@ -21,7 +21,6 @@ from utils.settings.schema import DetectSettings
 from utils.storage.card import ModelCard
 from utils.video.outputs.stage import MAX_PENDING, FrameStage
 from utils.video.outputs.tables import JsonLines
-from utils.video.readers import Reader
 from utils.video.sources import list_sources
 
 OPTIONS = PredictOptions(Framing(64), Nms(0.25, 0.5, 10))
@@ -31,6 +30,7 @@ class TwoBoxes:
     """Stands in for a predictor, and records its calls."""
 
     card = ModelCard(("a", "b"), stride=32, imgsz=64)
+    task = path = None
 
     def __init__(self):
         self.calls = []
@@ -66,7 +66,7 @@ class Listener(FrameStage):
 def run_stages(stages, frames=2, predictor=None):
     sources = list_sources([str(write_video(Path("a.mp4"), frames)), str(SAMPLE)])
     finder = ModelFinder(predictor or TwoBoxes(), OPTIONS)
-    detect.detect(finder, Reader(OPTIONS.framing, 1, None), sources, stages, resolve_settings(DetectSettings, {}))
+    detect.detect(finder, sources, stages, resolve_settings(DetectSettings, {}))
 
 
 def test_a_stage_gets_what_the_one_before_it_gives(tmp_path):

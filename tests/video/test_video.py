@@ -240,8 +240,6 @@ def test_a_display_matrix_turns_and_mirrors(tmp_path, rotation, mirrored):
         ("a.mkv", {"rate": 1}),
         ("a.webm", {"codec": "libvpx"}),
         ("a.flv", {}),
-        ("a.ts", {}),
-        ("a.m2ts", {}),
         ("a.mpg", {"codec": "mpeg2video"}),
         ("a.wmv", {"codec": "wmv2"}),
     ],
@@ -255,6 +253,14 @@ def test_a_cut_video_is_named_and_a_whole_one_is_not(tmp_path, capsys, name, opt
     assert f"{name}: is damaged or cut off" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["a.ts", "a.m2ts"])
+def test_a_cut_transport_stream_gives_what_it_holds(tmp_path, name):
+    path = write_video(tmp_path / name, frames=60, image=SCENE[:120, :160])
+    assert len(frames_of(path)) == 60
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3 | 1])
+    assert 0 < len(frames_of(path)) < 60
+
+
 def test_detect_reads_rarer_formats_and_names_those_that_it_cannot(demo_onnx, tmp_path, capsys):
     scene = Image.fromarray(SCENE)
     heic = write(tmp_path / "in" / "phone.HEIC", b"\0\0\0\x18ftypheic" + bytes(64))
@@ -265,9 +271,9 @@ def test_detect_reads_rarer_formats_and_names_those_that_it_cannot(demo_onnx, tm
     detect.run(weights=demo_onnx, source="in")
     assert sorted(path.name for path in OUT.iterdir()) == ["a.jfif", "b.jpg", "cut.jpg", "moving.mp4", "still.jpg"]
     messages = capsys.readouterr().err
-    assert "phone.HEIC is in the HEIC format" in messages and "cut.jpg: is cut off" in messages
-    for source in (heic, "in/*.HEIC"):
-        with pytest.raises(InputError, match="is in the HEIC format"):
+    assert "passing over 1 files" in messages and ".heic" in messages and "cut.jpg: is cut off" in messages
+    for source, message in ((heic, "is in the HEIC format"), ("in/*.HEIC", r"holds no image .*\(found: \.heic\)")):
+        with pytest.raises(InputError, match=message):
             detect.run(weights=demo_onnx, source=source)
 
 

@@ -9,6 +9,10 @@ import torch
 
 MOST_TUNED_SHAPES = 8
 
+_lock = threading.Lock()
+# The switches as each thread in `true_fp32` found them. Only the first entry, which is undone last, can have TF32 on.
+_found: list[list[tuple[object, str, object]]] = []
+
 
 class Autotuner:
     """Lets cuDNN try all of its kernels on a few batch shapes. That takes seconds for each, so only steps do it."""
@@ -30,32 +34,26 @@ class Autotuner:
             torch.backends.cudnn.benchmark = previous
 
 
-class _WithoutTf32:
+@contextmanager
+def true_fp32(device: torch.device) -> Iterator[None]:
     """By default cuDNN rounds an fp32 convolution's inputs to 10 bits (TF32). Inside this, fp32 is fp32.
 
     Several threads may be inside at once. The last to leave restores the caller's choice.
     """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._previous: list[tuple[object, str, object]] = []
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._users == 0:
-                switches = _tf32_switches()
-                self._previous = [(owner, name, getattr(owner, name)) for owner, name, _ in switches]
-                for switch in switches:
-                    setattr(*switch)
-            self._users += 1
-
-    def __exit__(self, *_error: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                for switch in self._previous:
-                    setattr(*switch)
+    if device.type != "cuda":
+        yield
+        return
+    with _lock:
+        switches = _tf32_switches()
+        _found.append([(owner, name, getattr(owner, name)) for owner, name, _ in switches])
+        for switch in switches:
+            setattr(*switch)
+    try:
+        yield
+    finally:
+        with _lock:
+            for switch in _found.pop():
+                setattr(*switch)
 
 
 def _tf32_switches() -> list[tuple[object, str, object]]:
@@ -68,15 +66,3 @@ def _tf32_switches() -> list[tuple[object, str, object]]:
     if hasattr(cudnn, "conv"):  # from torch 2.9
         switches += [(cudnn.conv, "fp32_precision", "ieee"), (cudnn.rnn, "fp32_precision", "ieee")]
     return switches
-
-
-_WITHOUT_TF32 = _WithoutTf32()
-
-
-@contextmanager
-def true_fp32(device: torch.device) -> Iterator[None]:
-    if device.type != "cuda":
-        yield
-        return
-    with _WITHOUT_TF32:
-        yield

@@ -17,13 +17,9 @@ def driver_facts() -> dict[str, Any]:
     succeeded, banner = program_output("nvidia-smi")
     if not succeeded:
         return {"driver_error": banner.partition("\n")[0] or None}
-    succeeded, table = program_output(
-        "nvidia-smi", "--query-gpu=name,driver_version,memory.total,compute_cap", "--format=csv,noheader,nounits"
-    )
+    succeeded, table = _query("name,driver_version,memory.total,compute_cap")
     if not succeeded:  # drivers before 510 have no compute_cap
-        table = program_output(
-            "nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader,nounits"
-        )[1]
+        table = _query("name,driver_version,memory.total")[1]
     rows = [[*line.split(", "), ""] for line in table.splitlines() if line.count(", ") >= 2]
     gpus = []
     for name, _, memory, capability, *_ in rows:
@@ -37,9 +33,12 @@ def driver_facts() -> dict[str, Any]:
 
 def free_gpu_bytes(uuid: str) -> int | None:
     """Unlike torch's answer, this opens no context on the card. None where the driver does not tell."""
-    query = "--query-gpu=memory.free", "--format=csv,noheader,nounits", f"--id=GPU-{uuid}"
-    succeeded, megabytes = program_output("nvidia-smi", *query)
+    succeeded, megabytes = _query("memory.free", f"--id=GPU-{uuid}")
     return int(megabytes) * 2**20 if succeeded and megabytes.isdecimal() else None
+
+
+def _query(fields: str, *flags: str) -> tuple[bool, str]:
+    return program_output("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits", *flags)
 
 
 def program_output(*command: str) -> tuple[bool, str]:

@@ -1,11 +1,16 @@
 """The doctor's findings: as data, and as text."""
 
+import platform
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 from utils.devices.architectures import architecture, fast_precisions
+from utils.devices.cpu import total_memory, usable_cores
 from utils.devices.diagnosis import diagnose
 from utils.devices.machine import Machine
+from utils.devices.precision import device_precisions
 
 Rows = list[tuple[str, str]]  # a label and its text
 
@@ -46,6 +51,16 @@ def machine_report(machine: Machine, cpu: Mapping[str, Any], backends: Mapping[s
         "devices": [*devices, cpu],
         "backends": backends,
         "problems": [problem._asdict() for problem in problems],
+    }
+
+
+def describe_cpu() -> dict[str, Any]:
+    return {
+        "device": "cpu",
+        "name": f"{usable_cores()} cores of {platform.machine()}",
+        "memory_mb": total_memory() / 2**20,
+        "precisions": device_precisions(torch.device("cpu")),
+        "usable": True,
     }
 
 

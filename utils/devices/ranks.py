@@ -4,7 +4,6 @@ import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor, distributed
 from torch.nn.parallel import DistributedDataParallel
 
 from utils.core.logs import warn
-from utils.core.rank import process_rank
+from utils.core.rank import ProcessRank, process_rank
 from utils.devices.diagnosis import MIN_SHARED_MEMORY_MB, shared_memory_problem
 from utils.devices.probe import shared_memory_mb
 from utils.errors import DeviceError, LookonceError
@@ -28,20 +27,12 @@ def gpus_are_shared(devices: Sequence[torch.device]) -> bool:
     return devices[0].type == "cuda" and len(set(devices)) < len(devices)
 
 
-@dataclass(frozen=True)
-class Ranks:
-    rank: int = 0
-    count: int = 1
-    local_rank: int = 0
-    local_count: int = 1
-
+class Ranks(ProcessRank):
     @classmethod
     def from_environment(cls) -> "Ranks":
         """As torchrun, or our own launcher, has set it."""
         process = process_rank()
-        if not process.is_in_group:
-            return cls()
-        return cls(process.rank, process.count, process.local_rank, process.local_count)
+        return cls(**vars(process)) if process.is_in_group else cls()
 
     @property
     def is_first(self) -> bool:

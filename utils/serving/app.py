@@ -16,7 +16,6 @@ from utils.errors import LookonceError
 from utils.serving.bodies import Bodies, unless_client_leaves, upload_in
 from utils.serving.gate import Gate
 from utils.serving.label_studio import LabelStudio
-from utils.serving.metrics import Metrics
 from utils.serving.model_queue import ModelQueue
 from utils.serving.pre_labels import PreLabeller, is_json
 from utils.serving.refusals import Refusal, log_once
@@ -32,7 +31,7 @@ PATHS = ("/", "/predict", "/picture", "/health", "/metrics", "/setup", "/openapi
 
 
 def create_app(
-    queue: ModelQueue, settings: ServeSettings, token: str | None, label_studio: LabelStudio | None, metrics: Metrics
+    queue: ModelQueue, settings: ServeSettings, token: str | None, label_studio: LabelStudio | None
 ) -> ASGIApp:
     # FastAPI's own pages of documentation load their scripts from the internet.
     app = FastAPI(title="Lookonce", version=str(JSONL_FORMAT), docs_url=None, redoc_url=None)
@@ -72,7 +71,7 @@ def create_app(
     @app.get("/metrics", response_class=Response)
     async def prometheus_metrics() -> Response:
         """In Prometheus's text format."""
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(queue.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.post("/setup")
     async def setup(request: Request) -> dict[str, str]:
@@ -89,7 +88,7 @@ def create_app(
     async def home() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": PAGE_POLICY})
 
-    return Gate(app, token, settings.host, PATHS, metrics)
+    return Gate(app, token, settings.host, PATHS, queue.metrics)
 
 
 def _json(value: Any) -> Response:

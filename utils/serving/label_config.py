@@ -22,9 +22,6 @@ class Tag(NamedTuple):
     image_name: str
     labels: dict[str, str]  # each label, by every name that stands for it, in lower case
 
-    def control(self, labels: dict[int, str]) -> Control:
-        return Control(self.kind, self.name, self.image_name, labels)
-
 
 @dataclass(frozen=True)
 class LabelConfig:
@@ -78,7 +75,7 @@ def _best_control(tags: Sequence[Tag], kinds: Sequence[str], names: Sequence[str
         for tag in (tag for tag in tags if tag.kind == kind):
             folded = enumerate(name.strip().casefold() for name in names)
             if labels := {index: tag.labels[name] for index, name in folded if name in tag.labels}:
-                return tag.control(labels)
+                return Control(tag.kind, tag.name, tag.image_name, labels)
     return None
 
 
@@ -91,5 +88,5 @@ def _point_control(tags: Sequence[Tag], task: TaskSpec) -> Control | None:
     for tag in tags:
         labels = list(dict.fromkeys(tag.labels.values()))
         if tag.kind == POINTS and len(labels) == task.keypoints.count:
-            return tag.control(dict(enumerate(labels)))
+            return Control(tag.kind, tag.name, tag.image_name, dict(enumerate(labels)))
     return None

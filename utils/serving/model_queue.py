@@ -31,26 +31,23 @@ PER_REQUEST_SETTINGS = ("conf_thres", "classes")
 PICTURE_SIDE = 1800
 BUSY = "The server has all the work that it can hold. Try again in a moment, or run more replicas."
 
+Answer = tuple[Instances, tuple[int, int]]  # the objects, and the image's size
+
 
 class Upload(NamedTuple):
     name: str
     content: bytes
 
 
-class Answer(NamedTuple):
-    found: Instances
-    size: tuple[int, int]
-
-
 class ModelQueue:
-    def __init__(self, finder: ModelFinder, settings: ServeSettings, metrics: Metrics) -> None:
+    def __init__(self, finder: ModelFinder, settings: ServeSettings) -> None:
         self.finder = finder
         self.images_done = 0
         self._settings = settings
-        self._metrics = metrics
+        self.metrics = Metrics()
         self._worker = ThreadPoolExecutor(1, "model")
         self._places_taken = 0  # only the event loop changes it
-        metrics.queue.set_function(lambda: self._places_taken)
+        self.metrics.queue.set_function(lambda: self._places_taken)
 
     def __enter__(self) -> ModelQueue:
         """A back end's first pass is slow, so no client gets it."""
@@ -115,7 +112,7 @@ class ModelQueue:
         found = finder.find_in(scaled, size)
 
         self.images_done += 1
-        self._metrics.model_seconds.observe(time.perf_counter() - began)
+        self.metrics.model_seconds.observe(time.perf_counter() - began)
         for class_id, count in Counter(found.classes.tolist()).items():
-            self._metrics.objects.labels(finder.names[class_id]).inc(count)
-        return Answer(found, size)
+            self.metrics.objects.labels(finder.names[class_id]).inc(count)
+        return found, size

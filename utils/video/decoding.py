@@ -24,7 +24,6 @@ from utils.video.urls import TIMEOUT, with_safe_login
 MAX_DAMAGED = 300  # packets in a row
 STILL_BRANDS = ("avif", "heic", "heix", "mif1")  # images in MP4's container
 TIMED_FORMATS = ("matroska,webm", "flv")  # their headers state a duration, but no count of frames
-TS_PACKET_BYTES = (188, 192, 204)
 FIXES = {
     "camera": "Check its number and permissions.",
     "stream": "Check the address and the login.",
@@ -150,7 +149,7 @@ def _decoded(container: Any, stream: Any, source: Source, live: bool) -> Generat
         detail = f"Of {seconds:,.1f} s, {end_seconds:,.1f} s were read: {frames_read:,} frames."
     elif damaged or packets < stream.frames * 0.98:
         detail = f"Of {max(stream.frames, packets):,} frames, {frames_read:,} were read."
-    elif is_corrupt or _ends_inside_a_packet(container):
+    elif is_corrupt:
         detail = f"{frames_read:,} frames were read."
     else:
         return
@@ -161,15 +160,6 @@ def _ends_early(container: Any, stream: Any, end_seconds: float) -> bool:
     """The last frame may not say how long it lasts, so a little may be missing."""
     frame_seconds = 1 / float(_frame_rate(stream))
     return bool(container.duration / av.time_base - end_seconds > max(2 * frame_seconds, 0.25))
-
-
-def _ends_inside_a_packet(container: Any) -> bool:
-    """MPEG-TS states no length, but all its packets have one size."""
-    return (
-        container.format.name == "mpegts"
-        and container.size > 0
-        and all(container.size % packet_bytes for packet_bytes in TS_PACKET_BYTES)
-    )
 
 
 def _upright_pixels(av_frame: Any, orientation: Orientation, converter: VideoReformatter, spec: InputSpec) -> Pixels:

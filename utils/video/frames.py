@@ -2,13 +2,14 @@
 
 import threading
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
 from utils.core.images import Pixels, scale_image
+from utils.core.instances import Instances
 from utils.core.tiling import Framing
 from utils.video.sources import Source
 
@@ -56,19 +57,26 @@ class Frame:
         return scale_image(pixels, self.size, self.framing.long_side(self.size))
 
 
-class Gap(NamedTuple):
-    """A time for which a live source was lost."""
-
-    source: str  # its name
-    after_frame: int
-    seconds: float
-
-
 class SourceEnd(NamedTuple):
     source: Source
     failure: str | None = None  # why it could not be read
     dropped: int = 0  # frames that newer ones replaced
     stopped_early: bool = False  # the run ended before the source did
+    gaps: Sequence[dict[str, object]] = ()  # the times for which it was lost, as --json gives them
+
+
+class Detected(NamedTuple):
+    frame: Frame
+    found: Instances
+
+
+class Ended(NamedTuple):
+    """It comes after the last frame of these sources."""
+
+    ends: list[SourceEnd]
+
+
+Flow = Generator[Detected | Ended, None, None]
 
 
 class FrameQueue:

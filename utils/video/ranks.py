@@ -26,12 +26,6 @@ def gathering() -> Iterator[Gather]:
         yield ranks.gather
 
 
-def is_first_rank(gather: Gather) -> bool:
-    """Among the ranks that can reach each other. All of them must call it."""
-    rank = process_rank().rank
-    return bool(rank == gather(rank)[0])
-
-
 def with_rank_number(path: Path) -> Path:
     """Ranks cannot share a file, so all but rank 0 add their number to its name."""
     rank = process_rank().rank

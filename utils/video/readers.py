@@ -1,20 +1,21 @@
 """Read sources on threads of their own: one for all the files, and one for each live source."""
 
+import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
 from utils.core.files import FileError
-from utils.core.images import read_header, read_unchanged
+from utils.core.images import read_header, read_image
 from utils.core.logs import log, warn
 from utils.core.tiling import Framing
 from utils.settings.schema import DetectSettings
-from utils.video.frames import Frame, FrameQueue, Gap, SourceEnd
+from utils.video.frames import Ended, Frame, FrameQueue, SourceEnd
 from utils.video.sources import Source
 from utils.video.urls import fetch_image
 
@@ -22,47 +23,39 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15  # seconds between attempts to reconnect
 JOIN_SECONDS = 2  # how long the end of a run waits for the threads
 
 
-@dataclass
-class Progress:
-    """How far a video has been read. It lasts through reconnections."""
-
-    number: int = 0  # of the last frame
-    seconds: float = 0.0  # of the last frame
-    seen_at: float = 0.0  # when the last frame came, by the monotonic clock
-    live: bool = False  # known from the first frame on
-    is_lost: bool = False
-
-
 class Reader:
-    def __init__(self, framing: Framing, vid_stride: int, give_up_seconds: float | None) -> None:
+    def __init__(self, framing: Framing, settings: DetectSettings) -> None:
         self._framing = framing
-        self._vid_stride = vid_stride
-        self._give_up_seconds = give_up_seconds
+        self._vid_stride = settings.vid_stride
+        self._give_up_seconds = settings.reconnect.seconds if settings.reconnect else math.inf
         self._queue = FrameQueue()
-        self.gaps: list[Gap] = []
+        self._gaps: dict[Source, list[dict[str, object]]] = {}
 
-    @classmethod
-    def of(cls, framing: Framing, settings: DetectSettings) -> "Reader":
-        return cls(framing, settings.vid_stride, settings.reconnect.seconds if settings.reconnect else None)
-
-    @contextmanager
-    def reading(self, sources: Sequence[Source]) -> Iterator[FrameQueue]:
-        """Each source puts its frames in the queue, and then one SourceEnd."""
+    def read(self, sources: Sequence[Source], should_stop: Callable[[], bool]) -> Generator[Frame | Ended, None, None]:
+        """Each source's frames, then its end. `should_stop` is asked between frames, and also while none comes."""
         groups = [[source] for source in sources if not source.is_finite]
         groups.append([source for source in sources if source.is_finite])
         threads = [threading.Thread(target=self._read_all, args=(group,), daemon=True) for group in groups]
         for thread in threads:
             thread.start()
+        unfinished = dict.fromkeys(sources)  # a set that keeps its order
         try:
-            yield self._queue
+            while unfinished and not should_stop():
+                item = self._queue.get(timeout=0.1)
+                if isinstance(item, SourceEnd):
+                    del unfinished[item.source]
+                    yield Ended([item])
+                elif item:
+                    yield item
+            yield Ended([self._end_of(source, stopped_early=True) for source in unfinished])
         finally:
             self._queue.close()
             deadline = time.monotonic() + JOIN_SECONDS  # a thread that waits for a silent server ends by itself later
             for thread in threads:
                 thread.join(max(deadline - time.monotonic(), 0))
 
-    def end_of(self, source: Source, failure: str | None = None, stopped_early: bool = False) -> SourceEnd:
-        return SourceEnd(source, failure, self._queue.dropped[source], stopped_early)
+    def _end_of(self, source: Source, failure: str | None = None, stopped_early: bool = False) -> SourceEnd:
+        return SourceEnd(source, failure, self._queue.dropped[source], stopped_early, self._gaps.get(source, ()))
 
     def _read_all(self, sources: Sequence[Source]) -> None:
         for source in sources:
@@ -73,9 +66,9 @@ class Reader:
                     self._read_frame_files(source, source.frame_files)
                 else:
                     self._read_video(source)
-                self._queue.put(self.end_of(source))
+                self._queue.put(self._end_of(source))
             except FileError as error:  # one bad file must not stop the rest of a folder
-                self._queue.put(self.end_of(source, str(error)))
+                self._queue.put(self._end_of(source, str(error)))
             except Exception as error:
                 self._queue.put(error)
             if self._queue.stop.is_set():
@@ -107,7 +100,7 @@ class Reader:
         header = read_header(path)
         if header.cut_off:
             warn(f"{path}: is cut off, so its missing part is grey.")
-        decode = partial(read_unchanged, path, header.size, spec=self._framing.input_spec)
+        decode = partial(read_image, path, header.size, spec=self._framing.input_spec)
         return Frame(source, self._framing, header.size, decode)
 
     def _put(self, frame: Frame) -> None:
@@ -116,56 +109,51 @@ class Reader:
         self._queue.put(frame)
 
     def _read_video(self, source: Source) -> None:
-        """A file is read once. A live source is connected to again whenever it is lost."""
-        from utils.video.decoding import NotVideo, VideoError
+        from utils.video.decoding import NotVideo
 
-        progress, pause = Progress(), FIRST_PAUSE
-        while True:
+        try:
+            with closing(self._frames_across_gaps(source)) as frames:
+                for index, frame in enumerate(frames):
+                    if self._queue.stop.is_set():
+                        return
+                    if index % self._vid_stride == 0:
+                        self._put(replace(frame, number=index + 1, rate=frame.rate / self._vid_stride))
+        except NotVideo:
+            self._read_image(source)
+
+    def _frames_across_gaps(self, source: Source) -> Generator[Frame, None, None]:
+        """A file is read once. A live source is connected to again whenever it is lost, and its times go on."""
+        from utils.video.decoding import VideoError, video_frames
+
+        count, seconds, seen_at = 0, 0.0, 0.0  # up to the last frame; `seen_at` is by the monotonic clock
+        is_live = is_lost = False
+        pause = FIRST_PAUSE
+        while not self._queue.stop.wait(pause if is_lost else 0):
+            start_seconds, cause = 0.0, "it ended"
             try:
-                self._read_connection(source, progress)
-                cause = "it ended"
-            except NotVideo:
-                self._read_image(source)
-                return
+                for frame in video_frames(source, self._framing):
+                    if is_lost:
+                        start_seconds = seconds + self._record_gap(source, count, time.monotonic() - seen_at)
+                    count += 1
+                    seconds, seen_at = start_seconds + frame.seconds, time.monotonic()
+                    is_live, is_lost = frame.live, False
+                    yield replace(frame, seconds=seconds)
             except VideoError as error:
-                if not progress.live:  # a source that never worked is a mistake, not a gap
+                if not is_live:  # a source that never worked is a mistake, not a gap
                     raise
                 cause = error.cause
-            if not progress.live or self._queue.stop.is_set():
+            if not is_live or self._queue.stop.is_set():
                 return
 
-            if not progress.is_lost:
-                warn(f"{source.name}: was lost after frame {progress.number}: {cause}. Reconnecting.")
-                progress.is_lost, pause = True, FIRST_PAUSE
-            if self._give_up_seconds and time.monotonic() - progress.seen_at > self._give_up_seconds:
+            if not is_lost:
+                warn(f"{source.name}: was lost after frame {count}: {cause}. Reconnecting.")
+            if time.monotonic() - seen_at > self._give_up_seconds:
                 raise FileError(source.name, f"has been lost for {self._give_up_seconds:g} s: {cause}. Check it.")
-            if self._queue.stop.wait(pause):
-                return
-            pause = min(2 * pause, LONGEST_PAUSE)
+            pause = min(2 * pause, LONGEST_PAUSE) if is_lost else FIRST_PAUSE
+            is_lost = True
 
-    def _read_connection(self, source: Source, progress: Progress) -> None:
-        """Frame numbers and times go on from where the connection before this one left them."""
-        from utils.video.decoding import video_frames
-
-        start_seconds = 0.0
-        with closing(video_frames(source, self._framing)) as frames:
-            for frame in frames:
-                if progress.is_lost:
-                    start_seconds = progress.seconds + self._record_gap(source, progress)
-                    progress.is_lost = False
-                progress.number += 1
-                progress.seconds = start_seconds + frame.seconds
-                progress.seen_at = time.monotonic()
-                progress.live = frame.live
-                if self._queue.stop.is_set():
-                    return
-                if (progress.number - 1) % self._vid_stride == 0:
-                    rate = frame.rate / self._vid_stride
-                    self._put(replace(frame, number=progress.number, seconds=progress.seconds, rate=rate))
-
-    def _record_gap(self, source: Source, progress: Progress) -> float:
-        """Returns its length in seconds."""
-        seconds = time.monotonic() - progress.seen_at
-        self.gaps.append(Gap(source.name, progress.number, round(seconds, 2)))
-        log(f"{source.name}: is back, after a gap of {seconds:.1f} s at frame {progress.number}.")
+    def _record_gap(self, source: Source, after_frame: int, seconds: float) -> float:
+        gap = {"source": source.name, "after_frame": after_frame, "seconds": round(seconds, 2)}
+        self._gaps.setdefault(source, []).append(gap)
+        log(f"{source.name}: is back, after a gap of {seconds:.1f} s at frame {after_frame}.")
         return seconds

@@ -9,7 +9,7 @@ from typing import Literal
 
 from utils.core.extras import require
 from utils.core.files import SAMPLES, read_lines, typed_path, visible_files
-from utils.core.image_formats import READ_SUFFIXES, UNREAD_FORMATS, VIDEO_SUFFIXES, unread_format
+from utils.core.image_formats import READ_SUFFIXES, UNREAD_FORMATS, VIDEO_SUFFIXES
 from utils.core.images import is_animated
 from utils.core.logs import warn
 from utils.errors import InputError
@@ -23,6 +23,7 @@ REFUSED_SOURCES = {
     r"screen( \d+)*$": "Stream the screen with FFmpeg or OBS, and give that URL.",
     r"https?://(\w+\.)?(youtube\.com|youtu\.be)/": "Download the video, or give the direct URL of its stream.",
 }
+MOST_ENDINGS = 8  # in a message
 ADVICE = "Give images or videos, a folder, a glob such as 'photos/**/*.jpg', a .txt list, a URL or a camera's number."
 
 
@@ -57,8 +58,7 @@ def list_sources(texts: Sequence[str]) -> list[Source]:
 
 def list_files(files: Sequence[Path], flag: str, text: str) -> list[Source]:
     """The images and videos among these files, which were found for `flag text`."""
-    _report_unusable(files, text, flag, typed_path(text).is_dir(), "Give images or videos, or a folder of them.")
-    return _readable(list(_usable(files)))
+    return _readable(_usable(files, text, flag, "Give images or videos, or a folder of them."))
 
 
 def _readable(sources: list[Source]) -> list[Source]:
@@ -123,61 +123,42 @@ def _from_url(url: str, place: str) -> Source:
     scheme, suffix = url.partition(":")[0].lower(), url_path(url).suffix.lower()
     if scheme not in SCHEMES:
         raise InputError(f"{place} {shown(url)}: '{scheme}' is not supported. Use one of: {', '.join(SCHEMES)}.")
-    kind: Literal["image", "video"] | None
-    if not scheme.startswith("http") or suffix in STREAM_SUFFIXES:
-        kind = None
-    elif suffix in UNREAD_FORMATS:
-        kind = "image"  # a server may send it in another format; if not, the error names the format
-    else:
-        kind = _kind(suffix)
+    may_be_live = not scheme.startswith("http") or suffix in STREAM_SUFFIXES
+    kind = None if may_be_live else _kind(suffix)
     return Source(kind or "stream", url, shown(url), url_stem(url))
 
 
-def _from_files(path: Path, text: str, place: str) -> Iterator[Source]:
+def _from_files(path: Path, text: str, place: str) -> list[Source]:
     # A path that exists is taken literally, even with brackets in its name.
     matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
     if not matches and place != "--source" and _kind(path.suffix):
         matches = [path]  # it is reported as unreadable, and the rest of its list is done
     if not matches:
         raise InputError(f"{place} {text}: no such file or folder. {ADVICE}")
-    files = _files_of(matches)
-    if not path.is_dir() and files == [path] and path.suffix.lower() in UNREAD_FORMATS:
-        yield Source("image", str(path.absolute()), str(path), path.stem, path)  # it is reported, and the rest is done
-        return
-    _report_unusable(files, text, place, path.is_dir(), ADVICE)
-    yield from _usable(files)
-
-
-def _usable(files: Sequence[Path]) -> Iterator[Source]:
-    for file in files:
-        kind = _kind(file.suffix)
-        if file.suffix.lower() == ".gif" and not is_animated(file):
-            kind = "image"
-        if kind:
-            yield Source(kind, str(file.absolute()), str(file), file.stem, file)
-
-
-def _files_of(paths: Sequence[Path]) -> list[Path]:
-    """A folder stands for its files. No file comes twice."""
+    if path.suffix.lower() in UNREAD_FORMATS and path.is_file():
+        return [_file_source(path)]  # the decoder names its format, and the rest is done
     files: list[Path] = []
-    for path in paths:
-        files += visible_files(path) if path.is_dir() else [path]
-    return list(dict.fromkeys(files))
+    for match in matches:
+        files += visible_files(match) if match.is_dir() else [match]
+    return _usable(list(dict.fromkeys(files)), text, place, ADVICE)
 
 
-def _report_unusable(files: Sequence[Path], text: str, place: str, is_folder: bool, advice: str) -> None:
+def _usable(files: Sequence[Path], text: str, place: str, advice: str) -> list[Source]:
     """A warning if some of the files cannot be used, and an error if none can."""
-    unread = [file for file in files if file.suffix.lower() in UNREAD_FORMATS]
-    others = [file for file in files if not _kind(file.suffix) and file.suffix.lower() not in UNREAD_FORMATS]
+    others = [file for file in files if not _kind(file.suffix)]
+    endings = ", ".join(sorted({file.suffix.lower() or file.name for file in others})[:MOST_ENDINGS])
     if len(others) == len(files):
-        raise InputError(f"{place} {text}: {'holds no' if is_folder else 'is not an'} image or video. {advice}")
-    if unread:
-        example = f"{unread[0].name} {unread_format(UNREAD_FORMATS[unread[0].suffix.lower()])}"
-        if len(unread) + len(others) == len(files):
-            raise InputError(f"{place} {text}: holds no image that can be read. {example}")
-        warn(f"{text}: passing over {len(unread)} images that cannot be read. {example}")
+        fault = "is not an" if typed_path(text).is_file() else "holds no"
+        found = f" that Lookonce reads (found: {endings})" if others else ""
+        raise InputError(f"{place} {text}: {fault} image or video{found}. {advice}")
     if others:
-        warn(f"{text}: passing over {len(others)} files that are not images or videos, such as {others[0].name}.")
+        warn(f"{text}: passing over {len(others)} files that are no images or videos that Lookonce reads: {endings}")
+    return [_file_source(file) for file in files if _kind(file.suffix)]
+
+
+def _file_source(file: Path) -> Source:
+    is_video = is_animated(file) if file.suffix.lower() == ".gif" else _kind(file.suffix) == "video"
+    return Source("video" if is_video else "image", str(file.absolute()), str(file), file.stem, file)
 
 
 def _kind(suffix: str) -> Literal["image", "video"] | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from utils.core.files import write_atomic, writing
-from utils.core.geometry.boxes import Floats, xyxy_to_xywh, yolo_rows
+from utils.core.geometry.boxes import Floats, xyxy_to_xywh
 from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.datasets.formats.shapes.coco_shapes import result_fields
@@ -57,10 +57,7 @@ def write_labels(file: Path, found: Instances, size: tuple[int, int], with_conf:
         file.parent.mkdir(exist_ok=True)
     if len(found) or file.exists():  # with --exist-ok, old boxes must not pass for new ones
         extra_columns = [found.confidence] if with_conf else []
-        if found.has_shapes:
-            rows = shape_rows(found, size, *extra_columns)
-        else:
-            rows = yolo_rows(found.classes, found.boxes_xyxy, size, *extra_columns, corners=corners)
+        rows = shape_rows(found, size, *extra_columns, corners=corners)
         if "track_id" in found:
             rows = "".join(f"{row} {id_}\n" for row, id_ in zip(rows.splitlines(), found.track_id, strict=True))
         write_atomic(file, rows, sync=False)

@@ -1,7 +1,6 @@
 """What the counters of lines and of zones share: what they are told of an object, and what they report."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -35,13 +34,6 @@ class Event(NamedTuple):
     track_id: int
     class_id: int
     seconds_inside: float | None = None  # when it leaves
-
-
-class RegionCounter(Protocol):
-    def see(self, moment: Moment, objects: Sequence[Seen]) -> Iterator[Event]: ...
-
-    def lose(self, track_id: int) -> Iterator[Event]:
-        """The track has ended, so what was still open for it is decided."""
 
 
 def anchor_points(boxes_xyxy: Floats, anchor: Anchor) -> Floats:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from utils.settings.regions import Point
 from utils.video.counting.counters import MARGIN, Event, Moment, Seen
 
-LINGERING_SHARE = (
-    1 / 3
-)  # a track that ends on the line has crossed if it was beyond it for this share of its time there
+# A track that ends on the line has crossed if it was beyond it for this share of its time there.
+LINGERING_SHARE = 1 / 3
 
 
 @dataclass
@@ -53,6 +52,7 @@ class LineCounter:
                 self._approaches[seen.track_id] = Approach(across > 0, along, across, seen.class_id)
 
     def lose(self, track_id: int) -> Iterator[Event]:
+        """The track has ended, so what was still open for it is decided."""
         approach = self._approaches.pop(track_id)
         is_beyond = (approach.across > 0) != approach.is_in
         if is_beyond or approach.frames_beyond > LINGERING_SHARE * approach.frames_near:

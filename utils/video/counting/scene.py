@@ -8,7 +8,7 @@ from utils.core.instances import Instances
 from utils.errors import InputError
 from utils.settings.regions import Region
 from utils.settings.schema import Anchor
-from utils.video.counting.counters import Event, Moment, RegionCounter, objects_in
+from utils.video.counting.counters import Event, Moment, objects_in
 from utils.video.counting.lines import LineCounter
 from utils.video.counting.totals import Counts, RegionTotals
 from utils.video.counting.zones import ZoneCounter
@@ -40,7 +40,7 @@ class SceneCounter:
         self._names = names
         self._zones = [ZoneCounter(zone.name, zone.in_pixels(size)) for zone in plan.zones]
         lines = [LineCounter(line.name, line.in_pixels(size)) for line in plan.lines]
-        self._counters: list[RegionCounter] = [*lines, *self._zones]
+        self._counters: list[LineCounter | ZoneCounter] = [*lines, *self._zones]
         self._frame_count = 0
         self._last_seen: dict[int, tuple[float, int]] = {}  # by id: the seconds, and the count of frames
 

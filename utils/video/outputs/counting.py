@@ -10,51 +10,42 @@ from utils.core.instances import Instances
 from utils.core.logs import warn
 from utils.video.counting.counters import Event, Moment
 from utils.video.counting.scene import CountingPlan, SceneCounter
-from utils.video.counting.totals import Counts, summed
+from utils.video.counting.totals import Counts
 from utils.video.frames import Frame, SourceEnd
-from utils.video.outputs.stage import FrameStage
 from utils.video.outputs.tables import RowFile
 from utils.video.sources import Source
 
 EVENTS_HEADER = ("source", "frame", "seconds", "name", "event", "track", "class", "seconds_inside")
 
 
-class Counting(FrameStage):
-    def __init__(self, plan: CountingPlan, names: Sequence[str], path: Path) -> None:
+class Counting(RowFile):
+    def __init__(self, path: Path, plan: CountingPlan, names: Sequence[str], counts: list[Counts]) -> None:
+        """Each source's counts are added to `counts` when it begins, and grow there."""
+        super().__init__(path)
         self.plan = plan
-        self.counts = plan.no_counts()  # of the sources that have ended
+        self.scenes: dict[Source, SceneCounter] = {}
         self._names = names
-        self._scenes: dict[Source, SceneCounter] = {}
-        self._file = RowFile(path)
-        self._file.write(csv_bytes([EVENTS_HEADER]))
-
-    def counts_of(self, source: Source) -> Counts:
-        return self._scenes[source].counts
-
-    def counts_so_far(self) -> Counts:
-        return summed([self.counts, *(scene.counts for scene in self._scenes.values())])
+        self._counts = counts
+        self.write(csv_bytes([EVENTS_HEADER]))
 
     def process(self, frame: Frame, found: Instances) -> Instances:
-        if frame.source not in self._scenes:
+        if frame.source not in self.scenes:
             self._warn_of_regions_outside(frame)
-            self._scenes[frame.source] = SceneCounter(self.plan, frame.size, self._names)
-        self._write(frame.source, self._scenes[frame.source].see(Moment(frame.number or 1, frame.seconds), found))
+            self.scenes[frame.source] = SceneCounter(self.plan, frame.size, self._names)
+            self._counts.append(self.scenes[frame.source].counts)
+        self._write_events(frame.source, self.scenes[frame.source].see(Moment(frame.number or 1, frame.seconds), found))
         return found
 
     def end_source(self, end: SourceEnd) -> None:
-        if scene := self._scenes.pop(end.source, None):
-            self._write(end.source, scene.finish())
-            self.counts = summed([self.counts, scene.counts])
+        if scene := self.scenes.pop(end.source, None):
+            self._write_events(end.source, scene.finish())
 
-    def close(self, failed: bool) -> None:
-        self._file.close()
-
-    def _write(self, source: Source, events: Sequence[Event]) -> None:
+    def _write_events(self, source: Source, events: Sequence[Event]) -> None:
         rows = []
         for (number, seconds), region, kind, track_id, class_id, seconds_inside in events:
             inside = None if seconds_inside is None else round(seconds_inside, 3)
             rows.append((source.name, number, round(seconds, 3), region, kind, track_id, self._names[class_id], inside))
-        self._file.write(csv_bytes(rows))
+        self.write(csv_bytes(rows))
 
     def _warn_of_regions_outside(self, frame: Frame) -> None:
         for region in (*self.plan.lines, *self.plan.zones):

@@ -1,7 +1,6 @@
 """Detections as a data set for a labelling tool to correct, with the least certain images first."""
 
 import shutil
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,6 @@ import numpy as np
 from utils.core.csv_files import csv_bytes
 from utils.core.files import write_atomic, writing
 from utils.core.geometry.boxes import Floats, areas
-from utils.core.geometry.keypoints import KeypointLayout
 from utils.core.images import write_image
 from utils.core.instances import Instances
 from utils.core.logs import log
@@ -20,6 +18,7 @@ from utils.datasets.labels.records import Dataset, Record
 from utils.errors import InputError
 from utils.video.frames import Frame
 from utils.video.outputs.stage import FrameStage
+from utils.video.pipeline.finders import Finder
 
 DOUBTFUL_BOXES = 5  # an image's doubt is the mean of this many of its most doubtful boxes
 
@@ -34,28 +33,17 @@ class LabelledImage(NamedTuple):
 class ModelLabels(FrameStage):
     """It takes weak boxes too, since they make an image doubtful. It passes on only those that a tracker has kept."""
 
-    def __init__(
-        self,
-        folder: Path,
-        label_format: str,
-        names: Sequence[str],
-        thresholds: float | Floats,
-        weights: Path,
-        keypoints: KeypointLayout | None = None,
-    ) -> None:
+    def __init__(self, folder: Path, label_format: str, finder: Finder) -> None:
         if folder.exists():
             raise InputError(f"{folder}: exists, and may hold corrections. Choose another --name.")
         self._folder = folder
         self._frames_folder = folder / ".frames"  # for images that have no file of their own
         self._label_format = label_format
-        self._names = tuple(names)
-        self._thresholds = np.broadcast_to(thresholds, len(names))
-        self._weights = weights
-        self._keypoints = keypoints
+        self._finder = finder
         self._images: list[LabelledImage] = []
 
     def process(self, frame: Frame, found: Instances) -> Instances:
-        thresholds = self._thresholds[found.classes]
+        thresholds = self._finder.thresholds[found.classes]
         confident = found if "track_id" in found else found[found.confidence > thresholds]
         boxes = confident.boxes_xyxy.astype(np.float64)
         labels = confident.with_columns(boxes_xyxy=boxes, crowd=np.zeros(len(boxes), np.bool_), area=areas(boxes))
@@ -79,10 +67,9 @@ class ModelLabels(FrameStage):
     def _write_dataset(self) -> None:
         ranked = list(enumerate(sorted(self._images, key=lambda image: -image.doubt), 1))
         records = [replace(image.record, image_id=rank) for rank, image in ranked]
-        note = f"Model-labelled by Lookonce, with {self._weights.name}. No person has checked these labels."
-        dataset = Dataset(
-            self._folder, self._label_format, self._names, {"train": records}, [], "", keypoints=self._keypoints
-        )
+        note = f"Model-labelled by Lookonce, with {self._finder.path.name}. No person has checked these labels."
+        names, keypoints = self._finder.names, self._finder.task.spec.keypoints
+        dataset = Dataset(self._folder, self._label_format, names, {"train": records}, [], "", keypoints=keypoints)
         convert(dataset, self._label_format, self._folder, note, numbered=True)
 
         rows = [(rank, round(image.doubt, 3), image.source_name, image.frame_number) for rank, image in ranked]

@@ -1,7 +1,6 @@
-"""The stages that draw on `frame.drawn`, after the detections: trails, and lines and zones with their totals."""
+"""What is drawn on `frame.drawn`: the detections, their trails, and lines and zones with their totals."""
 
 from collections import deque
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -9,64 +8,64 @@ import numpy as np
 from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
 from utils.core.instances import Instances
-from utils.settings.schema import Anchor
+from utils.settings.schema import DetectSettings
 from utils.tasks.drawing import class_color, line_width, put_caption
 from utils.video.counting.counters import anchor_points
-from utils.video.frames import Frame, SourceEnd
+from utils.video.frames import Frame
 from utils.video.outputs.counting import Counting
 from utils.video.outputs.stage import FrameStage
-from utils.video.sources import Source
+from utils.video.pipeline.finders import Finder
 
 TRAIL_SECONDS, TRAIL_FRAMES = 1.5, 3  # the longer counts
 REGION_COLOR = (255, 230, 60)
 ARROW_LENGTH = 14  # times the line's width
 
 
+def draw_objects(frame: Frame, found: Instances, finder: Finder, settings: DetectSettings) -> None:
+    """On a copy of the pixels, so it comes before all other drawing."""
+    names = None if settings.hide_labels else finder.names
+    frame.drawn = finder.task.draw_detections(
+        frame.pixels, found, names, not settings.hide_conf, settings.line_thickness
+    )
+
+
 class Trails(FrameStage):
-    def __init__(self, anchor: Anchor, thickness: int | None) -> None:
-        self._anchor = anchor
-        self._thickness = thickness
+    """Of one source."""
+
+    def __init__(self, settings: DetectSettings) -> None:
+        self._settings = settings
         # For each recent frame: its time, and each id's point.
-        self._recent: dict[Source, deque[tuple[float, dict[int, list[int]]]]] = {}
+        self._recent: deque[tuple[float, dict[int, list[int]]]] = deque()
 
     def process(self, frame: Frame, found: Instances) -> Instances:
-        recent = self._recent.setdefault(frame.source, deque())
-        points = anchor_points(found.boxes_xyxy, self._anchor).round().astype(int).tolist()
+        recent = self._recent
+        points = anchor_points(found.boxes_xyxy, self._settings.anchor).round().astype(int).tolist()
         recent.append((frame.seconds, dict(zip(found.track_id.tolist(), points, strict=True))))
         while len(recent) > TRAIL_FRAMES and frame.seconds - recent[0][0] > TRAIL_SECONDS:
             recent.popleft()
-        thickness = line_width(frame.drawn, self._thickness)
+        thickness = line_width(frame.drawn, self._settings.line_thickness)
         for track_id in found.track_id.tolist():
             trail = np.array([earlier[track_id] for _, earlier in recent if track_id in earlier], np.int32)
             cv2.polylines(frame.drawn, [trail], False, class_color(track_id), thickness)
         return found
 
-    def end_source(self, end: SourceEnd) -> None:
-        self._recent.pop(end.source, None)
 
+def draw_counts(frame: Frame, _found: Instances, counting: Counting, settings: DetectSettings) -> None:
+    image, plan = frame.drawn, counting.plan
+    thickness = line_width(image, settings.line_thickness)
+    for region in (*plan.lines, *plan.zones):
+        points = np.array(region.in_pixels(frame.size))
+        cv2.polylines(image, [points.round().astype(np.int32)], True, REGION_COLOR, thickness, cv2.LINE_AA)
+        if region in plan.lines:
+            _draw_arrow(image, points, thickness)
+        x, y = points.mean(0).round().astype(int).tolist()
+        put_caption(image, region.name, (x + 2 * thickness, y - 2 * thickness), REGION_COLOR, thickness)
 
-@dataclass
-class CountsOverlay(FrameStage):
-    counting: Counting
-    thickness: int | None
-
-    def process(self, frame: Frame, found: Instances) -> Instances:
-        image, plan = frame.drawn, self.counting.plan
-        thickness = line_width(image, self.thickness)
-        for region in (*plan.lines, *plan.zones):
-            points = np.array(region.in_pixels(frame.size))
-            cv2.polylines(image, [points.round().astype(np.int32)], True, REGION_COLOR, thickness, cv2.LINE_AA)
-            if region in plan.lines:
-                _draw_arrow(image, points, thickness)
-            x, y = points.mean(0).round().astype(int).tolist()
-            put_caption(image, region.name, (x + 2 * thickness, y - 2 * thickness), REGION_COLOR, thickness)
-
-        height = bottom = 0
-        for name, totals in self.counting.counts_of(frame.source).items():
-            for text in totals.lines(name):
-                height = put_caption(image, text, (0, bottom + height), REGION_COLOR, thickness)
-                bottom += height
-        return found
+    height = bottom = 0
+    for name, totals in counting.scenes[frame.source].counts.items():
+        for text in totals.lines(name):
+            height = put_caption(image, text, (0, bottom + height), REGION_COLOR, thickness)
+            bottom += height
 
 
 def _draw_arrow(image: Pixels, line: Floats, thickness: int) -> None:

@@ -1,13 +1,14 @@
 """What a frame stage is, and how a list of them runs beside the model."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from utils.core.instances import Instances
-from utils.video.frames import Frame, SourceEnd
+from utils.video.frames import Detected, Ended, Frame, SourceEnd
+from utils.video.sources import Source
 
 MAX_PENDING = 3  # frames that the model may be ahead of the stages
 
@@ -32,6 +33,40 @@ class FrameStage:
         return False
 
 
+class Each(FrameStage):
+    """A stage with no state: it calls `action(frame, found, *arguments)`."""
+
+    def __init__(self, action: Callable[..., None], *arguments: object) -> None:
+        self._action = action
+        self._arguments = arguments
+
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        self._action(frame, found, *self._arguments)
+        return found
+
+
+class PerSource(FrameStage):
+    """Gives each source a stage of its own, which is made from its first frame and closed after its last."""
+
+    def __init__(self, make: Callable[[Frame], FrameStage]) -> None:
+        self._make = make
+        self._stages: dict[Source, FrameStage] = {}
+
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        if frame.source not in self._stages:
+            self._stages[frame.source] = self._make(frame)
+        return self._stages[frame.source].process(frame, found)
+
+    def end_source(self, end: SourceEnd) -> None:
+        if stage := self._stages.pop(end.source, None):
+            stage.close(failed=False)
+
+    def close(self, failed: bool) -> None:
+        with ExitStack() as stack:  # so that all are closed, even if one fails
+            for stage in self._stages.values():
+                stack.callback(stage.close, failed)
+
+
 class StageRunner:
     """Passes each frame through the stages on a worker thread. A stage's error is raised by a later call."""
 
@@ -40,17 +75,14 @@ class StageRunner:
         self._on_worker = [stage for stage in stages if not stage.on_main_thread]
         self._on_main = [stage for stage in stages if stage.on_main_thread]
         self._worker = worker
-        self._pending: deque[Future[Instances] | Future[None]] = deque()
+        self._pending: deque[Future[Detected | Ended]] = deque()
 
-    def process(self, frame: Frame, found: Instances) -> None:
-        future = self._worker.submit(_process, self._on_worker, frame, found)
+    def take(self, item: Detected | Ended) -> None:
+        future = self._worker.submit(_pass_through, self._on_worker, item)
         self._pending.append(future)
         if self._on_main:
-            _process(self._on_main, frame, future.result())
-
-    def end_sources(self, ends: Sequence[SourceEnd]) -> None:
-        self._pending.append(self._worker.submit(_end_sources, self._on_worker, ends))
-        _end_sources(self._on_main, ends)
+            _pass_through(self._on_main, future.result())
+        self.wait()
 
     def wants_to_stop(self) -> bool:
         return any(stage.wants_to_stop() for stage in self._stages)
@@ -72,16 +104,14 @@ def running(stages: Sequence[FrameStage]) -> Iterator[StageRunner]:
         runner.wait(max_pending=0)
 
 
-def _process(stages: Sequence[FrameStage], frame: Frame, found: Instances) -> Instances:
+def _pass_through(stages: Sequence[FrameStage], item: Detected | Ended) -> Detected | Ended:
     for stage in stages:
-        found = stage.process(frame, found)
-    return found
-
-
-def _end_sources(stages: Sequence[FrameStage], ends: Sequence[SourceEnd]) -> None:
-    for end in ends:
-        for stage in stages:
-            stage.end_source(end)
+        if isinstance(item, Ended):
+            for end in item.ends:
+                stage.end_source(end)
+        else:
+            item = Detected(item.frame, stage.process(*item))
+    return item
 
 
 def _close(stage: FrameStage, error_type: type[BaseException] | None, *_details: object) -> None:

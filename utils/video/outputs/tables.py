@@ -2,107 +2,30 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from utils.core.csv_files import csv_bytes
 from utils.core.files import writing
 from utils.core.geometry.boxes import xyxy_to_xywh
 from utils.core.instances import Instances
-from utils.tasks.boxes import BOXES
-from utils.tasks.task import Task
-from utils.video.frames import Frame, SourceEnd
+from utils.tasks.task import BOXES, Task
+from utils.video.frames import Frame
 from utils.video.json_lines import basic_boxes, prediction_line
 from utils.video.outputs.stage import FrameStage
-from utils.video.sources import Source
 
 # YOLOv5's three columns come first.
 CSV_HEADER = ("Image Name", "Prediction", "Confidence", "Frame", "Seconds", "x1", "y1", "x2", "y2", "Source")
 
 
-class CsvTable(FrameStage):
-    """A row for each box."""
-
-    def __init__(self, path: Path, names: Sequence[str], with_ids: bool) -> None:
-        self._names = names
-        self._file = RowFile(path)
-        self._file.write(csv_bytes([(*CSV_HEADER, "Track") if with_ids else CSV_HEADER]))
-
-    def process(self, frame: Frame, found: Instances) -> Instances:
-        source_name = frame.source.name
-        file_name, seconds = Path(source_name).name, _seconds(frame)
-        rows = [
-            [file_name, box["name"], f"{box['conf']:.2f}", frame.number, seconds, *box["xyxy"], source_name]
-            for box in basic_boxes(found, self._names)
-        ]
-        if "track_id" in found:
-            rows = [[*row, track_id] for row, track_id in zip(rows, found.track_id.tolist(), strict=True)]
-        self._file.write(csv_bytes(rows))
-        return found
-
-    def close(self, failed: bool) -> None:
-        self._file.close()
-
-
-class JsonLines(FrameStage):
-    """A line for each frame."""
-
-    def __init__(self, path: Path, names: Sequence[str], task: Task = BOXES) -> None:
-        self._names = names
-        self._task = task
-        self._file = RowFile(path)
-
-    def process(self, frame: Frame, found: Instances) -> Instances:
-        line = prediction_line(found, self._names, self._task, frame.source.name, frame.size)
-        line |= {"frame": frame.number, "seconds": _seconds(frame)}
-        self._file.write(json.dumps(line).encode() + b"\n")
-        return found
-
-    def close(self, failed: bool) -> None:
-        self._file.close()
-
-
-class MotFiles(FrameStage):
-    """A file for each source, with rows of: frame, id, left, top, width, height, confidence, -1, -1, -1.
-
-    As in MOTChallenge, frames and pixels count from 1.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._files: dict[Source, RowFile] = {}
-        with writing(folder):
-            folder.mkdir(exist_ok=True)
-
-    def process(self, frame: Frame, found: Instances) -> Instances:
-        if frame.source not in self._files:
-            self._files[frame.source] = RowFile(self._folder / f"{frame.source.stem}.txt")
-        boxes_xywh = xyxy_to_xywh(found.boxes_xyxy + 1)
-        objects = zip(found.track_id.tolist(), boxes_xywh.tolist(), found.confidence, strict=True)
-        rows = [
-            f"{frame.number or 1},{track_id},{left:.2f},{top:.2f},{width:.2f},{height:.2f},{conf:.4f},-1,-1,-1\n"
-            for track_id, (left, top, width, height), conf in sorted(objects)
-        ]
-        self._files[frame.source].write("".join(rows).encode())
-        return found
-
-    def end_source(self, end: SourceEnd) -> None:
-        if end.source in self._files:
-            self._files.pop(end.source).close()
-
-    def close(self, failed: bool) -> None:
-        with ExitStack() as stack:
-            for file in self._files.values():
-                stack.callback(file.close)
-
-
-class RowFile:
-    """A file that grows by whole rows. It is unbuffered, so that another program can follow it."""
+class RowFile(FrameStage):
+    """A stage whose file grows by whole rows. It is unbuffered, so that another program can follow it."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._length = 0  # bytes in whole rows
         with writing(path):
+            path.parent.mkdir(exist_ok=True)
             self._file = path.open("wb", buffering=0)
 
     def write(self, rows: bytes) -> None:
@@ -118,9 +41,62 @@ class RowFile:
                 raise
         self._length += len(rows)
 
-    def close(self) -> None:
+    def close(self, failed: bool) -> None:
         with writing(self._path):  # a network drive may report a full disk only here
             self._file.close()
+
+
+class CsvTable(RowFile):
+    """A row for each box."""
+
+    def __init__(self, path: Path, names: Sequence[str], with_ids: bool) -> None:
+        super().__init__(path)
+        self._names = names
+        self.write(csv_bytes([(*CSV_HEADER, "Track") if with_ids else CSV_HEADER]))
+
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        source_name = frame.source.name
+        file_name, seconds = Path(source_name).name, _seconds(frame)
+        rows = [
+            [file_name, box["name"], f"{box['conf']:.2f}", frame.number, seconds, *box["xyxy"], source_name]
+            for box in basic_boxes(found, self._names)
+        ]
+        if "track_id" in found:
+            rows = [[*row, track_id] for row, track_id in zip(rows, found.track_id.tolist(), strict=True)]
+        self.write(csv_bytes(rows))
+        return found
+
+
+class JsonLines(RowFile):
+    """A line for each frame."""
+
+    def __init__(self, path: Path, names: Sequence[str], task: Task = BOXES) -> None:
+        super().__init__(path)
+        self._names = names
+        self._task = task
+
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        line = prediction_line(found, self._names, self._task, frame.source.name, frame.size)
+        line |= {"frame": frame.number, "seconds": _seconds(frame)}
+        self.write(json.dumps(line).encode() + b"\n")
+        return found
+
+
+class MotFile(RowFile):
+    """One source's tracks, in rows of: frame, id, left, top, width, height, confidence, -1, -1, -1.
+
+    As in MOTChallenge, frames and pixels count from 1.
+    """
+
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        boxes_xywh = xyxy_to_xywh(found.boxes_xyxy + 1)
+        objects = zip(found.track_id.tolist(), boxes_xywh.tolist(), found.confidence, strict=True)
+        rows = [
+            f"{frame.number or 1},{track_id},{left:.2f},{top:.2f},{width:.2f},{height:.2f},{conf:.4f},-1,-1,-1\n"
+            for track_id, (left, top, width, height), conf in sorted(objects)
+        ]
+        self.write("".join(rows).encode())
+        return found
 
 
 def _seconds(frame: Frame) -> float | None:

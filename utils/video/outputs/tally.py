@@ -1,21 +1,28 @@
-"""Count what detect.py finds, and log it as the run goes."""
+"""Count what detect.py finds, and report it as the run goes."""
 
 from __future__ import annotations
 
+import json
+import math
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from utils.core.files import write_atomic
 from utils.core.instances import Instances
 from utils.core.logs import log
-from utils.video.frames import Frame, Gap, SourceEnd
+from utils.errors import LookonceError
+from utils.video.counting.totals import Counts, summed
+from utils.video.frames import Frame, SourceEnd
 from utils.video.outputs.stage import FrameStage
 from utils.video.sources import Source
 
 LOG_INTERVAL = 1  # seconds between the lines for one video's frames
+SAVE_SECONDS = 1
 
 
 @dataclass
@@ -23,10 +30,11 @@ class Totals:
     images: int = 0  # each frame of a video counts as one
     classes: Counter[str] = field(default_factory=Counter)  # boxes, by class name
     dropped: int = 0  # frames of live sources
-    gaps: list[Gap] = field(default_factory=list)
+    gaps: list[dict[str, object]] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     unfinished_files: int = 0
     tracks: int = 0
+    counts: list[Counts] = field(default_factory=list)  # of each source
 
     def __add__(self, other: Totals) -> Totals:
         return Totals(**{name: value + getattr(other, name) for name, value in vars(self).items()})
@@ -38,14 +46,24 @@ class Totals:
             "boxes": self.classes.total(),
             "classes": dict(self.classes),
             "dropped": self.dropped,
-            "gaps": [gap._asdict() for gap in self.gaps],
+            "gaps": self.gaps,
             "failures": self.failures,
+            "tracks": self.tracks,
+            "counts": {name: region.to_dict() for name, region in summed(self.counts).items()},
         }
+
+    def log_counts(self) -> None:
+        for name, region in summed(self.counts).items():
+            log("\n".join(region.lines(name)))
 
 
 class Tally(FrameStage):
-    def __init__(self, sources: Sequence[Source], names: Sequence[str]) -> None:
-        self.totals = Totals()
+    """In case of a kill or a failure, the totals are kept in `file`. It is removed when the run ends as it should."""
+
+    def __init__(self, totals: Totals, sources: Sequence[Source], names: Sequence[str], file: Path | None) -> None:
+        self.totals = totals
+        self._file = file
+        self._saved_at = -math.inf
         self._titles = {source: f"{number}/{len(sources)} {source.name}" for number, source in enumerate(sources, 1)}
         self._names = names
         self._frame_counts: Counter[Source] = Counter()
@@ -69,11 +87,14 @@ class Tally(FrameStage):
             self._began_at.setdefault(source, frame.model_began)
             self._logged_at[source] = now
             self._log_frame(frame, counts)
+        if not frame.is_still and now - self._saved_at >= SAVE_SECONDS:
+            self._save()
         return found
 
     def end_source(self, end: SourceEnd) -> None:
         source = end.source
         self.totals.dropped += end.dropped
+        self.totals.gaps += end.gaps
         if end.failure:
             self.totals.failures.append(end.failure)
         if end.stopped_early and source.is_finite:
@@ -88,6 +109,18 @@ class Tally(FrameStage):
     def close(self, failed: bool) -> None:
         if self.totals.unfinished_files:
             log(f"Stopped with {self.totals.unfinished_files:,} files unfinished.")
+        if failed and self.totals.images:
+            log(f"Until the failure: {self.totals.classes.total():,} boxes in {self.totals.images:,} images or frames.")
+            self.totals.log_counts()
+            self._save()
+        elif self._file:
+            self._file.unlink(missing_ok=True)
+
+    def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        if self._file:
+            with suppress(LookonceError):  # the outputs that were asked for report a full disk
+                write_atomic(self._file, json.dumps(self.totals.to_dict()), sync=False)
 
     def _log_frame(self, frame: Frame, counts: Counter[str]) -> None:
         source = frame.source

@@ -1,8 +1,5 @@
 """What finds the objects in a frame: a model, or a file of detections."""
 
-from __future__ import annotations
-
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,34 +17,17 @@ WEAK_SHARE = 0.4  # a weak box has at least this share of its threshold
 
 
 class Finder(Protocol):
-    @property
-    def names(self) -> tuple[str, ...]: ...
-
-    @property
-    def task(self) -> Task: ...
-
-    @property
-    def path(self) -> Path: ...
-
-    @property
-    def framing(self) -> Framing: ...
-
-    @property
-    def thresholds(self) -> Floats:
-        """Each class's confidence threshold."""
+    names: tuple[str, ...]
+    task: Task
+    path: Path
+    framing: Framing
+    thresholds: Floats  # of confidence, for each class
 
     def find(self, frame: Frame, with_weak: bool) -> Instances:
         """Most confident first. Weak boxes may continue a track, and they make an image doubtful."""
 
     def runtime(self) -> dict[str, Any]:
         """The back end and the device, as --json gives them."""
-
-
-def timed_find(finder: Finder, frame: Frame, with_weak: bool) -> Instances:
-    frame.model_began = time.monotonic()
-    found = finder.find(frame, with_weak)
-    frame.model_seconds = time.monotonic() - frame.model_began
-    return found
 
 
 @contextmanager

@@ -1,40 +1,45 @@
-"""Frames with their objects, one after another, as the sources give them."""
+"""Frames with their objects, one after another, for detect.py and `detector.stream` alike."""
 
+import time
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple
+from contextlib import closing
 
-from utils.core.instances import Instances
-from utils.video.frames import Frame, SourceEnd
-from utils.video.pipeline.finders import Finder, timed_find
+from utils.settings.schema import DetectSettings
+from utils.video.frame_folders import list_videos
+from utils.video.frames import Detected, Ended, Flow, Frame
+from utils.video.pipeline.finders import Finder
 from utils.video.readers import Reader
-from utils.video.sources import Source
+from utils.video.sources import Source, list_sources
 
 
-class Detected(NamedTuple):
-    frame: Frame
-    found: Instances
+def sources_of(settings: DetectSettings) -> list[Source]:
+    return list_videos(settings.source, settings.frame_rate) if settings.track else list_sources(settings.source)
 
 
-class Ended(NamedTuple):
-    """It comes after the last frame of these sources."""
-
-    ends: list[SourceEnd]
-
-
-Flow = Generator[Detected | Ended, None, None]
-
-
-def detected(
-    finder: Finder, reader: Reader, sources: Sequence[Source], with_weak: bool, should_stop: Callable[[], bool]
+def flow_of(
+    finder: Finder,
+    sources: Sequence[Source],
+    settings: DetectSettings,
+    with_weak: bool = False,
+    should_stop: Callable[[], bool] = lambda: False,
 ) -> Flow:
-    """The sources are read on other threads. `should_stop` is asked between frames, and also while none comes."""
-    unfinished = dict.fromkeys(sources)  # a set that keeps its order
-    with reader.reading(sources) as queue:
-        while unfinished and not should_stop():
-            item = queue.get(timeout=0.1)
-            if isinstance(item, Frame):
-                yield Detected(item, timed_find(finder, item, with_weak))
-            elif isinstance(item, SourceEnd):
-                del unfinished[item.source]
-                yield Ended([item])
-        yield Ended([reader.end_of(source, stopped_early=True) for source in unfinished])
+    """The reading begins with the first item that is asked for."""
+    items = Reader(finder.framing, settings).read(sources, should_stop)
+    flow = _detected(items, finder, with_weak or settings.track)
+    if not settings.track:
+        return flow
+    from utils.video.pipeline.tracked import tracked  # it imports SciPy
+
+    return tracked(flow, finder.thresholds, settings.look_ahead)
+
+
+def _detected(items: Generator[Frame | Ended, None, None], finder: Finder, with_weak: bool) -> Flow:
+    with closing(items):
+        for item in items:
+            if isinstance(item, Ended):
+                yield item
+                continue
+            item.model_began = time.monotonic()
+            found = finder.find(item, with_weak)
+            item.model_seconds = time.monotonic() - item.model_began
+            yield Detected(item, found)

@@ -12,8 +12,7 @@ from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.core.tiling import Framing
-from utils.video.frames import Frame
-from utils.video.pipeline.flow import Detected, Ended, Flow
+from utils.video.frames import Detected, Ended, Flow, Frame
 from utils.video.sources import Source
 from utils.video.tracking.live import LiveTracker
 from utils.video.tracking.look_ahead import LookAheadTracker

@@ -1,7 +1,7 @@
 """Join the pieces of a track that an occlusion has broken, by the motion on both sides of the gap and by looks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -119,9 +119,7 @@ def _one_round(pieces: Sequence[Piece], longest_gap: float, scene: Scene) -> lis
         while index in successors:
             index = successors[index]
             rest = pieces[index]
-            piece = Piece(
-                piece.detections, np.concatenate([piece.rows, rest.rows]), piece.end_seconds, piece.keys + rest.keys
-            )
+            piece = replace(piece, rows=np.concatenate([piece.rows, rest.rows]), keys=piece.keys + rest.keys)
         joined.append(piece)
     return joined
 

@@ -1,5 +1,7 @@
 """Tracking that answers each frame at once."""
 
+from itertools import count
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,7 +9,7 @@ from utils.core.geometry.boxes import Floats
 from utils.core.instances import Instances
 from utils.video.tracking.matching import Indices, Matcher, Matches, Sighting
 from utils.video.tracking.motion import corners_of, sizes_of
-from utils.video.tracking.placing import for_users, placed
+from utils.video.tracking.placing import placed
 
 LOST_SECONDS = 2.0  # an object that is hidden for longer gets a new id
 SHOWN_HITS = 2  # a detection that the next frame does not repeat is mostly false
@@ -20,9 +22,8 @@ MOST_CORRECTION = 3.0  # times the jitter
 class LiveTracker:
     def __init__(self, thresholds: Floats) -> None:
         self._matcher = Matcher(thresholds, LOST_SECONDS)
-        self._ids: dict[int, int] = {}  # by the matcher's key; only tracks that are shown use up an id
         self._last_seen: dict[int, tuple[Instances, int]] = {}  # by key: a frame's detections, and a row of them
-        self._next_id = 1
+        self._free_ids = count(1)  # only tracks that are shown use one up
         self._is_first_frame = True
 
     def push(self, sighting: Sighting) -> list[Instances]:
@@ -38,9 +39,10 @@ class LiveTracker:
         rows = np.concatenate([matches.tracks[is_shown], coasting])
         positions = np.concatenate([self._steadied(matches)[is_shown], tracks["position"][coasting]])
         positions[:, :2] += self._matcher.camera.offset
-        ids = np.array([self._id_of(key) for key in tracks["key"][rows].tolist()], np.int64)
-        found = found.with_columns(classes=tracks["votes"][rows].argmax(1), track_id=ids)
-        return [for_users(placed(found, positions, tracks["misses"][rows] > 0, sighting.size))]
+        unnamed = rows[tracks["id"][rows] == 0]
+        tracks["id"][unnamed] = [next(self._free_ids) for _ in unnamed]
+        found = found.with_columns(classes=tracks["votes"][rows].argmax(1), track_id=tracks["id"][rows])
+        return [placed(found, positions, tracks["misses"][rows] > 0, sighting.size)]
 
     def finish(self) -> list[Instances]:
         return []
@@ -49,10 +51,9 @@ class LiveTracker:
         if self._is_first_frame:
             self._is_first_frame = False
             return np.ones(len(matches.tracks), np.bool_)
-        keys, hits, born_at = (self._matcher.tracks[field][matches.tracks] for field in ("key", "hits", "born_at"))
-        has_id = np.array([key in self._ids for key in keys.tolist()], np.bool_)
-        is_likely = matches.is_alone | (seconds - born_at >= CROWDED_SECONDS)
-        return has_id | (is_likely & (hits >= SHOWN_HITS))
+        tracks = self._matcher.tracks[matches.tracks]
+        is_likely = matches.is_alone | (seconds - tracks["born_at"] >= CROWDED_SECONDS)
+        return (tracks["id"] > 0) | (is_likely & (tracks["hits"] >= SHOWN_HITS))
 
     def _remember(self, matches: Matches) -> None:
         keys = self._matcher.tracks["key"]
@@ -60,13 +61,6 @@ class LiveTracker:
             self._last_seen[key] = matches.found, row
         for key in self._last_seen.keys() - keys.tolist():
             del self._last_seen[key]
-            self._ids.pop(key, None)
-
-    def _id_of(self, key: int) -> int:
-        if key not in self._ids:
-            self._ids[key] = self._next_id
-            self._next_id += 1
-        return self._ids[key]
 
     def _steadied(self, matches: Matches) -> Floats:
         """The filter's positions. Where the detections are steady, they are kept, since a filter lags in a turn."""
@@ -79,7 +73,6 @@ class LiveTracker:
         """The rows of the tracks that have just been missed. One at the frame's edge has more likely left."""
         tracks = self._matcher.tracks
         is_recent = (tracks["misses"] > 0) & (sighting.seconds - tracks["seen_at"] <= COASTING_SECONDS)
-        rows = np.flatnonzero(is_recent & (tracks["hits"] >= COASTING_HITS))
-        rows = rows[[key in self._ids for key in tracks["key"][rows].tolist()]]
+        rows = np.flatnonzero(is_recent & (tracks["hits"] >= COASTING_HITS) & (tracks["id"] > 0))
         boxes = corners_of(tracks["position"][rows]) + np.tile(self._matcher.camera.offset, 2)
         return rows[(boxes[:, :2] > 0).all(1) & (boxes[:, 2:] < sighting.size).all(1)]

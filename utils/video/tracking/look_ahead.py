@@ -6,6 +6,7 @@ It holds the detections of a window of frames, and no pixels, so its memory does
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from utils.core.geometry.boxes import Floats
 from utils.core.instances import Instances
 from utils.video.tracking.linking import END_SECONDS, Detections, Piece, Scene, linked
 from utils.video.tracking.matching import Indices, Matcher, Matches, Sighting
-from utils.video.tracking.placing import for_users, placed
+from utils.video.tracking.placing import placed
 from utils.video.tracking.smoothing import smooth_path
 
 LOST_SECONDS = 0.3  # a longer gap is left to the linking, which sees both of its sides
@@ -58,7 +59,7 @@ class LookAheadTracker:
         self._frames: list[HeldFrame] = []
         self._first_pending = 0  # the frames before it are given out
         self._identities: dict[int, Identity] = {}  # by the matcher's key; linked pieces share one
-        self._next_id = 1
+        self._free_ids = count(1)
 
     def push(self, sighting: Sighting) -> list[Instances]:
         """The tracked objects of the frames that can now be answered, the oldest first. Mostly there are none."""
@@ -96,7 +97,7 @@ class LookAheadTracker:
             rows, positions = paths.rows[own], paths.positions[own]
             positions[:, :2] += frames[index].camera_offset
             objects = found[rows].with_columns(classes=paths.classes[own], track_id=paths.track_ids[own])
-            answers.append(for_users(placed(objects, positions, detections.frames[rows] != index, frames[index].size)))
+            answers.append(placed(objects, positions, detections.frames[rows] != index, frames[index].size))
         return answers
 
     def _paths(self, detections: Detections, end: int) -> Iterator[Path]:
@@ -137,8 +138,7 @@ class LookAheadTracker:
         """The track's id and class. The links that the frames before `end` rest on become final."""
         identity = self._identities.get(track.keys[0])
         if identity is None:
-            identity = Identity(self._next_id, np.zeros(self._class_count))
-            self._next_id += 1
+            identity = Identity(next(self._free_ids), np.zeros(self._class_count))
         keys = track.detections.keys[track.rows]
         given_out = np.count_nonzero(track.detections.frames[track.rows] < end)
         self._identities |= dict.fromkeys(keys[: given_out + 1].tolist(), identity)

@@ -54,6 +54,7 @@ class Matcher:
         fields = [
             *MOTION_FIELDS,
             ("key", int),  # unique among this matcher's tracks
+            ("id", np.int64),  # what a live tracker shows it as; 0 until then
             ("hits", int),
             ("misses", int),  # frames since it was last seen
             ("born_at", float),

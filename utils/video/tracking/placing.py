@@ -12,6 +12,7 @@ def placed(found: Instances, positions: Floats, estimated: NDArray[np.bool_], si
     """`positions` are centres and sides in the frame. A row that is `estimated` was detected in another frame.
 
     A mask, an oriented box or a set of keypoints keeps its form, and is moved only if it is estimated.
+    The most confident come first, as in all detections. Estimates that lie outside the frame are left out.
     """
     if found.has_shapes:
         offsets = positions[:, :2] - centers_and_sides(found.boxes_xyxy)[:, :2]
@@ -22,10 +23,5 @@ def placed(found: Instances, positions: Floats, estimated: NDArray[np.bool_], si
     # Detections from a file may stick out of the frame, and so may their tracks.
     lowest, highest = np.minimum(found.boxes_xyxy[:, :2], 0), np.maximum(found.boxes_xyxy[:, 2:], size)
     boxes = boxes.clip(np.tile(lowest, 2), np.tile(highest, 2)).astype(np.float32)
-    return moved.with_columns(boxes_xyxy=boxes, estimated=estimated)
-
-
-def for_users(tracked: Instances) -> Instances:
-    """The most confident first, as all detections are, and without estimates that lie outside the frame."""
-    order = np.argsort(-tracked.confidence, kind="stable")
-    return tracked[order[areas(tracked.boxes_xyxy[order]) > 0]]
+    order = np.argsort(-found.confidence, kind="stable")
+    return moved.with_columns(boxes_xyxy=boxes, estimated=estimated)[order[areas(boxes[order]) > 0]]

@@ -9,8 +9,10 @@ import av
 import cv2
 import numpy as np
 
-from utils.core.images import Pixels
+from utils.core.instances import Instances
 from utils.errors import LookonceError
+from utils.video.frames import Frame
+from utils.video.outputs.stage import FrameStage
 
 TIME_BASE = Fraction(1, 90_000)  # seconds in one unit of a time stamp
 KEYFRAME_SECONDS = 2
@@ -22,12 +24,13 @@ FRAGMENTS = {
 BT601 = 6  # FFmpeg's number for this colour space
 
 
-class VideoFile:
+class VideoFile(FrameStage):
     """H.264, with each frame at its own time. It is written in fragments, so it plays even after a kill."""
 
-    def __init__(self, path: Path, size: tuple[int, int], rate: Fraction, start_seconds: float) -> None:
+    def __init__(self, path: Path, first: Frame) -> None:
+        size, rate = first.size, first.rate
         self._path = path
-        self._start_seconds = start_seconds
+        self._start_seconds = first.seconds
         self._last_stamp = -1
         self._whole_bytes = 0
         self._has_failed = False
@@ -41,18 +44,20 @@ class VideoFile:
         codec.thread_count = 1
         codec.colorspace = BT601  # the one that OpenCV converts to; with no tag, a player would guess by the size
 
-    def write(self, image: Pixels, seconds: float) -> None:
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        image = frame.drawn
         height, width = image.shape[:2]
         if height % 2 or width % 2:
             image = np.pad(image, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         yuv = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2YUV_I420), np.uint8)
-        self._last_stamp = max(round((seconds - self._start_seconds) / TIME_BASE), self._last_stamp + 1)
+        self._last_stamp = max(round((frame.seconds - self._start_seconds) / TIME_BASE), self._last_stamp + 1)
         av_frame = av.VideoFrame.from_ndarray(yuv, "yuv420p")
         av_frame.pts = self._last_stamp
         av_frame.time_base = TIME_BASE
         self._encode(av_frame)
+        return found
 
-    def close(self) -> None:
+    def close(self, failed: bool) -> None:
         self._encode(None)
 
     def _encode(self, av_frame: "av.VideoFrame | None") -> None:
@@ -63,11 +68,19 @@ class VideoFile:
             self._container.mux(self._stream.encode(av_frame))
             if av_frame is None:
                 self._container.close()
-        except av.FFmpegError as error:
+                self._check_end()
+        except (av.FFmpegError, OSError) as error:
             self._end_at_last_fragment()
             raise LookonceError(f"{self._path}: cannot be written ({error.strerror}). Check the free space.") from None
         with suppress(OSError):  # the file appears with the first packet
             self._whole_bytes = self._path.stat().st_size
+
+    def _check_end(self) -> None:
+        """FFmpeg reports no failure to write the last fragment. A whole file ends with an index box of 16 bytes."""
+        with self._path.open("rb") as file:
+            file.seek(-16, os.SEEK_END)
+            if file.read()[4:8] != b"mfro":
+                raise OSError(0, "its end is missing")
 
     def _end_at_last_fragment(self) -> None:
         """A player would stop with an error at a part of one."""
