@@ -13,9 +13,9 @@ from models.definition import read_definition
 from models.detector import DetectionModel
 from models.heads import Grid
 from utils.tasks.box_assignment import assign
-from utils.tasks.box_loss import BoxCriterion
+from utils.tasks.box_loss import NORMALIZER, BoxCriterion
 from utils.tasks.loss_terms import TaskLoss
-from utils.tasks.task import BOXES, NORMALIZER
+from utils.tasks.task import BOXES
 from utils.training.bench import fixed_plan
 from utils.training.optimization.optimizer import orthogonalize
 from utils.training.optimization.updater import WeightUpdater

@@ -31,8 +31,8 @@ from utils.datasets.shapes import write_shapes
 from utils.errors import LookonceError
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import BEST, LAST
-from utils.tasks.box_loss import BoxCriterion
-from utils.tasks.task import NORMALIZER, Task
+from utils.tasks.box_loss import NORMALIZER, BoxCriterion
+from utils.tasks.task import Task
 from utils.training import setup
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from utils.devices.ranks import Ranks
-from utils.reporting.epoch_table import epoch_row
+from utils.reporting.results import epoch_row
 from utils.settings.training import Plan
 from utils.tasks.loss_terms import LossTerm
 from utils.training.clock import Clock

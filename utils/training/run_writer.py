@@ -12,11 +12,11 @@ from utils.devices.ranks import Ranks
 from utils.errors import LookonceError
 from utils.metrics.thresholds import class_thresholds
 from utils.metrics.validation_result import ValidationResult
-from utils.reporting.epoch_table import EpochTable
+from utils.reporting.figures import write_results_figure
 from utils.reporting.loggers.mlflow_log import MlflowLog
 from utils.reporting.loggers.tensorboard_log import TensorBoardLog
 from utils.reporting.optional_files import OptionalFiles
-from utils.reporting.results import METRIC_COLUMNS, plot_results
+from utils.reporting.results import METRIC_COLUMNS, EpochTable
 from utils.settings.conversion import plain_values
 from utils.settings.training import Plan
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
@@ -125,7 +125,7 @@ class RunWriter:
             state.finished = False  # so that a resume can write `best`
         if state.finished and self.report and state.rows:
             with self._optional.writing():
-                write_atomic(self.folder / "results.png", plot_results(state.rows))
+                write_results_figure(self.folder, state.rows)
         if state.finished and self._best:
             class_thresholds(self._best, self._plan.thresholds, warns=True)
         # The checkpoint comes last: a resume writes the rest again from it, but a finished run is never resumed.

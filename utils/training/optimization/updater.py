@@ -11,8 +11,8 @@ from models.detector import DetectionModel
 from utils.errors import LookonceError
 from utils.settings.training import Plan
 from utils.storage.checkpoints import without_frozen
+from utils.tasks.box_loss import NORMALIZER
 from utils.tasks.loss_terms import LossTerm
-from utils.tasks.task import NORMALIZER
 from utils.torch_utils import memory_format
 from utils.training.optimization.fine_tuning import batch_norms, fine_tuning_factors, frozen_layers, pretrained_norms
 from utils.training.optimization.flat import FlatModel
