@@ -27,7 +27,8 @@ from utils.metrics.evaluate import predict_records, validation_nms, validation_r
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import ValSettings
 from utils.settings.training import Plan
-from utils.tasks.task import BOXES, NORMALIZER
+from utils.tasks.box_loss import NORMALIZER
+from utils.tasks.task import BOXES
 from utils.torch_utils import network_input, select_device
 from utils.training.bench import fixed_plan
 from utils.training.loader.augment import Augmenter
