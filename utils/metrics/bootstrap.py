@@ -37,7 +37,8 @@ def chance_difference(first: Sequence[Matches], second: Sequence[Matches]) -> fl
 def _ranked(matches: Sequence[Matches]) -> list[Matches]:
     """Each confidence becomes minus its rank, since two models' confidences have different scales."""
     ascending = np.sort(np.concatenate([image.confidence for image in matches]))
-    return [replace(image, confidence=ascending.searchsorted(image.confidence) - len(ascending)) for image in matches]
+    ranks = [len(ascending) - ascending.searchsorted(image.confidence) for image in matches]
+    return [replace(image, confidence=-rank.astype(float)) for image, rank in zip(matches, ranks, strict=True)]
 
 
 def weighted_map(matches: Sequence[Matches], counts: Floats) -> Floats:

@@ -75,30 +75,3 @@ class EpochTable:
 
 def _aligned(cells: Iterable[object]) -> str:
     return "".join(f" {cell:>9}" for cell in cells)
-
-
-def plot_results(rows: Sequence[Row]) -> bytes:
-    """Returns a PNG file's content."""
-    from matplotlib.figure import Figure
-
-    panels = {
-        "Training loss": loss_columns(rows),
-        "mAP": {"mAP50": METRIC_COLUMNS["map50"], "mAP50-95": METRIC_COLUMNS["map50_95"]},
-        "At the best F1": {name: METRIC_COLUMNS[name] for name in ("precision", "recall")},
-    }
-    figure = Figure(figsize=(12, 3.6))
-    figure.subplots_adjust(left=0.04, right=0.99, top=0.91, bottom=0.14, wspace=0.15)
-    for position, (title, curves) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(1, len(panels), position, title=title, xlabel="epoch")
-        for label, column in curves.items():
-            with_value = [row for row in rows if column in row]
-            marker = "o" if len(with_value) < 40 else ""
-            epochs = [row["epoch"] for row in with_value]
-            values = [row[column] for row in with_value]
-            axes.plot(epochs, values, marker=marker, ms=3, label=label)
-        axes.set(xlim=(-0.5, rows[-1]["epoch"] + 0.5), ylim=(0, None))
-        axes.grid(alpha=0.3)
-        axes.legend()
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=110)
-    return content.getvalue()

@@ -27,7 +27,6 @@ Outputs = Mapping[str, Array]
 # What a batch's images should give, by name. Each is (B, ...), and padded so that few shapes occur.
 Targets = dict[str, NDArray[Any]]
 
-NORMALIZER = "normalizer"  # among a criterion's sums, the one that each loss is divided by
 BOX_OUTPUTS = ("boxes_xyxy", "scores")
 FEWEST_SLOTS = 32  # for the objects of one image
 
