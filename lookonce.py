@@ -33,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     command = words[0] if words else ""
     if command not in _COMMANDS:
-        return _without_command(command)
+        from utils.settings.cli import exit_code_of
+
+        return exit_code_of(lambda: _without_command(command))
     return _import_command(command).main(list(words[1:]))
 
 
@@ -49,20 +51,14 @@ def _import_command(name: str) -> ModuleType:
     return import_module(f"{__package__}.{name}" if __package__ else name)
 
 
-def _without_command(word: str) -> int:
-    from utils.errors import InputError, LookonceError
-    from utils.settings.console import closable_streams, print_error, print_result
+def _without_command(word: str) -> None:
+    from utils.errors import InputError
+    from utils.settings.cli import print_result
 
-    with closable_streams():
-        try:
-            if word not in ("-h", "--help", "--version"):
-                fault = f"unknown command '{word}'" if word else "no command given"
-                raise InputError(f"{fault}. Use: lookonce train|val|detect|serve|export|check|doctor [flags]")
-            print_result(f"lookonce {__version__}" if word == "--version" else __doc__)
-        except LookonceError as error:
-            print_error(f"Error: {error}")
-            return error.exit_code
-    return 0
+    if word not in ("-h", "--help", "--version"):
+        fault = f"unknown command '{word}'" if word else "no command given"
+        raise InputError(f"{fault}. Use: lookonce train|val|detect|serve|export|check|doctor [flags]")
+    print_result(f"lookonce {__version__}" if word == "--version" else __doc__)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,8 @@ class Timm(nn.Module):
         super().__init__()
         self.name = name
         all_strides = self._create().feature_info.reduction()
-        self._indices = {stride: index for index, stride in enumerate(all_strides) if stride in strides}
+        indices = {stride: index for index, stride in enumerate(all_strides) if stride in strides}
+        self._strides, self._out_indices = tuple(indices), tuple(indices.values())
         self.network = self._create(out_indices=self._out_indices)  # without what follows the last stage in use
         self.mean: Tensor
         self.std: Tensor
@@ -52,14 +53,17 @@ class Timm(nn.Module):
             self.register_buffer(key, torch.tensor(self.network.pretrained_cfg[key]).view(3, 1, 1))
 
     def forward(self, images: Tensor) -> dict[int, Tensor]:
-        return dict(zip(self._indices, self.network((images - self.mean) / self.std), strict=True))
+        return dict(zip(self._strides, self.network((images - self.mean) / self.std), strict=True))
 
     def load_pretrained(self, weights: str) -> dict[str, str]:
         """From 'hub' or from a folder. Returns their origin."""
         config = self.network.pretrained_cfg
         repository = config.get("hf_hub_id") or f"timm/{self.name}"
         origin = {"name": repository, "licence": config.get("license") or "see its model card"}
-        file = self._from_hub(repository, origin["licence"]) if weights == "hub" else self._from_disk(weights)
+        if weights == "hub":
+            fix = f"name its folder: [{self.name}, path/to/folder]"
+            weights = str(hub_weights(repository, "ImageNet weights", origin["licence"], fix))
+        file = self._from_disk(weights)
         try:
             source = self._create(pretrained=True, pretrained_cfg_overlay={"file": file}, out_indices=self._out_indices)
         except Exception as error:  # timm and safetensors raise many kinds
@@ -67,10 +71,6 @@ class Timm(nn.Module):
             raise InputError(f"{file}: does not hold the weights of {self.name} ({reason}). Check the name.") from None
         self.network.load_state_dict(source.state_dict())
         return origin
-
-    @property
-    def _out_indices(self) -> tuple[int, ...]:
-        return tuple(self._indices.values())
 
     def _create(self, **options: Any) -> Any:
         import timm
@@ -86,7 +86,3 @@ class Timm(nn.Module):
                 f"{path.absolute()}: is no folder with {self.name}'s {WEIGHTS_FILE}. Name one, or hub or none."
             )
         return str(file)
-
-    def _from_hub(self, repository: str, licence: str) -> str:
-        fix = f"name its folder: [{self.name}, path/to/folder]"
-        return str(hub_weights(repository, "ImageNet weights", licence, fix))

@@ -5,7 +5,6 @@ from typing import Any
 from zlib import crc32
 
 from models.definition import MODELS, parse_definition
-from models.importers.coco_names import COCO_NAMES
 from models.importers.torch_file import TorchFile
 from utils.core.yaml_files import Node, read_yaml
 from utils.errors import InputError
@@ -30,6 +29,18 @@ LAYERS = {
     "backbone.C3_n4.": 23,
     "head.": 24,
 }
+# In the order of their ids.
+COCO_NAMES = (
+    *("person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat", "traffic light"),
+    *("fire hydrant", "stop sign", "parking meter", "bench", "bird", "cat", "dog", "horse", "sheep", "cow"),
+    *("elephant", "bear", "zebra", "giraffe", "backpack", "umbrella", "handbag", "tie", "suitcase", "frisbee"),
+    *("skis", "snowboard", "sports ball", "kite", "baseball bat", "baseball glove", "skateboard", "surfboard"),
+    *("tennis racket", "bottle", "wine glass", "cup", "fork", "knife", "spoon", "bowl", "banana", "apple"),
+    *("sandwich", "orange", "broccoli", "carrot", "hot dog", "pizza", "donut", "cake", "chair", "couch"),
+    *("potted plant", "bed", "dining table", "toilet", "tv", "laptop", "mouse", "remote", "keyboard", "cell phone"),
+    *("microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock", "vase", "scissors", "teddy bear"),
+    *("hair drier", "toothbrush"),
+)
 
 
 def import_yolox(file: TorchFile, state: dict[str, Any]) -> Checkpoint:

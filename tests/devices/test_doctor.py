@@ -8,9 +8,8 @@ import pytest
 import torch
 from helpers import command, write
 
-from utils.devices.architectures import runs_on
 from utils.devices.diagnosis import diagnose, why_no_gpu
-from utils.devices.machine import Gpu, Machine
+from utils.devices.machine import Gpu, Machine, runs_on
 from utils.devices.machine_report import machine_report, report_text
 from utils.devices.probe import probe_machine
 

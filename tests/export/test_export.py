@@ -252,7 +252,7 @@ def test_nms_inside_takes_a_threshold_for_each_class(with_thresholds, conf, flag
 
 
 def test_an_export_whose_nms_keeps_too_much_fails(with_thresholds, monkeypatch):
-    monkeypatch.setattr("utils.export.onnx_nms.exported_thresholds", lambda card: card.nms["conf_thres"])
+    monkeypatch.setattr("utils.export.onnx_file.exported_thresholds", lambda card: card.nms["conf_thres"])
     with pytest.raises(LookonceError, match="the onnx export disagrees"):
         export.run(weights=with_thresholds, nms=True, conf_thres="auto", out=".")
 

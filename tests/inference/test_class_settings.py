@@ -27,34 +27,31 @@ def numbered(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("flags", "name", "is_ambiguous"),
+    ("flags", "name"),
     [
-        ("--classes 1", "1", True),
-        ("--classes 4", "4", False),
-        ("--classes 0", "1", False),
-        ("--classes id:1", "2", False),
-        ("--conf 1 2=0.3", "2", True),
-        ("--conf 1=0.3 2=1 3=1 4=1", "1", True),
+        ("--classes 1", "1"),
+        ("--classes 4", "4"),
+        ("--classes 0", "1"),
+        ("--classes id:1", "2"),
+        ("--conf 1 2=0.3", "2"),
+        ("--conf 1=0.3 2=1 3=1 4=1", "1"),
     ],
 )
-def test_a_name_wins_over_an_id_and_that_is_said(numbered, flags, name, is_ambiguous, capsys):
+def test_a_name_wins_over_an_id(numbered, flags, name):
     base = ["--weights", str(numbered), "--source", str(SAMPLE), "--device", "cpu", "--save-txt", "--nosave"]
     assert detect.main([*base, *flags.split()]) == 0
     assert set(np.loadtxt("runs/detect/exp/labels/shapes1.txt", ndmin=2)[:, 0]) == {int(name) - 1}
-    assert capsys.readouterr().err.count("taken as the class of that name") == is_ambiguous
 
 
-def test_in_python_an_int_in_classes_is_an_id(numbered, capsys):
+def test_in_python_an_int_in_classes_is_an_id(numbered):
     detector = lookonce.load(numbered, classes=[1], device="cpu")
     assert set(detector(PIXELS).cls) == set(detector(PIXELS, classes=np.int64(1)).cls) == {1}
     assert list(detect.run(weights=numbered, source=SAMPLE, classes=[1], nosave=True)["classes"]) == ["2"]
     model = torch.hub.load(str(ROOT), "custom", path=str(numbered), source="local", device="cpu")
     model.classes = [1]
     assert model(PIXELS).pred[0][:, 5].unique().tolist() == [1]
-    assert "taken as" not in capsys.readouterr().err
 
-    assert set(detector(PIXELS, classes=["1"]).cls) == set(detector(PIXELS, classes=["1"]).cls) == {0}
-    assert capsys.readouterr().err.count("taken as") == 1
+    assert set(detector(PIXELS, classes=["1"]).cls) == {0}
     with pytest.raises(InputError, match="--classes 4: the model's class ids are 0 to 3"):
         detector(PIXELS, classes=[4])
 

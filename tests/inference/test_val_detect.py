@@ -14,6 +14,7 @@ from pycocotools.cocoeval import COCOeval
 import detect
 import train
 import val
+from utils.core.geometry.affine import hulls
 from utils.core.geometry.boxes import xyxy_to_xywh, xyxy_to_yolo
 from utils.datasets.load import load_dataset
 from utils.datasets.shapes import NAMES, draw_scene
@@ -22,7 +23,8 @@ from utils.storage.run_folders import DEMO_WEIGHTS
 
 
 def scene(path, size=(640, 400)):
-    image, boxes, classes = draw_scene(np.random.default_rng(11), size)
+    image, outlines, classes = draw_scene(np.random.default_rng(11), size)
+    boxes = np.array([hulls(outline) for outline in outlines])
     write(path, cv2.imencode(path.suffix, image)[1].tobytes())
     return xyxy_to_yolo(boxes, *size), classes
 

@@ -1,17 +1,37 @@
-"""The model that `torch.hub.load` gives: a detector with the attributes and the call that YOLOv5's users know."""
+"""The model that `torch.hub.load` gives: a detector and its results, with the members that YOLOv5's users know."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from utils.compat.hub_results import HubResults
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from utils.core.extras import require
+from utils.core.images import Pixels, write_image
+from utils.core.instances import Instances
 from utils.core.logs import quiet
-from utils.inference.api.prediction import predict_images
+from utils.datasets.labels.disk import unique_stems
+from utils.inference.api.prediction import ImagePrediction, predict_images
 from utils.inference.loading import load_predictor
 from utils.inference.nms import DETECT_MAX_DET
 from utils.inference.options import detection_nms, predict_options
 from utils.settings.resolve import changed_settings, resolve_settings
-from utils.settings.schema import DetectSettings
+from utils.settings.schema import DetectSettings, FolderSettings
+from utils.storage.run_folders import create_run_folder
+from utils.video.writers import crop_box, folder_name, free_name
+
+CORNERS, CENTERS = ("xmin", "ymin", "xmax", "ymax"), ("xcenter", "ycenter", "width", "height")
+COLUMNS = {"xyxy": CORNERS, "xyxyn": CORNERS, "xywh": CENTERS, "xywhn": CENTERS}
+SAVE_DIR = "runs/detect/exp"
 
 
 class HubModel:
@@ -44,3 +64,110 @@ class HubModel:
         nms = replace(detection_nms(settings, self._predictor.card), multi_label=self.multi_label)
         options = predict_options(self._predictor, settings, nms)
         return HubResults(predict_images(self._predictor, images, options), self.names)
+
+
+class HubResults:
+    """Each list of boxes has one (n, 6) tensor per image: the box, the confidence and the class."""
+
+    def __init__(self, predictions: Sequence[ImagePrediction], names: Mapping[int, str]) -> None:
+        self._predictions = predictions
+        self.names = names
+        images = [prediction.image for prediction in predictions]
+        stems = [image.path.stem if image.path else f"image{index}" for index, image in enumerate(images)]
+        self.files = [f"{stem}.jpg" for stem in unique_stems(stems)]
+        self.xyxy = self.pred = [_corner_rows(prediction.instances) for prediction in predictions]
+        self.xywh = [_center_rows(rows) for rows in self.xyxy]
+        divisors = [torch.tensor([*image.size, *image.size, 1, 1]) for image in images]
+        self.xyxyn = [rows / divisor for rows, divisor in zip(self.xyxy, divisors, strict=True)]
+        self.xywhn = [rows / divisor for rows, divisor in zip(self.xywh, divisors, strict=True)]
+
+    @cached_property
+    def ims(self) -> list[Pixels]:
+        return [prediction.image.pixels() for prediction in self._predictions]
+
+    def pandas(self) -> HubResults:
+        require("results.pandas()", "pandas")
+        from pandas import DataFrame
+
+        tables = copy(self)
+        for key, columns in COLUMNS.items():
+            frames = [
+                DataFrame(rows.double().numpy(), columns=[*columns, "confidence", "class"])
+                for rows in getattr(self, key)
+            ]
+            frames = [frame.astype({"class": int}) for frame in frames]
+            setattr(tables, key, [frame.assign(name=frame["class"].map(self.names)) for frame in frames])
+        return tables
+
+    def tolist(self) -> list[HubResults]:
+        parts = [HubResults([prediction], self.names) for prediction in self._predictions]
+        for part, file in zip(parts, self.files, strict=True):
+            part.files = [file]
+        return parts
+
+    def render(self, labels: bool = True) -> list[Pixels]:
+        self.ims[:] = self._drawn(labels)
+        return self.ims
+
+    def show(self, labels: bool = True) -> None:
+        for image, file in zip(self._drawn(labels), self.files, strict=True):
+            Image.fromarray(image).show(file)
+
+    def save(self, labels: bool = True, save_dir: str | Path = SAVE_DIR, exist_ok: bool = False) -> None:
+        folder = _new_folder(save_dir, exist_ok)
+        for prediction, image, file in zip(self._predictions, self._drawn(labels), self.files, strict=True):
+            prediction.image.refuse_overwriting(folder / file)
+            write_image(folder / file, image)
+
+    def crop(self, save: bool = True, save_dir: str | Path = SAVE_DIR, exist_ok: bool = False) -> list[dict[str, Any]]:
+        folder = _new_folder(save_dir, exist_ok) if save else None
+        crops = []
+        for prediction, rows, file in zip(self._predictions, self.pred, self.files, strict=True):
+            image = prediction.image.pixels()
+            for row in rows:
+                name, crop = self.names[int(row[5])], crop_box(image, row[:4].numpy())
+                label = f"{name} {row[4]:.2f}"
+                crop_bgr = crop[..., ::-1].copy()
+                crops.append({"box": row[:4], "conf": row[4], "cls": row[5], "label": label, "im": crop_bgr})
+                if folder:
+                    write_image(free_name(folder / "crops" / folder_name(name) / file), crop)
+        return crops
+
+    def print(self) -> None:
+        print(self)
+
+    def __len__(self) -> int:
+        return len(self._predictions)
+
+    def __repr__(self) -> str:
+        lines = []
+        for number, prediction in enumerate(self._predictions, 1):
+            width, height = prediction.image.size
+            lines.append(f"image {number}/{len(self)}: {height}x{width} {self._class_counts(prediction.instances)}")
+        return "\n".join(lines)
+
+    def _class_counts(self, instances: Instances) -> str:
+        """Such as '2 cats, 1 dog'."""
+        phrases = []
+        for class_id, count in sorted(Counter(instances.classes.tolist()).items()):
+            plural = "s" if count > 1 else ""
+            phrases.append(f"{count} {self.names[class_id]}{plural}")
+        return ", ".join(phrases) or "(no detections)"
+
+    def _drawn(self, labels: bool) -> list[Pixels]:
+        return [prediction.draw(self.names if labels else None) for prediction in self._predictions]
+
+
+def _corner_rows(instances: Instances) -> Tensor:
+    """(n, 6): x1, y1, x2, y2, confidence, class."""
+    return torch.tensor(np.column_stack([instances.boxes_xyxy, instances.confidence, instances.classes])).float()
+
+
+def _center_rows(corner_rows: Tensor) -> Tensor:
+    """(n, 6): the centre, the width and the height in place of the corners."""
+    top_left, bottom_right, confidence_and_class = corner_rows.split(2, dim=1)
+    return torch.cat([(top_left + bottom_right) / 2, bottom_right - top_left, confidence_and_class], 1)
+
+
+def _new_folder(save_dir: str | Path, exist_ok: bool) -> Path:
+    return create_run_folder(FolderSettings(str(Path(save_dir).parent), Path(save_dir).name, exist_ok))

@@ -1,5 +1,6 @@
 """Where the product's files are, and how any file is read or safely written."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -74,6 +75,18 @@ def read_text(path: Path | str, limit: int | None = None) -> str:
 def read_lines(path: Path | str) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number."""
     return [(number, text) for number, line in enumerate(read_text(path).splitlines(), 1) if (text := line.strip())]
+
+
+def file_digest(path: Path | str) -> str:
+    """Its SHA-256. Empty if it cannot be read."""
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while chunk := file.read(1 << 18):
+                digest.update(chunk)
+    except OSError:
+        return ""
+    return digest.hexdigest()
 
 
 def visible_files(folder: Path, recursive: bool = False) -> list[Path]:

@@ -88,8 +88,9 @@ class Node:
         return number
 
     def integer(self) -> int:
+        base = 16 if self.text().lower().startswith("0x") else 10  # as an address is written
         try:
-            return int(self.text().removesuffix(".0"))
+            return int(self.text().removesuffix(".0"), base)
         except ValueError:
             raise self.expected("a whole number") from None
 

@@ -3,11 +3,10 @@
 Pure functions of a Machine, so that any machine can be a row in a test.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from utils.devices.architectures import Capability, architecture, entry_capability, runs_on
-from utils.devices.machine import Gpu, Machine, version_tuple
+from utils.devices.machine import Capability, Gpu, Machine, architecture, entry_capability, runs_on, version_tuple
 
 MIN_DRIVER = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 MIN_SHARED_MEMORY_MB = 1024
@@ -38,16 +37,19 @@ def diagnose(machine: Machine) -> list[DeviceProblem]:
     if machine.torchvision_error:
         cause = f"torchvision does not fit this torch ({machine.torchvision_error}), so NMS runs on the CPU."
         problems.append(DeviceProblem("torchvision-mismatch", cause, _reinstall(machine), blocking=False))
-    if machine.shared_memory_mb is not None and machine.shared_memory_mb < MIN_SHARED_MEMORY_MB:
-        problems.append(shared_memory_problem(machine.shared_memory_mb))
+    problems += shared_memory_problems(machine.shared_memory_mb)
     return problems
+
+
+def blocking_problems(machine: Machine, ids: Collection[int] = ()) -> str:
+    """Those of the whole machine, and of the GPUs with these ids. One a line."""
+    return "\n".join(str(problem) for problem in diagnose(machine) if problem.blocking and problem.gpu in (None, *ids))
 
 
 def why_no_gpu(machine: Machine) -> str:
     """The reason that torch sees no GPU, also where that is no fault."""
-    problems = [problem for problem in diagnose(machine) if problem.blocking]
-    if problems:
-        return "\n".join(map(str, problems))
+    if problems := blocking_problems(machine):
+        return problems
     if machine.mps:
         return "Macs have no CUDA. Use --device mps for the GPU of this one."
     reason = "this machine shows no NVIDIA GPU or driver"
@@ -56,17 +58,14 @@ def why_no_gpu(machine: Machine) -> str:
     return f"{reason}. In a container, start it with: docker run --gpus all"
 
 
-def shared_memory_problem(size_mb: float) -> DeviceProblem:
-    cause = (
-        f"/dev/shm holds only {size_mb:.0f} MB. Batches do not pass through it, and with several GPUs NCCL is told "
-        "to avoid it, which can be slower."
-    )
-    return DeviceProblem(
-        "small-shared-memory",
-        cause,
-        "docker run --shm-size=8g, or: sudo mount -o remount,size=8G /dev/shm",
-        blocking=False,
-    )
+def shared_memory_problems(size_mb: float | None) -> Iterator[DeviceProblem]:
+    if size_mb is not None and size_mb < MIN_SHARED_MEMORY_MB:
+        cause = (
+            f"/dev/shm holds only {size_mb:.0f} MB. Batches do not pass through it, and with several GPUs NCCL is "
+            "told to avoid it, which can be slower."
+        )
+        fix = "docker run --shm-size=8g, or: sudo mount -o remount,size=8G /dev/shm"
+        yield DeviceProblem("small-shared-memory", cause, fix, blocking=False)
 
 
 def _visibility(machine: Machine) -> Iterator[DeviceProblem]:

@@ -1,8 +1,23 @@
-"""The facts about a machine, as plain data. probe.py gathers them and diagnosis.py judges them."""
+"""The facts about a machine and about NVIDIA's architectures. probe.py gathers them and diagnosis.py judges them."""
 
+import re
 from dataclasses import dataclass
 
-from utils.devices.architectures import Capability
+Capability = tuple[int, int]
+
+FIRST_CAPABILITY = {
+    "Kepler": (3, 0),
+    "Maxwell": (5, 0),
+    "Pascal": (6, 0),
+    "Volta": (7, 0),
+    "Turing": (7, 5),
+    "Ampere": (8, 0),
+    "Ada": (8, 9),
+    "Hopper": (9, 0),
+    "Blackwell": (10, 0),
+}
+LAST_KNOWN_MAJOR = 12
+JETSON = {(5, 3), (6, 2), (7, 2), (8, 7)}
 
 
 @dataclass(frozen=True)
@@ -40,3 +55,35 @@ class Machine:
 def version_tuple(version: str | None) -> tuple[int, ...]:
     """'580.65.06' -> (580, 65, 6)."""
     return tuple(int(part) for part in (version or "").split(".") if part.isdecimal())
+
+
+def architecture(capability: Capability) -> str:
+    names = [name for name, first in FIRST_CAPABILITY.items() if capability >= first]
+    return names[-1] if names and capability[0] <= LAST_KNOWN_MAJOR else "unknown"
+
+
+def fast_precisions(capability: Capability, name: str) -> list[str]:
+    """Best first."""
+    if capability >= (8, 0):
+        return ["bf16", "fp16", "fp32"]
+    # These report 7.5 as a T4 does, but have no tensor cores, and have given NaN in fp16 convolutions.
+    if re.search(r"GTX 16|\bT(400|500|550|600|1000|1200|2000)\b", name):
+        return ["fp32"]
+    return ["fp16", "fp32"] if capability >= (7, 0) or capability in ((5, 3), (6, 0), (6, 2)) else ["fp32"]
+
+
+def entry_capability(entry: str) -> Capability:
+    """'sm_86' -> (8, 6); 'compute_120a' -> (12, 0)."""
+    return divmod(int(re.sub(r"\D", "", entry)), 10)
+
+
+def runs_on(entry: str, capability: Capability, cuda: tuple[int, ...]) -> bool:
+    """Whether one entry of torch's arch list, built with that CUDA version, serves a card."""
+    built = entry_capability(entry)
+    if entry.endswith("a"):
+        return built == capability
+    if entry.startswith("compute_") and not entry.endswith("f"):  # PTX, which the driver compiles for any later card
+        return built <= capability
+    if JETSON & {built, capability} and not (capability == (8, 7) and cuda >= (13, 2)):
+        return built == capability
+    return built[0] == capability[0] and built[1] <= capability[1]

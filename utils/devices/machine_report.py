@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from utils.devices.architectures import architecture, fast_precisions
 from utils.devices.cpu import total_memory, usable_cores
 from utils.devices.diagnosis import diagnose
-from utils.devices.machine import Machine
+from utils.devices.machine import Machine, architecture, fast_precisions
 from utils.devices.precision import device_precisions
 
 Rows = list[tuple[str, str]]  # a label and its text

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from utils.core.logs import log, warn
-from utils.devices.architectures import fast_precisions
+from utils.devices.machine import fast_precisions
 from utils.errors import DeviceError
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

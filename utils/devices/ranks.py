@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from utils.core.logs import warn
 from utils.core.rank import ProcessRank, process_rank
-from utils.devices.diagnosis import MIN_SHARED_MEMORY_MB, shared_memory_problem
+from utils.devices.diagnosis import shared_memory_problems
 from utils.devices.probe import shared_memory_mb
 from utils.errors import DeviceError, LookonceError
 
@@ -38,10 +38,6 @@ class Ranks(ProcessRank):
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def device_count(self, devices: Sequence[torch.device]) -> int:
-        """How many devices share a batch: one per rank, or, in a process on its own, all that it was given."""
-        return self.count if self.count > 1 else len(devices)
-
     def own_device(self, devices: Sequence[torch.device]) -> torch.device:
         if devices[0].type == "cpu":
             return devices[0]
@@ -62,9 +58,8 @@ class Ranks(ProcessRank):
             return
         # Host values always go over gloo, so that sharing them never waits for a GPU. NCCL refuses two ranks on one.
         use_nccl = device.type == "cuda" and distributed.is_nccl_available() and not gpus_are_shared(devices)
-        size_mb = shared_memory_mb()
-        if use_nccl and size_mb is not None and size_mb < MIN_SHARED_MEMORY_MB:
-            warn(str(shared_memory_problem(size_mb)))
+        for problem in shared_memory_problems(shared_memory_mb() if use_nccl else None):
+            warn(str(problem))
             os.environ.setdefault("NCCL_SHM_DISABLE", "1")
         try:
             distributed.init_process_group("cpu:gloo,cuda:nccl" if use_nccl else "gloo")

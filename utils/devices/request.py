@@ -6,9 +6,8 @@ import torch
 
 from utils.core.logs import warn
 from utils.core.rank import process_rank
-from utils.devices.diagnosis import diagnose, why_no_gpu
+from utils.devices.diagnosis import blocking_problems, why_no_gpu
 from utils.devices.grammar import DeviceRequest
-from utils.devices.machine import Machine
 from utils.devices.probe import kernel_error, probe_machine, visible_gpu_count
 from utils.errors import DeviceError
 
@@ -52,11 +51,9 @@ def check_devices(request: DeviceRequest, devices: list[torch.device], run_kerne
     """
     ids = [device.index for device in devices if device.type == "cuda"]
     is_empty = request.item_count == 0
-    if is_empty and not ids:
-        for problem in diagnose(probe_machine()):
-            if problem.blocking:
-                warn(f"using the CPU. {problem}")
     if not ids:
+        if is_empty and (problems := blocking_problems(probe_machine())):
+            warn(f"using the CPU. {problems}")
         return
 
     if run_kernel:
@@ -66,16 +63,12 @@ def check_devices(request: DeviceRequest, devices: list[torch.device], run_kerne
         failed = [index for index in set(own_ids) if kernel_error(index)]
         if not failed:
             return
-        reason = _blocking_problems(probe_machine(failed), failed)
+        reason = blocking_problems(probe_machine(failed), failed)
         reason = reason or "a small convolution failed once on it, but not again. Try again."
     else:
-        reason = _blocking_problems(probe_machine(), ids)
+        reason = blocking_problems(probe_machine(), ids)
     if reason:
         raise _unavailable(",".join(map(str, ids)) if is_empty else request, f"{reason}\nOr use --device cpu.")
-
-
-def _blocking_problems(machine: Machine, ids: list[int]) -> str:
-    return "\n".join(str(problem) for problem in diagnose(machine) if problem.blocking and problem.gpu in (None, *ids))
 
 
 def _unavailable(request: object, reason: str) -> DeviceError:

@@ -16,8 +16,8 @@ from utils.core.logs import log
 from utils.errors import LookonceError
 from utils.export.images import CheckImage
 from utils.inference.backends.base import Backend
-from utils.inference.class_settings import exported_thresholds
 from utils.inference.nms import Nms
+from utils.inference.options import exported_thresholds
 from utils.storage.card import ModelCard
 from utils.tasks.registry import task_for
 
@@ -94,12 +94,19 @@ class CellOutputs(NamedTuple):
     scores: Floats  # (N, classes)
     shapes: dict[str, Floats]  # whatever else it gives
 
+    def most_confident(self) -> Indices:
+        return np.argsort(self.scores.max(axis=1))[-COMPARED_BOXES:]
+
 
 def _difference(source: CellOutputs, export: CellOutputs, card: ModelCard) -> Difference:
     """Over the most confident boxes: the largest difference, or for INT8, where all differ, the mean."""
     summary = np.mean if card.precision == "int8" else np.max
     if not card.nms:
-        score_gaps, box_gaps = _gaps_by_cell(source, export, all_scores=card.precision != "int8")
+        cells = source.most_confident()
+        score_gaps = np.abs(export.scores - source.scores)
+        if card.precision == "int8":  # the scores of the background would hide a fault in the mean
+            score_gaps = score_gaps[cells, source.scores[cells].argmax(axis=1)]
+        box_gaps = _box_gaps(source.boxes_xyxy[cells], export.boxes_xyxy[cells])
         return Difference(float(summary(score_gaps)), float(summary(box_gaps)), _shape_gap(source, export))
 
     # NMS inside must give the source's detections, and nothing that the source's cells lack.
@@ -118,7 +125,7 @@ def _shape_gap(source: CellOutputs, export: CellOutputs) -> float | None:
     """The median over the most confident cells, since an oriented box at its wrap-around may list its corners anew."""
     if not source.shapes:
         return None
-    cells = np.argsort(source.scores.max(axis=1))[-COMPARED_BOXES:]
+    cells = source.most_confident()
 
     def by_cell(shapes: dict[str, Floats]) -> Floats:
         if "prototypes" in shapes:  # each cell's mask
@@ -127,15 +134,6 @@ def _shape_gap(source: CellOutputs, export: CellOutputs) -> float | None:
 
     expected = by_cell(source.shapes)
     return float(np.median(np.abs(by_cell(export.shapes) - expected).mean(axis=1)) / max(expected.std(), 1))
-
-
-def _gaps_by_cell(source: CellOutputs, export: CellOutputs, all_scores: bool) -> tuple[Floats, Floats]:
-    """The gaps in the scores and in the boxes of the most confident cells. `all_scores` takes every score instead."""
-    cells = np.argsort(source.scores.max(axis=1))[-COMPARED_BOXES:]
-    score_gaps = np.abs(export.scores - source.scores)
-    if not all_scores:
-        score_gaps = score_gaps[cells, source.scores[cells].argmax(axis=1)]
-    return score_gaps, _box_gaps(source.boxes_xyxy[cells], export.boxes_xyxy[cells])
 
 
 def _clear_detections(source: CellOutputs, card: ModelCard) -> tuple[Indices, Indices]:

@@ -40,17 +40,14 @@ def choose_images(settings: ExportSettings, card: ModelCard, weights: Path) -> t
             flag = "--int8" if settings.int8 else "--include edgetpu"
             raise InputError(f"{flag} is calibrated on your images, so it needs --data. {error}") from None
         log("The model's own data is not at hand, so the check uses the sample images. --data names others.")
-        return [], _samples(card)
+        samples = {path: read_image(path, image_size(path), card.imgsz) for path in visible_files(SAMPLES)}
+        return [], [_letterboxed(path, image, card) for path, image in samples.items()]
 
     first_split = next(iter(splits.values()))
     train = splits.get("train", first_split)
     labelled_val = [record for record in splits.get("val", first_split) if len(record.labels)]
     calibration = _read(train, CALIBRATION_IMAGES, card) if needs_calibration else []
     return [image.batch for image in calibration], _read(labelled_val or train, CHECK_IMAGES, card)
-
-
-def _samples(card: ModelCard) -> list[CheckImage]:
-    return [_letterboxed(path, read_image(path, image_size(path), card.imgsz), card) for path in visible_files(SAMPLES)]
 
 
 def _read(records: Sequence[Record], count: int, card: ModelCard) -> list[CheckImage]:

@@ -5,6 +5,7 @@ in the layer norm that gives them, and up in the linear layer that takes them. I
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -19,26 +20,18 @@ MEASURED_IMAGES = 4  # the same channels stand out in every image
 @torch.no_grad()
 def even_out_channels(encoder: FrozenEncoder, batches: Sequence[Pixels]) -> None:
     pairs = encoder.norms_before_linears()
-    peaks = _channel_peaks(encoder, [norm for norm, _ in pairs], batches[:MEASURED_IMAGES])
+    peaks: dict[nn.Module, Tensor] = {}  # for each norm, the largest magnitude of each of its output's channels
+
+    def note(norm: nn.Module, _inputs: object, tokens: Tensor) -> None:
+        peaks[norm] = tokens.abs().amax((0, 1)).clamp(min=peaks.get(norm, torch.zeros(())))
+
+    with ExitStack() as hooks:
+        for norm, _ in pairs:
+            hooks.enter_context(norm.register_forward_hook(note))
+        for batch in batches[:MEASURED_IMAGES]:
+            encoder(torch.from_numpy(network_floats(batch)))
     for norm, linear in pairs:
         scales = (peaks[norm] / linear.weight.abs().amax(0).clamp(min=1e-8)).sqrt().clamp(min=1e-4)  # (width,)
         norm.weight.div_(scales)
         norm.bias.div_(scales)
         linear.weight.mul_(scales)
-
-
-def _channel_peaks(
-    encoder: FrozenEncoder, norms: Sequence[nn.Module], batches: Sequence[Pixels]
-) -> dict[nn.Module, Tensor]:
-    """For each norm, the largest magnitude of each of its output's channels."""
-    peaks = {norm: torch.zeros(()) for norm in norms}
-
-    def note(norm: nn.Module, _inputs: object, tokens: Tensor) -> None:
-        peaks[norm] = torch.maximum(peaks[norm], tokens.abs().amax((0, 1)))
-
-    hooks = [norm.register_forward_hook(note) for norm in norms]
-    for batch in batches:
-        encoder(torch.from_numpy(network_floats(batch)))
-    for hook in hooks:
-        hook.remove()
-    return peaks

@@ -9,9 +9,9 @@ from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.logs import warn
 from utils.errors import InputError
 from utils.export.converters import CONVERTERS
-from utils.inference.class_settings import conf_thresholds, note_ambiguities
 from utils.inference.letterbox import input_sides
 from utils.inference.nms import VAL_MAX_DET
+from utils.inference.options import conf_thresholds
 from utils.settings.declaring import flag_name
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import ExportSettings
@@ -24,13 +24,14 @@ UNSUPPORTED_FLAGS = {
     "mindir": ("int8", "nms", "half", "dynamic"),
     "edgetpu": ("half", "dynamic", "nms"),
 }
-CONVERTER_FLAGS = {"engine": ("workspace", "timing_cache", "verbose"), "coreml": ("mlmodel",)}
-NMS_FLAGS = ("conf_thres", "iou_thres", "max_det", "agnostic_nms")
 
 
 def plan_formats(settings: ExportSettings) -> list[str]:
     """The formats that we write ourselves, once the flags and the installed packages are known to allow them."""
-    formats = _formats_to_write(settings.include)
+    formats = ["onnx" if name in CONVERTERS else name for name in settings.include]
+    if "coreml" in settings.include:  # its converter starts from the TorchScript file, and the others from ONNX
+        formats.append("torchscript")
+    formats = list(dict.fromkeys(formats))
     _check_flags(settings, formats)
     _warn_of_unused_flags(settings)
     packages = [] if formats == ["torchscript"] else ["onnx", "onnxruntime"]
@@ -65,14 +66,6 @@ def export_card(card: ModelCard, settings: ExportSettings) -> ModelCard:
     )
 
 
-def _formats_to_write(include: Sequence[str]) -> list[str]:
-    """A converter starts from the ONNX file, but Core ML's starts from the TorchScript file."""
-    formats = ["onnx" if name in CONVERTERS else name for name in include]
-    if "coreml" in include:
-        formats.append("torchscript")
-    return list(dict.fromkeys(formats))
-
-
 def _check_flags(settings: ExportSettings, formats: Sequence[str]) -> None:
     if not formats:
         raise InputError("--include is empty. Name a format, such as onnx.")
@@ -92,19 +85,19 @@ def _check_flags(settings: ExportSettings, formats: Sequence[str]) -> None:
 
 
 def _warn_of_unused_flags(settings: ExportSettings) -> None:
-    for name, keys in CONVERTER_FLAGS.items():
-        given = [flag_name(key) for key in keys if getattr(settings, key)]
-        if given and name not in settings.include:
-            warn(f"{' and '.join(given)}: only for --include {name}, so not used.")
     defaults = resolve_settings(ExportSettings, {})
-    given = [flag_name(key) for key in NMS_FLAGS if getattr(settings, key) != getattr(defaults, key)]
-    if given and not settings.nms:
-        warn(f"{' and '.join(given)}: only with --nms, so not used.")
+    for is_used, condition, keys in (
+        ("engine" in settings.include, "for --include engine", ("workspace", "timing_cache", "verbose")),
+        ("coreml" in settings.include, "for --include coreml", ("mlmodel",)),
+        (settings.nms, "with --nms", ("conf_thres", "iou_thres", "max_det", "agnostic_nms")),
+    ):
+        given = [flag_name(key) for key in keys if getattr(settings, key) != getattr(defaults, key)]
+        if given and not is_used:
+            warn(f"{' and '.join(given)}: only {condition}, so not used.")
 
 
 def _nms_metadata(card: ModelCard, settings: ExportSettings) -> dict[str, Any]:
     thresholds = conf_thresholds(settings.conf_thres, card)
-    note_ambiguities(settings.conf_thres, (), card.names)
     max_det = settings.max_det or card.max_det(VAL_MAX_DET)
     nms = {"iou_thres": settings.iou_thres, "max_det": max_det, "agnostic": settings.agnostic_nms}
     if isinstance(thresholds, float):

@@ -14,7 +14,7 @@ from utils.core.instances import Instances
 from utils.core.logs import log, warn
 from utils.core.tiling import Framing
 from utils.errors import InputError
-from utils.inference.class_settings import conf_thresholds, find_class
+from utils.inference.options import conf_thresholds, find_class
 from utils.settings.schema import DetectSettings
 from utils.storage.card import ModelCard
 from utils.tasks.task import BOXES

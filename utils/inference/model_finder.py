@@ -11,7 +11,6 @@ from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.core.logs import log
 from utils.errors import InputError
-from utils.inference.class_settings import note_ambiguities
 from utils.inference.loading import load_predictor
 from utils.inference.options import detection_nms, predict_options
 from utils.inference.predictor import PredictOptions, Predictor
@@ -38,7 +37,6 @@ class ModelFinder:
         predictor = load_predictor(settings.weights, settings)
         if settings.data:
             predictor = _with_class_names(predictor, settings.data)
-        note_ambiguities(settings.conf_thres, settings.classes, predictor.card.names)
         options = predict_options(predictor, settings, detection_nms(settings, predictor.card))
         # YOLOv5 rounds to whole pixels, and its weights must give the same label files here.
         return cls(predictor, options, whole_pixels=predictor.card.centered)

@@ -1,19 +1,14 @@
 """Between a setting's text and its typed value, in both directions."""
 
-from collections.abc import Mapping
 from dataclasses import fields
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from utils.core.credentials import without_secrets
 from utils.core.yaml_files import Node
 from utils.devices.grammar import DeviceRequest, parse_device
-from utils.settings.declaring import Settings, declared
+from utils.settings.declaring import Settings
 from utils.settings.schema import Scoring
-from utils.settings.values import ParsedValue, Range, TileSize
-
-
-def convert_all(nodes: Mapping[str, Node], kind: type[Settings]) -> dict[str, Any]:
-    return {key: convert(nodes[key], field.type) for key, field in declared(kind).items()}
+from utils.settings.values import ParsedValue, TileSize
 
 
 def convert(node: Node, kind: Any) -> Any:
@@ -25,10 +20,7 @@ def convert(node: Node, kind: Any) -> Any:
         return None if node.is_null else convert(node, arguments[0])
     if origin is Annotated:
         value, rule = convert(node, arguments[0]), arguments[1]
-        if isinstance(rule, Range):
-            rule.check(value, node)
-        else:
-            rule(node)
+        rule.check(value, node)
         return value
     if origin is Literal:
         return node.choice(arguments)

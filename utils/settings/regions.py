@@ -34,6 +34,7 @@ class Regions(ParsedValue):
 
     kind: ClassVar[str]
     form: ClassVar[str]  # for messages
+    point_counts: ClassVar[range]
 
     @classmethod
     def parse(cls, node: Node) -> Regions:
@@ -55,39 +56,27 @@ class Regions(ParsedValue):
         if len(numbers) % 2 or not all(abs(number) <= MAX_COORDINATE for number in numbers):
             raise node.expected(cls.form)
         points = tuple(zip(numbers[::2], numbers[1::2], strict=True))
-        cls._check(points, node)
+        if len(points) not in cls.point_counts:
+            raise node.expected(cls.form)
+        if len(points) == 2 and points[0] == points[1]:
+            raise node.error(f"both ends of {node.text()} are the same point. Give two different ones.")
+        edges = zip(points, (*points[1:], points[0]), strict=True)
+        doubled_area = sum(x1 * y2 - x2 * y1 for (x1, y1), (x2, y2) in edges)
+        if len(points) > 2 and math.isclose(doubled_area, 0, abs_tol=1e-12):
+            raise node.error(f"{node.text()} encloses no area. List the corners in order, around the zone.")
         return points
 
-    @classmethod
-    def _check(cls, points: tuple[Point, ...], node: Node) -> None:
-        raise NotImplementedError
 
-
-@dataclass(frozen=True)
 class Lines(Regions):
     kind = "line"
     form = "two points, as x1,y1,x2,y2 or door=x1,y1,x2,y2"
-
-    @classmethod
-    def _check(cls, points: tuple[Point, ...], node: Node) -> None:
-        if len(points) != 2:
-            raise node.expected(cls.form)
-        if points[0] == points[1]:
-            raise node.error(f"both ends of {node.text()} are the same point. Give two different ones.")
+    point_counts = range(2, 3)
 
 
-@dataclass(frozen=True)
 class Zones(Regions):
     kind = "zone"
     form = f"3 to {MAX_POINTS:,} corners, as x1,y1,x2,y2,x3,y3 or yard=x1,y1,x2,y2,x3,y3"
-
-    @classmethod
-    def _check(cls, points: tuple[Point, ...], node: Node) -> None:
-        if not 3 <= len(points) <= MAX_POINTS:
-            raise node.expected(cls.form)
-        edges = zip(points, (*points[1:], points[0]), strict=True)
-        if math.isclose(sum(x1 * y2 - x2 * y1 for (x1, y1), (x2, y2) in edges), 0, abs_tol=1e-12):
-            raise node.error(f"{node.text()} encloses no area. List the corners in order, around the zone.")
+    point_counts = range(3, MAX_POINTS + 1)
 
 
 def _typed_regions(node: Node) -> Iterator[tuple[str, Node]]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from utils.core.files import typed_path
 from utils.core.logs import log, warn
 from utils.core.yaml_files import Node
-from utils.settings.conversion import convert, convert_all
+from utils.settings.conversion import convert
 from utils.settings.data_dict import data_yaml_from_dict
 from utils.settings.declaring import Settings, declared, flag_name
 from utils.settings.runtime import with_synonyms_merged
@@ -32,7 +32,8 @@ def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
     files = [typed_path(file.text()) for file in given.pop("hyp", Node([], "")).one_or_many() if file.text()]
     from_files = [read_settings(file, kind) for file in files]
     nodes = {key: node for source in [default_settings(kind), *from_files, given] for key, node in source.items()}
-    values = convert_all(with_synonyms_merged(nodes), kind)
+    nodes = with_synonyms_merged(nodes)
+    values = {key: convert(nodes[key], field.type) for key, field in declared(kind).items()}
     if kind is Request:
         values["val"] = _scoring(files)
         _warn_of_unused_keys(from_files, given, values["optimizer"])

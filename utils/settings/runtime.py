@@ -48,6 +48,6 @@ def describe_device(settings: RuntimeSettings) -> DeviceInfo:
         device_id=0 if device_type in SINGLE_KINDS else device_id,
         precision_mode=settings.precision_mode or "origin",
         enable_gl_texture=settings.enable_gl_texture,
-        gl_context=settings.gl_context.address if settings.gl_context else None,
-        gl_display=settings.gl_display.address if settings.gl_display else None,
+        gl_context=settings.gl_context,
+        gl_display=settings.gl_display,
     )

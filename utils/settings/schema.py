@@ -12,7 +12,6 @@ from utils.settings.values import (
     CountOrZero,
     Duration,
     Goal,
-    Handle,
     ImageSize,
     Overlap,
     Range,
@@ -56,8 +55,8 @@ class RuntimeSettings(Settings):
         None, "fp16, or origin for the model's own; null is that"
     )
     enable_gl_texture: bool = setting(False, "let lookonce.load's detector take OpenGL textures")
-    gl_context: Handle | None = setting(None, "the caller's EGLContext; null is the one that is current")
-    gl_display: Handle | None = setting(None, "the caller's EGLDisplay; null is the one that is current")
+    gl_context: int | None = setting(None, "the caller's EGLContext; null is the one that is current")
+    gl_display: int | None = setting(None, "the caller's EGLDisplay; null is the one that is current")
 
 
 @dataclass(frozen=True)

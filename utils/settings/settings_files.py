@@ -48,12 +48,18 @@ def accepted_keys(kind: type[Settings]) -> list[str]:
 def default_settings(kind: type[Settings]) -> Mapping[str, Node]:
     """As they are declared, unless default.yaml says otherwise."""
     nodes = {key: Node.of(field.metadata["default"], key) for key, field in declared(kind).items()}
-    return nodes | _own_part(_default_file(), kind)
+    return nodes | read_settings(DEFAULTS, kind)
 
 
 def read_settings(path: Path, kind: type[Settings]) -> dict[str, Node]:
     """One command's part of a settings file. The other parts are checked for misspelt keys too."""
-    return _own_part(_read_parts(path), kind)
+    parts = _default_file() if path == DEFAULTS else _read_parts(path)
+    own = parts[kind]
+    if kind is not Request:
+        # The server takes detect's section too, so that one file gives both the same answers.
+        shared = parts[RuntimeSettings] | (parts[DetectSettings] if kind is ServeSettings else {})
+        own = {key: node for key, node in shared.items() if key in accepted_keys(kind)} | own
+    return {key: replace(node, place=f"{node.place}: {key}") for key, node in own.items()}
 
 
 def settings_yaml(settings: Request, first_key: str = "data") -> str:
@@ -82,12 +88,3 @@ def _read_parts(path: Path) -> dict[type[Settings], dict[str, Node]]:
     Node(nodes, str(path)).mapping([*declared(Request), *SECTIONS.values(), *IGNORED_KEYS])
     sections = {kind: check_keys(nodes.pop(name, Node({}, "")), accepted_keys(kind)) for kind, name in SECTIONS.items()}
     return {Request: nodes, **sections}
-
-
-def _own_part(parts: Mapping[type[Settings], dict[str, Node]], kind: type[Settings]) -> dict[str, Node]:
-    own = parts[kind]
-    if kind is not Request:
-        # The server takes detect's section too, so that one file gives both the same answers.
-        shared = parts[RuntimeSettings] | (parts[DetectSettings] if kind is ServeSettings else {})
-        own = {key: node for key, node in shared.items() if key in accepted_keys(kind)} | own
-    return {key: replace(node, place=f"{node.place}: {key}") for key, node in own.items()}

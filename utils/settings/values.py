@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated
 
 from utils.core.yaml_files import Node
 
@@ -50,20 +50,6 @@ class Duration(ParsedValue):
         if not re.fullmatch(f"(?:{part})+", text) or seconds <= 0:
             raise node.expected("a time above zero with its unit, such as 90s, 5m or 2h")
         return cls(node.text(), seconds)
-
-
-@dataclass(frozen=True)
-class Handle(ParsedValue):
-    """An address in the caller's process, such as that of an EGL context."""
-
-    address: int
-
-    @classmethod
-    def parse(cls, node: Node) -> Handle:
-        try:
-            return cls(node.text(), int(node.text(), 0))
-        except ValueError:
-            raise node.expected("an address as a whole number, such as 0x55d0c3a0") from None
 
 
 @dataclass(frozen=True)
@@ -114,7 +100,7 @@ class Threshold(ParsedValue):
 class Goal(ParsedValue):
     """What a class's threshold is chosen for: the best 'f1', or such as 'precision=0.9' or 'recall=0.8'."""
 
-    metric: Literal["f1", "precision", "recall"]
+    metric: str  # f1, precision or recall
     target: float = 0
 
     @classmethod
@@ -122,17 +108,16 @@ class Goal(ParsedValue):
         found = re.fullmatch(r"f1|(precision|recall) *= *(0?\.\d+|1\.?0*)", node.text().lower())
         if not found:
             raise node.expected("f1, or a goal such as precision=0.9 or recall=0.8")
-        if not found[1]:
-            return cls(node.text(), "f1")
-        return cls(node.text(), "precision" if found[1] == "precision" else "recall", float(found[2]))
+        return cls(node.text(), found[1] or "f1", float(found[2] or 0))
 
 
 BEST_F1 = Goal("f1", "f1")
 
 
-def check_batch_size(node: Node) -> None:
-    if node.integer() < 1 and node.integer() != -1:
-        raise node.expected("1 or more, or -1 for a size that fits in memory")
+class BatchSizeRule:
+    def check(self, number: int, node: Node) -> None:
+        if number < 1 and number != -1:
+            raise node.expected("1 or more, or -1 for a size that fits in memory")
 
 
 Share = Annotated[float, Range(0, 1)]
@@ -140,5 +125,5 @@ Amount = Annotated[float, Range(0)]
 Count = Annotated[int, Range(1)]
 CountOrZero = Annotated[int, Range(0)]
 ImageSize = Annotated[int, Range(32, 8192)]
-BatchSize = Annotated[int, check_batch_size]
+BatchSize = Annotated[int, BatchSizeRule()]
 Overlap = Annotated[float, Range(0.05, 0.5)]

@@ -1,6 +1,5 @@
 """Fetch a file over HTTP, and ask whether it has changed."""
 
-import hashlib
 import threading
 from base64 import b64encode
 from collections.abc import Callable, Mapping
@@ -16,6 +15,7 @@ from urllib.request import Request, urlopen
 from filelock import FileLock
 
 from utils.core.credentials import split_login
+from utils.core.files import file_digest
 from utils.core.logs import log, progress_bar, redacted
 from utils.errors import InputError, LookonceError
 
@@ -45,7 +45,7 @@ def download(
     partial = path.with_name(f"{path.name}.part")
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(f".{path.name}.lock")):  # the ranks of a run all ask at once
-        if opens(path) and (not sha256 or digest_of(path) == sha256.lower()):
+        if opens(path) and (not sha256 or file_digest(path) == sha256.lower()):
             return ""
         log(f"Downloading {what} (licence: {licence}) from {shown} to {path}")
         by_hand = f"fetch {shown} some other way and save it as {path}"
@@ -55,7 +55,7 @@ def download(
             raise LookonceError(
                 f"{what} could not be downloaded ({_reason(error)}). Run the command again to go on, or {by_hand}"
             ) from None
-        if sha256 and digest_of(partial) != sha256.lower():
+        if sha256 and file_digest(partial) != sha256.lower():
             partial.unlink()
             raise LookonceError(
                 f"{shown}: the download does not have the SHA-256 {sha256}, so it was deleted. Run the command again; "
@@ -88,14 +88,6 @@ def is_reachable(url: str) -> bool:
     except NETWORK_ERRORS as error:
         return isinstance(error, HTTPError)
     return True
-
-
-def digest_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK):
-            digest.update(chunk)
-    return digest.hexdigest()
 
 
 def _fetch(url: str, partial: Path, seconds: float) -> str:

@@ -87,18 +87,15 @@ def local_weights(weights: str) -> Path | None:
     return next(filter(Path.is_file, candidates), None)
 
 
-def locate_weights(weights: str) -> Path:
+def locate_weights(weights: str, flag: str = "--weights") -> Path:
     """A file, a run's folder or a published name."""
-    found = local_weights(weights) or published_weights(weights)
-    if found is None and plain_start_name(weights) in ENCODER_STARTS:
-        raise InputError(
-            f"--weights {weights}: is a start for training, not a trained model. Train it, and give its run."
-        )
-    if found is None:
-        raise InputError(
-            f"--weights {redacted(weights)}: no such file. Give a run's folder, a checkpoint, or a name: yolox_nano"
-        )
-    return found
+    if found := local_weights(weights) or published_weights(weights):
+        return found
+    if plain_start_name(weights) in ENCODER_STARTS:
+        raise InputError(f"{flag} {weights}: is a start for training, not a trained model. Train it, and give its run.")
+    raise InputError(
+        f"{flag} {redacted(weights)}: no such file. Give a run's folder, a checkpoint, or a name: yolox_nano"
+    )
 
 
 def locate_start(weights: str, cfg: str | None) -> tuple[Path | None, str | None]:

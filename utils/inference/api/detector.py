@@ -2,40 +2,27 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from functools import cache
 from os import PathLike, fspath
 from typing import Any
 
-from utils.core.logs import log
 from utils.core.yaml_files import Node
 from utils.errors import InputError
-from utils.inference.api.inputs import InputImage, is_batch
-from utils.inference.api.prediction import ImagePrediction, predict_images
+from utils.inference.api.prediction import ImagePrediction, InputImage, is_batch, predict_images
 from utils.inference.api.result import Result
-from utils.inference.class_settings import note_ambiguities
 from utils.inference.loading import load_predictor
 from utils.inference.model_finder import ModelFinder
 from utils.inference.options import detection_nms, predict_options
 from utils.inference.predictor import PredictOptions
+from utils.settings.declaring import declared
 from utils.settings.resolve import changed_settings, resolve_settings
-from utils.settings.schema import DetectSettings, RuntimeSettings
+from utils.settings.schema import DetectorSettings, DetectSettings, RuntimeSettings
 from utils.settings.settings_files import READ_ONLY, accepted_keys
 from utils.video.frames import Ended, Flow
 from utils.video.gl_texture import read_texture
 from utils.video.pipeline.flow import flow_of, sources_of
 
-PER_CALL_SETTINGS = (
-    "imgsz",
-    "square",
-    "conf_thres",
-    "iou_thres",
-    "max_det",
-    "classes",
-    "agnostic_nms",
-    "augment",
-    "tile",
-    "tile_overlap",
-)
+LOADED_WITH = ("weights", "data", *declared(RuntimeSettings))
+PER_CALL_SETTINGS = [key for key in declared(DetectorSettings) if key not in LOADED_WITH]
 STREAM_SETTINGS = (*PER_CALL_SETTINGS, "source", "track", "look_ahead", "vid_stride", "frame_rate", "reconnect")
 
 
@@ -50,7 +37,6 @@ class Detector:
             raise InputError("lookonce.load: the path is empty. Give a checkpoint, an export or a published name.")
         self._settings = resolve_settings(DetectSettings, {**settings, "weights": fspath(path)})
         self._predictor = load_predictor(self._settings.weights, self._settings, takes_textures=True)
-        self._say_once = cache(log)  # and not for each frame of a video
         self._options = self._options_for(self._settings)
 
         self.names = self._predictor.card.names
@@ -90,9 +76,7 @@ class Detector:
         return self(frame[::-1] if bottom_up else frame, **settings)
 
     def _options_for(self, settings: DetectSettings) -> PredictOptions:
-        card = self._predictor.card
-        note_ambiguities(settings.conf_thres, settings.classes, card.names, self._say_once)
-        return predict_options(self._predictor, settings, detection_nms(settings, card))
+        return predict_options(self._predictor, settings, detection_nms(settings, self._predictor.card))
 
     def _results(self, flow: Flow) -> Iterator[Result]:
         """As in detect.py, a source that cannot be read does not stop the others."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,6 @@ class FeatureCache:
         self._stride = model.definition.stride
         self._backbone = tensors_digest(self._encoder.state_dict()), repr(self.section), precision
         self._paths: dict[Record, Path] = {}
-        self._has_warned = False
 
     def fill(self, records: Sequence[Record]) -> None:
         """Compute what is missing."""
@@ -71,7 +71,8 @@ class FeatureCache:
         entry = self._load(path)
         if not entry:
             entry = self._compute(canvas)
-            self._store(path, entry)
+            if not (free_bytes() > SPARED_DISK_BYTES and try_to_store(path, entry)):
+                _warn_of_no_room(path.parent)
         return _as_floats(entry)
 
     def _path(self, canvas: Pixels) -> Path:
@@ -91,15 +92,13 @@ class FeatureCache:
         values = (tokens / scales).round().to(torch.int8)
         return {"values": np.ascontiguousarray(values.cpu().numpy()), "scales": scales.cpu().numpy()}
 
-    def _store(self, path: Path, entry: Entry) -> None:
-        if free_bytes() > SPARED_DISK_BYTES and try_to_store(path, entry):
-            return
-        if not self._has_warned:
-            self._has_warned = True
-            warn(
-                f"{path.parent} cannot be written, or its disk is nearly full, so features are computed each time. "
-                "XDG_CACHE_HOME moves the cache."
-            )
+
+@cache  # once, and not for each image
+def _warn_of_no_room(folder: Path) -> None:
+    warn(
+        f"{folder} cannot be written, or its disk is nearly full, so features are computed each time. "
+        "XDG_CACHE_HOME moves the cache."
+    )
 
 
 def _as_floats(entry: Entry) -> Tensor:

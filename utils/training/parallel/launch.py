@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from utils.core.rank import process_rank
@@ -21,37 +21,19 @@ PORT_VARIABLE = "LOOKONCE_LAUNCHER_PORT"
 GRACE_SECONDS = 0.5  # a rank that lost contact with a dying one may be the first to end
 
 
-class _Links:
-    """A loopback connection to each rank. It carries the request to stop, and breaks when the launcher dies.
-
-    Windows rules the usual ways out: SIGTERM kills at once there, and NumPy cannot load while a thread reads stdin.
-    """
-
-    def __init__(self) -> None:
-        self._server = socket.create_server(("127.0.0.1", 0))
-        self._server.setblocking(False)
-        self.port = self._server.getsockname()[1]
-        self._connections: list[socket.socket] = []
-
-    def ask_to_stop(self) -> None:
-        """Asks each rank that has connected since the last call."""
-        with suppress(OSError):  # no further rank has connected, or that one has ended
-            while True:
-                self._connections.append(self._server.accept()[0])
-                self._connections[-1].send(b"s")
-
-    def close(self) -> None:
-        for connection in (self._server, *self._connections):
-            connection.close()
-
-
 def launch_ranks(
     command: Sequence[str], count: int, started: float, variables: Mapping[str, str] | None = None
 ) -> None:
-    """Run `command` as `count` ranks, until all have ended or one has failed."""
+    """Run `command` as `count` ranks, until all have ended or one has failed.
+
+    Each makes a loopback connection, which carries the request to stop, and breaks when the launcher dies. Windows
+    rules the usual ways out: SIGTERM kills at once there, and NumPy cannot load while a thread reads stdin.
+    """
     ranks: list[subprocess.Popen[bytes]] = []
-    with stop_requests() as stop, closing(_Links()) as links:
-        shared = _shared_environment(count) | {STARTED_VARIABLE: repr(started), PORT_VARIABLE: str(links.port)}
+    with stop_requests() as stop, socket.create_server(("127.0.0.1", 0)) as server, ExitStack() as links:
+        server.setblocking(False)
+        port = server.getsockname()[1]
+        shared = _shared_environment(count) | {STARTED_VARIABLE: repr(started), PORT_VARIABLE: str(port)}
         try:
             for rank in range(count):
                 environment = {**shared, **(variables or {}), "RANK": str(rank), "LOCAL_RANK": str(rank)}
@@ -59,7 +41,7 @@ def launch_ranks(
                     [sys.executable, *command], env=environment, stdin=subprocess.DEVNULL, **_own_process_group()
                 )
                 ranks.append(process)
-            _wait(ranks, stop, links)
+            _wait(ranks, stop, server, links)
         finally:
             for process in ranks:
                 process.kill()
@@ -91,7 +73,9 @@ def _own_process_group() -> dict[str, Any]:
     return {"start_new_session": True}
 
 
-def _wait(ranks: Sequence["subprocess.Popen[bytes]"], stop: threading.Event, links: _Links) -> None:
+def _wait(
+    ranks: Sequence[subprocess.Popen[bytes]], stop: threading.Event, server: socket.socket, links: ExitStack
+) -> None:
     stopping = False
     while True:
         codes = [process.poll() for process in ranks]
@@ -102,8 +86,9 @@ def _wait(ranks: Sequence["subprocess.Popen[bytes]"], stop: threading.Event, lin
         if None not in codes or any(codes):
             return
         stopping = stop.is_set()
-        if stopping:
-            links.ask_to_stop()
+        with suppress(OSError):  # no further rank has connected, or that one has ended
+            while stopping:
+                links.enter_context(server.accept()[0]).send(b"s")
         time.sleep(0.05)
 
 

@@ -34,7 +34,7 @@ class Placement:
     @property
     def device_count(self) -> int:
         """How many devices share a batch, on all machines."""
-        return self.ranks.device_count(self.devices)
+        return self.ranks.count if self.ranks.count > 1 else len(self.devices)
 
     @property
     def is_launcher(self) -> bool:

@@ -20,17 +20,9 @@ from utils.inference.predictor import Predictor
 from utils.metrics.evaluate import predict_records
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DetectSettings
-from utils.storage.run_folders import local_weights, published_weights
 
 CONFIDENT, UNCERTAIN = 0.35, 0.2  # from the first a detection is a label, and from the second it is ignored
 CHUNK = 8  # images between two saves, and two looks at the clock
-
-
-def locate_teacher(weights: str) -> Path:
-    path = local_weights(weights) or published_weights(weights)
-    if path is None:
-        raise InputError(f"--teacher {weights}: no such file. Give a run's folder, a checkpoint or an export.")
-    return path
 
 
 def open_teacher(path: Path, device: str) -> tuple[Predictor, DetectSettings]:

@@ -12,10 +12,10 @@ from utils.datasets.seen_images import SeenImages, unpacked_images
 from utils.datasets.splits import NOTHING_SEEN, seen_before
 from utils.errors import InputError
 from utils.settings.training import Request
-from utils.storage.run_folders import TEACHER_LABELS
+from utils.storage.run_folders import TEACHER_LABELS, locate_weights
 from utils.training.parallel.placement import Placement
 from utils.training.teacher.child_process import in_child_process
-from utils.training.teacher.labelling import labelled_chunks, locate_teacher, open_teacher
+from utils.training.teacher.labelling import labelled_chunks, open_teacher
 from utils.training.teacher.stored_labels import Journal, load_labels
 from utils.training.teacher.unlabelled import find_unlabelled, without_known
 
@@ -26,7 +26,7 @@ LABELLED_SHARE = 1 / 3  # of an epoch at the least, so that the true labels are 
 def seen_by_teacher(request: Request, dataset: Dataset) -> SeenImages:
     if not request.teacher:
         return NOTHING_SEEN
-    path = locate_teacher(request.teacher)
+    path = locate_weights(request.teacher, "--teacher")
     card = open_teacher(path, "cpu")[0].card
     arrays = unpacked_images(card.settings.get("seen_images", ""))
     return seen_before(path, arrays, card.fingerprint, card.settings, dataset)
@@ -60,7 +60,7 @@ def taught_images(
         log(f"The teacher goes on from the {len(records):,} images that it has labelled.")
     done = {record.content for record in records}
     rest = [record for record in unlabelled if record.content not in done]
-    path, device = locate_teacher(request.teacher), str(placement.own_devices[0])
+    path, device = locate_weights(request.teacher, "--teacher"), str(placement.own_devices[0])
     label = partial(labelled_chunks, path, device, names, request.single_cls, rest)
     with closing(in_child_process(label) if placement.is_launcher else label()) as chunks:
         for chunk in chunks:
