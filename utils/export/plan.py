@@ -28,7 +28,7 @@ UNSUPPORTED_FLAGS = {
 
 def plan_formats(settings: ExportSettings) -> list[str]:
     """The formats that we write ourselves, once the flags and the installed packages are known to allow them."""
-    formats = ["onnx" if name in CONVERTERS else name for name in settings.include]
+    formats: list[str] = ["onnx" if name in CONVERTERS else name for name in settings.include]
     if "coreml" in settings.include:  # its converter starts from the TorchScript file, and the others from ONNX
         formats.append("torchscript")
     formats = list(dict.fromkeys(formats))
