@@ -165,8 +165,7 @@ def wrap_model(model: DetectionModel, device: torch.device, placement: Placement
     from torch.nn.parallel import DistributedDataParallel
 
     from utils.devices.ranks import LOCAL_BUFFERS
-    from utils.training.parallel.network import AlignedDataParallel, MixedPrecision
-    from utils.training.parallel.sync_bn import synchronize_batch_norm
+    from utils.training.parallel.network import AlignedDataParallel, MixedPrecision, synchronize_batch_norm
 
     network = MixedPrecision(model)
     if placement.ranks.count > 1:

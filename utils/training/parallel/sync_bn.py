@@ -1,1 +1,0 @@
-from utils.training.parallel.network import synchronize_batch_norm as synchronize_batch_norm
