@@ -62,7 +62,7 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     from utils.export.plan import export_card
     from utils.export.writer import ExportWriter
     from utils.inference.backends.torch_backend import TorchBackend
-    from utils.inference.loading import open_backend
+    from utils.inference.loading import as_predictor, open_backend
     from utils.settings.runtime import describe_device
 
     device = describe_device(resolve_settings(RuntimeSettings, {"device": settings.device}))
@@ -78,11 +78,13 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
         graph = Graph(source.model, card)
         if settings.int8 and graph.model.encoder:
             even_out_channels(graph.model.encoder, calibration)
-        writer = ExportWriter(graph, Path(scratch), stem, settings.opset, calibration, settings.mindspore_python)
+        plain = ExportWriter(graph, Path(scratch), stem, settings.opset, calibration, settings.mindspore_python)
         for format_name in formats:
+            writer = plain.with_look_inside(format_name)
             staged = writer.stage(format_name)
             backend = open_backend(staged, "auto", device, settings.mindspore_python)
             difference = check.verify(backend, format_name)
+            check.verify_look(as_predictor(backend, staged, None, settings.mindspore_python), format_name)
             if not check.expects_boxes(card):
                 log("The model finds nothing at this confidence, so a copy that keeps any score is compared too.")
                 copy = writer.without_threshold().stage(format_name)

@@ -69,7 +69,7 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
     callback.raise_its_error()
     if has_launcher or not placement.ranks.is_first:
         return {}
-    return TrainResult(summarize_run(folder.create(), job.plan, job.data), plain_values(job.plan))
+    return TrainResult(summarize_run(folder.create(), job.plan, job.data, device), plain_values(job.plan))
 
 
 def choose_devices(request: Request) -> tuple[torch.device, Placement]:
@@ -93,7 +93,7 @@ def prepare(request: Request, folder: RunFolder, device: torch.device, placement
     from utils.storage.run_folders import LAST
     from utils.training import run_data, setup
     from utils.training.costs import Costs
-    from utils.training.plan import choose, choose_start, choose_task, choose_time
+    from utils.training.plan import choose, choose_start, choose_task, choose_time, within_max_ms
     from utils.training.teacher.stored_labels import Journal
 
     resumed = folder.load_last()
@@ -103,6 +103,7 @@ def prepare(request: Request, folder: RunFolder, device: torch.device, placement
 
     duration = choose_time(request)
     costs = Costs(device, duration.seconds if duration else None, request.precision, placement.may_measure)
+    request = within_max_ms(request, dataset.records, costs)
     start = choose_start(request, dataset.records, costs)
     dataset = run_data.add_kept_classes(dataset, request, start, folder.path)
     if resumed:
@@ -137,7 +138,7 @@ def train(
     callback: EpochCallback,
 ) -> None:
     """Train in this process, alone or as one rank."""
-    from utils.training import baseline, setup, validation
+    from utils.training import baseline, refining, setup, validation
     from utils.training.optimization.updater import WeightUpdater
 
     plan, model = job.plan, job.model
@@ -157,7 +158,8 @@ def train(
     baseline.score_start(run, job.pretrained.known_classes)
     with closing(run.writer):
         take_steps(run, callback)
-    validation.finish_report(run)
+        second_look = refining.refine(run)
+    validation.finish_report(run, second_look)
 
 
 def wrap_model(model: DetectionModel, device: torch.device, placement: Placement, sync_bn: bool) -> nn.Module:
@@ -196,7 +198,7 @@ def take_steps(run: Run, callback: EpochCallback) -> None:
     autotuner = Autotuner(enabled=not run.plan.data_parallel)
     batches = run.feed.stream(state.step, partial(schedule.phase, state))
     bar = progress_bar(total=1, initial=state.progress, bar_format=BAR_FORMAT, miniters=0)
-    clock.begin_steps()
+    clock.begin_steps(is_gpu=run.feed.device.type != "cpu")
     with stop_requests() as stop, closing(batches), bar:
         stopping = False
         while not (state.finished or stopping):
@@ -303,7 +305,7 @@ def end_epoch(run: Run, image_size: int, callback: EpochCallback) -> Verdict:
 
     if verdict is Verdict.FINISH and not state.finished:
         log("Stopping early, as on_epoch asks.")
-        state.finished = True
+        state.finished, state.awaits_look = True, False
     if metrics and not state.finished and run.clock.schedule.out_of_patience(state):
         log(f"Stopping early: mAP50-95 has not risen since epoch {state.best_epoch}. --patience 0 turns this off.")
         state.finished = True

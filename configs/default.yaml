@@ -14,6 +14,9 @@ project: runs/train  # parent of the output folder
 name: exp  # the output folder; a number is added if it exists
 exist_ok: false  # write into the folder even if it exists
 
+# Tight boxes
+refine: null  # the second look at each detection; false leaves it out; null has it where it pays
+
 # What to train. Where a setting says that null chooses, the run prints its choice.
 weights: null  # where to start: auto, dino_n, yolox_nano, scenes_n, a run or a checkpoint; '' is from scratch; null chooses
 cfg: null  # model: n, s, m, l or a YAML file; null takes the model of `weights`, or else n
@@ -21,6 +24,8 @@ predict: null  # boxes, masks, oriented or keypoints; null is that of `weights`,
 imgsz: null  # long side of the images, in pixels; auto chooses; null is that of `weights` from a run of yours, or auto
 tile: null  # cut images into tiles of this side; auto, or the flag alone, is imgsz
 tile_overlap: null  # share of a tile that its neighbour also covers; null chooses
+max_ms: null  # choose the most accurate model that takes at most so many ms for an image here
+patch: null  # pixels along one of DINOv2's tokens; more is faster; null is the model's, or chosen by max_ms
 single_cls: false  # treat all classes as one
 freeze: []  # N freezes layers 0 to N-1, several numbers those; empty chooses
 keep_classes: false  # keep the classes of `weights` that the data lacks
@@ -106,7 +111,7 @@ runtime:
   gl_display: null  # the caller's EGLDisplay; null is the one that is current
 
 detect:
-  # These may be added here, and are as above: name, exist_ok
+  # These may be added here, and are as above: refine, name, exist_ok
   iou_thres: 0.45  # IoU above which NMS drops the weaker box
   max_det: null  # most boxes per image; null is 1000, or 300 in val and exports, or more
   weights: []  # checkpoint or export; several are an ensemble; empty takes the newest run's
@@ -147,7 +152,7 @@ detect:
 
 # Training's validation follows conf_thres, iou_thres, max_det, max_scored and augment too.
 val:
-  # These may be added here, and are as above: images, strict, rename, fixes, complete_labels, max_det, weights, imgsz, square, tile, tile_overlap, augment, name, exist_ok, save_txt, save_conf
+  # These may be added here, and are as above: images, strict, rename, fixes, complete_labels, max_det, refine, weights, imgsz, square, tile, tile_overlap, augment, name, exist_ok, save_txt, save_conf
   data: []  # data set; empty takes the one that the model was trained on
   iou_thres: 0.6  # IoU above which NMS drops the weaker box
   project: runs/val  # parent of the output folder
@@ -165,7 +170,7 @@ val:
 
 # The server takes the `detect` section's values too.
 serve:
-  # These may be added here, and are as above: iou_thres, max_det, weights, imgsz, square, tile, tile_overlap, augment, conf_thres, agnostic_nms, classes, data
+  # These may be added here, and are as above: iou_thres, max_det, refine, weights, imgsz, square, tile, tile_overlap, augment, conf_thres, agnostic_nms, classes, data
   host: 127.0.0.1  # address to listen on; any that other machines can reach needs a token
   port: 8000  # 0 takes a free one
   token: null  # what clients must send as a bearer token; null takes LOOKONCE_TOKEN, if set
@@ -189,7 +194,7 @@ check:
   noplots: false  # write no contact sheet
 
 export:
-  # These may be added here, and are as above: images, strict, rename, fixes, complete_labels, iou_thres, max_det, conf_thres, agnostic_nms
+  # These may be added here, and are as above: images, strict, rename, fixes, complete_labels, iou_thres, max_det, conf_thres, agnostic_nms, refine
   data: []  # data set to calibrate and to check on; empty takes the model's own
   weights: []  # checkpoints, each exported in turn; empty takes the newest run's
   include: [onnx]  # onnx, torchscript, openvino, mindir; others print a command

@@ -1,7 +1,7 @@
 """Read a model YAML into a checked list of layers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from utils.core.yaml_files import Node, read_yaml
 from utils.errors import InputError
 
 MODELS = ROOT / "configs" / "models"
-FORMAT = 3
+FORMAT = 4
 ENCODERS: dict[str, type[EncoderSection]] = {DinoSection.key: DinoSection}
 KEYS = (
     *("format", "base", "activation", "separable", "depth_multiple", "width_multiple", "channel_multiple"),
@@ -77,6 +77,17 @@ def parse_definition(root: Node) -> Definition:
         kind.parse(keys[key], layers) for key, kind in ENCODERS.items() if key in keys and not keys[key].is_null
     )
     return Definition(tuple(layers), activation, separable, next(encoders, None))
+
+
+def with_patch(definition: Definition, patch: int | None) -> Definition:
+    """For --patch. None leaves the model's own."""
+    if patch and not definition.encoder:
+        raise InputError("--patch is for a model with a frozen encoder. Leave it out, or use --weights dino_n.")
+    return (
+        replace(definition, encoder=replace(definition.encoder, patch=patch))
+        if patch and definition.encoder
+        else definition
+    )
 
 
 def _shipped_names() -> list[str]:

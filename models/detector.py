@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import TypeVar
 
@@ -31,9 +31,10 @@ class DetectionModel(nn.Module):
         self.task = task
         self.origins: list[dict[str, str]] = []  # as in a checkpoint
         self.input_spec = OWN_RANGE
+        self.look_weights: Mapping[str, Tensor] = {}  # of its second look, which is a network of its own
         self.model = nn.ModuleList(build_layer(definition, layer, len(names)) for layer in definition.layers)
         self.fusion = Fusion(definition.encoder, definition.layers, len(names)) if definition.encoder else None
-        self.encoder = definition.encoder.build().requires_grad_(False) if definition.encoder else None
+        self.encoder = definition.encoder.build().freeze() if definition.encoder else None
         self.shape_head = build_shape_head(task, definition, self.head.anchor_count)
         # A map is dropped after its last use, which bounds the memory of inference.
         self._last_use = {source: index for index, layer in enumerate(definition.layers) for source in layer.sources}
@@ -90,7 +91,7 @@ class DetectionModel(nn.Module):
 
     def folded(self) -> DetectionModel:
         """A copy for inference, with batch norm folded into the convolutions."""
-        return _folded(self)
+        return folded_copy(self)
 
     def half_weights(self) -> None:
         """Convert to fp16, except for the head's anchors: boxes are decoded in fp32."""
@@ -107,12 +108,12 @@ class DetectionModel(nn.Module):
     def fold_frozen(self, layers: Collection[int]) -> None:
         """Run faster copies in place of frozen layers. They stay on this device, so DataParallel cannot use them."""
         layout = memory_format(next(self.parameters()).device)
-        self._folded_layers = {index: _folded(self.model[index]) for index in layers}
+        self._folded_layers = {index: folded_copy(self.model[index]) for index in layers}
         for layer in self._folded_layers.values():
             layer.to(memory_format=layout)
 
 
-def _folded(module: Module) -> Module:
+def folded_copy(module: Module) -> Module:
     copy = deepcopy(module).eval().requires_grad_(False)
     for block in list(copy.modules()):
         if isinstance(block, Conv | Focus):

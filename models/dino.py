@@ -1,4 +1,4 @@
-"""DINOv2's vision transformer (Oquab et al., arXiv 2304.07193), for inference only.
+"""DINOv2's vision transformer (Oquab et al., arXiv 2304.07193).
 
 It is written out here, in plain operators, so that a checkpoint runs with torch alone and exports at any size.
 """
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.encoder import EncoderSection, FrozenEncoder, numbers_in
+from models.encoder import EncoderSection, FrozenEncoder, number_in, numbers_in
 from utils.core.files import typed_path
 from utils.core.yaml_files import Node
 from utils.errors import InputError
@@ -43,11 +43,13 @@ class DinoSection(EncoderSection):
     @classmethod
     def parse_own(cls, keys: dict[str, Node]) -> dict[str, Any]:
         size = keys["size"].choice(SIZES)
-        return {
-            "weights": keys["weights"].text(),
-            "size": size,
-            "blocks": numbers_in(keys["blocks"], 1, SIZES[size][1]),
-        }
+        blocks = numbers_in(keys["blocks"], 1, SIZES[size][1])
+        learnt = number_in(keys["learnt_blocks"], 0, max(blocks)) if "learnt_blocks" in keys else 0
+        return {"weights": keys["weights"].text(), "size": size, "blocks": blocks, "learnt_blocks": learnt}
+
+    @property
+    def frozen_blocks(self) -> int:
+        return max(self.blocks) - self.learnt_blocks
 
     @property
     def width(self) -> int:
@@ -67,7 +69,7 @@ class DinoSection(EncoderSection):
     def published_weights(self) -> tuple[dict[str, Tensor], dict[str, str]]:
         file, origin = _find_published(self.weights)
         with suppress(safetensors.SafetensorError, KeyError, RuntimeError):
-            weights = _with_our_names(safetensors.torch.load_file(file), max(self.blocks))
+            weights = _with_our_names(safetensors.torch.load_file(file), self)
             if weights["class_token"].shape[2] == self.width:
                 return weights, origin
         raise InputError(
@@ -108,7 +110,8 @@ class Dino(FrozenEncoder):
             self.patches = nn.Conv2d(3, width, TOKEN_PIXELS, TOKEN_PIXELS)
             self.class_token = nn.Parameter(torch.empty(1, 1, width))  # with its position added
             self.positions = nn.Parameter(torch.empty(1, width, POSITION_GRID, POSITION_GRID))
-            self.blocks = nn.ModuleList(Block(width) for _ in range(max(section.blocks)))
+            self.blocks = nn.ModuleList(Block(width) for _ in range(section.frozen_blocks))
+            self.learnt.extend(Block(width) for _ in range(section.learnt_blocks))
         self.load_state_dict({name: torch.zeros(blank.shape) for name, blank in self.state_dict().items()}, assign=True)
         self.mean: Tensor
         self.std: Tensor
@@ -125,14 +128,14 @@ class Dino(FrozenEncoder):
         tokens = torch.cat([class_tokens, grid.flatten(2).transpose(1, 2)], 1)
 
         features = []
-        for number, block in enumerate(self.blocks, 1):
+        for number, block in enumerate([*self.blocks, *self.learnt], 1):
             tokens = block(tokens)
             if number in section.blocks:
                 features.append(functional.layer_norm(tokens[:, 1:], (section.width,), eps=NORM_EPS))
         return torch.cat(features, 2).reshape(-1, rows, columns, section.feature_channels).permute(0, 3, 1, 2)
 
     def norms_before_linears(self) -> list[tuple[nn.LayerNorm, nn.Linear]]:
-        blocks = [block for block in self.blocks if isinstance(block, Block)]
+        blocks = [block for block in self.modules() if isinstance(block, Block)]
         before_attention = [(block.attention_norm, block.attention_in) for block in blocks]
         return before_attention + [(block.mlp_norm, block.mlp_in) for block in blocks]
 
@@ -155,7 +158,7 @@ def _find_published(source: str) -> tuple[Path, dict[str, str]]:
     return file, origin
 
 
-def _with_our_names(published: Mapping[str, Tensor], block_count: int) -> dict[str, Tensor]:
+def _with_our_names(published: Mapping[str, Tensor], section: DinoSection) -> dict[str, Tensor]:
     positions = published["embeddings.position_embeddings"]  # (1, 1 + cells, width); the class token's comes first
     weights = {
         "class_token": published["embeddings.cls_token"] + positions[:, :1],
@@ -163,9 +166,10 @@ def _with_our_names(published: Mapping[str, Tensor], block_count: int) -> dict[s
         "patches.weight": published["embeddings.patch_embeddings.projection.weight"],
         "patches.bias": published["embeddings.patch_embeddings.projection.bias"],
     }
-    for index in range(block_count):
+    for index in range(max(section.blocks)):
         block = _block_weights(published, f"encoder.layer.{index}")
-        weights |= {f"blocks.{index}.{name}": tensor for name, tensor in block.items()}
+        place = f"blocks.{index}" if index < section.frozen_blocks else f"learnt.{index - section.frozen_blocks}"
+        weights |= {f"{place}.{name}": tensor for name, tensor in block.items()}
     return weights
 
 

@@ -41,6 +41,12 @@ def transfer_weights(model: DetectionModel, checkpoint: Checkpoint, path: Path) 
     if not copied:
         raise InputError(f"{path}: none of its weights fit this model. Leave out --cfg or --weights.")
     model.origins = list(checkpoint.origins)
+    if (model.definition.to_dict(), list(model.names), model.task) == (
+        checkpoint.definition,
+        checkpoint.names,
+        checkpoint.task,
+    ):
+        model.look_weights = checkpoint.look_weights  # its second look goes on learning too
     learnt = set(without_frozen(tensors))
     counts = f"{len(copied & learnt)} of {len(learnt)} tensors, {len(shared)} of {len(model.names)} classes"
     log(f"Starting from {path}: {counts}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from models.definition import Definition, parse_definition
+from models.definition import Definition, parse_definition, read_definition
 from models.detector import DetectionModel
 from models.importers.torch_file import ADVICE, Inert, open_torch_file
 from models.importers.yolov5 import import_yolov5
@@ -14,7 +14,7 @@ from utils.core.input_spec import OWN_RANGE
 from utils.core.yaml_files import Node
 from utils.errors import InputError
 from utils.storage.checkpoints import Checkpoint, load_checkpoint
-from utils.storage.run_folders import is_shipped
+from utils.storage.run_folders import is_shipped, locate_start
 
 ZIP_START, PICKLE_START = b"PK\x03\x04", b"\x80"
 
@@ -44,10 +44,17 @@ def stored_definition(checkpoint: Checkpoint, path: Path) -> Definition:
     return parse_definition(Node.of(checkpoint.definition, str(path)))
 
 
+def start_definition(start: str, cfg: str | None) -> Definition:
+    """The model that --weights and --cfg stand for."""
+    path, cfg = locate_start(start, cfg)
+    return stored_definition(open_checkpoint(path), path) if path and not cfg else read_definition(cfg or "n")
+
+
 def restore_model(checkpoint: Checkpoint, path: Path) -> DetectionModel:
     with torch.random.fork_rng([]):  # drawing the initial weights must not change the caller's random state
         model = DetectionModel(stored_definition(checkpoint, path), checkpoint.names, checkpoint.task)
     model.origins, model.input_spec = checkpoint.origins, checkpoint.input_spec
+    model.look_weights = checkpoint.look_weights
     try:
         model.load_state_dict(checkpoint.weights)
     except RuntimeError:

@@ -60,6 +60,7 @@ MIGRATIONS: list[tuple[Kind, int, Change]] = [
     ("settings", 5, _null_weights_are_none),
     ("settings", 6, _implied(complete_labels=True)),
     ("settings", 7, _without_holdout),
+    ("settings", 7, _implied(refine=False)),
     ("checkpoint", 5, _task_of_boxes),
     ("checkpoint", 6, _full_sixteen_bits),
     ("checkpoint", 6, _encoder_for_dino),

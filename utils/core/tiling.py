@@ -21,6 +21,7 @@ class Framing(NamedTuple):
     tile: int = 0  # pixels of the original that become `imgsz`; 0 takes the whole image
     overlap: float = 0.2
     input_spec: InputSpec = OWN_RANGE
+    detail: int = 1  # a second look keeps up to so many times the network's side, where the image has the pixels
 
     @classmethod
     def of(cls, imgsz: int, side: int, overlap: float, input_spec: InputSpec = OWN_RANGE) -> Framing:
@@ -34,7 +35,8 @@ class Framing(NamedTuple):
 
     def long_side(self, size: tuple[int, int]) -> int:
         """What an image of this size is scaled to."""
-        return max(round(max(size) * self.imgsz / self.tile), 1) if self.tile else self.imgsz
+        side = max(round(max(size) * self.imgsz / self.tile), 1) if self.tile else self.imgsz
+        return min(max(side, *size), self.detail * side)
 
     def passes(self, size: tuple[int, int]) -> int:
         """How many forward passes an image of this size takes."""

@@ -10,15 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.arrays import on_host, wait_for
-from utils.core.geometry.boxes import Floats
+from utils.core.geometry.boxes import Floats, box_corners
 from utils.core.images import PAD_VALUE, Pixels
 from utils.core.logs import log
 from utils.errors import LookonceError
 from utils.export.images import CheckImage
 from utils.inference.backends.base import Backend
+from utils.inference.loading import as_predictor
 from utils.inference.nms import Nms
 from utils.inference.options import exported_thresholds
+from utils.inference.predictor import Predictor
+from utils.inference.second_look import SecondStage
 from utils.storage.card import ModelCard
+from utils.tasks.looks import cut_crops, frames_around
 from utils.tasks.registry import task_for
 
 COMPARED_BOXES = 20  # the most confident ones
@@ -63,6 +67,22 @@ class ExportCheck:
             wider = np.pad(self._batch, margins, constant_values=PAD_VALUE)
             self._verify_on(wider.repeat(2, axis=0), export, format_name)
         return difference
+
+    def verify_look(self, export: Predictor, format_name: str) -> None:
+        """Likewise for its second look, on crops of the source's most confident boxes."""
+        source = as_predictor(self._source, self._weights, isinstance(export, SecondStage), None)
+        if not (isinstance(export, SecondStage) and isinstance(source, SecondStage)):
+            return
+        cells = _cells(self._source, self._batch[:1])
+        boxes = cells.boxes_xyxy[np.argsort(cells.scores.max(axis=1))[-COMPARED_BOXES:]]
+        crops = cut_crops(self._batch[0], frames_around(box_corners(boxes)))
+        # tanh bounds a mask's logits, and leaves the other fields much as they are.
+        gap = np.abs(np.tanh(export.look.network(crops)) - np.tanh(source.look.network(crops))).max()
+        if not gap <= TOLERANCES["fp32"].score:
+            raise LookonceError(
+                f"the second look of the {format_name} export differs from that of {self._weights} by {gap:.2g}. "
+                "Try another --opset, or --refine false."
+            )
 
     def _verify_on(self, batch: Pixels, export: Backend, format_name: str) -> Difference:
         difference = _difference(_cells(self._source, batch[:1]), _cells(export, batch), export.card)

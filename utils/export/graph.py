@@ -9,17 +9,45 @@ from io import BytesIO
 import torch
 from torch import Tensor, nn
 
-from models.detector import DetectionModel
+from models.detector import DetectionModel, folded_copy
 from models.heads import Cells
+from models.second_look import restore_look
 from utils.inference.backends.torch_backend import CONFIG, check_torchscript
 from utils.inference.letterbox import input_shape
 from utils.storage.card import ModelCard
+from utils.tasks.looks import CROP_SIDE
+
+LOOK_BATCH = 8  # crops. It is fixed, so that every runtime takes it and none plans its memory again.
 
 
-class Graph(nn.Module):
-    def __init__(self, model: DetectionModel, card: ModelCard) -> None:
+class Traced(nn.Module):
+    """A network that is exported, with the card that describes its input."""
+
+    def __init__(self, card: ModelCard) -> None:
         super().__init__()
         self.card = card
+
+    def example(self) -> Tensor:
+        dtype = torch.float16 if self.card.precision == "fp16" else torch.float32
+        return torch.zeros(input_shape(self.card), dtype=dtype)
+
+
+class LookGraph(Traced):
+    """A detector's second look. Its export is carried in the metadata of the detector's."""
+
+    def __init__(self, detector: DetectionModel) -> None:
+        size = CROP_SIDE, CROP_SIDE
+        super().__init__(ModelCard((), 1, CROP_SIDE, size=size, batch_size=LOOK_BATCH, layout="look"))
+        self.network = folded_copy(restore_look(detector)).to(memory_format=torch.contiguous_format)
+        self.eval()
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return self.network(crops)
+
+
+class Graph(Traced):
+    def __init__(self, model: DetectionModel, card: ModelCard) -> None:
+        super().__init__(card)
         self.model = model.folded().to(memory_format=torch.contiguous_format)
         if card.precision == "fp16":
             self.model.half_weights()
@@ -47,10 +75,6 @@ class Graph(nn.Module):
         best = classes.amax(2, keepdim=True) + 1e-7
         return torch.cat([*box, best, classes / best, *shape], 2)
 
-    def example(self) -> Tensor:
-        dtype = torch.float16 if self.card.precision == "fp16" else torch.float32
-        return torch.zeros(input_shape(self.card), dtype=dtype)
-
 
 @contextmanager
 def tracing() -> Iterator[None]:
@@ -60,7 +84,7 @@ def tracing() -> Iterator[None]:
         yield
 
 
-def torchscript_bytes(graph: Graph) -> bytes:
+def torchscript_bytes(graph: Traced) -> bytes:
     card, file = graph.card, BytesIO()
     config = {
         **card.metadata(),

@@ -8,22 +8,21 @@ import numpy as np
 import onnx
 import torch
 
-from models.shape_heads import MaskHead
 from utils.core.extras import import_onnxruntime
 from utils.errors import InputError
-from utils.export.graph import Graph, tracing
+from utils.export.graph import Traced, tracing
 from utils.inference.options import exported_thresholds
 from utils.storage.card import ModelCard
 
 
-def to_onnx(graph: Graph, opset: int) -> onnx.ModelProto:
+def to_onnx(graph: Traced, opset: int) -> onnx.ModelProto:
     card, file = graph.card, BytesIO()
     cell_axis = 2 if card.layout == "yolov8" and not card.nms else 1
     axes = {
         "images": {0: "batch", 2: "height", 3: "width"},
         "output0": {0: "batch", cell_axis: "anchors"},
     }
-    if isinstance(graph.model.shape_head, MaskHead):
+    if card.task.name == "masks":
         axes["output1"] = {0: "batch", 2: "mask_height", 3: "mask_width"}
     try:
         with tracing():

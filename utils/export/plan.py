@@ -55,6 +55,7 @@ def export_card(card: ModelCard, settings: ExportSettings) -> ModelCard:
         precision = "fp16"
     elif settings.int8:
         precision = "int8"
+    card = card.without_look() if settings.refine is False else card
     return replace(
         card,
         imgsz=max(sides),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from utils.core.extras import import_openvino
 from utils.core.files import write_atomic
 from utils.core.images import Pixels
 from utils.errors import LookonceError
-from utils.export.graph import Graph, torchscript_bytes
+from utils.export.graph import Graph, LookGraph, Traced, torchscript_bytes
 from utils.inference.backends.metadata import mindir_card_field
 from utils.inference.backends.mindspore import MindSporeWorker
 from utils.storage.card import METADATA_KEY, ModelCard
@@ -19,7 +20,7 @@ from utils.storage.card import METADATA_KEY, ModelCard
 
 @dataclass(frozen=True)
 class ExportWriter:
-    graph: Graph
+    graph: Traced
     scratch: Path
     stem: str  # of the files' names
     opset: int
@@ -41,6 +42,18 @@ class ExportWriter:
             # ONNX Runtime has 8-bit kernels only where a convolution's output is quantized too.
             staged.write_bytes(self._onnx_file(quantize_outputs=card.precision == "int8").read_bytes())
         return staged
+
+    def with_look_inside(self, format_name: str) -> ExportWriter:
+        """A writer whose card carries the second look, if there is one, as a file for that format's runtime."""
+        graph, card = copy(self.graph), self.graph.card
+        if not (card.second_look and isinstance(graph, Graph)):
+            return self
+        scratch = self.scratch / f"{format_name}_with_look"
+        inner = replace(self, graph=LookGraph(graph.model), scratch=scratch / "look")
+        file = inner.stage("onnx" if format_name == "openvino" else format_name)
+        look = replace(card.second_look, network=base64.b64encode(file.read_bytes()).decode())
+        graph.card = replace(card, second_look=look)
+        return replace(self, graph=graph, scratch=scratch)
 
     def without_threshold(self) -> ExportWriter:
         """A writer of the same model, whose NMS keeps boxes of any score."""
@@ -74,7 +87,7 @@ class ExportWriter:
             model = to_onnx(self.graph, self.opset)
             if card.precision == "int8":
                 quantize(model, card, self.calibration, quantize_outputs)
-                if self.graph.model.encoder:
+                if isinstance(self.graph, Graph) and self.graph.model.encoder:
                     model = quantize_linear_layers(model)
             path.write_bytes(onnx_bytes(model, card))
         return path

@@ -1,19 +1,25 @@
 """From weights files and the `runtime` settings to a predictor that is ready to run."""
 
+import base64
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
-from utils.core.logs import log
+from utils.core.arrays import on_host
+from utils.core.logs import log, quiet
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError
 from utils.inference.backends.base import Backend
 from utils.inference.backends.ensemble import Ensemble
+from utils.inference.backends.exported import ExportedBackend
 from utils.inference.predictor import Predictor
+from utils.inference.second_look import LookNetwork, SecondLook, SecondStage
 from utils.settings.runtime import describe_device
-from utils.settings.schema import RuntimeSettings
+from utils.settings.schema import ModelSettings
 from utils.storage.run_folders import choose_weights
 
 # By an export's suffix, then by the name that --backend takes; the first is the default. Each value is a
@@ -32,18 +38,48 @@ CHECKPOINT_BACKENDS = {"torch": "torch_backend:TorchBackend.open"}  # for any ot
 UNSUPPORTED_SUFFIXES = (".engine", ".tflite", ".pb", ".mlmodel")
 
 
-def load_predictor(weights: Sequence[str], settings: RuntimeSettings, takes_textures: bool = False) -> Predictor:
+def load_predictor(weights: Sequence[str], settings: ModelSettings, takes_textures: bool = False) -> Predictor:
     """Several `weights` are an ensemble. With none, the newest run's are taken."""
     device = describe_device(settings)
     if device.enable_gl_texture and not takes_textures:
         raise InputError("a texture lives inside the program that made it. Use enable_gl_texture in lookonce.load.")
     paths = [choose_weights(text) for text in weights or [""]]
     members = [open_backend(path, settings.backend, device, settings.mindspore_python) for path in paths]
-    return as_one_model([Predictor(backend, backend.card, path) for backend, path in zip(members, paths, strict=True)])
+    pairs = zip(members, paths, strict=True)
+    return as_one_model(
+        [as_predictor(backend, path, settings.refine, settings.mindspore_python) for backend, path in pairs]
+    )
+
+
+def as_predictor(backend: Backend, path: Path, refine: bool | None, mindspore_python: str | None) -> Predictor:
+    """With the model's second look, if it has one and `refine` is not False."""
+    card = backend.card
+    if refine is False or not card.second_look:
+        return Predictor(backend, card.without_look(), path)
+    network = _look_network(backend, path, mindspore_python)
+    return SecondStage(backend, card, path, SecondLook(network, card.second_look, card.task, len(card.names)))
+
+
+def _look_network(backend: Any, path: Path, mindspore_python: str | None) -> LookNetwork:
+    """On the same runtime and device as its detector."""
+    if not isinstance(backend, ExportedBackend):
+        from models.second_look import restore_look
+        from utils.inference.backends.torch_backend import TorchLook
+
+        return TorchLook(restore_look(backend.model), backend.torch_device)
+
+    assert backend.card.second_look
+    suffix = path.suffix.lower().replace(".xml", ".onnx")  # OpenVINO's own format is two files
+    with tempfile.TemporaryDirectory() as scratch, quiet(True):
+        file = Path(scratch, f"second_look{suffix}")
+        file.write_bytes(base64.b64decode(backend.card.second_look.network))
+        inner = open_backend(file, backend.name, replace(backend.device, precision_mode="origin"), mindspore_python)
+    assert isinstance(inner, ExportedBackend)
+    return lambda crops: on_host(inner.run_images(crops)[0])
 
 
 def as_one_model(members: Sequence[Predictor]) -> Predictor:
-    """Several become an ensemble."""
+    """Several become an ensemble, with the second look of the first."""
     if len(members) == 1:
         return members[0]
     ensemble = Ensemble([member.backend for member in members], [member.path for member in members])

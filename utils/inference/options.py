@@ -37,7 +37,8 @@ def predict_options(predictor: Predictor, settings: ModelSettings, nms: Nms) -> 
     tile = tile_side(settings.tile, imgsz) if settings.tile else card.tile
     overlap = settings.tile_overlap or card.settings.get("tile_overlap") or Framing(0).overlap
     _warn_of_inner_nms(nms, card)
-    return PredictOptions(Framing.of(imgsz, tile, overlap, card.input_spec), nms, canvas, settings.augment)
+    framing = Framing.of(imgsz, tile, overlap, card.input_spec)._replace(detail=predictor.detail)
+    return PredictOptions(framing, nms, canvas, settings.augment)
 
 
 def detection_nms(settings: DetectorSettings, card: ModelCard) -> Nms:

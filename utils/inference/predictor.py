@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -55,6 +55,7 @@ class Predictor:
     backend: Backend
     card: ModelCard
     path: Path  # of an ensemble, the first member's
+    detail: ClassVar[int] = 1  # of the `Framing` that it takes
 
     @cached_property
     def task(self) -> Task:

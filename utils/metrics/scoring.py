@@ -68,7 +68,9 @@ def score(predictor: Predictor, dataset: Dataset, records: Sequence[Record], set
     validation = validation_result(dataset.names, records, found, max_scored, task)
     if predictor.card.nms:
         max_det = min(max_det, predictor.card.nms["max_det"])
-    return ScoredModel(predictor, replace(validation, max_det=max_det, detected=detected), options.framing, speed)
+    return ScoredModel(
+        predictor, replace(validation, max_det=max_det, detected=detected), options.framing._replace(detail=1), speed
+    )
 
 
 def scoring_task(predictor: Predictor, dataset: Dataset) -> Task:

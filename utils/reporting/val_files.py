@@ -84,7 +84,9 @@ def save_thresholds(folder: Path, predictor: Predictor, thresholds: Mapping[str,
     from utils.storage.checkpoints import save_checkpoint
 
     file = folder / f"{predictor.path.stem}_thresholds.safetensors"
-    save_checkpoint(file, replace(open_checkpoint(predictor.path), thresholds=known, state=None, state_tensors={}))
+    copy = replace(open_checkpoint(predictor.path), thresholds=known, state=None, state_tensors={})
+    # Thresholds that were measured with no second look are for a model that has none.
+    save_checkpoint(file, copy if predictor.card.second_look else replace(copy, second_look=None, look_weights={}))
     log(f"{file} is a copy of the weights that holds them, for --conf auto and for exports.")
 
 

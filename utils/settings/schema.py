@@ -47,6 +47,13 @@ class FolderSettings(Settings):
 
 
 @dataclass(frozen=True)
+class RefineSettings(Settings):
+    refine: bool | None = setting(
+        None, "the second look at each detection; false leaves it out; null has it where it pays", "Tight boxes"
+    )
+
+
+@dataclass(frozen=True)
 class RuntimeSettings(Settings):
     backend: BackendName = setting("auto", "torch, onnxruntime, opencv, openvino or mindspore; auto goes by the file")
     mindspore_python: str | None = setting(None, "the Python that has mindspore-lite")
@@ -66,7 +73,7 @@ class NmsSettings(Settings):
 
 
 @dataclass(frozen=True)
-class ModelSettings(NmsSettings, RuntimeSettings):
+class ModelSettings(RefineSettings, NmsSettings, RuntimeSettings):
     weights: tuple[str, ...] = setting(
         [], "checkpoint or export; several are an ensemble; empty takes the newest run's"
     )
@@ -198,7 +205,7 @@ class CheckSettings(FolderSettings, DataSettings):
 
 
 @dataclass(frozen=True)
-class ExportSettings(FilterSettings, NmsSettings, DataSettings):
+class ExportSettings(RefineSettings, FilterSettings, NmsSettings, DataSettings):
     weights: tuple[str, ...] = setting([], "checkpoints, each exported in turn; empty takes the newest run's")
     data: tuple[str, ...] = setting([], "data set to calibrate and to check on; empty takes the model's own")
     include: tuple[ExportFormat, ...] = setting(["onnx"], "onnx, torchscript, openvino, mindir; others print a command")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from utils.devices.grammar import DeviceRequest
 from utils.settings.declaring import setting
-from utils.settings.schema import DataSettings, FolderSettings, Predict, Scoring
+from utils.settings.schema import DataSettings, FolderSettings, Predict, RefineSettings, Scoring
 from utils.settings.values import (
     Amount,
     BatchSize,
@@ -22,7 +22,7 @@ from utils.settings.values import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request(FolderSettings, DataSettings):
+class Request(RefineSettings, FolderSettings, DataSettings):
     """What the user typed or wrote, with its blanks. utils/training/plan.py fills them in."""
 
     weights: str | None = setting(
@@ -37,6 +37,12 @@ class Request(FolderSettings, DataSettings):
     )
     tile: TileSize | None = setting(None, "cut images into tiles of this side; auto, or the flag alone, is imgsz")
     tile_overlap: Overlap | None = setting(None, "share of a tile that its neighbour also covers; null chooses")
+    max_ms: Annotated[float, Range(0.1, 100_000)] | None = setting(
+        None, "choose the most accurate model that takes at most so many ms for an image here"
+    )
+    patch: Annotated[int, Range(7, 32)] | None = setting(
+        None, "pixels along one of DINOv2's tokens; more is faster; null is the model's, or chosen by max_ms"
+    )
     single_cls: bool = setting(False, "treat all classes as one")
     freeze: tuple[CountOrZero, ...] = setting([], "N freezes layers 0 to N-1, several numbers those; empty chooses")
     keep_classes: bool = setting(False, "keep the classes of `weights` that the data lacks")
@@ -122,6 +128,7 @@ class Request(FolderSettings, DataSettings):
 class Plan(Request):
     """A request with every choice made. What is still None is absent, such as a teacher or a limit of time."""
 
+    refine: bool
     weights: str
     predict: Predict
     imgsz: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,16 @@ EXPORTED_SETTINGS = (
 
 
 @dataclass(frozen=True)
+class LookCard:
+    """Describes a model's second look."""
+
+    classes: list[int]  # those that it has learnt
+    most_crops: int  # of an image, which bounds its cost
+    thresholds_without: dict[str, float]  # the model's thresholds where it is left out
+    network: str = field(default="", repr=False)  # in an export: a second exported file, in base64
+
+
+@dataclass(frozen=True)
 class ModelCard:
     names: tuple[str, ...]
     stride: int
@@ -39,6 +49,7 @@ class ModelCard:
     size: tuple[int, int] | None = None  # the input's width and height, where they are fixed
     task: TaskSpec = ONLY_BOXES
     input_spec: InputSpec = OWN_RANGE
+    second_look: LookCard | None = None
     # The rest describe an export.
     batch_size: int | None = None
     precision: str = "fp32"
@@ -54,10 +65,18 @@ class ModelCard:
         """The most boxes to keep in an image: more than the `ordinary` limit if its run's images needed that."""
         return max(ordinary, self.settings.get("val", {}).get("max_det") or 0)
 
+    def without_look(self) -> ModelCard:
+        return (
+            replace(self, second_look=None, thresholds=self.second_look.thresholds_without)
+            if self.second_look
+            else self
+        )
+
     def metadata(self) -> dict[str, str]:
         """Beside ours, the keys that programs written for YOLOv5 and YOLOv8 read."""
         own = vars(self) | {"format": FORMATS["export"], "task": self.task.to_dict()}
         own["preprocessing"] = preprocessing(self.centered, self.input_spec)
+        own["second_look"] = self.second_look and vars(self.second_look)
         del own["centered"], own["input_spec"]
         # An export is handed on, so it does not tell where the data lay.
         own["settings"] = {key: self.settings[key] for key in EXPORTED_SETTINGS if key in self.settings}
@@ -82,6 +101,7 @@ class ModelCard:
             stored |= read_preprocessing(stored.pop("preprocessing"))
             stored["task"] = TaskSpec.from_dict(stored["task"])
             stored["names"], stored["size"] = tuple(stored["names"]), stored["size"] and tuple(stored["size"])
+            stored["second_look"] = stored.get("second_look") and LookCard(**stored["second_look"])
             return cls(**stored)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(f"{path}: its metadata is damaged. {advice}") from None

@@ -21,8 +21,9 @@ from utils.errors import InputError
 from utils.storage.preprocessing import preprocessing, read_preprocessing
 
 METADATA_KEY = "lookonce"
-TENSOR_GROUPS = ("weights", "images", "state_tensors")
+TENSOR_GROUPS = ("weights", "look_weights", "images", "state_tensors")
 FROZEN_PREFIX = "encoder."  # of the weights that no run changes. They are stored in fp16.
+LEARNT_PREFIX = "encoder.learnt."  # of the exceptions
 FROZEN_FILE = "frozen.safetensors"  # holds them for the checkpoints beside it that do not
 
 
@@ -42,6 +43,9 @@ class Checkpoint:
     input_spec: InputSpec = OWN_RANGE
     # Hashes of the images that it was trained on and that were held out; empty before format 3.
     images: Mapping[str, Tensor] = field(default_factory=dict)
+    # A second look: the fields of its LookCard, and its network. `last` has at most that of the run's start, to resume.
+    second_look: dict[str, Any] | None = None
+    look_weights: Mapping[str, Tensor] = field(default_factory=dict)
     # Only `last` has these two.
     state: dict[str, Any] | None = None
     state_tensors: Mapping[str, Tensor] = field(default_factory=dict)
@@ -68,11 +72,15 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint, frozen_digest: str | Non
 
 
 def frozen_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor for name, tensor in weights.items() if name.startswith(FROZEN_PREFIX)}
+    return {name: tensor for name, tensor in weights.items() if _is_frozen(name)}
 
 
 def without_frozen(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor for name, tensor in weights.items() if not name.startswith(FROZEN_PREFIX)}
+    return {name: tensor for name, tensor in weights.items() if not _is_frozen(name)}
+
+
+def _is_frozen(name: str) -> bool:
+    return name.startswith(FROZEN_PREFIX) and not name.startswith(LEARNT_PREFIX)
 
 
 def save_frozen(folder: Path, frozen: Mapping[str, Tensor]) -> str:

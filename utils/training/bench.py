@@ -59,7 +59,14 @@ def bench_device(device: torch.device) -> dict[str, Any]:
 
 def fixed_plan(**flags: object) -> Plan:
     """For steps that are only timed, and so have no data to choose by."""
-    usual = {"adam_lr": 0.01, "filter_decay": 6, "pretrained_rate": 1, "fix_statistics": False, "batch_size": 8}
+    usual = {
+        "adam_lr": 0.01,
+        "filter_decay": 6,
+        "pretrained_rate": 1,
+        "fix_statistics": False,
+        "batch_size": 8,
+        "refine": False,
+    }
     images = {"imgsz": 640, "start_size": 0.5, "crop": 0, "mosaic": 1, "scale": 0.2, "fliplr": 0.5}
     return Plan(**vars(resolve_settings(Request, usual | images | flags)))
 

@@ -3,16 +3,24 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
 from utils.errors import LookonceError
 from utils.settings.conversion import plain_values
 from utils.settings.training import Plan
-from utils.storage.checkpoints import FROZEN_FILE, Checkpoint, frozen_weights, save_checkpoint, save_frozen
+from utils.storage.checkpoints import (
+    FROZEN_FILE,
+    Checkpoint,
+    frozen_weights,
+    load_checkpoint,
+    save_checkpoint,
+    save_frozen,
+)
 from utils.storage.run_folders import PREVIOUS
 from utils.training.optimization.updater import WeightUpdater
 from utils.training.run_data import RunData
@@ -34,6 +42,9 @@ class CheckpointWriter:
     def save_weights(self, path: Path, metrics: dict[str, float], thresholds: dict[str, float]) -> None:
         """The averaged weights alone."""
         self._save(path, self._checkpoint(metrics, thresholds, state=None))
+
+    def amend(self, path: Path, **changes: Any) -> None:
+        self._save(path, replace(load_checkpoint(path), **changes))
 
     def save_resumable(self, path: Path, state: RunState) -> None:
         """With the live weights and the optimizer's state too. Until the run ends, frozen weights lie beside it."""
@@ -67,6 +78,7 @@ class CheckpointWriter:
             task=model.task,
             input_spec=model.input_spec,
             images={name: torch.from_numpy(array) for name, array in self._data.seen.to_arrays().items()},
+            look_weights=model.look_weights if state and not state.is_complete else {},
             state=vars(state) if state else None,
             state_tensors=updater.state_tensors() if state else {},
         )

@@ -4,6 +4,7 @@ import math
 import time
 
 from utils.devices.ranks import Ranks
+from utils.training.plan import look_seconds
 from utils.training.schedule import Schedule
 from utils.training.state import RunState
 from utils.training.time_budget import SETTLING_STEPS, TimeBudget
@@ -27,10 +28,12 @@ class Clock:
     def elapsed(self) -> float:
         return time.monotonic() - self._began
 
-    def begin_steps(self) -> None:
+    def begin_steps(self, is_gpu: bool) -> None:
         plan = self.schedule.plan
         if plan.time:
-            self.budget = TimeBudget(plan.time.seconds, self.elapsed(), self._val_inputs / plan.batch_size)
+            state, seconds = self.state, plan.time.seconds
+            state.look_seconds = state.look_seconds or look_seconds(plan, seconds - self.elapsed(), is_gpu)
+            self.budget = TimeBudget(seconds - state.look_seconds, self.elapsed(), self._val_inputs / plan.batch_size)
 
     def count_step(self, seconds: float, data_seconds: float, wants_to_stop: bool) -> bool:
         """Returns whether any rank wants to stop. Ranks have their own clocks and signals, but must decide alike."""
@@ -68,7 +71,7 @@ class Clock:
 
     def seconds_left(self) -> float:
         """An estimate, for people."""
-        by_clock = (self.budget.seconds if self.budget else math.inf) - self.elapsed()
+        by_clock = (self.budget.seconds + self.state.look_seconds if self.budget else math.inf) - self.elapsed()
         by_steps = math.inf
         if self.schedule.plan.epochs:
             by_steps = self.schedule.work_left(self.state) * self.state.step_seconds

@@ -3,11 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from utils.core.logs import log, warn
+import torch
+
+from utils.core.logs import log, quiet, warn
 from utils.core.shell import shell_quote
+from utils.core.tiling import Framing
+from utils.devices.description import DeviceInfo
 from utils.errors import LookonceError
+from utils.export.latency import fastest_predictor, image_ms, timed_images
+from utils.inference.backends.torch_backend import TorchBackend, described
+from utils.inference.loading import as_predictor
 from utils.settings.cli import typed_as
 from utils.settings.training import Plan
+from utils.settings.values import tile_side
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import BEST, LAST
 from utils.training.run_data import RunData
@@ -18,7 +26,7 @@ from utils.training.time_budget import overrun_message
 FEW_STEPS = 100
 
 
-def summarize_run(folder: Path, plan: Plan, data: RunData) -> dict[str, Any]:
+def summarize_run(folder: Path, plan: Plan, data: RunData, device: torch.device) -> dict[str, Any]:
     """Returns what --json prints. It reads the run's folder, since a launcher has trained nothing itself."""
     state = _finished_state(folder)
     _warn_of_problems(state, plan)
@@ -32,6 +40,7 @@ def summarize_run(folder: Path, plan: Plan, data: RunData) -> dict[str, Any]:
         f"Best: mAP50 {best['map50']:.3f}, mAP50-95 {best['map50_95']:.3f}, {when}. "
         f"Results are in {where}"
     )
+    ms = _measure_cost(folder / BEST, plan, data, device)
     for note in notes:
         log(note)
     log("\nNext:")
@@ -44,6 +53,8 @@ def summarize_run(folder: Path, plan: Plan, data: RunData) -> dict[str, Any]:
         "time": state.seconds,
         "validation_time": state.total_validation_seconds,
         **best,
+        "ms": ms,
+        "second_look": state.look,
         "best_is_start": state.best_epoch < 0,
         "leaks_left_out": data.leaks_left_out,
         "without_fixes": state.without_fixes,
@@ -53,9 +64,27 @@ def summarize_run(folder: Path, plan: Plan, data: RunData) -> dict[str, Any]:
 
 def _finished_state(folder: Path) -> RunState:
     stored = load_checkpoint(folder / LAST).state if (folder / LAST).exists() else None
-    if not (stored and stored["finished"]):
+    if not (stored and RunState(**stored).is_complete):
         raise LookonceError(f"the run was stopped. To go on: {typed_as('train')} --resume {shell_quote(folder)}")
     return RunState(**stored)
+
+
+def _measure_cost(weights: Path, plan: Plan, data: RunData, device: torch.device) -> float:
+    """Say what the model takes for an image. With --max-ms, that is on the fastest runtime at hand."""
+    with quiet(True):
+        backend = TorchBackend.open(weights, described(device, DeviceInfo()))
+    predictor = (
+        fastest_predictor(backend.model, backend.card, device)
+        if plan.max_ms
+        else as_predictor(backend, weights, None, None)
+    )
+    framing = Framing.of(plan.imgsz, tile_side(plan.tile, plan.imgsz), plan.tile_overlap, backend.card.input_spec)
+    ms = image_ms(predictor, timed_images(data.val, framing), framing)
+    runtime = "torch" if predictor.backend.name == "torch" else "ONNX Runtime, from export.py --dynamic"
+    log(f"An image takes {ms:.1f} ms here, from pixels to detections, in {runtime}.")
+    if plan.max_ms and ms > plan.max_ms:
+        warn(f"that is over --max-ms {plan.max_ms:g}. Unless the machine is busy, use a smaller --imgsz.")
+    return ms
 
 
 def _warn_of_problems(state: RunState, plan: Plan) -> None:

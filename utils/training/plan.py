@@ -4,20 +4,23 @@ What the request sets stays as it is. So a plan that comes back as a request, on
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from models.definition import Definition, read_definition
+from models.definition import Definition, read_definition, with_patch
 from models.detector import DetectionModel
-from models.encoder import EncoderSection
-from models.importers.restore import open_checkpoint, stored_definition
+from models.encoder import COARSEST_PATCH, EncoderSection
+from models.importers.restore import open_checkpoint, start_definition, stored_definition
+from models.second_look import fits_crops
 from models.transfer import PretrainedWeights
-from utils.core.logs import log, warn
+from utils.core.logs import log, quiet, warn
 from utils.core.tiling import Framing
 from utils.datasets.cutouts import cut_into_tiles
 from utils.datasets.labels.mirrored_names import safe_flips
 from utils.datasets.labels.records import Record, image_sizes
 from utils.devices.cpu import usable_cores
 from utils.errors import InputError, LookonceError
+from utils.export.latency import HEADROOM
 from utils.inference.letterbox import fit_imgsz, round_up
 from utils.metrics.limits import with_limits
 from utils.settings.declaring import flag_name
@@ -27,17 +30,22 @@ from utils.settings.values import Duration, TileSize, tile_side
 from utils.storage.disk_cache import MAX_BYTES
 from utils.storage.pretrained import ENCODER_STARTS, SCENES, is_at_hand, is_scenes, published_weights
 from utils.storage.run_folders import is_shipped, local_weights
+from utils.tasks.looks import CROP_SIDE
 from utils.tasks.registry import task_for
 from utils.training.costs import Costs, feature_bytes
 from utils.training.object_sizes import ObjectSizes
 from utils.training.optimization.fine_tuning import count_early_layers, frozen_layers
 from utils.training.parallel.placement import Placement
 from utils.training.run_data import RunData
+from utils.training.second_look.crops import BATCH_CROPS
 
 Value = TypeVar("Value")
 
 SMALLEST_SIZE = 320  # pixels; below it, cheaper steps gain nothing
 SMALL_SET = 5000  # training images
+FEWEST_TOKENS = 16  # along an image. With 20, photos score mAP50-95 0.435, against 0.402 with no encoder.
+FEATURES_SHARE = 0.45  # of --time
+LOOK_SHARE = 0.3  # of the time that is left once the steps begin, or of their work
 
 
 def choose_time(request: Request) -> Duration | None:
@@ -57,10 +65,71 @@ def choose_task(request: Request) -> Predict:
     return task
 
 
+def within_max_ms(request: Request, records: Sequence[Record], costs: Costs) -> Request:
+    """With the start, the size and the tokens that --max-ms has room for, where the request leaves them open."""
+    if not request.max_ms or (isinstance(request.imgsz, int) and request.weights not in (None, "auto")):
+        return request
+    plain = choose_start(
+        replace(request, weights=None if request.weights == "auto" else request.weights), records, costs
+    )
+    definition = start_definition(plain, request.cfg)
+    # The second look gains more in a quarter of the time than a larger size would.
+    allowed = HEADROOM * request.max_ms * (1 if request.refine is False else 0.75)
+    objects, tile = ObjectSizes.of(records), request.tile or TileSize.of(0)
+
+    def sizes(definition: Definition) -> Sequence[int]:
+        """Largest first."""
+        if isinstance(request.imgsz, int):
+            return [request.imgsz]
+        with quiet(True):
+            return range(
+                _choose_imgsz(records, objects, definition, tile, costs), 2 * definition.stride - 1, -definition.stride
+            )
+
+    def expected_ms(definition: Definition, imgsz: int) -> float:
+        return costs.inference_ms(
+            definition, records, Framing.of(imgsz, tile_side(tile, imgsz), request.tile_overlap or 0.2)
+        )
+
+    # Best first: an encoder with as many tokens as fit, and then the plain detector, as large as fits.
+    candidates = [(plain, definition, imgsz) for imgsz in sizes(definition)]
+    may_add = (
+        request.weights in (None, "auto") and not request.cfg and 4 * expected_ms(definition, SMALLEST_SIZE) < allowed
+    )
+    if may_add and (start := _with_encoder(plain, request, records, costs)) != plain:
+        definition = read_definition(start)
+        assert definition.encoder
+        patches = [request.patch] if request.patch else range(definition.encoder.patch, COARSEST_PATCH + 1, 2)
+        variants = [with_patch(definition, patch) for patch in patches]
+        framings = [
+            (variant, imgsz, imgsz / patch)
+            for variant, patch in zip(variants, patches, strict=True)
+            for imgsz in sizes(variant)
+        ]
+        # Of two with about as many tokens, the one with more pixels comes first.
+        framings.sort(key=lambda framing: (round(framing[2] / 2), framing[1]), reverse=True)
+        candidates[:0] = [(start, variant, imgsz) for variant, imgsz, tokens in framings if tokens >= FEWEST_TOKENS]
+    fitting = (candidate for candidate in candidates if expected_ms(*candidate[1:]) <= allowed)
+    start, definition, imgsz = next(fitting, candidates[-1])
+    ms = expected_ms(definition, imgsz)
+    if ms > request.max_ms:
+        raise InputError(
+            f"--max-ms {request.max_ms:g}: even at {imgsz} px, an image takes about {ms:.1f} ms here. Allow more."
+        )
+    patch = definition.encoder.patch if definition.encoder else None
+    tokens = f" --patch {patch}" if patch else ""
+    log(f"--max-ms has room for --weights {start} --imgsz {imgsz}{tokens}, which takes about {ms:.0f} ms.")
+    return replace(request, weights=start, imgsz=imgsz, patch=patch)
+
+
 def choose_start(request: Request, records: Sequence[Record], costs: Costs) -> str:
     """A name or a path, as --weights takes it."""
     if request.weights == "auto":
-        return _most_accurate_start(request, records, costs)
+        plain = _real_time_start(costs)
+        start = _with_encoder(plain, request, records, costs)
+        if start != plain:
+            log(f"--weights auto is {start}. For an image, it takes about ten times as long as --weights {plain}.")
+        return start
     if request.weights is not None or request.cfg:
         return request.weights or ""
     if not request.data:  # the demo needs no network
@@ -142,6 +211,7 @@ def choose(
     batch_size = placement.choose_batch_size(request.batch_size, model, imgsz, len(data.epoch))
 
     choices: dict[str, Any] = {
+        "refine": False,
         "weights": start,
         "predict": model.task.name,
         "time": time,
@@ -165,7 +235,33 @@ def choose(
     if not is_resumed:  # an older run goes on with the labels and the scores that it had
         choices["flip_pairs"] = flips.flip_pairs
         choices["val"] = with_limits(request.val, data.train, data.val, task_for(model.task))
-    return Plan(**vars(request) | choices)
+    plan = Plan(**vars(request) | choices)
+    return replace(plan, refine=_choose_refine(request, plan, model, data, costs))
+
+
+def look_seconds(plan: Plan, seconds_left: float, is_gpu: bool) -> float:
+    """What the detector's steps leave to the second look. It has learnt what it can after a few thousand steps."""
+    return min(LOOK_SHARE * max(seconds_left, 0), 120 if is_gpu else 900) if plan.refine else 0
+
+
+def look_steps(plan: Plan, detector_steps: float) -> int:
+    """For --epochs. Work goes by the count of pixels."""
+    pixels = detector_steps * plan.batch_size * (plan.crop or plan.imgsz) ** 2
+    return min(max(round(LOOK_SHARE * pixels / (BATCH_CROPS * CROP_SIDE**2)), 10), 4000)
+
+
+def _choose_refine(request: Request, plan: Plan, model: DetectionModel, data: RunData, costs: Costs) -> bool:
+    """A second look pays from about 250 steps, which take one core 40 s. One that the start has is never dropped."""
+    if request.refine is not False and not fits_crops(model.definition):
+        if request.refine:
+            raise InputError(
+                f"--refine needs the strides of the model's first layers to divide {CROP_SIDE}. Leave it out."
+            )
+        return False
+    if request.refine is not None or model.look_weights:
+        return request.refine is not False
+    has_steps = not plan.epochs or look_steps(plan, plan.epochs * len(data.epoch) / plan.batch_size) >= 250
+    return has_steps and (not plan.time or LOOK_SHARE * plan.time.seconds * min(usable_cores(), 4) >= 40)
 
 
 def _given_or(given: Value | None, chosen: Value) -> Value:
@@ -192,9 +288,8 @@ def _real_time_start(costs: Costs) -> str:
     return "yolox_nano"
 
 
-def _most_accurate_start(request: Request, records: Sequence[Record], costs: Costs) -> str:
+def _with_encoder(plain: str, request: Request, records: Sequence[Record], costs: Costs) -> str:
     """A real-time start with a frozen encoder added, if there is time for that and it can be had."""
-    plain = _real_time_start(costs)
     name = next((name for name, detector in ENCODER_STARTS.items() if detector == plain), None)
     definition = read_definition(name or "n")
     if not (name and definition.encoder):
@@ -209,7 +304,6 @@ def _most_accurate_start(request: Request, records: Sequence[Record], costs: Cos
     except LookonceError as error:
         warn(f"--weights auto is {plain}, which is less accurate than {name}: {error}")
         return plain
-    log(f"--weights auto is {name}. For an image, it takes about ten times as long as --weights {plain}.")
     return name
 
 
@@ -241,7 +335,9 @@ def _choose_imgsz(
         return imgsz
 
     small_side = objects.small_side()
-    wanted = round_up(round(max(48 / small_side, SMALLEST_SIZE)), step)  # 48 px are six cells of the finest grid
+    # On photos, YOLOX-Nano gains nothing once they have four cells of its finest grid. An encoder's tokens are coarser.
+    small_pixels = 48 if definition.encoder else 32
+    wanted = round_up(round(max(small_pixels / small_side, SMALLEST_SIZE)), step)
     sizes = range(round_up(SMALLEST_SIZE, step), largest + 1, step)
     affordable = max((size for size in sizes if _is_affordable(size, records, definition, costs)), default=sizes[0])
     long_sides = sorted(image_sizes(records).max(axis=1).tolist())
@@ -266,12 +362,12 @@ def _is_affordable(imgsz: int, records: Sequence[Record], definition: Definition
     encoder, framing = definition.encoder, Framing(imgsz)
     if encoder is None:  # a run should have time for some twenty forward passes over its images
         return costs.seconds is None or costs.fits(costs.network_seconds(definition, records, imgsz), 0.05)
-    if _runs_live(encoder, records, framing, costs):
+    if encoder.learnt_blocks or _runs_live(encoder, records, framing, costs):
         return True
     if feature_bytes(encoder, records, framing) > MAX_BYTES["features"]:
         return False
-    # Finer features gain more than further steps do, so they get over half of the time.
-    return costs.seconds is None or costs.fits(costs.encoder_seconds(encoder, records, framing), 0.55)
+    # Finer features gain more than further steps do, so they get nearly half of the time.
+    return costs.seconds is None or costs.fits(costs.encoder_seconds(encoder, records, framing), FEATURES_SHARE)
 
 
 def _choose_crop(objects: ObjectSizes, imgsz: int, stride: int, is_brief: bool) -> int:
@@ -322,10 +418,10 @@ def _choose_feature_cache(
     obstacle = None
     if needed > bound:
         obstacle = f"its features would take {needed / 1e9:,.0f} GB, and the cache holds {bound / 1e9:.0f}"
+    if encoder.learnt_blocks:
+        obstacle = "its later blocks learn"
     if request.feature_cache and obstacle:
-        raise InputError(
-            f"--feature-cache: {encoder.title} cannot use it, as {obstacle}. Lower --imgsz, or leave it out."
-        )
+        raise InputError(f"--feature-cache: {encoder.title} cannot use it, as {obstacle}. Leave it out.")
     if request.feature_cache is not None:
         return request.feature_cache
     if _runs_live(encoder, records, framing, costs):
@@ -334,6 +430,8 @@ def _choose_feature_cache(
         seconds = costs.encoder_seconds(encoder, records, framing)
         if not costs.fits(seconds, 0.7):
             obstacle = f"caching its features would take about {seconds:,.0f} s, which is too much of --time"
+        else:
+            log(f"{encoder.title}'s features will take about {seconds:,.0f} s, unless they are in the cache.")
     if obstacle:
         log(f"{encoder.title} runs in every step, as {obstacle}. That is slow: --imgsz auto may give a better model.")
     return obstacle is None

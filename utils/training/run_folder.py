@@ -26,6 +26,7 @@ from utils.storage.run_folders import (
     locked,
 )
 from utils.training.run_data import RunData
+from utils.training.state import RunState
 from utils.training.teacher.keeping import save_start
 from utils.training.teacher.stored_labels import save_labels
 
@@ -50,7 +51,7 @@ class RunFolder(ExitStack):
         checkpoint = load_checkpoint(self.path / LAST)
         if checkpoint.state is None:
             raise InputError(f"{self.path / LAST}: holds no training state. Start a new run from it with --weights.")
-        if checkpoint.state["finished"]:
+        if RunState(**checkpoint.state).is_complete:
             raise InputError(
                 f"{self.path}: this run has finished. To train further, start a new one: --weights {self.path / BEST}"
             )

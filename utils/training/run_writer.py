@@ -1,8 +1,11 @@
 """What a run writes to its folder, and when."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+
+from torch import Tensor
 
 from utils.core.files import write_atomic
 from utils.core.images import write_image
@@ -19,6 +22,7 @@ from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.results import METRIC_COLUMNS, EpochTable
 from utils.settings.conversion import plain_values
 from utils.settings.training import Plan
+from utils.storage.card import LookCard
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import BEST, LAST, RIVAL
 from utils.tasks.batch import Batch
@@ -58,7 +62,7 @@ class RunWriter:
         self._checkpoints = CheckpointWriter(updater, plan, data) if self._writes else None
         self._optional = OptionalFiles()
         self._failure: LookonceError | None = None  # to save weights; it is raised once `last` is safe
-        self._best: ValidationResult | None = None
+        self.best: ValidationResult | None = None
         self._next_save = time.monotonic() + plan.save_every.seconds
         self._board = TensorBoardLog(folder, state.epoch) if self._writes and plan.tensorboard else None
         self._mlflow = MlflowLog(folder, plain_values(plan), state.step > 0) if self._writes and plan.mlflow else None
@@ -116,6 +120,18 @@ class RunWriter:
         state.best_epoch, state.best_progress = -1, 0.0
         self._take_as_best(result)
 
+    def save_look(self, card: LookCard, weights: Mapping[str, Tensor], result: ValidationResult) -> None:
+        """Add a second look to `best`. If that fails, the run is left to be resumed."""
+        assert self._checkpoints
+        metrics, thresholds = self._stored_scores(result)
+        scores = {"metrics": metrics, "thresholds": thresholds}
+        try:
+            self._checkpoints.amend(self.folder / BEST, second_look=vars(card), look_weights=weights, **scores)
+        except LookonceError as error:
+            raise LookonceError(f"{error} The run is saved in {self.folder / LAST}: go on with --resume.") from None
+        self._state.best, self._state.thresholds = metrics, thresholds
+        self._take_as_best(result)
+
     def save_due(self) -> bool:
         return self._writes and (self._failure is not None or time.monotonic() >= self._next_save)
 
@@ -126,8 +142,8 @@ class RunWriter:
         if state.finished and self.report and state.rows:
             with self._optional.writing():
                 write_results_figure(self.folder, state.rows)
-        if state.finished and self._best:
-            class_thresholds(self._best, self._plan.thresholds, warns=True)
+        if state.is_complete and self.best:
+            class_thresholds(self.best, self._plan.thresholds, warns=True)
         # The checkpoint comes last: a resume writes the rest again from it, but a finished run is never resumed.
         if self._checkpoints:
             with self._optional.writing():
@@ -139,16 +155,16 @@ class RunWriter:
             with self._optional.writing():
                 (self.folder / RIVAL).unlink(missing_ok=True)
         if self._board:
-            self._board.flush(close=state.finished)
+            self._board.flush(close=state.is_complete)
         if self._mlflow:  # only rows that are saved, since a resume would repeat any others
             self._mlflow.add(state.rows)
-        if self.report and not state.finished:
+        if self.report and not state.is_complete:
             self.report.refresh()
         self._next_save = time.monotonic() + self._plan.save_every.seconds
 
     def close(self) -> None:
         if self._mlflow:
-            self._mlflow.close(self._state.finished)
+            self._mlflow.close(self._state.is_complete)
 
     def _stored_scores(self, result: ValidationResult) -> tuple[dict[str, float], dict[str, float]]:
         """A checkpoint's metrics and thresholds."""
@@ -157,7 +173,7 @@ class RunWriter:
 
     def _take_as_best(self, result: ValidationResult) -> None:
         self._state.without_fixes, self._state.notes = result.without_fixes, result.notes
-        self._best = result
+        self.best = result
         if self.report:
             self.report.best = result
 

@@ -10,7 +10,7 @@ import cv2
 import torch
 from torch import nn
 
-from models.definition import read_definition
+from models.definition import read_definition, with_patch
 from models.detector import DetectionModel
 from models.importers.restore import open_checkpoint, stored_definition
 from models.transfer import PretrainedWeights, load_backbone, load_encoder, transfer_weights
@@ -65,13 +65,14 @@ def create_model(request: Request, start: str, task: str, dataset: Dataset) -> t
     torch.manual_seed(request.seed)
     if path:
         stored = open_checkpoint(path)
-        model = DetectionModel(read_definition(cfg) if cfg else stored_definition(stored, path), names, spec)
+        definition = read_definition(cfg) if cfg else stored_definition(stored, path)
+        model = DetectionModel(with_patch(definition, request.patch), names, spec)
         pretrained = transfer_weights(model, stored, path)
         if request.keep_classes:
             model.head.raise_last_classes(len(names) - len(stored.names))
     else:
         assert cfg
-        model = DetectionModel(read_definition(cfg), names, spec)
+        model = DetectionModel(with_patch(read_definition(cfg), request.patch), names, spec)
         pretrained = PretrainedWeights()
     model.input_spec = choose_input_spec(dataset, stored.input_spec if path else OWN_RANGE)
     of_backbone = load_backbone(model, pretrained.tensor_names)
@@ -131,7 +132,7 @@ def create_run(
 ) -> Run:
     """Add the validator, the clock and the writer to the parts that train.py has made."""
     plan, data, ranks = job.plan, job.data, placement.ranks
-    state = RunState(**job.resumed.state) if job.resumed and job.resumed.state else RunState()
+    state = RunState(**job.resumed.state) if job.resumed and job.resumed.state else RunState(awaits_look=plan.refine)
     if len(set(ranks.gather(state.step))) > 1:
         raise InputError(f"{folder}: differs between the machines. Copy the first one's to the others, or share it.")
     scored = tuple(sorted(data.labelled_classes or ())) if plan.keep_classes else ()

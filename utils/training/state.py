@@ -31,8 +31,15 @@ class RunState:
     # Of a fine-tune: the `classes` and the count of `images` on which its starting weights were scored,
     # their `map50_95`, and `best_map50_95`, that of the best trained weights on the same.
     start: dict[str, Any] = field(default_factory=dict)
-    finished: bool = False
+    finished: bool = False  # of the detector
+    awaits_look: bool = False  # until the second look has been trained and judged
+    look_seconds: float = 0.0  # of --time, set aside for that
+    look: dict[str, Any] | None = None  # then: whether it is `kept`, `map50_95` with it, and `map50_95_without`
     rows: list[dict[str, float]] = field(default_factory=list)  # of results.csv
+
+    @property
+    def is_complete(self) -> bool:
+        return self.finished and not self.awaits_look
 
     def is_best(self, metrics: Mapping[str, Any]) -> bool:
         best_so_far = self.best.get("map50_95", 0)

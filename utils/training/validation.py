@@ -9,8 +9,10 @@ from random import Random
 
 from models.importers.restore import open_checkpoint, restore_model
 from utils.core.logs import log, warn
+from utils.datasets.cache import ImageCache
 from utils.datasets.labels.records import Record
 from utils.errors import LookonceError
+from utils.inference.second_look import DETAIL, SecondLook
 from utils.metrics.sample_curve import POINTS
 from utils.metrics.suspects import LOWEST_CONFIDENCE
 from utils.metrics.validation_result import ValidationResult
@@ -36,6 +38,15 @@ def validate(run: Run) -> ValidationResult:
 def validator_of(run: Run, file: Path) -> Validator:
     """For weights that the run has saved, on this rank alone."""
     return replace(run.validator.alone(), model=restore_model(open_checkpoint(file), file))
+
+
+def detailed_images(run: Run) -> ImageCache:
+    """For the second look. They lie on the disk, as the memory holds the detector's."""
+    cache, records = run.feed.images, [*run.data.train, *run.data.val]
+    framing = cache.framing._replace(detail=DETAIL)
+    if all(framing.long_side(record.size) == cache.framing.long_side(record.size) for record in records):
+        return cache
+    return ImageCache.for_training(framing, 1e-9 if run.plan.cache_gb != 0 else 0, 1)
 
 
 def shuffled(records: Sequence[Record]) -> list[Record]:
@@ -87,9 +98,9 @@ def add_to_curve(run: Run, result: ValidationResult | None = None) -> None:
     state.total_validation_seconds += time.monotonic() - began
 
 
-def finish_report(run: Run) -> None:
+def finish_report(run: Run, look: SecondLook | None) -> None:
     """Once a run has finished. The weights are saved by then, so a failure here is only a warning."""
-    if not (run.writer.report and run.state.finished):
+    if not (run.writer.report and run.state.is_complete):
         return
     try:
         validator = validator_of(run, run.writer.folder / BEST)
@@ -97,7 +108,9 @@ def finish_report(run: Run) -> None:
             run.writer.report.best = validator.score(run.data.val)
         scoring = replace(validator.scoring, conf_thres=max(validator.scoring.conf_thres, LOWEST_CONFIDENCE))
         seconds = max(SUSPECTS_SHARE * run.state.seconds, min(SUSPECTS_SECONDS, run.state.seconds))
-        run.writer.report.finish(replace(validator, scoring=scoring).score(shuffled(run.data.train), seconds))
+        validator = replace(validator, scoring=scoring)
+        on_training = validator.score(shuffled(run.data.train), seconds / 2 if look else seconds)
+        run.writer.report.finish(validator.looked_at(on_training, look, detailed_images(run)) if look else on_training)
     except LookonceError as error:
         warn(f"the weights are saved, but the report is not finished: {error}")
         return

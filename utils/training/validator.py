@@ -15,6 +15,7 @@ from utils.datasets.labels.records import Record
 from utils.devices.ranks import Ranks
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.inference.predictor import PredictOptions, Predictor
+from utils.inference.second_look import SecondLook
 from utils.metrics.evaluate import as_in_detect, predict_each, validation_nms
 from utils.metrics.matching import match
 from utils.metrics.validation_result import ValidationResult
@@ -40,6 +41,19 @@ class Validator:
     def count_inputs(self, records: Sequence[Record]) -> int:
         """How many the network gets: one for each image, or several with tiles."""
         return sum(self.cache.framing.passes(record.size) for record in records)
+
+    def looked_at(self, result: ValidationResult, look: SecondLook, images: ImageCache) -> ValidationResult:
+        """The same images, after a second look at their detections. `images` has them in more detail."""
+        nms = replace(validation_nms(self.scoring), classes=self.classes)
+        each_nms, records = [nms, as_in_detect(nms)], result.records
+        rows = zip(images.get_many(records), records, result.found, result.detected or (), strict=False)
+        found, detected = zip(
+            *(look.refined(image, record.size, each, each_nms) for image, record, *each in rows), strict=True
+        )
+        matches = [
+            match(own, record, result.max_scored, result.task) for own, record in zip(found, records, strict=True)
+        ]
+        return replace(result, found=found, detected=detected, matches=matches)
 
     def score(self, records: Sequence[Record], seconds: float = math.inf) -> ValidationResult:
         """As many of the first records as fit in that time, and one batch at least."""

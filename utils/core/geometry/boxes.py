@@ -11,8 +11,8 @@ def areas(boxes_xyxy: Floats) -> Floats:
 
 
 def box_corners(box_xyxy: Floats) -> Floats:
-    """(4, 2) of one box, clockwise from its top left."""
-    return box_xyxy[[0, 1, 2, 1, 2, 3, 0, 3]].reshape(4, 2)
+    """(..., 4) -> (..., 4, 2), clockwise from the top left."""
+    return box_xyxy[..., [[0, 1], [2, 1], [2, 3], [0, 3]]]
 
 
 def intersections(first_xyxy: Floats, second_xyxy: Floats) -> Floats:

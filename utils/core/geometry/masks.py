@@ -150,11 +150,16 @@ class Heatmap:
         left, top, right, bottom = (round(side) for side in box_xyxy.tolist())
         if right <= left or bottom <= top:
             return Patch(left, top, np.zeros((0, 0), np.bool_))
+        return Patch(left, top, self.resampled(matrix, (left, top, right, bottom)) >= INSIDE)
+
+    def resampled(self, matrix: Floats, box_xyxy: tuple[int, int, int, int]) -> NDArray[np.uint8]:
+        """Its values at the pixels of that box."""
+        left, top, right, bottom = box_xyxy
         # OpenCV puts a pixel's centre at whole coordinates, where we put its corner.
         to_patch = matrix.astype(np.float64)
         to_patch[:, 2] += matrix[:, :2] @ np.add(self.corner_xy, 0.5) - (left + 0.5, top + 0.5)
         values = cv2.warpAffine(self.values, to_patch, (right - left, bottom - top), borderMode=cv2.BORDER_REPLICATE)
-        return Patch(left, top, values >= INSIDE)
+        return np.asarray(values, np.uint8)
 
 
 Mask = Polygons | Bitmap | Heatmap

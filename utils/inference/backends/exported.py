@@ -21,6 +21,12 @@ class ExportedBackend(Backend):
         """(B, 3, H, W) in 0..1, in the export's own batch size and type -> its outputs: one, or for masks two."""
 
     def __call__(self, images: Pixels) -> Outputs:
+        cells, *prototypes = self.run_images(images)
+        outputs = _named_outputs(cells, self.card)
+        return {**outputs, "prototypes": prototypes[0]} if prototypes else outputs
+
+    def run_images(self, images: Pixels) -> list[Array]:
+        """As `run`, for any count of (B, H, W, 3) images, and in fp32."""
         inputs = network_floats(images)
         if self.card.precision == "fp16":
             inputs = inputs.astype(np.float16)
@@ -29,9 +35,7 @@ class ExportedBackend(Backend):
         if missing:  # fill the last batch with repeats
             inputs = np.resize(inputs, (len(inputs) + missing, *inputs.shape[1:]))
         runs = [self.run(inputs[start : start + batch_size]) for start in range(0, len(inputs), batch_size)]
-        cells, *prototypes = (_in_fp32(concatenated(parts)[: len(images)]) for parts in zip(*runs, strict=True))
-        outputs = _named_outputs(cells, self.card)
-        return {**outputs, "prototypes": prototypes[0]} if prototypes else outputs
+        return [_in_fp32(concatenated(parts)[: len(images)]) for parts in zip(*runs, strict=True)]
 
     def unreadable(self, path: Path, error: object) -> InputError:
         reason = " ".join(str(error).split())[:300]

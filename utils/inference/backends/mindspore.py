@@ -80,6 +80,8 @@ class MindSporeBackend(ExportedBackend):
         except RuntimeError as error:
             raise LookonceError(f"MindSpore Lite has stopped ({error}). Load the model again.") from None
         class_count = len(self.card.names)
+        if self.card.layout == "look":
+            return [output.reshape(len(batch), -1)]
         if self.card.layout == "yolov8":
             return [output.reshape(len(batch), 4 + class_count, -1)]
         return [output.reshape(len(batch), -1, 5 + class_count)]

@@ -61,6 +61,8 @@ class OnnxRuntimeBackend(ExportedBackend):
         options = runtime.SessionOptions()
         options.intra_op_num_threads = usable_cores()  # left alone, it counts the host's, even in a container
         options.log_severity_level = 3
+        if self.card.second_look or self.card.layout == "look":  # else each one's idle threads take the other's cores
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
             self._model = runtime.InferenceSession(path, options, providers=providers, enable_fallback=False)
         except Exception as error:  # its errors have no common base

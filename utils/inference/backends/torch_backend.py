@@ -10,10 +10,11 @@ from pathlib import Path
 
 import torch
 
-from models.detector import DetectionModel
+from models.detector import DetectionModel, folded_copy
 from models.fusion import on_feature_grid
 from models.heads import Cells
 from models.importers.restore import open_checkpoint, restore_model
+from models.second_look import SecondLookNetwork
 from utils.core.arrays import Array, on_host
 from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
@@ -24,9 +25,9 @@ from utils.devices.probe import visible_gpu_count
 from utils.errors import InputError
 from utils.inference.backends.device_nms import nms_runs_on
 from utils.inference.backends.exported import ExportedBackend
-from utils.storage.card import METADATA_KEY, ModelCard
+from utils.storage.card import METADATA_KEY, LookCard, ModelCard
 from utils.tasks.task import Outputs
-from utils.torch_utils import network_input, select_device
+from utils.torch_utils import memory_format, network_input, select_device
 
 CONFIG = "config.txt"  # where YOLOv5's TorchScript files keep their metadata
 
@@ -49,7 +50,7 @@ class TorchBackend:
     def of(cls, model: DetectionModel, imgsz: int, device: torch.device) -> TorchBackend:
         """For a model in training, whose device is known to work."""
         card = ModelCard(model.names, model.definition.stride, imgsz, task=model.task, input_spec=model.input_spec)
-        return cls(model, card, _described(device, DeviceInfo()))
+        return cls(model, card, described(device, DeviceInfo()))
 
     @classmethod
     def open(cls, path: Path, device: DeviceInfo) -> TorchBackend:
@@ -67,6 +68,7 @@ class TorchBackend:
             thresholds=stored.thresholds,
             task=stored.task,
             input_spec=stored.input_spec,
+            second_look=LookCard(**stored.second_look) if stored.second_look else None,
         )
         return cls(model, card, device)
 
@@ -86,6 +88,19 @@ class TorchBackend:
             return self.model.cells(inputs)
         tokens = torch.stack([self.cached_tokens(image) for image in images]).permute(0, 3, 1, 2)
         return self.model.cells(inputs, on_feature_grid(tokens.to(inputs.device), inputs))
+
+
+class TorchLook:
+    """Runs a second look's network, always in fp32."""
+
+    def __init__(self, network: SecondLookNetwork, device: torch.device) -> None:
+        self._network = folded_copy(network).to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
+        self._device = device
+
+    @torch.inference_mode()
+    def __call__(self, crops: Pixels) -> Floats:
+        with true_fp32(self._device):
+            return on_host(self._network(network_input(torch.from_numpy(crops).to(self._device))))
 
 
 class TorchScriptBackend(ExportedBackend):
@@ -135,10 +150,10 @@ def checked_device(device: DeviceInfo) -> DeviceInfo:
     if request == "auto":
         gpu_count = visible_gpu_count()
         request = str(device.device_id % gpu_count) if gpu_count else ""
-    return _described(select_device(request), device)
+    return described(select_device(request), device)
 
 
-def _described(device: torch.device, requested: DeviceInfo) -> DeviceInfo:
+def described(device: torch.device, requested: DeviceInfo) -> DeviceInfo:
     return replace(requested, device_type="gpu" if device.type == "cuda" else device.type, device_id=device.index or 0)
 
 

@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from models.detector import DetectionModel
 from models.heads import Head
 from utils.errors import InputError
+from utils.storage.checkpoints import LEARNT_PREFIX
 from utils.training.optimization.flat import FlatModel
 from utils.training.optimization.optimizer import KERNEL_NORMS, LR_MULTIPLIERS
 
 FROZEN_STRIDE = 8
+ENCODER_RATE = 0.005  # for an encoder's learnt blocks: 5e-5 with Adam, as is usual for a vision transformer
 
 
 def frozen_layers(freeze: Sequence[int], model: DetectionModel) -> list[int]:
@@ -60,7 +62,7 @@ def _layer_of(name: str) -> int:
 
 @torch.no_grad()
 def fine_tuning_factors(
-    model: DetectionModel, flat: FlatModel, pretrained_tensors: Collection[str], pretrained_rate: float
+    model: nn.Module, flat: FlatModel, pretrained_tensors: Collection[str], pretrained_rate: float
 ) -> dict[str, Tensor]:
     """Two factors for the values that learn, laid out as their gradients are.
 
@@ -72,11 +74,10 @@ def fine_tuning_factors(
     trainers leave it at any size. Steps are scaled by it.
     """
     pretrained = {parameter for name, parameter in model.named_parameters() if name in pretrained_tensors}
-    if isinstance(model.head, Head):
-        pretrained -= set(model.head.parameters())
-    multipliers = [
-        torch.full_like(parameter, pretrained_rate if parameter in pretrained else 1) for parameter in flat.parameters
-    ]
+    pretrained -= {parameter for head in model.modules() if isinstance(head, Head) for parameter in head.parameters()}
+    rates: dict[Tensor, float] = dict.fromkeys(pretrained, pretrained_rate)
+    rates |= {parameter: ENCODER_RATE for name, parameter in model.named_parameters() if name.startswith(LEARNT_PREFIX)}
+    multipliers = [torch.full_like(parameter, rates.get(parameter, 1)) for parameter in flat.parameters]
     norms = []
     for weight in flat.conv_weights:
         if weight in pretrained:

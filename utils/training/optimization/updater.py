@@ -50,7 +50,8 @@ class WeightUpdater:
         if not plan.data_parallel:
             model.fold_frozen(frozen)
         self._live = FlatModel(model, layout)
-        factors = fine_tuning_factors(model, self._live, pretrained, plan.pretrained_rate) if pretrained else {}
+        has_factors = pretrained or (model.encoder and model.encoder.learnt)
+        factors = fine_tuning_factors(model, self._live, pretrained, plan.pretrained_rate) if has_factors else {}
         self._optimizer = Optimizer(self._live, plan, factors)
 
         # Each layer keeps only its last batch's statistics, and `update` averages them. So their momentum can follow

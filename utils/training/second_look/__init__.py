@@ -1,0 +1,1 @@
+"""Training the second look, once the detector has finished."""
