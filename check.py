@@ -25,7 +25,6 @@ from utils.settings.schema import CheckSettings
 from utils.storage.run_folders import create_run_folder
 
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
-    from utils.datasets.image_findings import Decode
     from utils.datasets.labels.problems import Problem
     from utils.datasets.labels.records import Dataset
     from utils.devices.grammar import DeviceRequest
@@ -41,6 +40,7 @@ def run(**flags: Any) -> dict[str, Any]:
 
     from utils.datasets.findings import find_advice
     from utils.datasets.load import refusal, require_shapes
+    from utils.datasets.summary import as_json, log_summary
 
     dataset = read_data(settings)
     problems = [*dataset.problems, *find_advice(dataset, settings.imgsz, settings.decode)]
@@ -82,18 +82,6 @@ def read_data(settings: CheckSettings) -> Dataset:
     except InputError:  # the copy says what it leaves out, and --predict then names the fault
         return dataset
     return dataset if refusal(with_shapes.problems, settings.strict) else with_shapes
-
-
-def log_summary(dataset: Dataset, problems: Sequence[Problem], decode: Decode) -> None:
-    from utils.datasets.image_findings import decodes
-    from utils.datasets.splits import has_train_and_val
-    from utils.datasets.summary import full_summary
-
-    log(full_summary(dataset, problems) + "\n")
-    if not decodes(dataset, decode):
-        log("The images were not decoded. --decode all also finds near-duplicates and damage inside a file.")
-    if dataset.names and not has_train_and_val(dataset):
-        log("The data lacks separate train and val splits. Training will hold out a fifth, near-duplicates together.")
 
 
 def write_report(dataset: Dataset, problems: Sequence[Problem], folder: Path, with_sheet: bool) -> None:
@@ -148,33 +136,6 @@ def refuse_to_overwrite(folder: Path, will_copy: bool, exist_ok: bool) -> None:
         raise InputError(
             f"{folder / SHEET}: is not from an earlier check, and must not be lost. Choose another --name."
         )
-
-
-def as_json(dataset: Dataset, problems: Sequence[Problem]) -> dict[str, Any]:
-    from utils.datasets.findings import box_counts, crowd_count
-
-    splits = {}
-    for split, records in dataset.splits.items():
-        counts = box_counts(records, len(dataset.names)).tolist()
-        classes = dict(zip(dataset.names, counts, strict=True))
-        splits[split] = {"images": len(records), "boxes": sum(counts), "classes": classes}
-        if crowds := crowd_count(records):
-            splits[split]["crowds"] = crowds
-    return {
-        "format": dataset.format,
-        "names": list(dataset.names),
-        "splits": splits,
-        "problems": [
-            {
-                "kind": problem.kind,
-                "level": problem.level,
-                "file": problem.place.file,
-                "line": problem.place.line,
-                "message": f"{problem.place.item}: {problem.message}" if problem.place.item else problem.message,
-            }
-            for problem in problems
-        ],
-    }
 
 
 def main(argv: Sequence[str] | None = None) -> int:

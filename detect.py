@@ -12,7 +12,7 @@ import math
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,7 @@ from utils.storage.run_folders import create_run_folder
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
     from utils.video.outputs.stage import FrameStage
     from utils.video.outputs.tally import Totals
+    from utils.video.outputs.window import Windows
     from utils.video.pipeline.finders import Finder
     from utils.video.ranks import Gather
     from utils.video.sources import Source
@@ -42,25 +43,25 @@ def run(**flags: Any) -> dict[str, Any]:
     settings = resolve_settings(DetectSettings, translate("detect", flags))
     from utils.inference.detections_file import DetectionsFile
     from utils.inference.model_finder import ModelFinder
-    from utils.video.counting.scene import CountingPlan
+    from utils.video.counting.scene import no_counts
     from utils.video.outputs.building import build_stages, writes_files
     from utils.video.outputs.tally import Totals
+    from utils.video.outputs.window import Windows
     from utils.video.ranks import gathering
 
     settings = replace(settings, track=settings.is_tracking, look_ahead=settings.look_ahead and not settings.view_img)
-    plan = CountingPlan(settings.line.regions, settings.zone.regions, settings.anchor)
+    own = Totals(counts=[no_counts(settings)])  # this rank's
     sources = find_sources(settings)
     stand_in = DetectionsFile(settings.detections, settings, sources) if settings.detections else None
     finder: Finder = stand_in or ModelFinder.load(settings)
-    own = Totals(counts=[plan.no_counts()])  # this rank's
     process = process_rank()
 
-    with gathering() as gather:
+    with gathering() as gather, closing(Windows()) if settings.view_img else nullcontext() as windows:
         is_first = gather(process.rank)[0] == process.rank  # among the ranks that can reach each other
         folder = shared_run_folder(settings, sources, gather, is_first) if writes_files(settings) else Path()
-        stages = build_stages(settings, plan, finder, sources, folder, own)
+        stages = build_stages(settings, finder, sources, folder, own)
         try:
-            got_signal = detect(finder, sources[process.rank :: process.count], stages, settings)
+            got_signal = detect(finder, sources[process.rank :: process.count], stages, settings, windows)
         except LookonceError as error:  # such as a full disk: --json still gives what was done
             error.result = own.to_dict() if own.images and is_first else None
             raise
@@ -96,8 +97,15 @@ def find_sources(settings: DetectSettings) -> list[Source]:
     return sources
 
 
-def detect(finder: Finder, sources: Sequence[Source], stages: Sequence[FrameStage], settings: DetectSettings) -> bool:
+def detect(
+    finder: Finder,
+    sources: Sequence[Source],
+    stages: Sequence[FrameStage],
+    settings: DetectSettings,
+    windows: Windows | None,
+) -> bool:
     """Reading, the model and the stages run side by side. Returns whether Ctrl-C or SIGTERM came."""
+    from utils.video.frames import Detected
     from utils.video.outputs.stage import running
     from utils.video.pipeline.finders import cores_left_to
     from utils.video.pipeline.flow import flow_of
@@ -107,11 +115,14 @@ def detect(finder: Finder, sources: Sequence[Source], stages: Sequence[FrameStag
 
         def should_stop() -> bool:
             runner.wait()  # which raises a stage's error, also while no frame comes
-            return stop.is_set() or time.monotonic() > deadline or runner.wants_to_stop()
+            return stop.is_set() or time.monotonic() > deadline or bool(windows and windows.wants_to_stop())
 
         with closing(flow_of(finder, sources, settings, bool(settings.save_dataset), should_stop)) as flow:
             for item in flow:
                 runner.take(item)
+                if windows and isinstance(item, Detected):
+                    runner.wait(max_pending=0)  # until it is drawn
+                    windows.show(item.frame)
         runner.wait(max_pending=0)
         return stop.is_set()
 

@@ -19,12 +19,11 @@ from typing import Any
 import export
 import lookonce
 from benchmarks.peer import WORKER, peer_folder, peer_points, peer_python
-from benchmarks.scoring import coco_stats
+from benchmarks.scoring import coco_stats, training_splits
 from utils.core.instances import Instances
 from utils.core.logs import quiet
 from utils.datasets.labels.records import Dataset, Record
 from utils.datasets.load import load_dataset
-from utils.datasets.splits import training_splits
 from utils.video.writers import coco_results
 
 Row = tuple[str, float, float]  # name, milliseconds, mAP50-95

@@ -21,9 +21,9 @@ import numpy as np
 import export
 import val
 from benchmarks.peer import WORKER, peer_python, write_yolo_copy
+from benchmarks.scoring import training_splits
 from utils.core.extras import import_onnxruntime, import_openvino
 from utils.datasets.load import load_dataset
-from utils.datasets.splits import training_splits
 
 PEER_SIDE, PEER_CALIBRATION_IMAGES = 640, 8
 WARMUP_PASSES, TIMED_PASSES = 3, 9

@@ -20,10 +20,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from benchmarks.peer import peer_points
+from benchmarks.scoring import training_splits
 from benchmarks.whole_run import whole_run
 from utils.datasets.labels.records import Dataset
 from utils.datasets.load import load_dataset
-from utils.datasets.splits import training_splits
 from utils.devices.cpu import usable_cores
 
 SCRATCH = "scratch"

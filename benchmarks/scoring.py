@@ -12,7 +12,8 @@ from pycocotools.cocoeval import COCOeval
 from utils.core.geometry.boxes import xyxy_to_xywh
 from utils.core.geometry.task_spec import ONLY_BOXES, TaskSpec
 from utils.datasets.formats.shapes.coco_shapes import annotation_fields
-from utils.datasets.labels.records import Record
+from utils.datasets.labels.records import Dataset, Record
+from utils.datasets.splits import choose_split, stored_splits
 
 
 class OrientedEvaluation(COCOeval):
@@ -67,3 +68,8 @@ def coco_stats(
         evaluation.accumulate()
         evaluation.summarize()
     return evaluation.stats.tolist()
+
+
+def training_splits(dataset: Dataset) -> tuple[list[Record], list[Record]]:
+    """The images that a run from scratch trains on and validates on."""
+    return stored_splits(dataset, choose_split(dataset))

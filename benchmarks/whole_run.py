@@ -10,11 +10,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.scoring import coco_stats
+from benchmarks.scoring import coco_stats, training_splits
 from utils.core.files import ROOT
 from utils.core.geometry.task_spec import TaskSpec
 from utils.datasets.labels.records import Dataset
-from utils.datasets.splits import training_splits
 
 
 def whole_run(

@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from data_samples import ROW, YAML, coco_json, sample, yolo
+from data_samples import ROW, YAML, coco_json, sample, training_splits, yolo
 from helpers import ROOT, command, picture, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,7 +20,6 @@ from utils.core.images import read_image
 from utils.datasets.formats.convert import convert
 from utils.datasets.labels.mirrored_names import likely_pairs
 from utils.datasets.load import load_dataset, report_training_data
-from utils.datasets.splits import training_splits
 from utils.errors import InputError
 
 

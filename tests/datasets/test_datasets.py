@@ -2,11 +2,11 @@ import re
 
 import numpy as np
 import pytest
-from data_samples import ROW, XML, YAML, assert_one_dog, coco_json, problems_of, voc, yolo
+from data_samples import ROW, XML, YAML, assert_one_dog, coco_json, problems_of, training_splits, voc, yolo
 from helpers import SHARED, needs_shared, picture, write
 
 from utils.datasets.load import load_dataset
-from utils.datasets.splits import scoring_split, training_splits
+from utils.datasets.splits import scoring_split
 from utils.errors import InputError
 
 

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from blocks_data import write_blocks
+from data_samples import training_splits
 from helpers import ROOT, last_tensors, same_tensors, write
 
 import export
@@ -17,7 +18,7 @@ import val
 from utils.core.images import read_image, write_image
 from utils.datasets.load import load_dataset
 from utils.datasets.seen_images import SeenImages
-from utils.datasets.splits import choose_split, stored_splits, training_splits
+from utils.datasets.splits import choose_split, stored_splits
 from utils.errors import InputError
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import BEST, HELD_OUT, LAST, TEACHER_LABELS

@@ -5,6 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from data_samples import training_splits
 from helpers import ROOT, record
 
 from benchmarks.look_alikes import ALTERATIONS
@@ -12,7 +13,6 @@ from utils.core.images import read_image
 from utils.datasets import look_alikes
 from utils.datasets.load import load_dataset
 from utils.datasets.look_alikes import alike_pairs
-from utils.datasets.splits import training_splits
 from utils.datasets.thumbnails import SIDE, thumbnails_of
 
 DATASETS = ROOT.parent / "shared" / "datasets"

@@ -7,6 +7,7 @@ import numpy as np
 from helpers import picture, write
 
 from utils.datasets.load import load_dataset
+from utils.datasets.splits import choose_split, stored_splits
 
 BOX = [20, 10, 120, 60]
 ROW = "1 0.35 0.35 0.5 0.5"
@@ -104,3 +105,8 @@ def sample(folder, form, replaced=None, images="images"):
     for name, content in (FILES[form] | (replaced or {})).items():
         write(folder / name, content)
     return folder
+
+
+def training_splits(dataset):
+    """The images that a run from scratch trains on and validates on."""
+    return stored_splits(dataset, choose_split(dataset))

@@ -1,6 +1,7 @@
 """A further output of a head stays with its box, from the back end to predictions.jsonl."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -18,8 +19,9 @@ from utils.inference.predictor import PredictOptions, Predictor
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DetectSettings
 from utils.storage.card import ModelCard
+from utils.tasks.task import BOXES
 from utils.video.frames import Frame
-from utils.video.outputs.tables import JsonLines
+from utils.video.outputs.tables import RowFile, json_line
 from utils.video.sources import Source, list_sources
 
 STRIDE = 8
@@ -123,9 +125,9 @@ def test_a_further_output_is_a_key_in_the_jsonl(tmp_path, options, best_size):
     write_image(tmp_path / "in" / "a.png", scene())
     write_image(tmp_path / "in" / "b.png", scene({}))
     table = tmp_path / "predictions.jsonl"
-    stages = [JsonLines(table, RectangleFinder.card.names)]
+    stages = [RowFile(table, partial(json_line, RectangleFinder.card.names, BOXES))]
     finder = ModelFinder(predictor(best_size), options)
-    detect.detect(finder, list_sources(["in"]), stages, resolve_settings(DetectSettings, {}))
+    detect.detect(finder, list_sources(["in"]), stages, resolve_settings(DetectSettings, {}), None)
 
     boxes, no_boxes = (json.loads(line)["boxes"] for line in table.read_text().splitlines())
     assert_each_box_has_its_shade([box["xyxy"] for box in boxes], [box["shade"] for box in boxes])
@@ -136,7 +138,7 @@ def test_a_further_output_is_a_key_in_the_jsonl(tmp_path, options, best_size):
 
 def jsonl_box(path, **columns):
     found = Instances(np.array([[1.0, 2, 3, 4]]), np.array([0]), confidence=np.array([0.5]), **columns)
-    stage = JsonLines(path, ["cat"])
+    stage = RowFile(path, partial(json_line, ["cat"], BOXES))
     try:
         stage.process(Frame(Source("image", "a.png", "a.png", "a"), Framing(32), SIZE, scene), found)
     finally:

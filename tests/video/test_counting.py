@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -17,19 +18,21 @@ import detect
 from utils.compat.flags import translate, yolov5_flags
 from utils.errors import InputError
 from utils.settings.parser import Parser
-from utils.settings.regions import Region
+from utils.settings.regions import Lines, Region, Zones
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DetectSettings
 from utils.video.counting.counters import Moment
-from utils.video.counting.scene import CountingPlan, SceneCounter
+from utils.video.counting.scene import SceneCounter
 
+DEFAULTS = resolve_settings(DetectSettings, {})
 DOOR = Region("door", ((100, 200), (300, 200)))
 YARD = Region("yard", ((100, 100), (300, 100), (300, 300), (100, 300)))
 
 
 def counted(path, lines=(), zones=(), anchor="center"):
     """The events and totals of one 40x80 object, which is at each of these points for 0.1 s. None is not seen."""
-    counter = SceneCounter(CountingPlan(tuple(lines), tuple(zones), anchor), SIZE, ["cat"])
+    settings = replace(DEFAULTS, line=Lines("", tuple(lines)), zone=Zones("", tuple(zones)), anchor=anchor)
+    counter = SceneCounter(settings, SIZE, ["cat"])
     events = []
     for number, point in enumerate(path):
         objects = found([box_at(*point)] if point else [])

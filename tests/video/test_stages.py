@@ -3,6 +3,7 @@
 import json
 import math
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,9 @@ from utils.inference.predictor import PredictOptions
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DetectSettings
 from utils.storage.card import ModelCard
+from utils.tasks.task import BOXES
 from utils.video.outputs.stage import MAX_PENDING, FrameStage
-from utils.video.outputs.tables import JsonLines
+from utils.video.outputs.tables import RowFile, json_line
 from utils.video.sources import list_sources
 
 OPTIONS = PredictOptions(Framing(64), Nms(0.25, 0.5, 10))
@@ -44,8 +46,7 @@ class TwoBoxes:
 
 
 class Listener(FrameStage):
-    def __init__(self, on_main_thread=False, stop_after=math.inf):
-        self.on_main_thread, self.stop_after = on_main_thread, stop_after
+    def __init__(self):
         self.events, self.threads = [], set()
 
     def process(self, frame, found):
@@ -59,14 +60,22 @@ class Listener(FrameStage):
     def close(self, failed):
         self.events.append("failed" if failed else "closed")
 
+
+class Window:
+    def __init__(self, stop_after=math.inf):
+        self.stop_after, self.threads = stop_after, []
+
+    def show(self, frame):
+        self.threads.append(threading.current_thread())
+
     def wants_to_stop(self):
-        return len(self.events) >= self.stop_after
+        return len(self.threads) >= self.stop_after
 
 
-def run_stages(stages, frames=2, predictor=None):
+def run_stages(stages, frames=2, predictor=None, window=None):
     sources = list_sources([str(write_video(Path("a.mp4"), frames)), str(SAMPLE)])
     finder = ModelFinder(predictor or TwoBoxes(), OPTIONS)
-    detect.detect(finder, sources, stages, resolve_settings(DetectSettings, {}))
+    detect.detect(finder, sources, stages, resolve_settings(DetectSettings, {}), window)
 
 
 def test_a_stage_gets_what_the_one_before_it_gives(tmp_path):
@@ -74,19 +83,21 @@ def test_a_stage_gets_what_the_one_before_it_gives(tmp_path):
         def process(self, frame, found):
             return found[:1].with_columns(track=np.array([frame.number or 0]))
 
-    before, after, window = Listener(), Listener(), Listener(on_main_thread=True)
-    run_stages([before, NumberTheBest(), JsonLines(tmp_path / "a.jsonl", "ab"), after, window])
-    for listener, count in ((before, 2), (after, 1), (window, 1)):
+    before, after, window = Listener(), Listener(), Window()
+    run_stages(
+        [before, NumberTheBest(), RowFile(tmp_path / "a.jsonl", partial(json_line, "ab", BOXES)), after], window=window
+    )
+    for listener, count in ((before, 2), (after, 1)):
         video = [("a_1", count), ("a_2", count), ("ended", "a")]
         assert listener.events == [*video, (SAMPLE.stem, count), ("ended", SAMPLE.stem), "closed"]
     lines = map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())
     assert [[box["track"] for box in line["boxes"]] for line in lines] == [[1], [2], [0]]
-    assert window.threads == {threading.current_thread()} != after.threads
+    assert window.threads == [threading.current_thread()] * 3 and threading.current_thread() not in after.threads
 
 
 def test_a_run_that_is_stopped_still_ends_every_source():
     listener = Listener()
-    run_stages([listener, Listener(on_main_thread=True, stop_after=1)])
+    run_stages([listener], window=Window(stop_after=1))
     assert listener.events == [("a_1", 2), ("stopped", "a"), ("stopped", SAMPLE.stem), "closed"]
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from utils.datasets.labels.disk import file_digest
+from utils.core.files import file_digest
 from utils.datasets.labels.records import Record
 
 Groups = NDArray[np.intp]

@@ -30,7 +30,7 @@ from utils.datasets.merge import merge
 from utils.datasets.repairs import repaired, with_one_spelling
 from utils.datasets.shapes import shapes_dataset
 from utils.datasets.snapshot import load_snapshot, save_snapshot
-from utils.datasets.sources.archives import is_archive, unpacked
+from utils.datasets.sources.archives import unpacked
 from utils.datasets.sources.fetch import Download, download_has_changed, downloads_as_cached, fetched, is_url
 from utils.datasets.summary import brief_summary
 from utils.devices.cpu import collector_paused
@@ -135,11 +135,6 @@ def refusal(problems: Sequence[Problem], strict: bool) -> InputError | None:
     return InputError(f"{refused[0]}{reason}{more}")
 
 
-def report_dataset(dataset: Dataset) -> None:
-    """Log the counts and the problems."""
-    log(brief_summary(dataset, dataset.problems, with_classes=False))
-
-
 def report_training_data(dataset: Dataset, imgsz: int | None) -> None:
     """Log the counts, the classes, the problems and the advice. `imgsz` is None with tiles, or until it is chosen."""
     advice = find_advice(dataset, imgsz or 1, "quick")
@@ -205,12 +200,12 @@ def _data_arguments(
 ) -> list[DataArgument]:
     texts = [data] if isinstance(data, str) else data or [str(shapes_dataset(*shapes[:1]))]
     paths = list(dict.fromkeys(part for text in texts for part in sets_in_copy(_locate(text, "--data"))))
-    image_folders = [_unpacked_if_archive(_locate(text, "--images")) for text in images]
+    image_folders = [unpacked(_locate(text, "--images")) for text in images]
     for folder in image_folders:
         if not os.path.isdir(folder):
             reason = "is not a folder or an archive. Name the folder that holds the images."
             raise InputError(f"--images {folder}: {reason}")
-    return [DataArgument(path, _unpacked_if_archive(path), image_folders, len(paths) == 1, shapes) for path in paths]
+    return [DataArgument(path, unpacked(path), image_folders, len(paths) == 1, shapes) for path in paths]
 
 
 def _locate(text: str, flag: str) -> str:
@@ -228,10 +223,6 @@ def _locate(text: str, flag: str) -> str:
             return str(shipped)
     fix = formats_hint() if flag == "--data" else "Check the path."
     raise InputError(f"{flag} '{redacted(text)}': no such file or folder. {fix}")
-
-
-def _unpacked_if_archive(path: str) -> str:
-    return str(unpacked(path)) if is_archive(path) else path
 
 
 def _read_with_snapshot(argument: DataArgument) -> Dataset:

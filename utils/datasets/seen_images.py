@@ -5,15 +5,16 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from utils.datasets.labels.disk import file_digest
+from utils.core.files import file_digest
 from utils.datasets.labels.records import Record
 
 COMPRESSED_SUFFIXES = (".jpeg", ".jpg", ".png", ".webp")  # any edit changes the length or the end of such a file
@@ -67,21 +68,17 @@ class SeenImages:
 
     def held_out_among(self, records: Sequence[Record], trust_names: bool = False) -> list[Record]:
         """In the stored order. With `trust_names`, a file that was saved again is known by its name."""
-        # From the surest match to the least sure. Each takes the hashes of the content and of the name.
-        match_keys: list[Callable[[int, int], Hashable]] = [
-            lambda content, name: (content, name),
-            lambda content, _name: content,
-        ]
-        if trust_names:
-            match_keys.append(lambda _content, name: name)
+        # From the surest match to the least sure. Each picks from the hashes of the content and of the name.
+        both, content, name = itemgetter(0, 1), itemgetter(0), itemgetter(1)
+        match_keys = (both, content, name) if trust_names else (both, content)
         unmatched = {record: (record.content, _name_hash(record)) for record in records}
         found: dict[int, Record] = {}  # by position in `held_out`
         for match_key in match_keys:
             candidates: dict[Hashable, list[Record]] = {}
             for record, hashes in unmatched.items():
-                candidates.setdefault(match_key(*hashes), []).append(record)
+                candidates.setdefault(match_key(hashes), []).append(record)
             for position, hashes in enumerate(self.held_out.tolist()):
-                matches = candidates.get(match_key(*hashes))
+                matches = candidates.get(match_key(hashes))
                 if matches and position not in found:
                     found[position] = matches.pop(0)
                     del unmatched[found[position]]

@@ -1,14 +1,12 @@
 """A generated data set: filled shapes in cluttered scenes. It lets a first run work with no data at all."""
 
 import math
-import os
-import tempfile
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from utils.core.files import cache_folder
+from utils.core.files import cache_folder, write_atomic
 from utils.core.geometry.affine import IDENTITY, hulls
 from utils.core.geometry.boxes import Floats, areas, intersections
 from utils.core.geometry.keypoints import VISIBLE
@@ -17,7 +15,6 @@ from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.core.logs import log
 from utils.datasets.formats.shapes.yolo_shapes import shape_rows
-from utils.errors import LookonceError
 
 NAMES = ("circle", "square", "triangle", "star")
 # Shapes that point somewhere, for oriented boxes and keypoints. With its tip at (1, 0), each has these corners on one
@@ -41,49 +38,30 @@ def shapes_dataset(predict: str = "boxes") -> Path:
     """The set's YAML, in the user's cache folder. It is generated on first use."""
     folder = cache_folder() / (f"shapes-{VERSION}" if predict == "boxes" else f"shapes-{VERSION}-{predict}")
     file_count = 2 * sum(SPLITS.values())  # an image and a label file for each
-    if not (folder / "data.yaml").exists() or len(list(folder.glob("*/*/*"))) != file_count:
+    if not (folder / "data.yaml").exists() or len(list(folder.glob("*/*/[!.]*"))) != file_count:
         log(f"Generating {sum(SPLITS.values())} images of shapes in {folder}")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            # Built apart and moved in file by file, so that two runs can do this at once.
-            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                for path in write_shapes(Path(scratch), SPLITS, predict=predict):
-                    target = folder / path.relative_to(scratch)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    os.replace(path, target)
-        except OSError as error:
-            raise LookonceError(
-                f"{folder}: cannot be written ({error.strerror}). Set XDG_CACHE_HOME to a folder that can."
-            ) from None
+        write_shapes(folder, SPLITS, predict=predict)
     return folder / "data.yaml"
 
 
 def write_shapes(
     folder: Path, splits: dict[str, int], size: tuple[int, int] = (256, 192), predict: str = "boxes"
 ) -> list[Path]:
-    """Write a YOLO data set, and return its files with data.yaml last."""
+    """Write a YOLO data set, and return its files with data.yaml last. Two runs can do this at once."""
     names = POINTING_NAMES if predict in ("oriented", "keypoints") else NAMES
     files = []
     for split_number, (split, count) in enumerate(splits.items()):
-        for kind in ("images", "labels"):
-            (folder / kind / split).mkdir(parents=True)
         for index in range(count):
-            image, outlines, classes = _draw_outlines(np.random.default_rng([split_number, index]), size, names)
+            image, outlines, classes = draw_scene(np.random.default_rng([split_number, index]), size, names)
             image_file = folder / "images" / split / f"{split}{index}.jpg"
-            image_file.write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
+            write_atomic(image_file, cv2.imencode(".jpg", image)[1].tobytes(), sync=False)
             label_file = folder / "labels" / split / f"{split}{index}.txt"
-            label_file.write_text(_label_rows(outlines, classes, size, predict))
+            write_atomic(label_file, _label_rows(outlines, classes, size, predict), sync=False)
             files += [image_file, label_file]
     data_yaml = folder / "data.yaml"
     paths = "".join(f"{split}: images/{split}\n" for split in splits)
-    data_yaml.write_text(paths + f"names: [{', '.join(names)}]\n" + YAML_LINES.get(predict, ""))
+    write_atomic(data_yaml, paths + f"names: [{', '.join(names)}]\n" + YAML_LINES.get(predict, ""))
     return [*files, data_yaml]
-
-
-def draw_scene(rng: np.random.Generator, size: tuple[int, int]) -> tuple[Pixels, Floats, list[int]]:
-    """Returns the image, (n, 4) xyxy boxes and n class ids."""
-    image, outlines, classes = _draw_outlines(rng, size, NAMES)
-    return image, np.array([hulls(outline) for outline in outlines]), classes
 
 
 def _label_rows(outlines: list[Floats], classes: list[int], size: tuple[int, int], predict: str) -> str:
@@ -112,9 +90,10 @@ def _box_along_axis(outline: Floats) -> Floats:
     return np.array([tip - across, tip + across, tip + across - along, tip - across - along])
 
 
-def _draw_outlines(
-    rng: np.random.Generator, size: tuple[int, int], names: tuple[str, ...]
+def draw_scene(
+    rng: np.random.Generator, size: tuple[int, int], names: tuple[str, ...] = NAMES
 ) -> tuple[Pixels, list[Floats], list[int]]:
+    """Returns the image, and each shape's outline and class id."""
     width, height = size
     short_side = min(size)
     coarse_colors = rng.integers(40, 216, (3, 4, 3), np.uint8)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from utils.core.files import ROOT, Place
+from utils.core.files import ROOT, Place, file_digest
 from utils.core.geometry.keypoints import KeypointLayout
 from utils.core.geometry.masks import mask_column, packed, unpacked
 from utils.core.instances import Instances
 from utils.datasets.formats.registry import label_suffixes
-from utils.datasets.labels.disk import Disk, file_digest
+from utils.datasets.labels.disk import Disk
 from utils.datasets.labels.problems import Problem
 from utils.datasets.labels.records import Dataset, Record, image_sizes, make_records
 from utils.storage.disk_cache import load_arrays, save_arrays
@@ -70,7 +70,7 @@ def _pack_records(records: list[Record]) -> tuple[dict[str, Any], Arrays]:
         "sizes": image_sizes(records),
         "contents": np.array([record.content for record in records], np.uint64),
     }
-    run_values = {}
+    runs = {}  # the value and the length of each run of equal rows
     table = Instances.concatenate([record.labels for record in records])
     for name, column in table.columns.items():
         if name == "mask":
@@ -78,35 +78,27 @@ def _pack_records(records: list[Record]) -> tuple[dict[str, Any], Arrays]:
             arrays["masks"] = np.concatenate([np.zeros(0), *vectors])
             arrays["mask_ends"] = np.cumsum([len(vector) for vector in vectors], dtype=np.int64)
         elif column.dtype == object:  # NumPy could store it only as a pickle
-            run_values[name], arrays[f"run_lengths.{name}"] = _runs(column)
+            runs[name] = [(value, len(list(rows))) for value, rows in groupby(column)]
         else:
             arrays[f"labels.{name}"] = column
     lists = {
         "paths": [str(record.path) for record in records],
         "image_ids": [record.image_id for record in records],
-        "run_values": run_values,
+        "runs": runs,
     }
     return lists, arrays
 
 
 def _unpack_records(lists: Mapping[str, Any], arrays: Arrays) -> list[Record]:
     columns = {name.removeprefix("labels."): array for name, array in arrays.items() if name.startswith("labels.")}
-    for name, values in lists["run_values"].items():
-        columns[name] = np.repeat(np.array(values, object), arrays[f"run_lengths.{name}"])
+    for name, runs in lists["runs"].items():
+        columns[name] = np.array([value for value, _ in runs], object).repeat([length for _, length in runs])
     if "masks" in arrays:
         columns["mask"] = mask_column(
             [unpacked(vector) for vector in np.split(arrays["masks"], arrays["mask_ends"])[:-1]]
         )
     labels = Instances(**columns).split(arrays["counts"])
     return make_records(lists["paths"], arrays["sizes"], labels, lists["image_ids"], arrays["contents"])
-
-
-def _runs(column: NDArray[np.object_]) -> tuple[list[Any], NDArray[np.intp]]:
-    """Run-length encoding: the value and the length of each run of equal rows."""
-    starts_a_run = np.ones(len(column), bool)
-    starts_a_run[1:] = column[1:] != column[:-1]
-    starts = np.flatnonzero(starts_a_run)
-    return column[starts].tolist(), np.diff(starts, append=len(column))
 
 
 def _reader_versions() -> list[str]:

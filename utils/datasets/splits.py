@@ -45,11 +45,6 @@ def holdout_pool(dataset: Dataset) -> list[Record]:
     return _shuffled(next(dataset.splits[name] for name in SPLITS if name in dataset.splits))
 
 
-def training_splits(dataset: Dataset) -> tuple[list[Record], list[Record]]:
-    """The images that a run from scratch trains on and validates on."""
-    return stored_splits(dataset, choose_split(dataset))
-
-
 def choose_split(dataset: Dataset, earlier: SeenImages = NOTHING_SEEN) -> SeenImages:
     """A split with no leak, as far as the data allows one. The starting weights and the teacher have seen `earlier`."""
     pool = holdout_pool(dataset)

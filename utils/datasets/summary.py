@@ -1,11 +1,15 @@
 """What a data set holds and what is wrong with it, as text for the terminal."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from utils.core.geometry.task_spec import SHAPE_TITLES
+from utils.core.logs import log
 from utils.datasets.findings import box_counts, crowd_count
+from utils.datasets.image_findings import Decode, decodes
 from utils.datasets.labels.problems import TITLES, Problem
 from utils.datasets.labels.records import SPLITS, Dataset
+from utils.datasets.splits import has_train_and_val
 
 LEVELS = {"error": "Error", "repaired": "Warning", "advice": "Advice"}
 BRIEF_CLASSES = 20
@@ -40,6 +44,14 @@ def full_summary(dataset: Dataset, problems: Sequence[Problem], most: int | None
     if not problems:
         lines += ["", "No problem was found."]
     return "\n".join(lines)
+
+
+def log_summary(dataset: Dataset, problems: Sequence[Problem], decode: Decode) -> None:
+    log(full_summary(dataset, problems) + "\n")
+    if not decodes(dataset, decode):
+        log("The images were not decoded. --decode all also finds near-duplicates and damage inside a file.")
+    if dataset.names and not has_train_and_val(dataset):
+        log("The data lacks separate train and val splits. Training will hold out a fifth, near-duplicates together.")
 
 
 def _headline(dataset: Dataset) -> str:
@@ -87,3 +99,28 @@ def _by_kind(problems: Sequence[Problem]) -> dict[str, list[Problem]]:
     for problem in problems:
         kinds[problem.kind].append(problem)
     return {kind: members for kind, members in kinds.items() if members}
+
+
+def as_json(dataset: Dataset, problems: Sequence[Problem]) -> dict[str, Any]:
+    splits = {}
+    for split, records in dataset.splits.items():
+        counts = box_counts(records, len(dataset.names)).tolist()
+        classes = dict(zip(dataset.names, counts, strict=True))
+        splits[split] = {"images": len(records), "boxes": sum(counts), "classes": classes}
+        if crowds := crowd_count(records):
+            splits[split]["crowds"] = crowds
+    return {
+        "format": dataset.format,
+        "names": list(dataset.names),
+        "splits": splits,
+        "problems": [
+            {
+                "kind": problem.kind,
+                "level": problem.level,
+                "file": problem.place.file,
+                "line": problem.place.line,
+                "message": f"{problem.place.item}: {problem.message}" if problem.place.item else problem.message,
+            }
+            for problem in problems
+        ],
+    }

@@ -18,7 +18,6 @@ class SampleCurve:
     seconds: float = 0.0  # spent on it
     _progress: float = 0.0  # of the last point
     _points: list[tuple[float, list[Matches]]] = field(default_factory=list)
-    _scored: list[dict[str, float]] | None = None  # `points`, until the next is added
 
     def is_due(self, progress: float) -> bool:
         return self._progress + 1 / POINTS <= progress < 1 - 0.5 / POINTS
@@ -26,16 +25,11 @@ class SampleCurve:
     def add(self, progress: float, epochs_done: float, matches: Sequence[Matches]) -> None:
         """`matches` are in `order`."""
         self.image_count = min(self.image_count, len(matches))
-        self._progress, self._scored = progress, None
+        self._progress = progress
         self._points = [*self._points[-2 * POINTS :], (epochs_done, list(matches[: self.image_count]))]
 
     def points(self) -> list[dict[str, float]]:
         """Each has `epochs`, `map50` and `map50_95`, all of the same images. If those have no label, there are none."""
-        if self._scored is None:
-            self._scored = self._score()
-        return self._scored
-
-    def _score(self) -> list[dict[str, float]]:
         points = []
         for epochs, matches in self._points:
             metrics = summarize(matches[: self.image_count], self.names)

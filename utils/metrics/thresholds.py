@@ -41,14 +41,10 @@ def class_thresholds(validation: ValidationResult, goal: Goal, warns: bool = Tru
 
 
 def _chosen_index(precision: Floats, recall: Floats, goal: Goal) -> int:
-    """Into CONFIDENCES."""
+    """Into CONFIDENCES: the lowest that gives the precision, or the highest that gives the recall."""
     if goal.metric == "f1" or not recall.any():
         return _smoothed_peak(f1_scores(precision, recall))
-    return _nearest_to_goal(precision if goal.metric == "precision" else recall, goal)
-
-
-def _nearest_to_goal(curve: Floats, goal: Goal) -> int:
-    """The lowest confidence that gives the precision, or the highest that gives the recall."""
+    curve = precision if goal.metric == "precision" else recall
     reaching = np.flatnonzero(curve >= min(goal.target, curve.max()))
     return int(reaching[0] if goal.metric == "precision" else reaching[-1])
 

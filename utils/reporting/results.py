@@ -1,7 +1,5 @@
 """A run's history, one row per epoch: its columns, in results.csv and in the terminal."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -56,12 +54,9 @@ class EpochTable:
         self._figure_columns = [*map(loss_column, loss_names), *METRIC_COLUMNS.values()]
 
     def csv(self, rows: Sequence[Row]) -> str:
-        text = io.StringIO()
         columns = ["epoch", "time", *self._figure_columns, "x/lr0", "x/lr1", "imgsz"]
-        writer = csv.DictWriter(text, columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows({column: f"{value:.6g}" for column, value in row.items()} for row in rows)
-        return text.getvalue()
+        cells = [[f"{row[column]:.6g}" if column in row else "" for column in columns] for row in rows]
+        return "".join(",".join(line) + "\n" for line in (columns, *cells))
 
     def header(self) -> str:
         loss_titles = [f"{name.capitalize()} loss" for name in self._loss_names]

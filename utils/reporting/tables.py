@@ -3,6 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from utils.core.logs import log, warn
+from utils.metrics.scoring import ScoredModel
+from utils.metrics.validation_result import compare
+
 MANY_CLASSES = 50
 COLUMNS = {"P": "precision", "R": "recall", "mAP50": "map50", "mAP75": "map75", "mAP50-95": "map50_95"}
 VERDICTS = {
@@ -11,6 +15,24 @@ VERDICTS = {
     "no clear difference": "There is no clear difference",
     "too few images to tell": "There are too few images to tell",
 }
+
+
+def print_scores(model: ScoredModel, warnings: Sequence[str], verbose: bool) -> None:
+    log(metrics_table(model.validation.metrics, verbose))
+    for note in model.validation.notes:
+        log(note)
+    for warning in warnings:
+        warn(warning)
+    log("Per image: {read:.1f} ms to read, {network:.1f} in the network and {nms:.1f} for NMS.".format(**model.speed))
+
+
+def compare_models(models: Sequence[ScoredModel]) -> dict[str, Any]:
+    """Print the comparison of the last two, and return it as --json gives it."""
+    first, second = models[-2:]
+    paths = {"a": str(first.predictor.path), "b": str(second.predictor.path)}
+    comparison = paths | compare(first.validation, second.validation, len(models))
+    log(comparison_text(comparison))
+    return comparison
 
 
 def metrics_table(metrics: Mapping[str, Any], verbose: bool) -> str:
@@ -32,11 +54,9 @@ def comparison_text(comparison: Mapping[str, Any]) -> str:
     outcome = f"{VERDICTS[comparison['verdict']]}: mAP50-95 changes by {comparison['difference']:+.3f}"
     if comparison["interval"]:
         outcome += " (95% interval: {:+.3f} to {:+.3f})".format(*comparison["interval"])
-    lines = [f"A: {comparison['a']}\nB: {comparison['b']}", f"{outcome}."]
-    # The images are sorted from B's largest gain to its largest loss.
-    lines += _image_lines("fewer", [image for image in images if image["errors_b"] < image["errors_a"]])
-    lines += _image_lines("more", [image for image in reversed(images) if image["errors_b"] > image["errors_a"]])
-    return "\n".join(lines)
+    gains = sum(image["errors_b"] < image["errors_a"] for image in images)
+    counts = f"B makes fewer errors on {gains:,} images, and more on {len(images) - gains:,}."
+    return "\n".join([f"A: {comparison['a']}", f"B: {comparison['b']}", f"{outcome}.", counts])
 
 
 def ranking_table(ranking: Sequence[Mapping[str, Any]]) -> str:
@@ -49,11 +69,3 @@ def ranking_table(ranking: Sequence[Mapping[str, Any]]) -> str:
         if row["without_fixes"]:
             lines[-1] += f"  ({row['without_fixes']['map50_95'] or 0:.3f} without --fixes)"
     return "\n".join(lines)
-
-
-def _image_lines(fewer_or_more: str, images: Sequence[Mapping[str, Any]]) -> list[str]:
-    heading = f"B makes {fewer_or_more} errors on {len(images):,} images"
-    if not images:
-        return [f"{heading}."]
-    examples = [f"  {image['errors_a']:4} ->{image['errors_b']:4}  {image['image']}" for image in images[:5]]
-    return [f"{heading}, most of all:", *examples]

@@ -13,6 +13,7 @@ from utils.core.files import write_atomic
 from utils.core.logs import log
 from utils.core.shell import shell_join
 from utils.datasets.findings import box_counts
+from utils.datasets.labels.disk import unique_stems
 from utils.datasets.labels.records import Dataset, Record
 from utils.errors import InputError
 from utils.inference.backends.ensemble import Ensemble
@@ -24,13 +25,39 @@ from utils.reporting.advice import RunFacts
 from utils.reporting.commands import DATA_KEYS, Commands
 from utils.reporting.figures import write_val_figures
 from utils.reporting.report import write_findings, write_report
-from utils.storage.run_folders import OPTIONS
-from utils.video.writers import coco_results, unique_stems, write_labels
+from utils.settings.conversion import plain_values
+from utils.settings.schema import ValSettings
+from utils.storage.run_folders import OPTIONS, create_run_folder
+from utils.video.writers import coco_results, write_labels
 
 COMPARED_IMAGES = 5  # the page lists this many where the second model gains most, and as many where it loses most
 
 
-def save_label_files(folder: Path, validation: ValidationResult, with_confidence: bool) -> None:
+def save_files(
+    model: ScoredModel, dataset: Dataset, result: dict[str, Any], settings: ValSettings, model_name: str
+) -> dict[str, str | None]:
+    """Returns `save_dir` and `predictions`, as --json gives them. With nothing to save, no folder is made."""
+    paths: dict[str, str | None] = {"save_dir": None, "predictions": None}
+    if settings.noplots and not (settings.save_txt or settings.save_json or settings.thresholds):
+        return paths
+
+    folder = create_run_folder(settings)
+    paths["save_dir"] = str(folder)
+    if settings.save_txt:
+        _save_label_files(folder, model.validation, settings.save_conf)
+    if settings.save_json:
+        file = folder / f"{model.predictor.path.stem}_predictions.json"
+        _save_coco_results(file, model.validation, dataset.result_ids)
+        paths["predictions"] = str(file)
+    if settings.thresholds:
+        _save_thresholds(folder, model.predictor, result["thresholds"])
+    if not settings.noplots:
+        status = f"{model_name} on the {settings.task} split of {dataset.source}"
+        _save_report(folder, model, dataset, result, status, plain_values(settings))
+    return paths
+
+
+def _save_label_files(folder: Path, validation: ValidationResult, with_confidence: bool) -> None:
     """One YOLO label file for each image, in `folder`/labels."""
     records = validation.records
     if any(record.path.resolve().is_relative_to(folder.resolve()) for record in records):
@@ -41,7 +68,7 @@ def save_label_files(folder: Path, validation: ValidationResult, with_confidence
     log(f"Label files are in {folder / 'labels'}")
 
 
-def save_coco_results(file: Path, validation: ValidationResult, category_ids: Sequence[int | str]) -> None:
+def _save_coco_results(file: Path, validation: ValidationResult, category_ids: Sequence[int | str]) -> None:
     records = validation.records
     rows = []
     for record, found, image_id in zip(records, validation.found, _unique_ids(records), strict=True):
@@ -69,7 +96,7 @@ def _unique_ids(records: Sequence[Record]) -> list[int | str]:
     return [new_ids.get(record, record.image_id) for record in records]
 
 
-def save_thresholds(folder: Path, predictor: Predictor, thresholds: Mapping[str, float]) -> None:
+def _save_thresholds(folder: Path, predictor: Predictor, thresholds: Mapping[str, float]) -> None:
     """They go into a copy of the checkpoint, since the user's weights are never changed."""
     if not thresholds:
         log("No thresholds are stored: they need more labelled images.")
@@ -88,7 +115,7 @@ def save_thresholds(folder: Path, predictor: Predictor, thresholds: Mapping[str,
     log(f"{file} is a copy of the weights that holds them, for --conf auto and for exports.")
 
 
-def save_report(
+def _save_report(
     folder: Path,
     model: ScoredModel,
     dataset: Dataset,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 from xml.etree import ElementTree
 
 from utils.core.geometry.task_spec import TaskSpec
@@ -12,15 +11,6 @@ from utils.datasets.formats.shapes.studio_regions import POINTS, POLYGONS, RECTA
 from utils.serving.refusals import Refusal
 
 MAX_CONFIG_LENGTH = 1_000_000
-
-
-class Tag(NamedTuple):
-    """A control, before its labels are matched with the model's names."""
-
-    kind: str
-    name: str
-    image_name: str
-    labels: dict[str, str]  # each label, by every name that stands for it, in lower case
 
 
 @dataclass(frozen=True)
@@ -58,7 +48,8 @@ def _root(text: object) -> ElementTree.Element:
         raise Refusal(400, f"The labelling config is not XML ({error}). Save it again in Label Studio.") from None
 
 
-def _tags(root: ElementTree.Element) -> Iterator[Tag]:
+def _tags(root: ElementTree.Element) -> Iterator[Control]:
+    """Each has its labels by every name that stands for them, in lower case."""
     for tag in root.iter():
         if tag.tag.lower() in (RECTANGLES, POLYGONS, POINTS):
             labels = {}
@@ -66,20 +57,20 @@ def _tags(root: ElementTree.Element) -> Iterator[Tag]:
                 if label.tag.lower() == "label" and (value := label.get("value")):
                     for name in filter(None, (value, *label.get("predicted_values", "").split(","))):
                         labels[name.strip().casefold()] = label.get("alias") or value
-            yield Tag(tag.tag.lower(), tag.get("name", ""), tag.get("toName", ""), labels)
+            yield Control(tag.tag.lower(), tag.get("name", ""), tag.get("toName", ""), labels)
 
 
-def _best_control(tags: Sequence[Tag], kinds: Sequence[str], names: Sequence[str]) -> Control | None:
+def _best_control(tags: Sequence[Control], kinds: Sequence[str], names: Sequence[str]) -> Control | None:
     """The first of these kinds that has a label for any of the names."""
     for kind in kinds:
         for tag in (tag for tag in tags if tag.kind == kind):
             folded = enumerate(name.strip().casefold() for name in names)
             if labels := {index: tag.labels[name] for index, name in folded if name in tag.labels}:
-                return Control(tag.kind, tag.name, tag.image_name, labels)
+                return tag._replace(labels=labels)
     return None
 
 
-def _point_control(tags: Sequence[Tag], task: TaskSpec) -> Control | None:
+def _point_control(tags: Sequence[Control], task: TaskSpec) -> Control | None:
     """Points go by their names. Those that have none take the labels in order."""
     if not task.keypoints:
         return None
@@ -88,5 +79,5 @@ def _point_control(tags: Sequence[Tag], task: TaskSpec) -> Control | None:
     for tag in tags:
         labels = list(dict.fromkeys(tag.labels.values()))
         if tag.kind == POINTS and len(labels) == task.keypoints.count:
-            return Control(tag.kind, tag.name, tag.image_name, dict(enumerate(labels)))
+            return tag._replace(labels=dict(enumerate(labels)))
     return None

@@ -6,7 +6,6 @@ Batches would change the last digits of the answers, which must be those of dete
 from __future__ import annotations
 
 import asyncio
-import io
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,8 +14,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
-from PIL import Image
 
 from utils.core.images import Pixels, decode_image, header_of_bytes, scale_image
 from utils.core.instances import Instances
@@ -85,14 +84,18 @@ class ModelQueue:
         return asyncio.wrap_future(self._worker.submit(self._predict, upload, finder))
 
     def picture(self, upload: Upload) -> asyncio.Future[bytes]:
-        """A JPEG of the pixels that the model is given, at a size for a screen."""
+        """A JPEG of the pixels that the model is given, at a size for a screen, with its objects drawn."""
         return asyncio.wrap_future(self._worker.submit(self._picture, upload))
 
     def _picture(self, upload: Upload) -> bytes:
         pixels, size = self._decoded(upload)
-        file = io.BytesIO()
-        Image.fromarray(scale_image(pixels, size, min(max(size), PICTURE_SIDE))).save(file, "JPEG", quality=90)
-        return file.getvalue()
+        finder, long_side = self.finder, min(max(size), PICTURE_SIDE)
+        found = finder.find_in(scale_image(pixels, size, finder.framing.long_side(size)), size)
+        scale = long_side / max(size)
+        drawn = finder.task.draw_detections(
+            scale_image(pixels, size, long_side), found.scaled((scale, scale)), finder.names
+        )
+        return cv2.imencode(".jpg", cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))[1].tobytes()
 
     def _decoded(self, upload: Upload) -> tuple[Pixels, tuple[int, int]]:
         size, is_cut_off = header_of_bytes(upload.content, upload.name)

@@ -7,9 +7,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from utils.core.files import file_digest
 from utils.core.logs import warn
 from utils.datasets.formats.shapes.studio_regions import regions_of
-from utils.datasets.labels.disk import file_digest
 from utils.errors import LookonceError
 from utils.inference.model_finder import ModelFinder
 from utils.serving.bodies import HOW_TO_SEND

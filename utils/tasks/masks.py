@@ -1,10 +1,8 @@
 """The task of outlining each object."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cv2
 import numpy as np
@@ -20,10 +18,6 @@ from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.tasks.drawing import draw_filled, put_captions
 from utils.tasks.task import Outputs, Targets, Task, View, padded, slots_of
-
-if TYPE_CHECKING:
-    from utils.settings.training import Plan
-    from utils.tasks.box_loss import BoxCriterion
 
 GRID_SIDE = 14  # a mask is learnt at this many points a side, over its box
 MOST_LEARNT = 128  # masks of one image in a step, which bounds the memory. Every box is learnt.
@@ -59,6 +53,7 @@ class MaskTask(Task):
         return super().joined(parts, box_xyxy).with_columns(mask=mask_column([mask]), mask_matrix=IDENTITY[None])
 
     def unscored(self, labels: Instances) -> NDArray[np.bool_]:
+        require("Scoring masks", "pycocotools")  # a run asks this before it trains, so it is refused at once
         return labels.crowd | ~labels.mask.astype(np.bool_)
 
     def similarity(self, found: Instances, labels: Instances) -> Floats:
@@ -66,7 +61,6 @@ class MaskTask(Task):
 
         It is 0 where the areas alone show it to be under NEGLIGIBLE_IOU, as for a window against its wall.
         """
-        require("Scoring masks", "pycocotools")
         label_patches = _patches(labels)
         label_boxes = np.array([patch.box_xyxy for patch in label_patches], np.float64).reshape(-1, 4)
         label_areas = np.array([np.count_nonzero(patch.pixels) for patch in label_patches])
@@ -120,10 +114,6 @@ class MaskTask(Task):
         boxes = labels.boxes_xyxy
         matrices = scale_and_shift((boxes[:, 2:] - boxes[:, :2]) / GRID_SIDE, boxes[:, :2])
         return labels.with_columns(mask=mask_column(masks), mask_matrix=matrices)
-
-    def criterion(self, plan: Plan) -> BoxCriterion:
-        require("Scoring masks", "pycocotools")  # before the run, and not at its first validation
-        return super().criterion(plan)
 
 
 def _mask_columns(instances: Instances) -> tuple[NDArray[np.object_], Floats, Floats]:

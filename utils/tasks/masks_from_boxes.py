@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from utils.core.extras import require
+from utils.core.files import file_digest
 from utils.core.geometry.affine import IDENTITY, scale_and_shift
 from utils.core.geometry.boxes import Floats, clip_boxes
 from utils.core.geometry.masks import Bitmap, Heatmap, Patch, mask_column, packed, unpacked
 from utils.core.images import Pixels, read_image
 from utils.core.logs import log, progress_bar
-from utils.datasets.labels.disk import file_digest
 from utils.datasets.labels.records import Dataset, Record
 from utils.errors import LookonceError
 from utils.storage.disk_cache import load_arrays, stored_path, trim, try_to_store

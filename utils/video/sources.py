@@ -12,9 +12,9 @@ from utils.core.files import SAMPLES, read_lines, typed_path, visible_files
 from utils.core.image_formats import READ_SUFFIXES, UNREAD_FORMATS, VIDEO_SUFFIXES
 from utils.core.images import is_animated
 from utils.core.logs import warn
+from utils.datasets.labels.disk import unique_stems
 from utils.errors import InputError
 from utils.video.urls import is_url, shown, url_path, url_stem
-from utils.video.writers import unique_stems
 
 LIST_SUFFIXES = (".txt", ".streams")
 STREAM_SUFFIXES = (".ts", ".flv")  # over HTTP, these may be live

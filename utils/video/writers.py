@@ -1,7 +1,7 @@
 """Write detections: as YOLO label files, as crops and as COCO results."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,6 @@ from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.datasets.formats.shapes.coco_shapes import result_fields
 from utils.datasets.formats.shapes.yolo_shapes import shape_rows
-
-
-def unique_stems(stems: Sequence[str]) -> list[str]:
-    """Where two stems are the same, the later becomes stem_2, so that no output is overwritten."""
-    reserved = {stem.casefold() for stem in stems}
-    seen, unique = set(), []
-    numbers: dict[str, Iterator[int]] = {}
-    for stem in stems:
-        if stem.casefold() in seen:
-            names = (f"{stem}_{number}" for number in numbers.setdefault(stem.casefold(), count(2)))
-            stem = next(name for name in names if name.casefold() not in reserved)
-            reserved.add(stem.casefold())
-        seen.add(stem.casefold())
-        unique.append(stem)
-    return unique
 
 
 def free_name(path: Path) -> Path:

@@ -17,7 +17,7 @@ from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.checks import IS_TURNED
 from utils.datasets.labels.columns import Label
 from utils.datasets.labels.documents import MAX_BOXES, Document, check_box_count, member, read_head, read_json
-from utils.datasets.labels.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_about_center
+from utils.datasets.labels.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_box
 from utils.datasets.labels.locate import folders_for_file, split_of_file
 
 Id = int | str
@@ -224,7 +224,7 @@ def _read_annotation(
         degrees = cvat_rotation(attributes.get("rotation")) if isinstance(attributes, dict) else 0
         if degrees:
             extra |= builder.shapes.turned(box, degrees)
-            return Label(place, class_id, turned_about_center(box, degrees), crowd, area, extra=extra)
+            return Label(place, class_id, turned_box(box, degrees), crowd, area, extra=extra)
         if annotation.get("rotation") or annotation.get("angle"):
             builder.problems.note("ignored_rotation", place, UNKNOWN_ROTATION)
     return Label(place, class_id, box, crowd, area, extra=extra)

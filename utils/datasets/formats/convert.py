@@ -19,7 +19,7 @@ from utils.core.images import read_header, read_samples, write_image
 from utils.core.logs import log, progress_bar, warn
 from utils.datasets.formats.format import Format, SplitCopy
 from utils.datasets.formats.registry import FORMATS
-from utils.datasets.labels.disk import fold
+from utils.datasets.labels.disk import unique_stems
 from utils.datasets.labels.records import SPLITS, Dataset, Record, all_labels, with_class_map
 
 # What a list of file names or an XML file cannot hold.
@@ -78,7 +78,7 @@ def _write_copy(dataset: Dataset, label_format: Format[Any], folder: Path, note:
     assert label_format.write
     description: dict[str, Any] = {}
     # By folder, which splits may share.
-    taken_stems: dict[Path, dict[str, int]] = defaultdict(lambda: {RESERVED_STEM: 1})
+    taken_stems: dict[Path, list[str]] = defaultdict(lambda: [RESERVED_STEM])
     for split in SPLITS:
         if split in dataset.splits:
             image_folder = folder / label_format.image_folder.format(split=split)
@@ -128,13 +128,15 @@ def _warn_of_losses(dataset: Dataset, label_format: Format[Any]) -> None:
         warn(f"{count:,} objects have no mask, so their boxes are their polygons. --convert coco keeps them as boxes.")
 
 
-def _copy_images(records: Sequence[Record], folder: Path, taken: dict[str, int], numbered: bool) -> Iterator[Record]:
-    digits = len(str(len(records)))
-    for position, record in enumerate(progress_bar(records, desc="Copying", delay=1), 1):
-        stem = UNSAFE_IN_NAMES.sub("_", record.path.stem)
-        if numbered:
-            stem = f"{position:0{digits}}_{stem}"
-        path = folder / f"{_take_free_stem(stem, taken)}{record.path.suffix.lower()}"
+def _copy_images(records: Sequence[Record], folder: Path, taken: list[str], numbered: bool) -> Iterator[Record]:
+    stems = [UNSAFE_IN_NAMES.sub("_", record.path.stem) for record in records]
+    if numbered:
+        digits = len(str(len(records)))
+        stems = [f"{position:0{digits}}_{stem}" for position, stem in enumerate(stems, 1)]
+    stems = unique_stems([*taken, *stems])[len(taken) :]
+    taken += stems
+    for record, stem in zip(progress_bar(records, desc="Copying", delay=1), stems, strict=True):
+        path = folder / f"{stem}{record.path.suffix.lower()}"
         header = read_header(record.path)
         if header.orientation != 1 or header.cut_off:  # other tools ignore EXIF rotation, or stop at a cut-off JPEG
             write_image(path, read_samples(record.path))
@@ -142,13 +144,3 @@ def _copy_images(records: Sequence[Record], folder: Path, taken: dict[str, int],
             write_atomic(path, read_bytes(record.path), sync=False)
         boxes = clip_boxes(record.labels.boxes_xyxy, record.size)
         yield replace(record, path=path, labels=record.labels.with_columns(boxes_xyxy=boxes))
-
-
-def _take_free_stem(stem: str, taken: dict[str, int]) -> str:
-    """The first of a, a_2, a_3... that is free in any letter case. `taken` has the last number given to each stem."""
-    candidate = stem
-    while fold(candidate) in taken:
-        taken[fold(stem)] += 1
-        candidate = f"{stem}_{taken[fold(stem)]}"
-    taken[fold(candidate)] = 1
-    return candidate

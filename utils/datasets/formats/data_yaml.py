@@ -49,13 +49,13 @@ def read_data_yaml(builder: Builder, path: str, read_labels: Callable[[str], Non
         for entry in node.one_or_many()
     ]
     bases = _base_folders(disk, path, keys, entries, problems)
-    rules = parse_rules(path, keys, names)
-    builder.follow(rules)
+    builder.rules = parse_rules(path, keys, names)
+    builder.classes.declare_from_yaml(names or ())
     if "keypoints" in builder.shapes.kept:
         builder.shapes.layout.follow(keys)
     _note_remarks(keys, problems)
     if not entries:
-        if not rules.describes_rows and not _has_other_labels(disk, bases[0]):
+        if not builder.rules.describes_rows and not _has_other_labels(disk, bases[0]):
             raise FileError(path, "names no images. Add 'train:' and 'val:', each a folder or a list of images.")
         read_labels(bases[0])
         return

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cache
 
 from utils.core.csv_files import parse_number
 from utils.core.files import FileError, Place, read_lines
@@ -14,7 +13,7 @@ from utils.datasets.labels.columns import Label
 from utils.datasets.labels.disk import Disk, stem
 from utils.datasets.labels.documents import check_box_count, label_texts
 from utils.datasets.labels.geometry import hull
-from utils.datasets.labels.locate import nearby_folders, split_of_folder
+from utils.datasets.labels.locate import split_of_folder
 
 LABEL_FOLDER = "labelTxt"
 PROBED_FILES = 5  # of each folder, since some may be empty
@@ -49,14 +48,13 @@ def label_folder(disk: Disk, image_folder: str) -> str | None:
 
 def read(builder: Builder, source: str, files: Sequence[str]) -> None:
     builder.format_names.append("dota")
-    folders_for = cache(lambda parent: nearby_folders(builder.disk, parent, [os.path.basename(parent)]))
     with builder.images.expecting_some(source):
         for path in progress_bar(files, desc="Reading", delay=1):
             with builder.problems.noting("bad_file"):
                 labels = _read_file(builder, path)
                 parent = os.path.dirname(path)
                 split = split_of_folder(parent, source)
-                if image := builder.find_image([stem(path)], folders_for(parent), split, Place(path)):
+                if image := builder.find_image([stem(path)], builder.folders_near(parent), split, Place(path)):
                     builder.add(split, image, labels)
 
 

@@ -25,7 +25,7 @@ from utils.datasets.labels.columns import Label
 from utils.datasets.labels.disk import stem
 from utils.datasets.labels.documents import Document, check_box_count, member, read_json
 from utils.datasets.labels.geometry import Box, ellipse_box, ellipse_outline, hull
-from utils.datasets.labels.locate import image_names, nearby_folders, split_of_folder
+from utils.datasets.labels.locate import image_names, split_of_folder
 from utils.datasets.labels.shapes import ShapeCollector
 from utils.storage.disk_cache import stored_folder
 
@@ -43,7 +43,6 @@ def recognise(listing: Listing) -> Match[list[str]] | None:
 
 def read(builder: Builder, source: str, files: list[str]) -> None:
     builder.format_names.append("labelme")
-    folders_for = cache(lambda parent: nearby_folders(builder.disk, parent, [os.path.basename(parent)]))
     embedded_folder = cache(lambda: stored_folder("embedded", source))
     with builder.images.expecting_some(source):
         read_images = []
@@ -57,7 +56,7 @@ def read(builder: Builder, source: str, files: list[str]) -> None:
                 stated_size = [parse_number(document.get(side) or 0, place) for side in ("imageWidth", "imageHeight")]
                 names = image_names(path, member(document, "imagePath", str, place, ""))
                 parent = os.path.dirname(path)
-                folders, split = folders_for(parent), split_of_folder(parent, source)
+                folders, split = builder.folders_near(parent), split_of_folder(parent, source)
                 if document.get("imageData") and not builder.finder.find_any(names, folders, split):
                     image = builder.images.open(_unpack_image(document, place, str(embedded_folder())))
                 else:

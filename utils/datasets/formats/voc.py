@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,8 +15,8 @@ from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.columns import Label
 from utils.datasets.labels.disk import fold, stem, with_suffix
 from utils.datasets.labels.documents import Element, read_xml
-from utils.datasets.labels.geometry import UNKNOWN_ROTATION, Box, Point, cvat_rotation, hull, turned_about_center
-from utils.datasets.labels.locate import image_names, nearby_folders, split_of_folder
+from utils.datasets.labels.geometry import UNKNOWN_ROTATION, Box, Point, cvat_rotation, hull, turned_box
+from utils.datasets.labels.locate import image_names, split_of_folder
 from utils.datasets.labels.records import SPLIT_WORDS, split_named_in
 from utils.datasets.labels.split_names import DefaultSplit
 
@@ -60,7 +59,7 @@ def read(builder: Builder, source: str, xmls: list[str]) -> None:
         files = with_suffix(builder.disk.walk(builder.disk.resolve(root, "Annotations") or root), ".xml")
         split = split_named_in([stem(source)]) or DefaultSplit(stem(source))
         _read_files(builder, source, [(split, path) for path in _listed(builder, source, files)])
-        builder.images.expect_no_more_labels()  # the other images belong to other lists
+        builder.images.labelled_folders.clear()  # the other images belong to other lists
     else:
         folder = source if builder.disk.is_folder(source) else os.path.dirname(source)
         _read_files(builder, folder, _assign_splits(builder, folder, xmls))
@@ -68,7 +67,6 @@ def read(builder: Builder, source: str, xmls: list[str]) -> None:
 
 def _read_files(builder: Builder, source: str, assigned: Assigned) -> None:
     builder.format_names.append("voc")
-    folders_for = cache(lambda parent: nearby_folders(builder.disk, parent, [os.path.basename(parent)]))
     with builder.images.expecting_some(source):
         for split, path in progress_bar(assigned, desc="Reading", delay=1):
             with builder.problems.noting("bad_file"):
@@ -80,11 +78,11 @@ def _read_files(builder: Builder, source: str, assigned: Assigned) -> None:
                 for element in root.all("object"):
                     with builder.problems.noting("bad_label"):
                         labels.append(_read_object(builder, element))
-                folders = folders_for(path.rpartition(os.sep)[0])
+                folders = builder.folders_near(path.rpartition(os.sep)[0])
                 if split is None:
                     builder.problems.note("unlisted_label", path)
                     for folder in folders:
-                        builder.images.set_aside(builder.finder.index(folder).get(fold(stem(path)), []))
+                        builder.images.accounted_for.update(builder.finder.index(folder).get(fold(stem(path)), []))
                     continue
                 names = image_names(path, root.optional("filename"))
                 if image := builder.find_image(names, folders, split, Place(path)):
@@ -103,21 +101,21 @@ def _read_object(builder: Builder, element: Element) -> Label:
         return Label(outline.place, class_id, hull(points), extra=shapes.outlined(points))
     if not element.all("bndbox") and element.all("robndbox"):
         turned = element.required("robndbox")
-        upright, degrees = _turned_box(turned)
+        upright, degrees = _upright_and_angle(turned)
         extra = shapes.turned(upright, degrees)
-        return Label(turned.place, class_id, turned_about_center(upright, degrees), extra=extra)
+        return Label(turned.place, class_id, turned_box(upright, degrees), extra=extra)
 
     extra = {}
     if element.all("polygon") and shapes.meets("masks"):
         extra = shapes.outlined(*map(_polygon_points, element.all("polygon")))
     if element.all("robndbox") and shapes.meets("oriented"):
-        extra |= shapes.turned(*_turned_box(element.required("robndbox")))
+        extra |= shapes.turned(*_upright_and_angle(element.required("robndbox")))
     box = element.required("bndbox")
     corners = [box.required(tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
     written = [parse_number(corner.text, corner.place) for corner in corners]
     if degrees := _rotation_attribute(element):
         extra |= shapes.turned(written, degrees)
-        return Label(box.place, class_id, turned_about_center(written, degrees), extra=extra)
+        return Label(box.place, class_id, turned_box(written, degrees), extra=extra)
     for child in (*element.children, *box.children):
         if child.tag in ("angle", "rotation") and child.text.strip().strip("-0."):
             builder.problems.note("ignored_rotation", child.place, UNKNOWN_ROTATION)
@@ -126,15 +124,12 @@ def _read_object(builder: Builder, element: Element) -> Label:
 
 def _rotation_attribute(element: Element) -> float:
     """In degrees, as CVAT exports it. 0 if there is none."""
-    for attributes in element.all("attributes"):
-        for attribute in attributes.children:
-            degrees = cvat_rotation(attribute.optional("value")) if attribute.optional("name") == "rotation" else 0
-            if degrees:
-                return degrees
-    return 0
+    attributes = [attribute for listed in element.all("attributes") for attribute in listed.children]
+    values = (attribute.optional("value") for attribute in attributes if attribute.optional("name") == "rotation")
+    return cvat_rotation(next(values, 0))
 
 
-def _turned_box(turned: Element) -> tuple[Box, float]:
+def _upright_and_angle(turned: Element) -> tuple[Box, float]:
     """roLabelImg's box before its turn, and the degrees of that turn, which it writes in radians."""
     values = [turned.required(tag) for tag in ("cx", "cy", "w", "h", "angle")]
     x, y, width, height, angle = (parse_number(value.text, value.place) for value in values)

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from utils.core.files import FileError, Place, read_lines
@@ -110,10 +109,9 @@ class YoloReader:
 
     def _pair_labels(self, labels: Sequence[str], split: str, folder: str) -> list[Pair]:
         pairs: list[Pair] = []
-        folders_for = cache(lambda parent: nearby_folders(self._disk, parent, [os.path.basename(parent)]))
         for label in labels:
             name = os.path.splitext(os.path.relpath(label, folder))[0]
-            if image := self._image_finder.find_any([name], folders_for(os.path.dirname(label)), split):
+            if image := self._image_finder.find_any([name], self._builder.folders_near(os.path.dirname(label)), split):
                 pairs.append((image, label))
             else:
                 self._problems.note("orphan_label", label)

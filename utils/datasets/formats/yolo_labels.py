@@ -22,7 +22,7 @@ from utils.datasets.labels.builder import Builder
 from utils.datasets.labels.checks import MAX_OVERHANG
 from utils.datasets.labels.columns import Label
 from utils.datasets.labels.documents import MAX_BOXES, check_box_count
-from utils.datasets.labels.geometry import turned_about_center
+from utils.datasets.labels.geometry import turned_box
 
 MAX_LABEL_BYTES = 64_000_000
 MAX_UNNAMED_CLASSES = 10_000
@@ -114,7 +114,7 @@ class LabelFileReader:
         if class_id is None:
             return []
         extra = self._shapes.turned(written, degrees)
-        return [Label(place, class_id, turned_about_center(written, degrees), extra=extra)]
+        return [Label(place, class_id, turned_box(written, degrees), extra=extra)]
 
     def _check_sixth_column(self, values: list[float], place: Place) -> None:
         """It is taken for a confidence, unless the row itself speaks against that."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from utils.datasets.labels.columns import WRITTEN_HASH, Label, SplitColumns, fin
 from utils.datasets.labels.disk import Disk, stem
 from utils.datasets.labels.documents import check_box_count
 from utils.datasets.labels.image_files import ImageFile, ImageOpener
-from utils.datasets.labels.locate import Folders, ImageFinder
+from utils.datasets.labels.locate import Folders, ImageFinder, nearby_folders
 from utils.datasets.labels.problems import ProblemLog
 from utils.datasets.labels.records import Dataset, plain_name
 from utils.datasets.labels.rules import LabelRules
@@ -43,11 +44,8 @@ class Builder:
         self.forced_split: str | None = None  # set while a file is read whose split the data YAML states
         self._splits: dict[str, SplitColumns] = defaultdict(SplitColumns)
         self._train_names = TrainNames()
-
-    def follow(self, rules: LabelRules) -> None:
-        """To be called before any label is read."""
-        self.rules = rules
-        self.classes.declare_from_yaml(rules.names or ())
+        # Where the images may be, for a folder that has a label file for each.
+        self.folders_near = cache(lambda folder: nearby_folders(disk, folder, [Path(folder).name]))
 
     def find_image(self, names: Sequence[str], folders: Folders, split: str, place: Place) -> ImageFile | None:
         """The image that the label at `place` names. None, with a problem noted, if it is missing or unreadable."""
@@ -72,7 +70,7 @@ class Builder:
         if self.rules.crowds == "objects":
             labels = [label._replace(crowd=False) for label in labels]
         if self.shapes.kept:
-            labels = self.shapes.completed(labels, image.size)
+            labels = [self.shapes.completed(label, image.size) for label in labels]
         if self.rules.names and len(self.classes.ids) > len(self.rules.names):
             self._note_classes_not_in_yaml(labels, len(self.rules.names))
         if image_id is None:
@@ -120,7 +118,7 @@ class Builder:
 
     def finish(self, source: Path) -> Dataset:
         self.images.note_unlabelled()
-        self.problems.add(self._train_names.problems(has_test="test" in self._splits))
+        self.problems.found += self._train_names.problems(has_test="test" in self._splits)
         tables, keypoints = self.shapes.finish({split: columns.table() for split, columns in self._splits.items()})
         left_out = self._leave_out_unused_classes(str(source), tables)
         self._check_whole_set(str(source), tables)
@@ -152,7 +150,7 @@ class Builder:
                 self.classes.leave_out_if_unused(name, Place(source), "is not among the names")
         used_ids = {class_id for table in tables.values() for class_id in np.unique(table.classes).tolist()}
         notes = self.classes.left_out(used_ids)
-        self.problems.add(notes.values())
+        self.problems.found += notes.values()
         return set(notes)
 
     def _check_whole_set(self, source: str, tables: Mapping[str, Instances]) -> None:

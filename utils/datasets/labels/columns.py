@@ -90,8 +90,8 @@ class SplitColumns:
             "source_file": np.array(self._files, object),  # the labels of one file share one string
             "source_line": np.frombuffer(self._lines, np.int32),
         }
-        if any(self._items):
-            columns["source_item"] = _utf8_column(self._items)
+        if any(self._items):  # as bytes, since NumPy's own text type takes four for each character
+            columns["source_item"] = np.array([item.encode() for item in self._items], np.bytes_)
         extra = {name: _filled_column(values, len(self._classes)) for name, values in self._extra.items()}
         boxes = np.frombuffer(self._boxes, np.float64).reshape(-1, 4)
         return Instances(boxes, np.frombuffer(self._classes, np.int64), **columns, **extra)
@@ -126,14 +126,6 @@ def fingerprint(names: tuple[str, ...], splits: Mapping[str, SplitColumns], tabl
             digest.update(ascii((split, path.rpartition(os.sep)[2])).encode())
             digest.update(geometry[rows].tobytes() + classes[rows].tobytes())
     return digest.hexdigest()[:16]
-
-
-def _utf8_column(texts: Sequence[str]) -> NDArray[np.bytes_]:
-    """NumPy's own text type would take four bytes for each character."""
-    try:
-        return np.array(texts, np.bytes_)  # quick, but only for ASCII
-    except UnicodeEncodeError:
-        return np.array([text.encode() for text in texts], np.bytes_)
 
 
 def _filled_column(values_by_row: Mapping[int, ArrayLike], row_count: int) -> NDArray[Any]:

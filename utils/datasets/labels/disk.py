@@ -14,9 +14,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
-from utils.core.files import LITTER
+from utils.core.files import LITTER, file_digest
 from utils.core.image_formats import COMMON_IMAGE_SUFFIXES
 from utils.core.images import HEAD_BYTES, IMAGE_SUFFIXES, TAIL_BYTES
 from utils.errors import InputError
@@ -38,6 +39,21 @@ def stem(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
+def unique_stems(stems: Sequence[str]) -> list[str]:
+    """Where two stems are the same, the later becomes stem_2, so that no output is overwritten."""
+    reserved = {fold(stem) for stem in stems}
+    seen, unique = set(), []
+    numbers: dict[str, Iterator[int]] = {}
+    for stem in stems:
+        if fold(stem) in seen:
+            names = (f"{stem}_{number}" for number in numbers.setdefault(fold(stem), count(2)))
+            stem = next(name for name in names if fold(name) not in reserved)
+            reserved.add(fold(stem))
+        seen.add(fold(stem))
+        unique.append(stem)
+    return unique
+
+
 def with_suffix(paths: Iterable[str], *suffixes: str) -> list[str]:
     return [path for path in paths if path.lower().endswith(suffixes)]
 
@@ -56,17 +72,6 @@ def file_stamp(path: Path | str) -> tuple[str, bool]:
     # A program can set the time of modification back, but not that of the change of status.
     stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
     return stamp, status.st_ctime > time.time() - SETTLED_SECONDS
-
-
-def file_digest(path: Path | str) -> str:
-    digest = hashlib.sha256()
-    try:
-        with open(path, "rb") as file:
-            while chunk := file.read(1 << 18):
-                digest.update(chunk)
-    except OSError:
-        return ""
-    return digest.hexdigest()
 
 
 class Disk:

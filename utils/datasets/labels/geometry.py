@@ -22,11 +22,11 @@ def hull(points: Sequence[Point]) -> Box:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def turned_box(box: Box, degrees: float, pivot: Point) -> Box:
-    """The hull of a box that is turned clockwise about `pivot`."""
-    if not degrees:
-        return box
-    return hull(turned_corners(box, degrees, pivot))
+def turned_box(box: Box, degrees: float, pivot: Point | None = None) -> Box:
+    """The hull of a box that is turned clockwise about `pivot`, or else about its centre."""
+    if pivot is None and (box[2] < box[0] or box[3] < box[1]):
+        return box  # a negative size is an error, which its hull would hide
+    return hull(turned_corners(box, degrees, pivot)) if degrees else box
 
 
 def turned_corners(box: Box, degrees: float, pivot: Point | None = None) -> list[Point]:
@@ -45,12 +45,6 @@ def _turned(points: Sequence[Point], degrees: float, pivot: Point) -> list[Point
 def ellipse_outline(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> list[Point]:
     angles = [math.tau * step / ELLIPSE_POINTS for step in range(ELLIPSE_POINTS)]
     return _turned([(x + radius_x * math.cos(a), y + radius_y * math.sin(a)) for a in angles], degrees, (x, y))
-
-
-def turned_about_center(box: Box, degrees: float) -> Box:
-    if box[2] < box[0] or box[3] < box[1]:
-        return box  # a negative size is an error, which its hull would hide
-    return turned_box(box, degrees, ((box[0] + box[2]) / 2, (box[1] + box[3]) / 2))
 
 
 def cvat_rotation(attribute: object) -> float:

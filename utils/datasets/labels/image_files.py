@@ -42,14 +42,14 @@ class ImageOpener:
         self._disk = disk
         self._finder = finder
         self._problems = problems
-        self._accounted_for: set[str] = set()  # images that some label file refers to
-        self._labelled_folders: dict[str, None] = {}  # an ordered set: every image in these should have labels
+        self.accounted_for: set[str] = set()  # images that a label file refers to, or that were noted as left out
+        self.labelled_folders: dict[str, None] = {}  # an ordered set: every image in these should have labels
         self._missing_names: list[str] = []
         self.added_count = 0  # images that are in the data set so far
 
     def open(self, path: str) -> ImageFile | None:
         """None, with a problem noted, if it cannot be read."""
-        self._accounted_for.add(path)
+        self.accounted_for.add(path)
         try:
             header = read_header(self._disk.watch(path))
         except FileError as error:
@@ -84,19 +84,12 @@ class ImageOpener:
     def expect_labels_beside(self, images: Iterable[str]) -> None:
         """The other images in their folders should have labels too."""
         for path in images:
-            self._labelled_folders[path.rpartition(os.sep)[0]] = None
-
-    def expect_no_more_labels(self) -> None:
-        self._labelled_folders.clear()
-
-    def set_aside(self, paths: Iterable[str]) -> None:
-        """For images that are left out for a reason which has been noted already."""
-        self._accounted_for.update(paths)
+            self.labelled_folders[path.rpartition(os.sep)[0]] = None
 
     def note_unlabelled(self) -> None:
         """To be called once all labels have been read."""
-        strays = stray_suffixes(self._accounted_for)
-        for folder in self._labelled_folders:
+        strays = stray_suffixes(self.accounted_for)
+        for folder in self.labelled_folders:
             for path in self._finder.files(folder):
-                if path not in self._accounted_for and not path.lower().endswith(strays):
+                if path not in self.accounted_for and not path.lower().endswith(strays):
                     self._problems.note("unlabelled_image", path)

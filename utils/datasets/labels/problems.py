@@ -1,7 +1,7 @@
 """Every kind of thing that can be wrong with a data set, and how much it matters."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -105,9 +105,6 @@ class ProblemLog:
     def __init__(self) -> None:
         self.found: list[Problem] = []
         self._has_model_labels = False
-
-    def add(self, problems: Iterable[Problem]) -> None:
-        self.found.extend(problems)
 
     def note(self, kind: str, place: Place | str, detail: str = "", image: str = "") -> None:
         self.found.append(Problem(kind, Place(place) if isinstance(place, str) else place, redacted(detail), image))

@@ -70,11 +70,8 @@ class ShapeCollector:
         """For a format that gives both a box and a shape, which must agree."""
         return with_fitting_shapes(labels, size, self._problems) if self.kept and not self._literal else labels
 
-    def completed(self, labels: Sequence[Label], size: tuple[int, int]) -> list[Label]:
-        """Checked, and in the form that the task needs. `size` is their image's."""
-        return [self._completed(label, size) for label in labels]
-
-    def _completed(self, label: Label, size: tuple[int, int]) -> Label:
+    def completed(self, label: Label, size: tuple[int, int]) -> Label:
+        """Checked, and in the form that the task needs. `size` is its image's."""
         extra = dict(label.extra or {})
         by_name = extra.get("named_points")
         if names := extra.pop("point_names", None):

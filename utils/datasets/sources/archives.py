@@ -17,9 +17,9 @@ from typing import IO
 
 from filelock import FileLock
 
-from utils.core.files import LITTER, FileError, OverLimit
+from utils.core.files import LITTER, FileError, OverLimit, file_digest
 from utils.core.logs import log, progress_bar
-from utils.datasets.labels.disk import file_digest, file_stamp
+from utils.datasets.labels.disk import file_stamp
 from utils.datasets.labels.locate import parts_of
 from utils.errors import LookonceError
 from utils.storage.disk_cache import mark_used, stored_path, trim
@@ -34,12 +34,10 @@ COUNT_FILE = ".files"
 UTF8_FLAG = 0x800
 
 
-def is_archive(path: str) -> bool:
-    return path.lower().endswith(ARCHIVE_SUFFIXES) and os.path.isfile(path)
-
-
-def unpacked(archive: str) -> Path:
-    """The folder that holds this archive's files."""
+def unpacked(archive: str) -> str:
+    """The folder that holds this archive's files. For a path that is no archive, that path."""
+    if not (archive.lower().endswith(ARCHIVE_SUFFIXES) and os.path.isfile(archive)):
+        return archive
     small = os.path.getsize(archive) <= HASHED_BYTES
     folder = stored_path("archives", file_digest(archive) if small else (archive, file_stamp(archive)[0]))
     if not is_complete(folder):
@@ -48,7 +46,7 @@ def unpacked(archive: str) -> Path:
                 fill(folder, [Path(archive)])
         trim("archives")
     mark_used(folder)
-    return folder
+    return str(folder)
 
 
 @contextmanager

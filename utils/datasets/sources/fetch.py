@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from utils.core.credentials import stand_in, typed_url
-from utils.core.files import FileError, write_atomic
+from utils.core.files import FileError, file_digest, write_atomic
 from utils.core.logs import log
 from utils.core.yaml_files import Node, read_yaml
-from utils.datasets.labels.disk import YAML_SUFFIXES, file_digest
+from utils.datasets.labels.disk import YAML_SUFFIXES
 from utils.datasets.sources.archives import fill, filling, is_complete
 from utils.errors import InputError, LookonceError
 from utils.storage.disk_cache import stored_path

@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from utils.core.instances import Instances
 from utils.errors import InputError
-from utils.settings.regions import Region
-from utils.settings.schema import Anchor
+from utils.settings.schema import DetectSettings
 from utils.video.counting.counters import Event, Moment, objects_in
 from utils.video.counting.lines import LineCounter
 from utils.video.counting.totals import Counts, RegionTotals
@@ -17,29 +15,21 @@ from utils.video.counting.zones import ZoneCounter
 ENDED_SECONDS, ENDED_FRAMES = 3.0, 5
 
 
-@dataclass(frozen=True)
-class CountingPlan:
-    lines: tuple[Region, ...]
-    zones: tuple[Region, ...]
-    anchor: Anchor
-
-    def __post_init__(self) -> None:
-        for name, count in Counter(region.name for region in (*self.lines, *self.zones)).items():
-            if count > 1:
-                raise InputError(f"--line and --zone: {count} are named '{name}'. Give each a name of its own.")
-
-    def no_counts(self) -> Counts:
-        lines = {line.name: RegionTotals(is_line=True) for line in self.lines}
-        return lines | {zone.name: RegionTotals(is_line=False) for zone in self.zones}
+def no_counts(settings: DetectSettings) -> Counts:
+    regions = *settings.line.regions, *settings.zone.regions
+    for name, count in Counter(region.name for region in regions).items():
+        if count > 1:
+            raise InputError(f"--line and --zone: {count} are named '{name}'. Give each a name of its own.")
+    return {region.name: RegionTotals(is_line=region in settings.line.regions) for region in regions}
 
 
 class SceneCounter:
-    def __init__(self, plan: CountingPlan, size: tuple[int, int], names: Sequence[str]) -> None:
-        self.counts = plan.no_counts()
-        self._anchor = plan.anchor
+    def __init__(self, settings: DetectSettings, size: tuple[int, int], names: Sequence[str]) -> None:
+        self.counts = no_counts(settings)
+        self._anchor = settings.anchor
         self._names = names
-        self._zones = [ZoneCounter(zone.name, zone.in_pixels(size)) for zone in plan.zones]
-        lines = [LineCounter(line.name, line.in_pixels(size)) for line in plan.lines]
+        self._zones = [ZoneCounter(zone.name, zone.in_pixels(size)) for zone in settings.zone.regions]
+        lines = [LineCounter(line.name, line.in_pixels(size)) for line in settings.line.regions]
         self._counters: list[LineCounter | ZoneCounter] = [*lines, *self._zones]
         self._frame_count = 0
         self._last_seen: dict[int, tuple[float, int]] = {}  # by id: the seconds, and the count of frames

@@ -6,15 +6,13 @@ from pathlib import Path
 
 from utils.core.logs import warn
 from utils.settings.schema import DetectSettings
-from utils.video.counting.scene import CountingPlan
 from utils.video.outputs.counting import Counting
 from utils.video.outputs.files import drawn_file, save_crops, save_labels
 from utils.video.outputs.model_labels import ModelLabels
 from utils.video.outputs.overlays import Trails, draw_counts, draw_objects
 from utils.video.outputs.stage import Each, FrameStage, PerSource
-from utils.video.outputs.tables import CsvTable, JsonLines, MotFile
+from utils.video.outputs.tables import CSV_HEADER, RowFile, csv_rows, json_line, mot_rows
 from utils.video.outputs.tally import Tally, Totals
-from utils.video.outputs.window import Windows
 from utils.video.pipeline.finders import Finder
 from utils.video.ranks import with_rank_number
 from utils.video.sources import Source
@@ -26,26 +24,20 @@ def writes_files(settings: DetectSettings) -> bool:
 
 
 def build_stages(
-    settings: DetectSettings,
-    plan: CountingPlan,
-    finder: Finder,
-    sources: Sequence[Source],
-    folder: Path,
-    totals: Totals,
+    settings: DetectSettings, finder: Finder, sources: Sequence[Source], folder: Path, totals: Totals
 ) -> list[FrameStage]:
     """All that happens to a frame after the model and the tracker."""
     stages: list[FrameStage] = []
     if label_format := settings.save_dataset:  # first, since it removes the weak boxes
         stages.append(ModelLabels(with_rank_number(folder / "dataset"), label_format, finder))
-    windows = Windows() if settings.view_img else None  # it may be refused, so it is made before any table is opened
     events_file, totals_file = with_rank_number(folder / "events.csv"), with_rank_number(folder / "unfinished.json")
-    counting = Counting(events_file, plan, finder.names, totals.counts) if settings.is_counting else None
+    counting = Counting(events_file, settings, finder.names, totals.counts) if settings.is_counting else None
     if counting:
         stages.append(counting)
     stages.append(Tally(totals, sources, finder.names, totals_file if writes_files(settings) else None))
     stages += _writers(settings, finder, folder)
 
-    if windows or not settings.nosave:
+    if settings.view_img or not settings.nosave:
         stages.append(Each(draw_objects, finder, settings))
         if settings.is_tracking:
             stages.append(PerSource(lambda _: Trails(settings)))
@@ -53,8 +45,6 @@ def build_stages(
             stages.append(Each(draw_counts, counting, settings))
     if not settings.nosave:
         stages.append(PerSource(partial(drawn_file, folder)))
-    if windows:
-        stages.append(windows)
     return stages
 
 
@@ -67,11 +57,13 @@ def _writers(settings: DetectSettings, finder: Finder, folder: Path) -> list[Fra
     elif settings.save_conf or settings.save_format:
         warn("--save-conf and --save-format do nothing without --save-txt.")
     if settings.save_csv:
-        stages.append(CsvTable(with_rank_number(folder / "predictions.csv"), finder.names, settings.is_tracking))
+        header = (*CSV_HEADER, "Track") if settings.is_tracking else CSV_HEADER
+        stages.append(RowFile(with_rank_number(folder / "predictions.csv"), partial(csv_rows, finder.names), header))
     if settings.save_jsonl:
-        stages.append(JsonLines(with_rank_number(folder / "predictions.jsonl"), finder.names, finder.task))
+        line_of = partial(json_line, finder.names, finder.task)
+        stages.append(RowFile(with_rank_number(folder / "predictions.jsonl"), line_of))
     if settings.save_mot:
-        stages.append(PerSource(lambda first: MotFile(folder / "tracks" / f"{first.source.stem}.txt")))
+        stages.append(PerSource(lambda first: RowFile(folder / "tracks" / f"{first.source.stem}.txt", mot_rows)))
     if settings.save_crop:
         stages.append(Each(save_crops, folder / "crops", finder.names))
     return stages

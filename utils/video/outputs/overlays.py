@@ -51,12 +51,12 @@ class Trails(FrameStage):
 
 
 def draw_counts(frame: Frame, _found: Instances, counting: Counting, settings: DetectSettings) -> None:
-    image, plan = frame.drawn, counting.plan
+    image = frame.drawn
     thickness = line_width(image, settings.line_thickness)
-    for region in (*plan.lines, *plan.zones):
+    for region in (*settings.line.regions, *settings.zone.regions):
         points = np.array(region.in_pixels(frame.size))
         cv2.polylines(image, [points.round().astype(np.int32)], True, REGION_COLOR, thickness, cv2.LINE_AA)
-        if region in plan.lines:
+        if region in settings.line.regions:
             _draw_arrow(image, points, thickness)
         x, y = points.mean(0).round().astype(int).tolist()
         put_caption(image, region.name, (x + 2 * thickness, y - 2 * thickness), REGION_COLOR, thickness)

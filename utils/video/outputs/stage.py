@@ -16,8 +16,6 @@ MAX_PENDING = 3  # frames that the model may be ahead of the stages
 class FrameStage:
     """One step after the model. It gets each source's frames in order, one at a time."""
 
-    on_main_thread = False  # such stages run after all the others
-
     def process(self, frame: Frame, found: Instances) -> Instances:
         """Returns what the next stage gets: `found` itself, some of its rows, or a copy with a further column."""
         raise NotImplementedError
@@ -27,10 +25,6 @@ class FrameStage:
 
     def close(self, failed: bool) -> None:
         """Called once, last stage first. `failed` says that an error is ending the run."""
-
-    def wants_to_stop(self) -> bool:
-        """Asked on the main thread between frames, and also while no frame comes."""
-        return False
 
 
 class Each(FrameStage):
@@ -72,20 +66,12 @@ class StageRunner:
 
     def __init__(self, stages: Sequence[FrameStage], worker: Executor) -> None:
         self._stages = stages
-        self._on_worker = [stage for stage in stages if not stage.on_main_thread]
-        self._on_main = [stage for stage in stages if stage.on_main_thread]
         self._worker = worker
-        self._pending: deque[Future[Detected | Ended]] = deque()
+        self._pending: deque[Future[None]] = deque()
 
     def take(self, item: Detected | Ended) -> None:
-        future = self._worker.submit(_pass_through, self._on_worker, item)
-        self._pending.append(future)
-        if self._on_main:
-            _pass_through(self._on_main, future.result())
+        self._pending.append(self._worker.submit(_pass_through, self._stages, item))
         self.wait()
-
-    def wants_to_stop(self) -> bool:
-        return any(stage.wants_to_stop() for stage in self._stages)
 
     def wait(self, max_pending: int = MAX_PENDING) -> None:
         """Block until the worker is at most this far behind."""
@@ -104,14 +90,13 @@ def running(stages: Sequence[FrameStage]) -> Iterator[StageRunner]:
         runner.wait(max_pending=0)
 
 
-def _pass_through(stages: Sequence[FrameStage], item: Detected | Ended) -> Detected | Ended:
+def _pass_through(stages: Sequence[FrameStage], item: Detected | Ended) -> None:
     for stage in stages:
         if isinstance(item, Ended):
             for end in item.ends:
                 stage.end_source(end)
         else:
             item = Detected(item.frame, stage.process(*item))
-    return item
 
 
 def _close(stage: FrameStage, error_type: type[BaseException] | None, *_details: object) -> None:

@@ -1,7 +1,7 @@
 """The stages that write tables: predictions.csv, predictions.jsonl, and tracks in MOTChallenge's format."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from utils.core.csv_files import csv_bytes
 from utils.core.files import writing
 from utils.core.geometry.boxes import xyxy_to_xywh
 from utils.core.instances import Instances
-from utils.tasks.task import BOXES, Task
+from utils.tasks.task import Task
 from utils.video.frames import Frame
 from utils.video.json_lines import basic_boxes, prediction_line
 from utils.video.outputs.stage import FrameStage
@@ -19,14 +19,21 @@ CSV_HEADER = ("Image Name", "Prediction", "Confidence", "Frame", "Seconds", "x1"
 
 
 class RowFile(FrameStage):
-    """A stage whose file grows by whole rows. It is unbuffered, so that another program can follow it."""
+    """A file that grows by whole rows. It is unbuffered, so that another program can follow it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, rows_of: Callable[[Frame, Instances], bytes], header: Sequence[str] = ()) -> None:
         self._path = path
+        self._rows_of = rows_of
         self._length = 0  # bytes in whole rows
         with writing(path):
             path.parent.mkdir(exist_ok=True)
             self._file = path.open("wb", buffering=0)
+        if header:
+            self.write(csv_bytes([header]))
+
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        self.write(self._rows_of(frame, found))
+        return found
 
     def write(self, rows: bytes) -> None:
         with writing(self._path):
@@ -46,57 +53,37 @@ class RowFile(FrameStage):
             self._file.close()
 
 
-class CsvTable(RowFile):
+def csv_rows(names: Sequence[str], frame: Frame, found: Instances) -> bytes:
     """A row for each box."""
-
-    def __init__(self, path: Path, names: Sequence[str], with_ids: bool) -> None:
-        super().__init__(path)
-        self._names = names
-        self.write(csv_bytes([(*CSV_HEADER, "Track") if with_ids else CSV_HEADER]))
-
-    def process(self, frame: Frame, found: Instances) -> Instances:
-        source_name = frame.source.name
-        file_name, seconds = Path(source_name).name, _seconds(frame)
-        rows = [
-            [file_name, box["name"], f"{box['conf']:.2f}", frame.number, seconds, *box["xyxy"], source_name]
-            for box in basic_boxes(found, self._names)
-        ]
-        if "track_id" in found:
-            rows = [[*row, track_id] for row, track_id in zip(rows, found.track_id.tolist(), strict=True)]
-        self.write(csv_bytes(rows))
-        return found
+    source_name = frame.source.name
+    file_name, seconds = Path(source_name).name, _seconds(frame)
+    rows = [
+        [file_name, box["name"], f"{box['conf']:.2f}", frame.number, seconds, *box["xyxy"], source_name]
+        for box in basic_boxes(found, names)
+    ]
+    if "track_id" in found:
+        rows = [[*row, track_id] for row, track_id in zip(rows, found.track_id.tolist(), strict=True)]
+    return csv_bytes(rows)
 
 
-class JsonLines(RowFile):
-    """A line for each frame."""
-
-    def __init__(self, path: Path, names: Sequence[str], task: Task = BOXES) -> None:
-        super().__init__(path)
-        self._names = names
-        self._task = task
-
-    def process(self, frame: Frame, found: Instances) -> Instances:
-        line = prediction_line(found, self._names, self._task, frame.source.name, frame.size)
-        line |= {"frame": frame.number, "seconds": _seconds(frame)}
-        self.write(json.dumps(line).encode() + b"\n")
-        return found
+def json_line(names: Sequence[str], task: Task, frame: Frame, found: Instances) -> bytes:
+    line = prediction_line(found, names, task, frame.source.name, frame.size)
+    line |= {"frame": frame.number, "seconds": _seconds(frame)}
+    return json.dumps(line).encode() + b"\n"
 
 
-class MotFile(RowFile):
-    """One source's tracks, in rows of: frame, id, left, top, width, height, confidence, -1, -1, -1.
+def mot_rows(frame: Frame, found: Instances) -> bytes:
+    """Frame, id, left, top, width, height, confidence, -1, -1, -1.
 
     As in MOTChallenge, frames and pixels count from 1.
     """
-
-    def process(self, frame: Frame, found: Instances) -> Instances:
-        boxes_xywh = xyxy_to_xywh(found.boxes_xyxy + 1)
-        objects = zip(found.track_id.tolist(), boxes_xywh.tolist(), found.confidence, strict=True)
-        rows = [
-            f"{frame.number or 1},{track_id},{left:.2f},{top:.2f},{width:.2f},{height:.2f},{conf:.4f},-1,-1,-1\n"
-            for track_id, (left, top, width, height), conf in sorted(objects)
-        ]
-        self.write("".join(rows).encode())
-        return found
+    boxes_xywh = xyxy_to_xywh(found.boxes_xyxy + 1)
+    objects = zip(found.track_id.tolist(), boxes_xywh.tolist(), found.confidence, strict=True)
+    rows = [
+        f"{frame.number or 1},{track_id},{left:.2f},{top:.2f},{width:.2f},{height:.2f},{conf:.4f},-1,-1,-1\n"
+        for track_id, (left, top, width, height), conf in sorted(objects)
+    ]
+    return "".join(rows).encode()
 
 
 def _seconds(frame: Frame) -> float | None:

@@ -5,22 +5,18 @@ from typing import Any
 import cv2
 
 from utils.core.images import Pixels, scale_image
-from utils.core.instances import Instances
 from utils.errors import InputError
 from utils.video.frames import Frame
-from utils.video.outputs.stage import FrameStage
 from utils.video.sources import Source
 
 SCREEN_SHARE = 0.85  # the most that a window takes of the screen's width or height
 
 
-class Windows(FrameStage):
+class Windows:
     """Shows `frame.drawn`: each live source in its own window, and all files in one.
 
-    Closing a window, or pressing q or Esc in it, stops the run.
+    Closing a window, or pressing q or Esc in it, stops the run. Tk must be used from the main thread.
     """
-
-    on_main_thread = True  # as Tk requires
 
     def __init__(self) -> None:
         try:
@@ -36,7 +32,7 @@ class Windows(FrameStage):
         self._widgets: dict[Source | None, Any] = {}  # the one that holds each window's image
         self._stop_requested = False
 
-    def process(self, frame: Frame, found: Instances) -> Instances:
+    def show(self, frame: Frame) -> None:
         key = frame.source if frame.live else None
         if key not in self._widgets:
             self._widgets[key] = self._open_window()
@@ -47,13 +43,12 @@ class Windows(FrameStage):
         widget.configure(image=widget.photo)
         widget.master.title(frame.source.name)
         self._root.update()
-        return found
 
     def wants_to_stop(self) -> bool:
         self._root.update()  # handles key presses and clicks
         return self._stop_requested
 
-    def close(self, failed: bool) -> None:
+    def close(self) -> None:
         self._widgets.clear()
         self._root.destroy()
 

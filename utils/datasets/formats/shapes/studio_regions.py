@@ -24,7 +24,7 @@ class Control(NamedTuple):
     kind: str
     name: str
     image_name: str
-    labels: Mapping[int, str]  # by the class's id, or by the point's number
+    labels: Mapping[Any, str]  # by the class's id or the point's number, or by name until it is matched with those
 
     def region(self, number: int, value: dict[str, Any], size: tuple[int, int]) -> Region:
         return {
