@@ -20,7 +20,7 @@ from utils.reporting.loggers.mlflow_log import MlflowLog
 from utils.storage.run_folders import BEST
 from utils.tasks.box_assignment import MOST_CELLS, Assignment
 from utils.training.parallel.memory import is_out_of_memory
-from utils.video.outputs.tables import MotFile
+from utils.video.outputs.tables import RowFile, mot_rows
 
 
 @pytest.mark.parametrize("is_cached", [False, True])
@@ -81,7 +81,7 @@ def test_mlflows_run_is_ended_after_a_failure_whose_message_shows_no_key(failing
 
 
 def test_motchallenges_pixels_count_from_one(tmp_path):
-    stage, frame = MotFile(tmp_path / "a.txt"), SimpleNamespace(number=1)
+    stage, frame = RowFile(tmp_path / "a.txt", mot_rows), SimpleNamespace(number=1)
     stage.process(frame, found([[0, 0, 10, 20]]).with_columns(track_id=np.array([1])))
     stage.close(failed=False)
     assert (tmp_path / "a.txt").read_text().startswith("1,1,1.00,1.00,10.00,20.00,")
