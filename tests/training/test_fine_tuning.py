@@ -28,6 +28,7 @@ import train
 import val
 from models.definition import read_definition
 from models.detector import DetectionModel
+from models.importers.restore import stored_definition
 from models.transfer import load_backbone, transfer_weights
 from utils.errors import InputError
 from utils.settings.resolve import resolve_settings
@@ -133,7 +134,7 @@ def test_the_generated_start_can_be_made_again_and_names_no_path(tmp_path):
     flags = ["--scenes", "8", "--epochs", "1", "--out", made]
     subprocess.run([sys.executable, "-m", "tools.make_scenes", *flags], cwd=ROOT, check=True)
     new, shipped = load_checkpoint(made), load_checkpoint(SCENES)
-    assert (new.definition, new.names) == (shipped.definition, shipped.names)
+    assert (stored_definition(new, made), new.names) == (stored_definition(shipped, SCENES), shipped.names)
     assert (new.settings["data"], new.settings["project"]) == ([], "runs/train")
     assert SCENES.stat().st_size < 5e6
 

@@ -186,7 +186,7 @@ def test_a_launcher_opens_its_teacher_only_on_the_cpu_and_labels_in_a_child(taug
     def launch(*_):
         raise SystemExit
 
-    monkeypatch.setattr(train, "launch", launch)
+    monkeypatch.setattr(train, "launch_ranks", launch)
     monkeypatch.setattr(labelling, "predict_records", None)  # only another process can label
     with pytest.raises(SystemExit):
         train.run(**taught | {"device": "cpu,cpu"})

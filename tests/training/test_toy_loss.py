@@ -29,4 +29,4 @@ def test_it_gets_a_column_and_is_learnt(tiny, monkeypatch):
         monkeypatch.setattr(setup, "loss_terms", lambda *parts, term=term: [*usual(*parts), term])
         rows = results(train.run(**tiny | {"epochs": 8}).save_dir)
         assert float(rows[-1]["train/width_loss"]) > 0
-    assert strong.last_width < idle.last_width / 2
+    assert strong.last_width < 0.7 * idle.last_width

@@ -77,6 +77,8 @@ class ImageCache:
 
     def __init__(self, framing: Framing, max_bytes: float, spill: Spill | None = None, threads: int = 0) -> None:
         self.framing = framing
+        # These are decoded with this `detail` first, to the very pixels that a model with a second look gets.
+        self.by_way_of: dict[Record, int] = {}
         self._free_bytes = max_bytes
         self._spill = spill or Spill(0, 0)
         self._threads = min(threads or usable_cores(), usable_cores())
@@ -105,7 +107,9 @@ class ImageCache:
             with record.source.lock:
                 image = self._cached(record)  # another thread may have decoded it meanwhile
                 return self._decode_all_cutouts(record) if image is None else image
-        image = read_image(record.path, record.size, max(self.size(record)), self.framing.input_spec)
+        framing = self.framing._replace(detail=self.by_way_of.get(record, self.framing.detail))
+        image = read_image(record.path, record.size, framing.long_side(record.size), framing.input_spec)
+        image = scale_image(image, record.size, max(self.size(record)))
         self._store(record, image)
         return image
 

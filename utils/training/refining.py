@@ -28,6 +28,7 @@ from utils.training.validation import detailed_images, shuffled, validator_of
 # The detector's own boxes come from so many training images, or from as many as fit in this share of the time.
 DETECTED_IMAGES, DETECTING_SHARE = 256, 0.12
 TIMED_IMAGES = 6
+SMALLEST_GAIN = 0.002  # of mAP50-95
 
 
 def refine(run: Run) -> SecondLook | None:
@@ -66,15 +67,21 @@ def refine(run: Run) -> SecondLook | None:
     after = validator.looked_at(before, look, images)
 
     without, score = before.metrics["map50_95"], after.metrics["map50_95"]
-    if score > without:
+    is_kept = _gains(without, score)
+    if is_kept:
         run.writer.save_look(card, learner.network.state_dict(), after)
         log(f"The second look raises mAP50-95 from {without:.3f} to {score:.3f}. --refine false leaves it out.")
     else:
         log(f"The second look is left out, as it scores mAP50-95 {score:.3f}, and the detector alone {without:.3f}.")
-    state.look = {"kept": score > without, "map50_95": score, "map50_95_without": without}
+    state.look = {"kept": is_kept, "map50_95": score, "map50_95_without": without}
     state.awaits_look, state.seconds = False, run.clock.elapsed()
     run.writer.save_last()
-    return look if score > without else None
+    return look if is_kept else None
+
+
+def _gains(without: float, score: float) -> bool:
+    """By enough to be worth its time in every image."""
+    return score > without + SMALLEST_GAIN
 
 
 def _scoring_seconds(score: Callable[[ValidationResult], object], result: ValidationResult) -> float:
@@ -89,7 +96,7 @@ def _take_steps(learner: Learner, crops: Crops, steps: float, seconds: float) ->
     began, step, progress = time.monotonic(), 0, 0.0
     with stop_requests() as stop, progress_bar(total=1, desc="The second look", bar_format="{l_bar}{bar}|") as bar:
         while progress < 1 and not stop.is_set():
-            learner.step(crops.batch(step), progress)
+            learner.step(crops.batch(step), step, progress)
             step += 1
             progress = max(step / steps, (time.monotonic() - began) / max(seconds, 1e-9))
             bar.update(min(progress, 1) - bar.n)

@@ -40,7 +40,7 @@ class RunFolder(ExitStack):
         self.path = path
         self._request = request
         self._ranks = ranks
-        self._writes = ranks.is_first and not has_launcher
+        self._writes = ranks.is_first and not (has_launcher and path)
         if path and self._writes:
             self.enter_context(locked(path))
 

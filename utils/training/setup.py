@@ -24,6 +24,7 @@ from utils.datasets.labels.records import Dataset
 from utils.datasets.value_range import choose_input_spec
 from utils.devices.cpu import keep_freed_memory
 from utils.errors import InputError
+from utils.inference.second_look import DETAIL
 from utils.settings.training import Plan, Request
 from utils.settings.values import tile_side
 from utils.storage.checkpoints import Checkpoint
@@ -96,6 +97,7 @@ def create_feed(job: Prepared, precision: str, device: torch.device, placement: 
         log(f"Tiles of {framing.tile} px: {len(records):,} crops from {len(data.epoch):,} training images.")
         check_tiled_boxes(data.train, framing)
     cache = ImageCache.for_training(framing, plan.cache_gb, ranks.local_count)
+    cache.by_way_of = dict.fromkeys(data.val if plan.refine else (), DETAIL)
     cache.preload([*records, *data.val])
 
     task, stride = task_for(model.task), model.definition.stride

@@ -45,15 +45,18 @@ class Learner:
         self._flat = FlatModel(network, memory_format(device))
         factors = fine_tuning_factors(network, self._flat, pretrained, PRETRAINED_RATE)
         self._optimizer = Optimizer(self._flat, replace(plan, **RATES), factors)  # type: ignore[arg-type]
+        self._norms = [norm for norm in network.modules() if isinstance(norm, nn.BatchNorm2d) and norm.training]
         self._device = device
         self._precision = "fp32" if precision == "fp16" else precision  # fp16 would need its loss scaled
 
-    def step(self, batch: CropBatch, progress: float) -> None:
+    def step(self, batch: CropBatch, step: int, progress: float) -> None:
         def on_device(values: object) -> Tensor:
             return torch.tensor(values, dtype=torch.float32).to(self._device)
 
         crops = network_input(torch.from_numpy(batch.crops).to(self._device))
         crops = crops.mul_(on_device(batch.brightness).view(-1, 1, 1, 1)).clamp_(max=1)
+        for norm in self._norms:  # at first a plain mean, so that the made-up starting statistics leave no trace
+            norm.momentum = max(1 / (step + 1), 0.1)
         with autocast(self._device, self._precision):
             look = self.network.look(crops)
         look_loss(look, {name: on_device(values) for name, values in batch.targets.items()}).backward()
