@@ -47,7 +47,7 @@ def plain_loop(flags: Flags) -> Trained:
 def ours(flags: Flags, **more: Any) -> Trained:
     typed = [f"{flag_name(key)}={value}" for key, value in (flags | more).items()]
     began = time.monotonic()
-    result = json.loads(subprocess.check_output([sys.executable, ROOT / "train.py", *typed, "--noplots", "--json"]))
+    result = json.loads(subprocess.check_output([sys.executable, ROOT / "train.py", *typed, *QUIET]))
     rows = csv.DictReader(Path(result["save_dir"], "results.csv").read_text().splitlines())
     return Trained([began + float(row["time"]) for row in rows], result["map50"])
 

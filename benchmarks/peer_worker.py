@@ -1,13 +1,13 @@
 """Drive Ultralytics YOLO11n through its public API. Runs in the peer's environment, never in ours.
 
     python peer_worker.py train FOLDER IMGSZ EPOCHS MODEL
-    python peer_worker.py predict|deploy|export_large FOLDER IMGSZ EPOCHS
+    python peer_worker.py predict|deploy|frontier FOLDER IMGSZ EPOCHS
     python peer_worker.py pace FOLDER IMGSZ EPOCHS DEVICE BATCH
 
 FOLDER holds data.yaml. `train` writes run/ and seconds.json; `predict` writes detections/<epoch>.json; `deploy` exports
 the best weights, and writes each form's time per file and its detections to deploy.json; `pace` trains with
-no validation but the last, and writes the clock at each epoch's end to pace.json; `export_large` exports
-YOLO11l, and lists the files in exports.json.
+no validation but the last, and writes the clock at each epoch's end to pace.json; `frontier` times the
+exports of three models with random weights, and writes frontier.json.
 """
 
 import json
@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 LAUNCHED = time.monotonic()
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -95,17 +96,35 @@ def predict(folder: Path, imgsz: int, epochs: int) -> None:
         (folder / "detections" / f"{epoch}.json").write_text(found.read_text() if found.exists() else "[]")
 
 
-def exported(model: Path | str, folder: Path, imgsz: int) -> dict[str, str]:
-    from ultralytics import YOLO
-
+def exported(model: Path | str, folder: Path, imgsz: int, kind: Callable[..., Any], **flags: object) -> dict[str, str]:
     int8 = {"int8": True, "data": str(folder / "data.yaml")}
     forms = {"onnx": ("onnx", {}), "openvino": ("openvino", {}), "openvino int8": ("openvino", int8)}
-    return {name: YOLO(model).export(format=form, imgsz=imgsz, **options) for name, (form, options) in forms.items()}
+    return {
+        name: kind(model).export(format=form, imgsz=imgsz, **flags, **options)
+        for name, (form, options) in forms.items()
+    }
 
 
-def export_large(folder: Path, imgsz: int, _epochs: int) -> None:
-    """YOLO11l, with random weights."""
-    (folder / "exports.json").write_text(json.dumps(exported("yolo11l.yaml", folder, imgsz), default=str))
+def frontier(folder: Path, imgsz: int, _epochs: int) -> None:
+    import cv2
+    import torch
+    from ultralytics import RTDETR, YOLO
+
+    images = [cv2.imread(str(file)) for file in sorted((folder / "images" / "val").iterdir())]
+    models = {"YOLO11n": (YOLO, "yolo11n"), "YOLO11l": (YOLO, "yolo11l"), "RT-DETR-L": (RTDETR, "rtdetr-l")}
+    results: dict[str, dict[str, float]] = {name: {} for name in models}
+    for name, (kind, stem) in models.items():
+        # A dynamic export spares YOLO the padding. RT-DETR takes only squares.
+        for runtime, path in exported(f"{stem}.yaml", folder, imgsz, kind, dynamic=kind is YOLO).items():
+            model = kind(path)
+            torch.set_num_threads(1)  # idle threads of torch would slow another runtime
+            seconds = []
+            for image in images * 2:
+                began = time.perf_counter()
+                model.predict(image, imgsz=imgsz, device="cpu", verbose=False)
+                seconds.append(time.perf_counter() - began)
+            results[name][runtime] = 1000 * statistics.mean(seconds[len(images) :])
+    (folder / "frontier.json").write_text(json.dumps(results))
 
 
 def deploy(folder: Path, imgsz: int, _epochs: int) -> None:
@@ -113,7 +132,7 @@ def deploy(folder: Path, imgsz: int, _epochs: int) -> None:
     from ultralytics import YOLO
 
     weights = folder / "run" / "weights" / "best.pt"
-    paths = {"predict": weights} | exported(weights, folder, imgsz)
+    paths = {"predict": weights} | exported(weights, folder, imgsz, YOLO)
     files, results = sorted((folder / "images" / "val").iterdir()), {}
     for name, path in paths.items():
         predict_file = partial(YOLO(path, task="detect").predict, imgsz=imgsz, device="cpu", verbose=False)
@@ -137,5 +156,5 @@ if __name__ == "__main__":
     os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")  # the second silences OpenVINO's
     os.environ["YOLO_CONFIG_DIR"] = sys.argv[2]
     tasks: dict[str, Callable[..., None]] = {"train": train, "pace": pace, "predict": predict, "deploy": deploy}
-    tasks["export_large"] = export_large
+    tasks["frontier"] = frontier
     tasks[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]), *sys.argv[5:])

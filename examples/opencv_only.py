@@ -3,7 +3,7 @@
 python export.py --weights runs/train/exp
 python examples/opencv_only.py runs/train/exp/weights/best.onnx photo.jpg
 
-It prints the boxes of `detect.py --conf auto`, one to a line: class x1 y1 x2 y2 confidence.
+It prints the boxes of `detect.py --conf auto --refine false`, one to a line: class x1 y1 x2 y2 confidence.
 """
 
 import json
@@ -91,7 +91,9 @@ def detect(net: cv2.dnn.Net, metadata: dict[str, Any], image: np.ndarray) -> tup
     top_left = np.clip(centers - sides / 2, 0, image_size)
     bottom_right = np.clip(centers + sides / 2, 0, image_size)
 
-    thresholds = np.array([metadata["thresholds"].get(name, CONF_THRES) for name in metadata["names"]])
+    # This runs the detector alone, which has its own thresholds where a model has a second look.
+    stored = (metadata.get("second_look") or {}).get("thresholds_without", metadata["thresholds"])
+    thresholds = np.array([stored.get(name, CONF_THRES) for name in metadata["names"]])
     candidates = np.flatnonzero((confidences > thresholds[classes]) & (bottom_right > top_left).all(axis=1))
     boxes_xywh = np.hstack([top_left, bottom_right - top_left])
     survivors = cv2.dnn.NMSBoxesBatched(

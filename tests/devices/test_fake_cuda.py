@@ -70,6 +70,11 @@ def test_a_run_uses_only_the_gpu_that_was_named_and_tunes_only_its_steps(gpus, t
     assert gpus.contexts == {1}
 
 
+def test_the_second_look_trains_on_the_runs_gpu(gpus, tiny):
+    result = train.run(**tiny | {"device": "1", "epochs": 1}, refine=True)
+    assert result["second_look"] and gpus.contexts == {1}
+
+
 def test_autotuning_stops_at_a_few_shapes():
     autotuner, tuned = Autotuner(enabled=True), []
     for side in [*range(20), 0]:

@@ -86,11 +86,14 @@ class ImageCache:
         self._lock = threading.Lock()
 
     @classmethod
-    def for_training(cls, framing: Framing, cache_gb: float | None, processes: int) -> "ImageCache":
+    def for_training(
+        cls, framing: Framing, cache_gb: float | None, processes: int, in_memory: bool = True
+    ) -> "ImageCache":
         """One process's share of the machine's memory and disk. `cache_gb` is the setting."""
         memory_bytes = min(DEFAULT_MEMORY, total_memory() / 4) if cache_gb is None else cache_gb * 1e9
         disk_bytes = min(MAX_DISK, free_bytes() / 4) if memory_bytes else 0
-        return cls(framing, memory_bytes / processes, Spill(disk_bytes / processes, total_memory() / 4 / processes))
+        spill = Spill(disk_bytes / processes, total_memory() / 4 / processes)
+        return cls(framing, memory_bytes / processes if in_memory else 0, spill)
 
     def size(self, record: Record) -> tuple[int, int]:
         """The width and height of the image that `get` returns."""

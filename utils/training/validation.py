@@ -46,7 +46,7 @@ def detailed_images(run: Run) -> ImageCache:
     framing = cache.framing._replace(detail=DETAIL)
     if all(framing.long_side(record.size) == cache.framing.long_side(record.size) for record in records):
         return cache
-    return ImageCache.for_training(framing, 1e-9 if run.plan.cache_gb != 0 else 0, 1)
+    return ImageCache.for_training(framing, run.plan.cache_gb, processes=1, in_memory=False)
 
 
 def shuffled(records: Sequence[Record]) -> list[Record]:
