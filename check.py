@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from utils.compat.flags import translate, yolov5_flags
 from utils.core.csv_files import csv_bytes
-from utils.core.files import typed_path, write_atomic
+from utils.core.files import write_atomic
 from utils.core.logs import log
 from utils.core.shell import shell_quote
 from utils.errors import InputError
@@ -27,7 +27,6 @@ from utils.storage.run_folders import create_run_folder
 if TYPE_CHECKING:  # NumPy and OpenCV are imported inside the functions, so that --help answers at once
     from utils.datasets.labels.problems import Problem
     from utils.datasets.labels.records import Dataset
-    from utils.devices.grammar import DeviceRequest
 
 SHEET, REPORT, COPY, DROPPED = "labels.jpg", "report.txt", "data", "dropped.csv"
 
@@ -108,24 +107,13 @@ def write_clean_copy(dataset: Dataset, settings: CheckSettings, folder: Path) ->
         write_atomic(folder.parent / DROPPED, csv_bytes([("image", "split", "kind", "repeats"), *dropped]))
         log(f"{len(dropped):,} images are left out of the copy. {folder.parent / DROPPED} lists them.")
     if settings.masks_from:
-        dataset, note = with_masks_from_boxes(dataset, settings.masks_from, settings.device)
-        predict = "masks"
+        from utils.tasks.masks_from_boxes import NOTE, Outliner
+
+        dataset = Outliner(dataset, settings.masks_from, settings.device).outlined()
+        note, predict = NOTE, "masks"
     convert(dataset, settings.convert, folder, note)
     log(f"The clean copy is in {folder}")
     log(f"\nNext:\n  {typed_as('train')} --data {shell_quote(folder)}" + (f" --predict {predict}" if predict else ""))
-
-
-def with_masks_from_boxes(dataset: Dataset, model: str, device: DeviceRequest) -> tuple[Dataset, str]:
-    """Returns the data, and the note that says where its masks come from."""
-    from utils.tasks.masks_from_boxes import NOTE, SAM, Outliner
-    from utils.torch_utils import select_device
-
-    if model != "sam" and not typed_path(model).is_dir():
-        raise InputError(f"--masks-from {model}: give sam, or a folder with the files of {SAM}.")
-    if "masks" in dataset.shape_kinds:
-        log("The data has masks. Those stay as they are, and only boxes with none are outlined.")
-    outliner = Outliner(SAM if model == "sam" else str(typed_path(model)), select_device(str(device)))
-    return outliner.outlined(dataset), NOTE
 
 
 def refuse_to_overwrite(folder: Path, will_copy: bool, exist_ok: bool) -> None:

@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--data", required=True)
     dataset = load_dataset(parser.parse_args().data)
     records, val = dataset.records, dataset.splits.get("val", dataset.records)
-    pixels, everything = thumbnails_of(dataset.source, records).pixels, range(len(records))
+    pixels, everything = thumbnails_of(dataset.source, records)[0], range(len(records))
     began = time.process_time()
     alike = {index for pair in alike_pairs(records, pixels, everything, everything) for index in pair}
     print(f"{len(alike)} of {len(records)} images have a look-alike. {time.process_time() - began:.2f} s of CPU time.")
@@ -73,7 +73,7 @@ def main() -> None:
         with TemporaryDirectory() as folder:
             copies = [altered_copy(record, alter, Path(folder, f"{index}.jpg")) for index, record in enumerate(val)]
             both = [*val, *copies]
-            pixels = thumbnails_of(dataset.source, both).pixels
+            pixels = thumbnails_of(dataset.source, both)[0]
         found = {index for index, _ in alike_pairs(both, pixels, range(len(val), len(both)), range(len(val)))}
         print(f"{name}: {len(found)} of {len(val)} val images are found.")
 

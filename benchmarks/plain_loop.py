@@ -23,7 +23,7 @@ from utils.devices.cpu import usable_cores
 from utils.devices.precision import PrecisionSupport, autocast, choose_precision
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.inference.predictor import PredictOptions, Predictor
-from utils.metrics.evaluate import predict_records, validation_nms, validation_result
+from utils.metrics.evaluate import predict_each, validation_nms, validation_result
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import ValSettings
 from utils.settings.training import Plan
@@ -81,7 +81,8 @@ def train(settings: Plan) -> dict[str, Any]:
     backend = TorchBackend.of(model, settings.imgsz, device)
     predictor = Predictor(backend, backend.card, Path())
     records, nms = dataset.splits["val"], validation_nms(resolve_settings(ValSettings, {}))
-    found = predict_records(predictor, records, PredictOptions(cache.framing, nms), cache, settings.batch_size)
+    kept = predict_each(predictor, records, PredictOptions(cache.framing, nms), [nms], cache, settings.batch_size)
+    found = [instances for (instances,) in kept]
     return {"epoch_ends": epoch_ends, "map50": validation_result(dataset.names, records, found).metrics["map50"]}
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import detect
 from utils.core.geometry.boxes import Floats
-from utils.core.images import image_size
+from utils.core.images import read_header
 from utils.core.logs import quiet
 from utils.video.frame_folders import list_videos
 
@@ -79,7 +79,7 @@ def true_crossings(truth: Floats, x: float) -> int:
 
 
 def print_counts(sequence: Path, weights: str) -> None:
-    width, _ = image_size(list_videos([str(sequence)], None)[0].frame_files[0])
+    width, _ = read_header(list_videos([str(sequence)], None)[0].frame_files[0]).size
     counts = {"true": [true_crossings(true_rows(sequence), share * width) for share in LINE_SHARES]}
     for title, look_ahead in (("frame by frame", False), ("looking ahead", True)):
         with tempfile.TemporaryDirectory() as scratch, quiet(True):

@@ -8,7 +8,7 @@ from helpers import picture, record, serving, write
 from PIL import ExifTags, Image, ImageOps
 
 from utils.core.image_decoding import pillow_samples
-from utils.core.images import decode_image, image_size, read_header, read_image
+from utils.core.images import decode_image, read_header, read_image
 from utils.core.input_spec import OWN_RANGE
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache, Spill
@@ -58,7 +58,7 @@ def test_images_are_upright_rgb(tmp_path, suffix, orientation):
     source = Image.fromarray(pixels)
     source.info["exif"] = exif.tobytes()
     upright = ImageOps.exif_transpose(source)
-    assert image_size(path) == upright.size
+    assert read_header(path).size == upright.size
     assert np.abs(read_image(path) - np.asarray(upright, int)).mean() < 3
     assert np.abs(read_image(path, upright.size, 32) - np.asarray(upright.reduce(4), int)).mean() < 6
 
@@ -66,7 +66,7 @@ def test_images_are_upright_rgb(tmp_path, suffix, orientation):
 @pytest.mark.parametrize("exif", [b"Exif\0\0junk", b"Exif\0\0II*\0\x08\0\0\0\0\0\0\0\0\0"])
 def test_size_and_pixels_agree_with_damaged_exif_or_a_turn_in_xmp_alone(tmp_path, exif):
     Image.new("RGB", (8, 4)).save(tmp_path / "a.jpg", exif=exif, xmp=b'<x tiff:Orientation="6"/>')
-    assert image_size(tmp_path / "a.jpg") == read_image(tmp_path / "a.jpg").shape[1::-1] == (8, 4)
+    assert read_header(tmp_path / "a.jpg").size == read_image(tmp_path / "a.jpg").shape[1::-1] == (8, 4)
 
 
 @pytest.mark.parametrize("mode", ["L", "RGBA", "P", "I;16"])
@@ -149,7 +149,7 @@ def test_header_and_pixels_are_upright_whatever_the_name(tmp_path, kind, orienta
         content = encoded(image, "PNG")
         content = content[:-12] + png_chunk(b"eXIf", exif.tobytes()[6:]) + content[-12:]
     path = write(tmp_path / "a.jpg", content)
-    assert image_size(path) == upright.shape[1::-1]
+    assert read_header(path).size == upright.shape[1::-1]
     assert np.abs(read_image(path) - upright).mean() < 3
     assert np.abs(OWN_RANGE.pixels(pillow_samples(Image.open(io.BytesIO(content)))) - upright).mean() < 3
 

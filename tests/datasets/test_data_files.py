@@ -241,9 +241,9 @@ def test_a_thumbnail_follows_its_image(tmp_path, monkeypatch, cache):
     thumbnails_of(dataset.source, dataset.records)
     with monkeypatch.context() as patch:
         patch.setattr("utils.datasets.thumbnails.read_thumbnail", None)  # so this can only come from the cache
-        assert thumbnails_of(dataset.source, dataset.records).pixels.min() == 90
+        assert thumbnails_of(dataset.source, dataset.records)[0].min() == 90
     write_image(tmp_path / "images" / "a.jpg", np.full((100, 200, 3), 200, np.uint8))
-    assert thumbnails_of(dataset.source, dataset.records).pixels.min() == 200
+    assert thumbnails_of(dataset.source, dataset.records)[0].min() == 200
 
 
 def test_a_cache_that_is_damaged_full_or_not_writable_costs_only_time(tmp_path, monkeypatch, cache):

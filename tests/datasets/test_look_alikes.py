@@ -70,7 +70,7 @@ def test_plain_pictures_of_one_shape_are_not_crops_of_each_other():
 def test_few_chess_positions_are_alike_and_a_fifth_is_held_out():
     dataset = load_dataset(str(DATASETS / "chess"))
     records, everything = dataset.records, range(len(dataset.records))
-    pairs = alike_pairs(records, thumbnails_of(dataset.source, records).pixels, everything, everything)
+    pairs = alike_pairs(records, thumbnails_of(dataset.source, records)[0], everything, everything)
     assert len(set(np.ravel(pairs))) < 0.05 * len(records)
     for count in (20, 200):
         _, val = training_splits(replace(dataset, splits={"train": records[:count]}))

@@ -22,7 +22,7 @@ from utils.core import credentials
 from utils.core.logs import redacted
 from utils.datasets import snapshot
 from utils.datasets.load import load_dataset
-from utils.datasets.sources.fetch import Download, fetched
+from utils.datasets.sources.fetch import fetched
 from utils.errors import LookonceError
 from utils.storage.disk_cache import stored_path
 from utils.storage.run_folders import DEMO_WEIGHTS
@@ -145,7 +145,7 @@ def test_each_place_of_a_key_in_a_download_that_is_given_as_a_dict(site, form, t
     assert len(load_dataset(read_request(flags)[0].data).records) == 2
     site.content = b""
     with pytest.raises(LookonceError) as raised:
-        fetched([Download(url, "0" * 64)], "the data", "")
+        fetched([(url, "0" * 64)], "the data", "")
     assert_no_secret(tmp_path, capfd, str(raised.value), redacted(f"--weights {url}: no such file"))
 
 
@@ -159,8 +159,8 @@ def test_a_url_where_a_file_belongs_is_refused_without_its_key(site, tiny, flag,
 
 def test_links_that_differ_only_in_their_query_are_different_data(site):
     site.content = small_set(2)
-    first = fetched([Download(f"{site.url}&id=1")], "the data", "")
-    assert fetched([Download(f"{site.url}&id=2")], "the data", "") != first
+    first = fetched([(f"{site.url}&id=1", None)], "the data", "")
+    assert fetched([(f"{site.url}&id=2", None)], "the data", "") != first
 
 
 @pytest.mark.parametrize("as_yaml", [False, True])
@@ -188,7 +188,7 @@ def test_a_changed_file_is_fetched_again(site, header, as_yaml, tmp_path, monkey
 
 def test_a_hash_or_a_resumed_run_asks_nothing(site):
     site.content = small_set(2)
-    pinned = [Download(site.url, hashlib.sha256(site.content).hexdigest())]
+    pinned = [(site.url, hashlib.sha256(site.content).hexdigest())]
     folder, digest = fetched(pinned, "the data", ""), load_dataset(site.url).digest
     site.content, asked = small_set(3), site.asked
     assert fetched(pinned, "the data", "") == folder
@@ -198,6 +198,6 @@ def test_a_hash_or_a_resumed_run_asks_nothing(site):
 
 def test_a_download_that_lies_under_its_whole_url_is_found_after_the_link_has_expired(site):
     site.content = small_set(2)
-    fetched([Download(site.url)], "the data", "").rename(stored_path("downloads", (site.url, None)))
+    fetched([(site.url, None)], "the data", "").rename(stored_path("downloads", (site.url, None)))
     site.content = b""
     assert len(load_dataset(site.url).records) == 2

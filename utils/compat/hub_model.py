@@ -16,6 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from utils.core.extras import require
+from utils.core.geometry.boxes import Floats, xyxy_to_yolo
 from utils.core.images import Pixels, write_image
 from utils.core.instances import Instances
 from utils.core.logs import quiet
@@ -75,8 +76,9 @@ class HubResults:
         images = [prediction.image for prediction in predictions]
         stems = [image.path.stem if image.path else f"image{index}" for index, image in enumerate(images)]
         self.files = [f"{stem}.jpg" for stem in unique_stems(stems)]
-        self.xyxy = self.pred = [_corner_rows(prediction.instances) for prediction in predictions]
-        self.xywh = [_center_rows(rows) for rows in self.xyxy]
+        by_image = [prediction.instances for prediction in predictions]
+        self.xyxy = self.pred = [_rows(found.boxes_xyxy, found) for found in by_image]
+        self.xywh = [_rows(xyxy_to_yolo(found.boxes_xyxy, 1, 1), found) for found in by_image]
         divisors = [torch.tensor([*image.size, *image.size, 1, 1]) for image in images]
         self.xyxyn = [rows / divisor for rows, divisor in zip(self.xyxy, divisors, strict=True)]
         self.xywhn = [rows / divisor for rows, divisor in zip(self.xywh, divisors, strict=True)]
@@ -158,15 +160,9 @@ class HubResults:
         return [prediction.draw(self.names if labels else None) for prediction in self._predictions]
 
 
-def _corner_rows(instances: Instances) -> Tensor:
-    """(n, 6): x1, y1, x2, y2, confidence, class."""
-    return torch.tensor(np.column_stack([instances.boxes_xyxy, instances.confidence, instances.classes])).float()
-
-
-def _center_rows(corner_rows: Tensor) -> Tensor:
-    """(n, 6): the centre, the width and the height in place of the corners."""
-    top_left, bottom_right, confidence_and_class = corner_rows.split(2, dim=1)
-    return torch.cat([(top_left + bottom_right) / 2, bottom_right - top_left, confidence_and_class], 1)
+def _rows(boxes: Floats, instances: Instances) -> Tensor:
+    """(n, 6): the box, the confidence and the class."""
+    return torch.tensor(np.column_stack([boxes, instances.confidence, instances.classes])).float()
 
 
 def _new_folder(save_dir: str | Path, exist_ok: bool) -> Path:

@@ -80,7 +80,7 @@ def _open_other(file: BinaryIO, path: Path | str, head: bytes) -> Opened:
     is_deep_png = image.format == "PNG" and head[24] == 16
     is_deep_ppm = image.format == "PPM" and image.tile[0][0] == "ppm" and image.tile[0][3][-1] > 255  # type: ignore[index,operator]
     is_deep = _has_deep_mode(image) or is_deep_png or is_deep_ppm
-    return Opened(image, _upright_size(image.size, orientation), orientation, is_deep)
+    return Opened(image, upright_size(image.size, orientation), orientation, is_deep)
 
 
 def _open_tiff(file: BinaryIO, path: Path | str) -> Opened:
@@ -92,18 +92,18 @@ def _open_tiff(file: BinaryIO, path: Path | str) -> Opened:
             # Pillow and OpenCV turn a TIFF's pixels themselves, but older Pillows do not turn its size.
             tags, names = image.tag_v2, ExifTags.Base
             stored_size = tags[names.ImageWidth], tags[names.ImageLength]
-            return Opened(image, _upright_size(stored_size, tags.get(names.Orientation, 1)), 1)
+            return Opened(image, upright_size(stored_size, tags.get(names.Orientation, 1)), 1)
     page = first_page(file, path)
     if page.nbytes > MAX_TIFF_BYTES:
         raise OverLimit(path, f"has over {MAX_TIFF_BYTES:,} bytes of samples. Cut it into parts, or drop some bands.")
     if not page.nbytes:
         raise ValueError("it has no samples")
     orientation = int(page.tags.valueof("Orientation", 1))
-    size = _upright_size((page.imagewidth, page.imagelength), orientation)
+    size = upright_size((page.imagewidth, page.imagelength), orientation)
     return Opened(page, size, orientation, page.dtype != np.uint8)
 
 
-def _upright_size(stored: tuple[int, int], orientation: int) -> tuple[int, int]:
+def upright_size(stored: tuple[int, int], orientation: int) -> tuple[int, int]:
     return stored[::-1] if orientation in (5, 6, 7, 8) else stored
 
 
@@ -149,7 +149,7 @@ def decode_upright(
             samples = _decode_with_opencv(image, content, mode | (cv2.IMREAD_ANYDEPTH if is_deep else 0))
         else:
             samples = page_samples(image)
-        samples = _turn_upright(_decode_with_pillow(image) if samples is None else samples, orientation)
+        samples = turn_upright(_decode_with_pillow(image) if samples is None else samples, orientation)
     if mode == cv2.IMREAD_COLOR and samples.shape[1::-1] != size:
         raise FileError(path, "states another size or rotation than its pixels have. Save it again, as JPEG or PNG.")
     return samples
@@ -180,7 +180,7 @@ def pillow_samples(image: Image.Image) -> Samples:
         if opened.is_deep and not image.tell():
             return decode_upright("the PIL image", content)
     samples = _decode_with_pillow(image)  # first, since a PNG's EXIF may follow its pixels
-    return _turn_upright(samples, 1 if image.format == "TIFF" else _orientation(image.info.get("exif", b"")))
+    return turn_upright(samples, 1 if image.format == "TIFF" else _orientation(image.info.get("exif", b"")))
 
 
 def _decode_with_pillow(image: Image.Image) -> Samples:
@@ -190,7 +190,7 @@ def _decode_with_pillow(image: Image.Image) -> Samples:
     return np.asarray(image if _has_deep_mode(image) else image.convert("RGB"))
 
 
-def _turn_upright(samples: Samples, orientation: int) -> Samples:
+def turn_upright(samples: Samples, orientation: int) -> Samples:
     if orientation != 1 and samples.dtype not in (np.uint8, np.uint16):
         samples = samples.astype(np.float32)  # OpenCV does not turn every type
     if orientation in (5, 6, 7, 8):

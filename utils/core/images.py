@@ -37,11 +37,6 @@ class Header(NamedTuple):
     is_deep: bool = False  # whether its samples have over 8 bits
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """The upright width and height."""
-    return read_header(path).size
-
-
 def is_animated(path: Path) -> bool:
     try:
         with Image.open(path) as image:

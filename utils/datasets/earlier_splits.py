@@ -24,7 +24,8 @@ def earlier_groups(source: Path, records: Sequence[Record]) -> list[list[Record]
     groups = copy_groups(records)
     if len(records) > MAX_DECODED:
         return grouped(records, groups)
-    vectors = _edge_vectors(thumbnails_of(source, records, SIDE).pixels)
+    thumbnails, _ = thumbnails_of(source, records, SIDE)
+    vectors = _edge_vectors(thumbnails)
     members = np.flatnonzero(vectors.any(axis=1))  # a blank image looks like nothing
     rng = np.random.default_rng(0)
     for _ in range(TREES if len(members) > LEAF_SIZE else 1):

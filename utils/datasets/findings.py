@@ -22,7 +22,7 @@ SMALL_SIDE = 8  # pixels: a cell of the finest grid
 SMALL_SHARE = 0.1  # of a class's boxes
 
 
-def find_advice(dataset: Dataset, imgsz: int, decode: Decode) -> list[Problem]:
+def find_advice(dataset: Dataset, imgsz: int | None, decode: Decode) -> list[Problem]:
     place = Place(str(dataset.source))
     records = dataset.splits.get("train") or dataset.records
     train = all_labels(records)
@@ -30,7 +30,7 @@ def find_advice(dataset: Dataset, imgsz: int, decode: Decode) -> list[Problem]:
         *image_problems(dataset, decode),
         *_class_counts(dataset, train, place),
         *_similar_names(dataset.names, place),
-        *_small_objects(dataset.names, train, image_sizes(records), imgsz, place),
+        *(_small_objects(dataset.names, train, image_sizes(records), imgsz, place) if imgsz else ()),
     ]
 
 
@@ -38,10 +38,6 @@ def box_counts(records: Sequence[Record], class_count: int) -> NDArray[np.intp]:
     """The number of labels of each class, without crowds."""
     labels = Instances.concatenate([record.labels for record in records])
     return np.bincount(labels.classes[~labels.crowd], minlength=class_count)
-
-
-def crowd_count(records: Sequence[Record]) -> int:
-    return int(Instances.concatenate([record.labels for record in records]).crowd.sum())
 
 
 def _class_counts(dataset: Dataset, train: Instances, place: Place) -> Iterator[Problem]:

@@ -31,7 +31,7 @@ from utils.datasets.repairs import repaired, with_one_spelling
 from utils.datasets.shapes import shapes_dataset
 from utils.datasets.snapshot import load_snapshot, save_snapshot
 from utils.datasets.sources.archives import unpacked
-from utils.datasets.sources.fetch import Download, download_has_changed, downloads_as_cached, fetched, is_url
+from utils.datasets.sources.fetch import download_has_changed, downloads_as_cached, fetched, is_url
 from utils.datasets.summary import brief_summary
 from utils.devices.cpu import collector_paused
 from utils.errors import InputError
@@ -137,9 +137,7 @@ def refusal(problems: Sequence[Problem], strict: bool) -> InputError | None:
 
 def report_training_data(dataset: Dataset, imgsz: int | None) -> None:
     """Log the counts, the classes, the problems and the advice. `imgsz` is None with tiles, or until it is chosen."""
-    advice = find_advice(dataset, imgsz or 1, "quick")
-    if imgsz is None:
-        advice = [problem for problem in advice if problem.kind != "small_objects"]
+    advice = find_advice(dataset, imgsz, "quick")
     log(brief_summary(dataset, [*dataset.problems, *advice], with_classes=True))
 
 
@@ -213,7 +211,7 @@ def _locate(text: str, flag: str) -> str:
     if not text:
         raise InputError(f"{flag} is empty. {formats_hint()}")
     if is_url(text):
-        return str(fetched([Download(text)], "the data", "not stated"))
+        return str(fetched([(text, None)], "the data", "not stated"))
     # Not resolve(): labels are found by the path as given, and the images are often links.
     path = os.path.abspath(typed_path(text))
     if os.path.exists(path):

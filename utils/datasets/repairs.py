@@ -139,9 +139,8 @@ def _without_lost_objects(dataset: Dataset) -> Dataset:
                     kept[record] = replace(record, labels=record.labels[~is_lost])
     if not kept:
         return dataset
-    splits = {split: [kept.get(record, record) for record in records] for split, records in dataset.splits.items()}
     changes = [f"{record.path.name} has {len(record.labels)}" for record in kept.values()]
-    return replace(dataset, splits=splits).edited(changes)
+    return dataset.with_records(kept).edited(changes)
 
 
 def with_one_spelling(datasets: Sequence[Dataset]) -> list[Dataset]:

@@ -48,7 +48,8 @@ def holdout_pool(dataset: Dataset) -> list[Record]:
 def choose_split(dataset: Dataset, earlier: SeenImages = NOTHING_SEEN) -> SeenImages:
     """A split with no leak, as far as the data allows one. The starting weights and the teacher have seen `earlier`."""
     pool = holdout_pool(dataset)
-    thumbnails = dict(zip(dataset.records, thumbnails_of(dataset.source, dataset.records).pixels, strict=True))
+    pixels, _ = thumbnails_of(dataset.source, dataset.records)
+    thumbnails = dict(zip(dataset.records, pixels, strict=True))
     learnt = set(earlier.trained_among(pool))
     in_pool = set(pool)
     test = [record for record in dataset.splits.get("test", []) if record not in in_pool]

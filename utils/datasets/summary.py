@@ -5,10 +5,10 @@ from typing import Any
 
 from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.logs import log
-from utils.datasets.findings import box_counts, crowd_count
+from utils.datasets.findings import box_counts
 from utils.datasets.image_findings import Decode, decodes
 from utils.datasets.labels.problems import TITLES, Problem
-from utils.datasets.labels.records import SPLITS, Dataset
+from utils.datasets.labels.records import SPLITS, Dataset, all_labels
 from utils.datasets.splits import has_train_and_val
 
 LEVELS = {"error": "Error", "repaired": "Warning", "advice": "Advice"}
@@ -60,11 +60,10 @@ def _headline(dataset: Dataset) -> str:
         records = dataset.splits.get(split)
         if not records:
             continue
-        crowds = crowd_count(records)
-        boxes = sum(len(record.labels) for record in records) - crowds
-        part = f"{split} {len(records):,} images, {boxes:,} boxes"
-        if crowds:
-            part += f", {crowds:,} crowds"
+        is_crowd = all_labels(records).crowd
+        part = f"{split} {len(records):,} images, {(~is_crowd).sum():,} boxes"
+        if is_crowd.any():
+            part += f", {is_crowd.sum():,} crowds"
         parts.append(part)
     counts = "; ".join(parts)
     return f"Data: {dataset.source} ({dataset.format}, {len(dataset.names)} classes): {counts}"
@@ -107,7 +106,7 @@ def as_json(dataset: Dataset, problems: Sequence[Problem]) -> dict[str, Any]:
         counts = box_counts(records, len(dataset.names)).tolist()
         classes = dict(zip(dataset.names, counts, strict=True))
         splits[split] = {"images": len(records), "boxes": sum(counts), "classes": classes}
-        if crowds := crowd_count(records):
+        if crowds := int(all_labels(records).crowd.sum()):
             splits[split]["crowds"] = crowds
     return {
         "format": dataset.format,

@@ -5,7 +5,6 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +21,8 @@ SIDE = 48
 CHUNK = 64  # images that a thread decodes at a time
 
 
-class Thumbnails(NamedTuple):
-    pixels: Pixels  # (N, side, side); black where the image is damaged
-    problems: list[Problem]
-
-
-def thumbnails_of(source: Path, records: Sequence[Record], side: int = SIDE) -> Thumbnails:
+def thumbnails_of(source: Path, records: Sequence[Record], side: int = SIDE) -> tuple[Pixels, list[Problem]]:
+    """(N, side, side) pixels, and the damaged images, which are black."""
     path = stored_path("thumbnails", str(source), side)
     stored = load_arrays(path)
     row_by_key = {key: row for row, key in enumerate(stored["keys"].tolist())} if stored else {}
@@ -55,7 +50,7 @@ def thumbnails_of(source: Path, records: Sequence[Record], side: int = SIDE) -> 
         problems = [problem for of_chunk in done for problem in of_chunk]
     if keys[to_decode].any():
         save_arrays("thumbnails", path, {"keys": keys[keys > 0], "pixels": pixels[keys > 0]})
-    return Thumbnails(pixels, problems)
+    return pixels, problems
 
 
 def _key(record: Record) -> int:

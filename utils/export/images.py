@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from utils.core.files import SAMPLES, visible_files
-from utils.core.images import Pixels, image_size, read_image
+from utils.core.images import Pixels, read_header, read_image
 from utils.core.logs import log
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
@@ -40,7 +40,7 @@ def choose_images(settings: ExportSettings, card: ModelCard, weights: Path) -> t
             flag = "--int8" if settings.int8 else "--include edgetpu"
             raise InputError(f"{flag} is calibrated on your images, so it needs --data. {error}") from None
         log("The model's own data is not at hand, so the check uses the sample images. --data names others.")
-        samples = {path: read_image(path, image_size(path), card.imgsz) for path in visible_files(SAMPLES)}
+        samples = {path: read_image(path, read_header(path).size, card.imgsz) for path in visible_files(SAMPLES)}
         return [], [_letterboxed(path, image, card) for path, image in samples.items()]
 
     first_split = next(iter(splits.values()))

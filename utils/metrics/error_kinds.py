@@ -68,9 +68,8 @@ def classify_errors(found: Instances, record: Record, task: Task) -> ImageErrors
     # A shape that fits badly, such as swapped points, is still on its object.
     overlap = np.maximum(iou, np.where(box_iou >= task.same_object_iou, box_iou, 0))
     same_class = found.classes[:, None] == np.append(labels.classes, -1)
-    label_index = (np.where(iou >= MATCH_IOU, 1 + iou, overlap) + 1e-10 * same_class).argmax(
-        axis=1
-    )  # of equal overlaps, the right class wins
+    # Of equal overlaps, the right class wins.
+    label_index = (np.where(iou >= MATCH_IOU, 1 + iou, overlap) + 1e-10 * same_class).argmax(axis=1)
     rows = np.arange(len(found))
     fits, right_class = iou[rows, label_index] >= MATCH_IOU, same_class[rows, label_index]
     conditions = [label_index == len(labels), fits & right_class, fits, right_class]

@@ -70,13 +70,6 @@ def require_scored_labels(records: Sequence[Record], task: Task) -> None:
         )
 
 
-def predict_records(
-    predictor: Predictor, records: Sequence[Record], options: PredictOptions, cache: ImageCache, batch_size: int
-) -> list[Instances]:
-    """Each image's detections, in the order of the records."""
-    return [found for (found,) in predict_each(predictor, records, options, [options.nms], cache, batch_size)]
-
-
 def predict_each(
     predictor: Predictor,
     records: Sequence[Record],

@@ -6,7 +6,6 @@ A class is sent as its index in the page's list of names, which `name_index` giv
 
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -61,18 +60,14 @@ def _label_fates(image: ImageErrors, name_index: NDArray[np.int64]) -> list[list
     return fates
 
 
-def gallery(validation: ValidationResult, name_index: NDArray[np.int64], spec: InputSpec) -> list[dict[str, Any]]:
-    worst = _worst_images(validation.image_errors, validation.threshold)
-    return [_gallery_entry(image, name_index, validation.task, spec) for image in worst]
-
-
 def _levels(confidence: Floats) -> NDArray[np.intp]:
     """A confidence of 0 has the level -1."""
     return np.searchsorted(np.arange(SLIDER_STEPS) / SLIDER_STEPS, confidence) - 1
 
 
-def _worst_images(images: Sequence[ImageErrors], threshold: float) -> list[ImageErrors]:
+def gallery(validation: ValidationResult, name_index: NDArray[np.int64], spec: InputSpec) -> list[dict[str, Any]]:
     """Half have the most errors. The rest are the worst for each kind and class in turn, so that no filter is empty."""
+    images, threshold = validation.image_errors, validation.threshold
     class_parts, kind_parts, error_counts = [], [], []
     for image in images:
         wrong, missed = image.false_positives(threshold), image.missed(threshold)
@@ -91,7 +86,7 @@ def _worst_images(images: Sequence[ImageErrors], threshold: float) -> list[Image
     rankings += [images_with_most(classes == class_id) for class_id in np.argsort(-np.bincount(classes))[:MAX_IMAGES]]
     in_turn = [index for turn in zip_longest(*rankings) for index in turn if index is not None]
     chosen = list(dict.fromkeys([*overall[: MAX_IMAGES // 2], *in_turn, *overall]))
-    return [images[index] for index in chosen[:MAX_IMAGES]]
+    return [_gallery_entry(images[index], name_index, validation.task, spec) for index in chosen[:MAX_IMAGES]]
 
 
 def _gallery_entry(image: ImageErrors, name_index: NDArray[np.int64], task: Task, spec: InputSpec) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from tqdm import tqdm
 
@@ -27,23 +26,6 @@ def loss_columns(rows: Sequence[Row]) -> dict[str, str]:
     """The column of each loss that these rows hold, by the loss's name."""
     matches = [LOSS_COLUMN.fullmatch(column) for row in rows for column in row]
     return {match[1]: match[0] for match in matches if match}
-
-
-def epoch_row(
-    epoch: int,
-    seconds: float,
-    image_size: int,
-    learning_rates: tuple[float, float],
-    losses: Mapping[str, float],
-    metrics: Mapping[str, Any] | None,
-) -> dict[str, float]:
-    """`learning_rates` are the convolution weights' and the other parameters'. The columns are named as in YOLOv5."""
-    conv_lr, other_lr = learning_rates
-    row = {"epoch": epoch, "time": seconds, "imgsz": image_size, "x/lr0": other_lr, "x/lr1": conv_lr}
-    row |= {loss_column(name): loss for name, loss in losses.items()}
-    if metrics:
-        row |= {column: metrics[key] for key, column in METRIC_COLUMNS.items()}
-    return row
 
 
 class EpochTable:

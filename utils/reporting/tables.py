@@ -30,8 +30,14 @@ def compare_models(models: Sequence[ScoredModel]) -> dict[str, Any]:
     """Print the comparison of the last two, and return it as --json gives it."""
     first, second = models[-2:]
     paths = {"a": str(first.predictor.path), "b": str(second.predictor.path)}
-    comparison = paths | compare(first.validation, second.validation, len(models))
-    log(comparison_text(comparison))
+    comparison: dict[str, Any] = paths | compare(first.validation, second.validation, len(models))
+    images = comparison["images"]
+    outcome = f"{VERDICTS[comparison['verdict']]}: mAP50-95 changes by {comparison['difference']:+.3f}"
+    if comparison["interval"]:
+        outcome += " (95% interval: {:+.3f} to {:+.3f})".format(*comparison["interval"])
+    gains = sum(image["errors_b"] < image["errors_a"] for image in images)
+    counts = f"B makes fewer errors on {gains:,} images, and more on {len(images) - gains:,}."
+    log("\n".join([f"A: {comparison['a']}", f"B: {comparison['b']}", f"{outcome}.", counts]))
     return comparison
 
 
@@ -47,16 +53,6 @@ def metrics_table(metrics: Mapping[str, Any], verbose: bool) -> str:
         scores = "".join(f"{row[key]:10.3f}" for key in COLUMNS.values())
         lines.append(f"{name:>{width}}{row['images']:10}{row['boxes']:10}{scores}")
     return "\n".join(lines)
-
-
-def comparison_text(comparison: Mapping[str, Any]) -> str:
-    images = comparison["images"]
-    outcome = f"{VERDICTS[comparison['verdict']]}: mAP50-95 changes by {comparison['difference']:+.3f}"
-    if comparison["interval"]:
-        outcome += " (95% interval: {:+.3f} to {:+.3f})".format(*comparison["interval"])
-    gains = sum(image["errors_b"] < image["errors_a"] for image in images)
-    counts = f"B makes fewer errors on {gains:,} images, and more on {len(images) - gains:,}."
-    return "\n".join([f"A: {comparison['a']}", f"B: {comparison['b']}", f"{outcome}.", counts])
 
 
 def ranking_table(ranking: Sequence[Mapping[str, Any]]) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import binascii
+import ipaddress
 import os
 import re
 import secrets
@@ -10,12 +11,12 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from utils.errors import InputError
-from utils.serving.local_only import foreign_reason
 from utils.serving.metrics import Metrics
 from utils.serving.refusals import Refusal
 
@@ -58,7 +59,7 @@ class Gate:
         """The token may also be the password of a basic login, which is all that Label Studio can send."""
         headers = Headers(scope=scope)
         if not self.token:
-            reason = foreign_reason(headers.get("host"), headers.get("origin"), self.host)
+            reason = self._foreign_reason(headers.get("host"), headers.get("origin"))
             return Refusal(403, f"{reason} To allow that, set {TOKEN_VARIABLE}, and send it.") if reason else None
         scheme, _, value = headers.get("authorization", "").partition(" ")
         given = value.strip().encode()
@@ -69,6 +70,25 @@ class Gate:
             return None
         fault = "wrong" if scheme else "missing"
         return Refusal(401, f"The token is {fault}. Send the server's own, as 'Authorization: Bearer TOKEN'.")
+
+    def _foreign_reason(self, host: str | None, origin: str | None) -> str | None:
+        """A server with no token trusts this machine's programs, but not the web pages that are open in its browser.
+
+        Another site's page gives itself away by its Origin, or, if it has pointed its own name here, by the Host.
+        """
+        if host is not None and not self._is_this_machine(host):
+            return f"The request is addressed to {host}, not to localhost."
+        if origin is not None and origin.lower() != f"http://{host}".lower():
+            return f"The request comes from a page at {origin}, not from this server's own."
+        return None
+
+    def _is_this_machine(self, host: str) -> bool:
+        """With any port, since a tunnel has its own."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+            return name in ("localhost", self.host.lower()) or ipaddress.ip_address(name).is_loopback
+        except ValueError:
+            return False
 
 
 class Exchange:

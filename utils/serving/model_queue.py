@@ -88,16 +88,15 @@ class ModelQueue:
         return asyncio.wrap_future(self._worker.submit(self._picture, upload))
 
     def _picture(self, upload: Upload) -> bytes:
-        pixels, size = self._decoded(upload)
+        pixels, size, found = self._found_in(upload, self.finder)
         finder, long_side = self.finder, min(max(size), PICTURE_SIDE)
-        found = finder.find_in(scale_image(pixels, size, finder.framing.long_side(size)), size)
         scale = long_side / max(size)
         drawn = finder.task.draw_detections(
             scale_image(pixels, size, long_side), found.scaled((scale, scale)), finder.names
         )
         return cv2.imencode(".jpg", cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))[1].tobytes()
 
-    def _decoded(self, upload: Upload) -> tuple[Pixels, tuple[int, int]]:
+    def _found_in(self, upload: Upload, finder: ModelFinder) -> tuple[Pixels, tuple[int, int], Instances]:
         size, is_cut_off = header_of_bytes(upload.content, upload.name)
         if size[0] * size[1] > self._settings.max_megapixels * 1e6:
             limit = f"{self._settings.max_megapixels:g} megapixels"
@@ -106,13 +105,12 @@ class ModelQueue:
             )
         if is_cut_off:
             raise Refusal(400, f"{upload.name}: is a JPEG that is cut off. Send the whole file.")
-        return decode_image(upload.content, upload.name, spec=self.finder.framing.input_spec), size
+        pixels = decode_image(upload.content, upload.name, spec=finder.framing.input_spec)
+        return pixels, size, finder.find_in(scale_image(pixels, size, finder.framing.long_side(size)), size)
 
     def _predict(self, upload: Upload, finder: ModelFinder) -> Answer:
         began = time.perf_counter()
-        pixels, size = self._decoded(upload)
-        scaled = scale_image(pixels, size, finder.framing.long_side(size))
-        found = finder.find_in(scaled, size)
+        _, size, found = self._found_in(upload, finder)
 
         self.images_done += 1
         self.metrics.model_seconds.observe(time.perf_counter() - began)

@@ -1,7 +1,7 @@
 """The task of outlining each object."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cv2
@@ -47,7 +47,7 @@ class MaskTask(Task):
     def joined(self, parts: Instances, box_xyxy: Floats) -> Instances:
         left, top, right, bottom = np.r_[np.floor(box_xyxy[:2]), np.ceil(box_xyxy[2:])].astype(int).tolist()
         canvas = np.zeros((bottom - top, right - left), np.bool_)
-        for patch in _patches(parts):
+        for patch in patches_of(parts):
             patch._replace(left=patch.left - left, top=patch.top - top).paste(canvas)
         mask = Heatmap.of_patch(Patch(left, top, canvas))
         return super().joined(parts, box_xyxy).with_columns(mask=mask_column([mask]), mask_matrix=IDENTITY[None])
@@ -61,7 +61,7 @@ class MaskTask(Task):
 
         It is 0 where the areas alone show it to be under NEGLIGIBLE_IOU, as for a window against its wall.
         """
-        label_patches = _patches(labels)
+        label_patches = list(patches_of(labels))
         label_boxes = np.array([patch.box_xyxy for patch in label_patches], np.float64).reshape(-1, 4)
         label_areas = np.array([np.count_nonzero(patch.pixels) for patch in label_patches])
         is_region = self.unscored(labels)
@@ -69,8 +69,7 @@ class MaskTask(Task):
         may_overlap = in_boxes > np.where(is_region, 0, NEGLIGIBLE_IOU * label_areas)
         similarity = np.zeros(may_overlap.shape)
         rows = np.flatnonzero(may_overlap.any(axis=1))
-        for row, mask, matrix, box in zip(rows, *_mask_columns(found[rows]), strict=True):
-            patch = mask.patch(matrix, box)  # one at a time, since each may be as large as the image
+        for row, patch in zip(rows, patches_of(found[rows]), strict=True):
             area = np.count_nonzero(patch.pixels)
             is_large_enough = is_region | (np.minimum(in_boxes[row], label_areas) > NEGLIGIBLE_IOU * area)
             for column in np.flatnonzero(may_overlap[row] & is_large_enough).tolist():
@@ -128,12 +127,11 @@ def _outlines(instances: Instances) -> list[list[Floats]]:
     ]
 
 
-def _patches(instances: Instances) -> list[Patch]:
+def patches_of(instances: Instances) -> Iterator[Patch]:
+    """One at a time, since each may be as large as the image."""
     filled = Heatmap.of_patch(Patch(0, 0, np.ones((1, 1), np.bool_)))
-    return [
-        mask.patch(matrix, box) if mask else filled.patch(IDENTITY, box)
-        for mask, matrix, box in zip(*_mask_columns(instances), strict=True)
-    ]
+    for mask, matrix, box in zip(*_mask_columns(instances), strict=True):
+        yield mask.patch(matrix, box) if mask else filled.patch(IDENTITY, box)
 
 
 def _learnt_first(labels: Instances) -> NDArray[np.int64]:

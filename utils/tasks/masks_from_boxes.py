@@ -10,16 +10,17 @@ import numpy as np
 import torch
 
 from utils.core.extras import require
-from utils.core.files import file_digest
+from utils.core.files import file_digest, typed_path
 from utils.core.geometry.affine import IDENTITY, scale_and_shift
 from utils.core.geometry.boxes import Floats, clip_boxes
 from utils.core.geometry.masks import Bitmap, Heatmap, Patch, mask_column, packed, unpacked
 from utils.core.images import Pixels, read_image
 from utils.core.logs import log, progress_bar
 from utils.datasets.labels.records import Dataset, Record
-from utils.errors import LookonceError
+from utils.errors import InputError, LookonceError
 from utils.storage.disk_cache import load_arrays, stored_path, trim, try_to_store
 from utils.storage.hub import REVISIONS
+from utils.torch_utils import select_device
 
 SAM = "facebook/sam-vit-base"
 NOTE = f"Model-labelled: masks were drawn from the boxes by {SAM}. No person has checked them."
@@ -31,19 +32,23 @@ BOXES_AT_ONCE = 16
 class Outliner:
     """Each image's masks are kept in the cache folder as soon as they are made, so a stopped run goes on from there."""
 
-    def __init__(self, model: str, device: torch.device) -> None:
+    def __init__(self, dataset: Dataset, model: str, device: object) -> None:
+        if model != "sam" and not typed_path(model).is_dir():
+            raise InputError(f"--masks-from {model}: give sam, or a folder with the files of {SAM}.")
+        if "masks" in dataset.shape_kinds:
+            log("The data has masks. Those stay as they are, and only boxes with none are outlined.")
+        self._dataset = dataset
+        self._name = SAM if model == "sam" else str(typed_path(model))
+        self._device = select_device(device)
         require("--masks-from sam", "transformers")
-        self._name = model
-        self._device = device
 
-    def outlined(self, dataset: Dataset) -> Dataset:
+    def outlined(self) -> Dataset:
         """Masks that the data has stay as they are, and crowds stay boxes."""
-        done = {record: self.outlined_record(record) for record in progress_bar(dataset.records, desc="Outlining")}
+        done = {record: self._outlined(record) for record in progress_bar(self._dataset.records, desc="Outlining")}
         trim(KIND)
-        splits = {split: [done[record] for record in records] for split, records in dataset.splits.items()}
-        return replace(dataset, splits=splits)
+        return self._dataset.with_records(done)
 
-    def outlined_record(self, record: Record) -> Record:
+    def _outlined(self, record: Record) -> Record:
         labels = record.labels
         masks = labels.mask.tolist() if "mask" in labels else [None] * len(labels)
         matrices = labels.mask_matrix.copy() if "mask" in labels else np.zeros((len(labels), 2, 3))

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from utils.devices.ranks import Ranks
-from utils.reporting.results import epoch_row
+from utils.reporting.results import METRIC_COLUMNS, loss_column
 from utils.settings.training import Plan
 from utils.tasks.loss_terms import LossTerm
 from utils.training.clock import Clock
@@ -60,4 +60,9 @@ class Run:
         """The present epoch's. `metrics` is None if it was not validated."""
         multiplier = self.clock.schedule.hyperparameters(self.state).lr_multiplier
         conv_lr, other_lr = (peak * multiplier for peak in peak_learning_rates(self.plan))
-        return epoch_row(self.state.epoch, self.clock.elapsed(), image_size, (conv_lr, other_lr), losses, metrics)
+        row = {"epoch": self.state.epoch, "time": self.clock.elapsed(), "imgsz": image_size}
+        row |= {"x/lr0": other_lr, "x/lr1": conv_lr}  # as YOLOv5 names them
+        row |= {loss_column(name): loss for name, loss in losses.items()}
+        if metrics:
+            row |= {column: metrics[key] for key, column in METRIC_COLUMNS.items()}
+        return row

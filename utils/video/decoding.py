@@ -7,23 +7,26 @@ from functools import partial
 from typing import Any
 
 import av
+import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from utils.core.files import FileError
-from utils.core.image_decoding import MAX_PIXELS
+from utils.core.image_decoding import MAX_PIXELS, turn_upright, upright_size
 from utils.core.images import Pixels
 from utils.core.input_spec import InputSpec
 from utils.core.logs import warn
 from utils.core.tiling import Framing
 from utils.devices.cpu import usable_cores
 from utils.video.frames import Frame
-from utils.video.orientation import Orientation, orientation_of
 from utils.video.sources import Source
 from utils.video.urls import TIMEOUT, with_safe_login
 
 MAX_DAMAGED = 300  # packets in a row
 STILL_BRANDS = ("avif", "heic", "heix", "mif1")  # images in MP4's container
 TIMED_FORMATS = ("matroska,webm", "flv")  # their headers state a duration, but no count of frames
+# EXIF's orientations, by whether x and whether y must be mirrored. A sideways frame first has its sides swapped.
+LEVEL = {(False, False): 1, (True, False): 2, (True, True): 3, (False, True): 4}
+SIDEWAYS = {(False, False): 5, (True, False): 6, (True, True): 7, (False, True): 8}
 FIXES = {
     "camera": "Check its number and permissions.",
     "stream": "Check the address and the login.",
@@ -66,7 +69,7 @@ def _frames(container: Any, source: Source, framing: Framing) -> Generator[Frame
     frame_seconds = 1 / float(rate)
     converter = VideoReformatter()  # one for all frames, since setting it up takes longer than using it
     first_time, seconds = None, -frame_seconds
-    rotation, orientation = None, Orientation()
+    rotation, orientation = None, 1
     for number, av_frame in enumerate(_decoded(container, stream, source, live), 1):
         if first_time is None:
             first_time = av_frame.time
@@ -75,8 +78,8 @@ def _frames(container: Any, source: Source, framing: Framing) -> Generator[Frame
         else:  # its time stamp is missing or goes backwards
             seconds += frame_seconds
         if av_frame.rotation != rotation:
-            rotation, orientation = av_frame.rotation, orientation_of(av_frame)
-        size = (av_frame.height, av_frame.width) if orientation.swaps_sides else (av_frame.width, av_frame.height)
+            rotation, orientation = av_frame.rotation, _orientation(av_frame)
+        size = upright_size((av_frame.width, av_frame.height), orientation)
         decode = partial(_upright_pixels, av_frame, orientation, converter, framing.input_spec)
         yield Frame(source, framing, size, decode, number, max(seconds, 0), rate, live)
 
@@ -162,8 +165,23 @@ def _ends_early(container: Any, stream: Any, end_seconds: float) -> bool:
     return bool(container.duration / av.time_base - end_seconds > max(2 * frame_seconds, 0.25))
 
 
-def _upright_pixels(av_frame: Any, orientation: Orientation, converter: VideoReformatter, spec: InputSpec) -> Pixels:
+def _orientation(av_frame: Any) -> int:
+    """Phones store videos sideways, and front cameras mirrored. A frame's display matrix says how to undo that."""
+    try:
+        matrix = av_frame.side_data.get("DISPLAYMATRIX")
+    except ValueError:  # side data of a kind that is newer than PyAV, which then gives only the angle
+        return {90: 8, 180: 3, 270: 6}.get(90 * round(av_frame.rotation / 90) % 360, 1)
+    if matrix is None:
+        return 1
+    # The stored pixel (x, y) is shown at (a x + c y, b x + d y).
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        return SIDEWAYS[c < 0, b < 0]
+    return LEVEL[a < 0, d < 0]
+
+
+def _upright_pixels(av_frame: Any, orientation: int, converter: VideoReformatter, spec: InputSpec) -> Pixels:
     if av_frame.format.name.startswith("gray16"):  # a thermal or an industrial camera's
-        return orientation.upright(spec.pixels(av_frame.to_ndarray()))
-    rgb: Any = converter.reformat(av_frame, format="rgb24").to_ndarray()
-    return orientation.upright(rgb)
+        return turn_upright(spec.pixels(av_frame.to_ndarray()), orientation)
+    rgb = converter.reformat(av_frame, format="rgb24").to_ndarray()
+    return np.ascontiguousarray(turn_upright(rgb, orientation))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, cast, get_args
 
 from utils.core.csv_files import Table, plain_title
 from utils.core.files import FileError, Place
@@ -60,8 +60,7 @@ def _fix(table: Table, row: Mapping[str, str], place: Place) -> Fix:
         raise FileError(place, f"format {row['format']} comes from a newer Lookonce. Upgrade to read it.")
     if not row["image"]:
         raise FileError(place, "names no image. Fill that cell, or delete the row.")
-    chosen = Node(row["action"], f"{place}: action").choice(get_args(Action))
-    action: Action = next(action for action in get_args(Action) if action == chosen)
+    action = cast(Action, Node(row["action"], f"{place}: action").choice(get_args(Action)))
     old_box, new_box = _box(table, row, CORNERS, place), _box(table, row, NEW_CORNERS, place)
     if new_box and (new_box[2] <= new_box[0] or new_box[3] <= new_box[1]):
         raise FileError(place, "the new box has no area. new_x2 and new_y2 must be past new_x1 and new_y1.")

@@ -11,6 +11,7 @@ from utils.core.geometry.boxes import areas, clip_boxes, overlaps
 from utils.core.instances import Instances
 from utils.core.logs import log
 from utils.datasets.edits.fixes_file import Box, Fix, image_hash, read_fixes
+from utils.datasets.labels.locate import shared_tail
 from utils.datasets.labels.problems import Problem
 from utils.datasets.labels.records import Dataset, Record, plain_name
 
@@ -37,19 +38,14 @@ def with_fixes(dataset: Dataset, path: Path) -> Dataset:
             old_class, new_class = (_class_id(name, dataset) for name in (fix.old_class, fix.new_class))
             class_id = new_class if old_class == NO_CLASS else old_class
             record = _record_of(fix, class_id, by_name)
-            if record not in edits:
-                edits[record] = ImageEdit(record)
-            edits[record].take(fix, old_class, new_class)
+            edits.setdefault(record, ImageEdit(record)).take(fix, old_class, new_class)
         except Misfit as misfit:
             problems.append(Problem("unmatched_fix", fix.place, f"{misfit}, so this fix is not applied."))
     log(f"{path}: {len(fixes) - len(problems):,} of its {len(fixes):,} fixes are laid over the labels.")
 
-    splits = {
-        split: [edits[record].result() if record in edits else record for record in records]
-        for split, records in dataset.splits.items()
-    }
+    results = {record: edit.result() for record, edit in edits.items()}
     changes = sorted(change for edit in edits.values() for change in edit.changes())
-    fixed = replace(dataset, splits=splits, problems=[*dataset.problems, *problems])
+    fixed = replace(dataset.with_records(results), problems=[*dataset.problems, *problems])
     return fixed.edited(changes) if changes else fixed
 
 
@@ -159,7 +155,7 @@ def _record_of(fix: Fix, class_id: int, by_name: dict[str, list[Record]]) -> Rec
         candidates = [record for record in candidates if image_hash(record.content) == fix.image_hash]
         if not candidates:
             raise Misfit(f"{fix.image} is not the picture that it was")
-    lengths = [_shared_tail(parts, _parts(str(record.path))) for record in candidates]
+    lengths = [shared_tail(parts, _parts(str(record.path))) for record in candidates]
     best = [record for record, length in zip(candidates, lengths, strict=True) if length == max(lengths)]
     if len({record.path for record in best}) > 1:
         raise Misfit(f"{fix.image} may be {best[0].path} or {best[1].path}")
@@ -170,8 +166,3 @@ def _record_of(fix: Fix, class_id: int, by_name: dict[str, list[Record]]) -> Rec
 def _parts(path: str) -> Sequence[str]:
     """At either kind of slash."""
     return PureWindowsPath(plain_name(path)).parts or [""]
-
-
-def _shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
-    pairs = list(zip(reversed(first), reversed(second), strict=False))
-    return next((count for count, (one, other) in enumerate(pairs) if one != other), len(pairs))

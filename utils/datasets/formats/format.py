@@ -1,7 +1,7 @@
 """What a label format is: how its files are recognised, how they are read, and perhaps how they are written."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,9 +14,8 @@ from utils.datasets.labels.records import Dataset, Record
 from utils.errors import InputError
 
 Content = TypeVar("Content")
-PER_IMAGE = (
-    object()
-)  # stands for a JSON file that labels one image. It may hold the image, so it is not kept in memory.
+# Stands for a JSON file that labels one image. It may hold the image, so it is not kept in memory.
+PER_IMAGE = object()
 
 
 class Listing:
@@ -32,10 +31,6 @@ class Listing:
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return with_suffix(self.paths, *suffixes)
-
-    def remove(self, paths: Iterable[str]) -> None:
-        removed = set(paths)
-        self.paths = [path for path in self.paths if path not in removed]
 
     def head(self, path: str) -> bytes:
         """The first bytes of a file."""

@@ -72,7 +72,8 @@ def _recognise(listing: Listing) -> list[tuple[Format[Any], Match[Any]]]:
         for label_format in FORMATS:
             if match := label_format.recognise(listing):
                 found.append((label_format, match))
-                listing.remove([*match.files, *match.hides])
+                taken = {*match.files, *match.hides}
+                listing.paths = [path for path in listing.paths if path not in taken]
     except FileError:
         if all(match.is_weak for _, match in found):  # otherwise the fault is in a format that is not read
             raise

@@ -47,16 +47,12 @@ class TableHeader(NamedTuple):
     line: int  # 0 where there is none
     titles: list[str]
     columns: dict[str, int]
-    box_keys: tuple[str, ...] = ()
+    box_keys: tuple[str, ...] = ()  # none in Label Studio's CSV
     layouts: tuple[str, ...] = ()
 
     @property
     def is_open_images(self) -> bool:
         return {"imageid", "labelname"} <= set(self.titles) and self.box_keys == CORNERS
-
-    @property
-    def is_label_studio(self) -> bool:
-        return not self.box_keys
 
 
 def find_header(table: Table) -> TableHeader | None:

@@ -57,7 +57,7 @@ def header_hint(path: str) -> str:
 
 def read(builder: Builder, source: str, headers: dict[str, TableHeader]) -> None:
     for path, header in headers.items():
-        if header.is_label_studio:
+        if not header.box_keys:
             LABEL_STUDIO.read(builder, source, {path: _label_studio_tasks(Table(path), header)})
             continue
         builder.format_names.append("open-images" if header.is_open_images else "csv")

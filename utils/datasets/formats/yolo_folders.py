@@ -140,18 +140,7 @@ class YoloReader:
             self._builder.add(next(filter(None, own_splits), split), image, labels)
 
     def finish(self) -> None:
-        """To be called once every split has been added."""
-        self._note_orphans()
-        self._reader.note_doubts()
-
-    def _note_other_format(self, image: str) -> None:
-        """LabelImg saves each image in whichever format is selected at the time."""
-        for folder in dict.fromkeys(self._label_folders.get(os.path.dirname(image), ())):
-            for file in self._other_formats.index(folder).get(fold(stem(image)), []):
-                detail = f"is not read, as the other labels are YOLO's. Save it as {stem(image)}.txt in that format."
-                self._problems.note("other_labels", file, detail, image)
-
-    def _note_orphans(self) -> None:
+        """Notes the label files with no image, and the doubts. To be called once every split has been added."""
         for folder, (label_folder, *_) in self._label_folders.items():
             images = self._image_finder.index(folder)
             for file in self._labels.files(label_folder):
@@ -161,6 +150,14 @@ class YoloReader:
                 if label_folder != folder or starts_with_numbers(self._disk.watch(file)):
                     self._used.add(file)
                     self._problems.note("orphan_label", file)
+        self._reader.note_doubts()
+
+    def _note_other_format(self, image: str) -> None:
+        """LabelImg saves each image in whichever format is selected at the time."""
+        for folder in dict.fromkeys(self._label_folders.get(os.path.dirname(image), ())):
+            for file in self._other_formats.index(folder).get(fold(stem(image)), []):
+                detail = f"is not read, as the other labels are YOLO's. Save it as {stem(image)}.txt in that format."
+                self._problems.note("other_labels", file, detail, image)
 
     def _label_folder(self, image_folder: str) -> str:
         """The same path with its last 'images' turned into 'labels'."""

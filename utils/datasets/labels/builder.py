@@ -173,7 +173,7 @@ class Builder:
             self.problems.note("bad_file", source, detail)
 
         for split, table in tables.items():
-            if len(table) and table.boxes_xyxy.max() <= 1 + MAX_OVERHANG and self._splits[split].shortest_side() > 8:
+            if len(table) and table.boxes_xyxy.max() <= 1 + MAX_OVERHANG and min(self._splits[split].sizes) > 8:
                 detail = "every box lies within its image's first pixel, so these seem to be fractions. Write pixels."
                 self.problems.note("bad_box", source, detail)
 

@@ -42,7 +42,7 @@ class SplitColumns:
         # One entry for each image.
         self._paths: list[str] = []
         self._image_ids: list[int | str] = []
-        self._sizes = array("q")  # width and height in turn
+        self.sizes = array("q")  # width and height in turn
         self._contents = array("Q")
         self._label_counts = array("q")
         # One entry for each label.
@@ -61,7 +61,7 @@ class SplitColumns:
         """`repeats` are indices into `labels`. They count in the fingerprint, but are left out of the records."""
         self._paths.append(image.path)
         self._image_ids.append(image_id)
-        self._sizes.extend(image.size)
+        self.sizes.extend(image.size)
         self._contents.append(image.header.sample)
         self._label_counts.append(len(labels))
         first_row = len(self._classes)
@@ -78,9 +78,6 @@ class SplitColumns:
             if extra:
                 for name, value in extra.items():
                     self._extra[name][row] = value
-
-    def shortest_side(self) -> int:
-        return min(self._sizes)
 
     def table(self) -> Instances:
         """All the labels, repeats included, with provisional class ids."""
@@ -103,7 +100,7 @@ class SplitColumns:
             image_of_row = np.repeat(np.arange(len(counts)), counts)
             counts = counts - np.bincount(image_of_row[self._repeated_rows], minlength=len(counts))
             table = table[np.delete(np.arange(len(table)), self._repeated_rows)]
-        sizes = np.array(self._sizes, np.int64).reshape(-1, 2)
+        sizes = np.array(self.sizes, np.int64).reshape(-1, 2)
         contents = np.array(self._contents, np.uint64)
         return make_records(self._paths, sizes, table.split(counts), self._image_ids, contents)
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from utils.core.files import FileError
@@ -22,6 +21,11 @@ Index = dict[str, list[str]]  # paths, under their folded names and stems
 def parts_of(text: str) -> tuple[str, ...]:
     """A path from any system."""
     return PurePosixPath(text.replace("\\", "/").replace("\0", "")).parts
+
+
+def shared_tail(first: Sequence[str], second: Sequence[str]) -> int:
+    pairs = list(zip(reversed(first), reversed(second), strict=False))
+    return next((count for count, (one, other) in enumerate(pairs) if one != other), len(pairs))
 
 
 def nearby_folders(disk: Disk, annotations: str, subfolders: Sequence[str] = ()) -> Folders:
@@ -152,9 +156,8 @@ class ImageFinder(FileFinder):
 
         def likeness(path: str) -> tuple[int, bool]:
             """How many of its innermost folders `text` names too, and whether they name the split."""
-            folders = fold(path).split(os.sep)[-2::-1]
-            same = (folder == fold(part) for folder, part in zip(folders, parts[-2::-1], strict=False))
-            return sum(takewhile(bool, same)), split_named_in(folders[:2]) == split
+            folders = fold(path).split(os.sep)[:-1]
+            return shared_tail(folders, list(map(fold, parts[:-1]))), split_named_in(reversed(folders[-2:])) == split
 
         if len(matches) > 1:
             best = max(map(likeness, matches))

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -152,6 +152,10 @@ class Dataset:
     def records(self) -> list[Record]:
         """All of them, train first."""
         return [record for split in SPLITS for record in self.splits.get(split, [])]
+
+    def with_records(self, changed: Mapping[Record, Record]) -> Dataset:
+        splits = {split: [changed.get(record, record) for record in own] for split, own in self.splits.items()}
+        return replace(self, splits=splits)
 
     def edited(self, changes: Sequence[str]) -> Dataset:
         """With the fingerprint that it has after these changes."""

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
 
 from utils.core.credentials import stand_in, typed_url
 from utils.core.files import FileError, file_digest, write_atomic
@@ -17,12 +16,8 @@ from utils.datasets.sources.archives import fill, filling, is_complete
 from utils.errors import InputError, LookonceError
 from utils.storage.disk_cache import stored_path
 
+Download = tuple[str, str | None]  # a URL, and any SHA-256 that its file must have
 _as_cached = ContextVar("as_cached", default=False)
-
-
-class Download(NamedTuple):
-    url: str
-    sha256: str | None = None
 
 
 def is_url(text: str) -> bool:
@@ -42,7 +37,7 @@ def parse_downloads(node: Node) -> list[Download]:
         checksum = keys["sha256"].text() if "sha256" in keys and not keys["sha256"].is_null else None
         if checksum and not re.fullmatch("[0-9a-fA-F]{64}", checksum):
             raise keys["sha256"].expected("a SHA-256 of 64 hexadecimal digits")
-        downloads.append(Download(keys["url"].text().strip(), checksum))
+        downloads.append((keys["url"].text().strip(), checksum))
     return downloads
 
 

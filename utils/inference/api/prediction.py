@@ -11,7 +11,7 @@ from PIL import Image
 
 from utils.core.files import FileError, typed_path
 from utils.core.image_decoding import pillow_samples
-from utils.core.images import PILLOW_ERRORS, Pixels, decode_image, image_size, read_image, scale_image
+from utils.core.images import PILLOW_ERRORS, Pixels, decode_image, read_header, read_image, scale_image
 from utils.core.input_spec import OWN_RANGE, InputSpec, Samples
 from utils.core.instances import Instances
 from utils.errors import InputError
@@ -42,7 +42,7 @@ class InputImage:
             self.path, self._pixels = Path(url_stem(source)), fetch_image(source, spec)
         elif isinstance(source, str | PathLike):
             self.path = typed_path(fspath(source))
-            self.size = image_size(self.path)
+            self.size = read_header(self.path).size
             return
         elif isinstance(source, bytes | bytearray | memoryview):
             self._pixels = decode_image(bytes(source), "the bytes object", spec=spec)

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from utils.core.extras import require
 from utils.core.files import typed_path
 from utils.core.geometry.boxes import Floats
-from utils.core.geometry.masks import Patch
 from utils.core.image_formats import WRITTEN_SUFFIXES
 from utils.core.images import Pixels, write_image
 from utils.core.instances import Selection
 from utils.errors import InputError
 from utils.inference.api.prediction import ImagePrediction
+from utils.tasks.masks import patches_of
 
 MAX_MASK_BYTES = 4e9  # of `masks`, which has a byte for each pixel of the image and each object
 COMPACT_FROM_BYTES = 2.5e8  # from here on, supervision gets its compact masks
@@ -56,7 +56,7 @@ class Result:
                 f"{MAX_MASK_BYTES / 1e9:g}. Take some at a time, as in result[:10].masks, or use result.polygons."
             )
         masks = np.zeros((len(self), height, width), np.bool_)
-        for canvas, patch in zip(masks, self._patches(), strict=True):
+        for canvas, patch in zip(masks, patches_of(self._instances), strict=True):
             patch.paste(canvas)
         return masks
 
@@ -78,11 +78,6 @@ class Result:
     def _mask_bytes(self) -> int:
         width, height = self._prediction.image.size
         return len(self) * width * height if "mask" in self._instances else 0
-
-    def _patches(self) -> Iterator[Patch]:
-        found = self._instances
-        for mask, matrix, box in zip(found.mask, found.mask_matrix, found.boxes_xyxy, strict=True):
-            yield mask.patch(matrix, box)
 
     def __len__(self) -> int:
         return len(self._instances)
@@ -138,7 +133,7 @@ class Result:
         """Each is encoded inside its own box, so none is ever as large as the image."""
         image_shape = self._prediction.image.size[::-1]
         masks = []
-        for left, top, pixels in self._patches():
+        for left, top, pixels in patches_of(self._instances):
             crop = pixels if pixels.size else np.zeros((1, 1), np.bool_)
             mask = compact_mask.from_dense(crop[None], np.array([[0, 0, *crop.shape[::-1]]]), crop.shape)
             masks.append(mask.with_offset(left, top, image_shape))
@@ -155,10 +150,8 @@ class Result:
     def _objects(self) -> list[dict[str, Any]]:
         rows = zip(self.xyxy.tolist(), self.conf.tolist(), self.cls.tolist(), strict=True)
         objects = [{"xyxy": box, "conf": conf, "cls": cls, "name": self.names[cls]} for box, conf, cls in rows]
-        for key, shapes in self._shapes.items():
-            for found, shape in zip(objects, shapes, strict=True):
-                found[key] = shape.tolist()
-        if self.track_id is not None:
-            for found, track_id in zip(objects, self.track_id.tolist(), strict=True):
-                found["track_id"] = track_id
+        further: dict[str, Any] = self._shapes if self.track_id is None else {**self._shapes, "track_id": self.track_id}
+        for key, values in further.items():
+            for found, value in zip(objects, values, strict=True):
+                found[key] = value.tolist()
         return objects

@@ -1,7 +1,7 @@
 """A frozen encoder's features, computed once for each image and kept on disk for every run and rank."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -56,31 +56,24 @@ class FeatureCache:
 
     def of_record(self, record: Record) -> Tensor:
         """(rows, columns, C) floats."""
-        entry = self._load(self._paths[record]) if record in self._paths else {}
-        if entry:
-            return _as_floats(entry)
-        canvas = self.canvas(record)
-        self._paths[record] = self._path(canvas)
-        return self._load_or_compute(self._paths[record], canvas)
+        if record not in self._paths:
+            self._paths[record] = self._path(self.canvas(record))
+        return self._load_or_compute(self._paths[record], lambda: self.canvas(record))
 
     def of_input(self, canvas: Pixels) -> Tensor:
         """For the network's (H, W, 3) input. -> (rows, columns, C) floats."""
-        return self._load_or_compute(self._path(canvas), canvas)
+        return self._load_or_compute(self._path(canvas), lambda: canvas)
 
-    def _load_or_compute(self, path: Path, canvas: Pixels) -> Tensor:
-        entry = self._load(path)
-        if not entry:
-            entry = self._compute(canvas)
+    def _load_or_compute(self, path: Path, make_canvas: Callable[[], Pixels]) -> Tensor:
+        entry = load_arrays(path)
+        if entry.keys() != {"values", "scales"}:
+            entry = self._compute(make_canvas())
             if not (free_bytes() > SPARED_DISK_BYTES and try_to_store(path, entry)):
                 _warn_of_no_room(path.parent)
-        return _as_floats(entry)
+        return torch.from_numpy(entry["values"]).float().mul_(torch.from_numpy(entry["scales"]))
 
     def _path(self, canvas: Pixels) -> Path:
         return stored_path(KIND, self._backbone, canvas.shape, hashlib.sha256(canvas.data).hexdigest())
-
-    def _load(self, path: Path) -> Entry:
-        entry = load_arrays(path)
-        return entry if entry.keys() == {"values", "scales"} else {}
 
     @torch.no_grad()
     def _compute(self, canvas: Pixels) -> Entry:
@@ -99,7 +92,3 @@ def _warn_of_no_room(folder: Path) -> None:
         f"{folder} cannot be written, or its disk is nearly full, so features are computed each time. "
         "XDG_CACHE_HOME moves the cache."
     )
-
-
-def _as_floats(entry: Entry) -> Tensor:
-    return torch.from_numpy(entry["values"]).float().mul_(torch.from_numpy(entry["scales"]))

@@ -11,16 +11,12 @@ from torch import Tensor, nn
 ALIGNMENT = 16
 
 
-def aligned_length(tensor: Tensor) -> int:
-    return math.ceil(tensor.numel() / ALIGNMENT) * ALIGNMENT
-
-
 class Layout:
     """Where each of some tensors lies in a flat buffer. The gaps between them hold zeros."""
 
     def __init__(self, tensors: Sequence[Tensor], memory_format: torch.memory_format) -> None:
         self._shapes = [tensor.shape for tensor in tensors]
-        self._lengths = [aligned_length(tensor) for tensor in tensors]
+        self._lengths = [math.ceil(tensor.numel() / ALIGNMENT) * ALIGNMENT for tensor in tensors]
         self._channels_last = memory_format == torch.channels_last
         self.length = sum(self._lengths)
 

@@ -17,7 +17,7 @@ from utils.inference.loading import load_predictor
 from utils.inference.nms import DETECT_MAX_DET, Nms
 from utils.inference.options import predict_options
 from utils.inference.predictor import Predictor
-from utils.metrics.evaluate import predict_records
+from utils.metrics.evaluate import predict_each
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DetectSettings
 
@@ -46,10 +46,10 @@ def labelled_chunks(
     for start in progress_bar(range(0, len(records), CHUNK), desc="The teacher is labelling"):
         chunk = records[start : start + CHUNK]
         with quiet(True):  # it has a progress bar of its own
-            detections = predict_records(predictor, chunk, options, images, CHUNK)
+            detections = predict_each(predictor, chunk, options, [nms], images, CHUNK)
         yield [
             replace(record, labels=as_labels(found.boxes_xyxy, class_ids[found.classes], found.confidence < CONFIDENT))
-            for record, found in zip(chunk, detections, strict=True)
+            for record, (found,) in zip(chunk, detections, strict=True)
         ]
 
 

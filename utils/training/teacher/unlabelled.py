@@ -13,7 +13,7 @@ from utils.core.images import read_header, write_image
 from utils.core.instances import Instances
 from utils.core.logs import log, progress_bar, warn
 from utils.core.tiling import Framing
-from utils.datasets.duplicates import tell_copies_apart
+from utils.datasets.duplicates import first_equal, tell_copies_apart
 from utils.datasets.labels.disk import file_stamp
 from utils.datasets.labels.records import Record
 from utils.datasets.look_alikes import leaks_among
@@ -46,10 +46,8 @@ def find_unlabelled(places: Sequence[str], known: Sequence[Record]) -> list[Reco
     if failures:
         warn(f"--unlabelled: passing over {len(failures):,} files that cannot be read, such as {failures[0]}")
     tell_copies_apart([list(known), records])
-    distinct: dict[int, Record] = {}
-    for record in records:
-        distinct.setdefault(record.content, record)
-    return list(distinct.values())
+    firsts = first_equal(record.content for record in records)
+    return [records[index] for index in dict.fromkeys(firsts)]
 
 
 def without_known(records: Sequence[Record], labelled: Sequence[Record], scored: Sequence[Record]) -> list[Record]:
@@ -62,11 +60,11 @@ def without_known(records: Sequence[Record], labelled: Sequence[Record], scored:
         return []
 
     everything = [*(replace(record, labelled_classes=frozenset()) for record in fresh), *scored]
-    thumbnails = thumbnails_of(fresh[0].path, everything)
-    damaged = {str(problem.place) for problem in thumbnails.problems}
+    thumbnails, problems = thumbnails_of(fresh[0].path, everything)
+    damaged = {str(problem.place) for problem in problems}
     if damaged:
         warn(f"--unlabelled: passing over {len(damaged):,} damaged images, such as {min(damaged)}.")
-    pairs = leaks_among(everything, thumbnails.pixels, range(len(fresh)), range(len(fresh), len(everything)))
+    pairs = leaks_among(everything, thumbnails, range(len(fresh)), range(len(fresh), len(everything)))
     leaking = list(dict.fromkeys(fresh[index] for index, _ in pairs))
     if leaking:
         log(

@@ -35,21 +35,6 @@ def build_stages(
     if counting:
         stages.append(counting)
     stages.append(Tally(totals, sources, finder.names, totals_file if writes_files(settings) else None))
-    stages += _writers(settings, finder, folder)
-
-    if settings.view_img or not settings.nosave:
-        stages.append(Each(draw_objects, finder, settings))
-        if settings.is_tracking:
-            stages.append(PerSource(lambda _: Trails(settings)))
-        if counting:
-            stages.append(Each(draw_counts, counting, settings))
-    if not settings.nosave:
-        stages.append(PerSource(partial(drawn_file, folder)))
-    return stages
-
-
-def _writers(settings: DetectSettings, finder: Finder, folder: Path) -> list[FrameStage]:
-    stages: list[FrameStage] = []
     if settings.save_format and finder.task.spec.has_shapes:
         warn("--save-format is only for upright boxes. This model's rows hold its shapes.")
     if settings.save_txt:
@@ -66,4 +51,13 @@ def _writers(settings: DetectSettings, finder: Finder, folder: Path) -> list[Fra
         stages.append(PerSource(lambda first: RowFile(folder / "tracks" / f"{first.source.stem}.txt", mot_rows)))
     if settings.save_crop:
         stages.append(Each(save_crops, folder / "crops", finder.names))
+
+    if settings.view_img or not settings.nosave:
+        stages.append(Each(draw_objects, finder, settings))
+        if settings.is_tracking:
+            stages.append(PerSource(lambda _: Trails(settings)))
+        if counting:
+            stages.append(Each(draw_counts, counting, settings))
+    if not settings.nosave:
+        stages.append(PerSource(partial(drawn_file, folder)))
     return stages

@@ -70,13 +70,21 @@ class StageRunner:
         self._pending: deque[Future[None]] = deque()
 
     def take(self, item: Detected | Ended) -> None:
-        self._pending.append(self._worker.submit(_pass_through, self._stages, item))
+        self._pending.append(self._worker.submit(self._pass_through, item))
         self.wait()
 
     def wait(self, max_pending: int = MAX_PENDING) -> None:
         """Block until the worker is at most this far behind."""
         while self._pending and (len(self._pending) > max_pending or self._pending[0].done()):
             self._pending.popleft().result()
+
+    def _pass_through(self, item: Detected | Ended) -> None:
+        for stage in self._stages:
+            if isinstance(item, Ended):
+                for end in item.ends:
+                    stage.end_source(end)
+            else:
+                item = Detected(item.frame, stage.process(*item))
 
 
 @contextmanager
@@ -88,15 +96,6 @@ def running(stages: Sequence[FrameStage]) -> Iterator[StageRunner]:
         runner = StageRunner(stages, stack.enter_context(ThreadPoolExecutor(1)))
         yield runner
         runner.wait(max_pending=0)
-
-
-def _pass_through(stages: Sequence[FrameStage], item: Detected | Ended) -> None:
-    for stage in stages:
-        if isinstance(item, Ended):
-            for end in item.ends:
-                stage.end_source(end)
-        else:
-            item = Detected(item.frame, stage.process(*item))
 
 
 def _close(stage: FrameStage, error_type: type[BaseException] | None, *_details: object) -> None:

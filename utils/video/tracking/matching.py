@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from utils.core.geometry.boxes import Floats, areas, intersections, overlaps
+from utils.core.geometry.boxes import Floats, areas, intersections, overlaps, xyxy_to_yolo
 from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.video.tracking.appearance import LOOK_LENGTH, look_costs, looks_of
 from utils.video.tracking.camera import Camera
-from utils.video.tracking.motion import MOTION_FIELDS, Motion, Table, centers_and_sides
+from utils.video.tracking.motion import MOTION_FIELDS, Motion, Table
 
 # Costs are negative log likelihoods.
 MAX_COST = 11.0  # of a match
@@ -80,7 +80,7 @@ class Matcher:
         boxes = found.boxes_xyxy
         is_strong = found.confidence >= self._thresholds[found.classes]
         self.camera.follow(image, boxes[is_strong], size)
-        positions = centers_and_sides(boxes)
+        positions = xyxy_to_yolo(boxes.astype(float), 1, 1)  # in pixels
         positions[:, :2] -= self.camera.offset
         looks = looks_of(image, boxes, size)
         covered = _covered_shares(boxes, is_strong)

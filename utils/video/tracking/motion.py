@@ -28,11 +28,6 @@ MOTION_FIELDS = [(name, float, 4) for name in ("position", "speed", "position_va
 Table = NDArray[Any]  # a structured array with a row for each track
 
 
-def centers_and_sides(boxes_xyxy: Floats) -> Floats:
-    corner, opposite = boxes_xyxy[:, :2].astype(float), boxes_xyxy[:, 2:]
-    return np.concatenate([(corner + opposite) / 2, opposite - corner], axis=1)
-
-
 def corners_of(positions: Floats) -> Floats:
     half_sides = np.maximum(positions[:, 2:], 0) / 2
     return np.concatenate([positions[:, :2] - half_sides, positions[:, :2] + half_sides], axis=1)

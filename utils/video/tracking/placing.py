@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.geometry.boxes import Floats, areas
+from utils.core.geometry.boxes import Floats, areas, xyxy_to_yolo
 from utils.core.instances import Instances
-from utils.video.tracking.motion import centers_and_sides, corners_of
+from utils.video.tracking.motion import corners_of
 
 
 def placed(found: Instances, positions: Floats, estimated: NDArray[np.bool_], size: tuple[int, int]) -> Instances:
@@ -15,7 +15,7 @@ def placed(found: Instances, positions: Floats, estimated: NDArray[np.bool_], si
     The most confident come first, as in all detections. Estimates that lie outside the frame are left out.
     """
     if found.has_shapes:
-        offsets = positions[:, :2] - centers_and_sides(found.boxes_xyxy)[:, :2]
+        offsets = positions[:, :2] - xyxy_to_yolo(found.boxes_xyxy.astype(float), 1, 1)[:, :2]
         moved = found.shifted(np.where(estimated[:, None], offsets, 0).astype(np.float32)) if estimated.any() else found
         boxes = moved.boxes_xyxy
     else:
