@@ -28,8 +28,8 @@ from utils.settings.declaring import flag_name
 
 CUDA_TESTS = ("tests/devices/test_cuda.py", "tests/inference/test_backends.py")
 WARM_EPOCHS = 2
-# Full size and mosaic throughout, so that every step does the plain loop's work.
-SAME_WORK: dict[str, Any] = {"start_size": 1, "close_mosaic_share": 0, "val_period": 1000}
+# Full size and mosaic throughout, and no second look, so that every step does the plain loop's work.
+SAME_WORK: dict[str, Any] = {"start_size": 1, "close_mosaic_share": 0, "val_period": 1000, "refine": False}
 
 Flags = dict[str, Any]
 
@@ -47,7 +47,7 @@ def plain_loop(flags: Flags) -> Trained:
 def ours(flags: Flags, **more: Any) -> Trained:
     typed = [f"{flag_name(key)}={value}" for key, value in (flags | more).items()]
     began = time.monotonic()
-    result = json.loads(subprocess.check_output([sys.executable, ROOT / "train.py", *typed, *QUIET]))
+    result = json.loads(subprocess.check_output([sys.executable, ROOT / "train.py", *typed, "--noplots", "--json"]))
     rows = csv.DictReader(Path(result["save_dir"], "results.csv").read_text().splitlines())
     return Trained([began + float(row["time"]) for row in rows], result["map50"])
 

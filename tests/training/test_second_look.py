@@ -15,7 +15,7 @@ import lookonce
 import train
 import val
 from models.importers.restore import open_checkpoint
-from utils.core.images import image_size, read_image
+from utils.core.images import read_header, read_image
 from utils.datasets.shapes import write_shapes
 from utils.errors import InputError, LookonceError
 from utils.export import graph
@@ -115,7 +115,7 @@ def test_its_cost_is_bounded_among_a_thousand_objects(run, monkeypatch):
 
     counts, real = [], TorchLook.__call__
     monkeypatch.setattr(TorchLook, "__call__", lambda self, crops: counts.append(len(crops)) or real(self, crops))
-    crowded = np.tile(read_image(SAMPLE, image_size(SAMPLE), 128), (16, 16, 1))
+    crowded = np.tile(read_image(SAMPLE, read_header(SAMPLE).size, 128), (16, 16, 1))
     assert len(lookonce.load(run.best, imgsz=2048, max_det=2000)(crowded)) > 500
     assert counts == [MOST_CROPS]
 

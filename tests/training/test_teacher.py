@@ -162,7 +162,7 @@ def test_a_run_that_is_killed_while_the_teacher_labels_goes_on_from_there(taught
     monkeypatch.setattr(labelling, "CHUNK", 2)
     taught |= {"imgsz": "auto", "batch_size": None, "epochs": 1}  # choices that wait for the labels
     whole = train.run(**taught, name="whole")
-    predict, chunks = labelling.predict_records, []
+    predict, chunks = labelling.predict_each, []
 
     def dying(predictor, chunk, *others):
         chunks.append(chunk)
@@ -170,7 +170,7 @@ def test_a_run_that_is_killed_while_the_teacher_labels_goes_on_from_there(taught
             raise SystemExit
         return predict(predictor, chunk, *others)
 
-    monkeypatch.setattr(labelling, "predict_records", dying)
+    monkeypatch.setattr(labelling, "predict_each", dying)
     with pytest.raises(SystemExit):
         train.run(**taught)
     with open(FOLDER / JOURNAL, "a") as file:
@@ -187,7 +187,7 @@ def test_a_launcher_opens_its_teacher_only_on_the_cpu_and_labels_in_a_child(taug
         raise SystemExit
 
     monkeypatch.setattr(train, "launch_ranks", launch)
-    monkeypatch.setattr(labelling, "predict_records", None)  # only another process can label
+    monkeypatch.setattr(labelling, "predict_each", None)  # only another process can label
     with pytest.raises(SystemExit):
         train.run(**taught | {"device": "cpu,cpu"})
     assert len(taught_names()) == 6

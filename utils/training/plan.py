@@ -5,7 +5,7 @@ What the request sets stays as it is. So a plan that comes back as a request, on
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from models.definition import Definition, read_definition, with_patch
 from models.detector import DetectionModel
@@ -67,59 +67,57 @@ def choose_task(request: Request) -> Predict:
 
 def within_max_ms(request: Request, records: Sequence[Record], costs: Costs) -> Request:
     """With the start, the size and the tokens that --max-ms has room for, where the request leaves them open."""
-    if not request.max_ms or (isinstance(request.imgsz, int) and request.weights not in (None, "auto")):
+    is_start_open = request.weights in (None, "auto") and not request.cfg
+    if not request.max_ms or (isinstance(request.imgsz, int) and not is_start_open):
         return request
-    plain = choose_start(
-        replace(request, weights=None if request.weights == "auto" else request.weights), records, costs
-    )
-    definition = start_definition(plain, request.cfg)
     # The second look gains more in a quarter of the time than a larger size would.
     allowed = HEADROOM * request.max_ms * (1 if request.refine is False else 0.75)
-    objects, tile = ObjectSizes.of(records), request.tile or TileSize.of(0)
-
-    def sizes(definition: Definition) -> Sequence[int]:
-        """Largest first."""
-        if isinstance(request.imgsz, int):
-            return [request.imgsz]
-        with quiet(True):
-            return range(
-                _choose_imgsz(records, objects, definition, tile, costs), 2 * definition.stride - 1, -definition.stride
-            )
 
     def expected_ms(definition: Definition, imgsz: int) -> float:
-        return costs.inference_ms(
-            definition, records, Framing.of(imgsz, tile_side(tile, imgsz), request.tile_overlap or 0.2)
-        )
+        framing = Framing.of(imgsz, tile_side(request.tile, imgsz), request.tile_overlap or 0.2)
+        return costs.inference_ms(definition, records, framing)
 
-    # Best first: an encoder with as many tokens as fit, and then the plain detector, as large as fits.
-    candidates = [(plain, definition, imgsz) for imgsz in sizes(definition)]
-    may_add = (
-        request.weights in (None, "auto") and not request.cfg and 4 * expected_ms(definition, SMALLEST_SIZE) < allowed
-    )
-    if may_add and (start := _with_encoder(plain, request, records, costs)) != plain:
-        definition = read_definition(start)
-        assert definition.encoder
-        patches = [request.patch] if request.patch else range(definition.encoder.patch, COARSEST_PATCH + 1, 2)
-        variants = [with_patch(definition, patch) for patch in patches]
-        framings = [
-            (variant, imgsz, imgsz / patch)
-            for variant, patch in zip(variants, patches, strict=True)
-            for imgsz in sizes(variant)
-        ]
-        # Of two with about as many tokens, the one with more pixels comes first.
-        framings.sort(key=lambda framing: (round(framing[2] / 2), framing[1]), reverse=True)
-        candidates[:0] = [(start, variant, imgsz) for variant, imgsz, tokens in framings if tokens >= FEWEST_TOKENS]
-    fitting = (candidate for candidate in candidates if expected_ms(*candidate[1:]) <= allowed)
-    start, definition, imgsz = next(fitting, candidates[-1])
+    plain = choose_start(replace(request, weights=None) if is_start_open else request, records, costs)
+    candidates = _candidates(plain, request, records, costs)
+    # The least of an encoder takes several times as long as a small detector. Timing it would take seconds.
+    if is_start_open and 4 * expected_ms(candidates[0].definition, SMALLEST_SIZE) < allowed:
+        richer = _candidates(_with_encoder(plain, request, records, costs), request, records, costs)
+        candidates = [candidate for candidate in richer if candidate.tokens >= FEWEST_TOKENS] + candidates
+    fitting = (each for each in candidates if expected_ms(each.definition, each.imgsz) <= allowed)
+    start, definition, imgsz, _ = next(fitting, candidates[-1])
+
     ms = expected_ms(definition, imgsz)
     if ms > request.max_ms:
         raise InputError(
             f"--max-ms {request.max_ms:g}: even at {imgsz} px, an image takes about {ms:.1f} ms here. Allow more."
         )
     patch = definition.encoder.patch if definition.encoder else None
-    tokens = f" --patch {patch}" if patch else ""
-    log(f"--max-ms has room for --weights {start} --imgsz {imgsz}{tokens}, which takes about {ms:.0f} ms.")
+    flags = f"--weights {start} --imgsz {imgsz}" + (f" --patch {patch}" if patch else "")
+    log(f"--max-ms has room for {flags}, which takes about {ms:.0f} ms.")
     return replace(request, weights=start, imgsz=imgsz, patch=patch)
+
+
+class Candidate(NamedTuple):
+    start: str
+    definition: Definition
+    imgsz: int
+    tokens: float  # along an image; 0 with no encoder
+
+
+def _candidates(start: str, request: Request, records: Sequence[Record], costs: Costs) -> list[Candidate]:
+    """The most accurate first: by tokens, and among those with about as many, by pixels."""
+    whole, objects = start_definition(start, request.cfg), ObjectSizes.of(records)
+    coarser = range(whole.encoder.patch, COARSEST_PATCH + 1, 2) if whole.encoder and not request.patch else None
+    candidates = []
+    for patch in coarser or [request.patch if whole.encoder else None]:
+        definition, step = with_patch(whole, patch), whole.stride
+        sizes: Sequence[int] = [request.imgsz] if isinstance(request.imgsz, int) else []
+        if not sizes:
+            with quiet(True):
+                largest = _choose_imgsz(records, objects, definition, request.tile or TileSize.of(0), costs)
+            sizes = range(largest, step, -step)
+        candidates += [Candidate(start, definition, imgsz, imgsz / patch if patch else 0) for imgsz in sizes]
+    return sorted(candidates, key=lambda each: (round(each.tokens / 2), each.imgsz), reverse=True)
 
 
 def choose_start(request: Request, records: Sequence[Record], costs: Costs) -> str:
