@@ -103,7 +103,8 @@ def prepare(request: Request, folder: RunFolder, device: torch.device, placement
 
     duration = choose_time(request)
     costs = Costs(device, duration.seconds if duration else None, request.precision, placement.may_measure)
-    request = within_max_ms(request, dataset.records, costs)
+    if request.max_ms:  # ranks that time for themselves might choose differently
+        request = placement.ranks.gather(within_max_ms(request, dataset.records, costs))[0]
     start = choose_start(request, dataset.records, costs)
     dataset = run_data.add_kept_classes(dataset, request, start, folder.path)
     if resumed:
@@ -157,8 +158,8 @@ def train(
     setup.fill_feature_cache(run)
     baseline.score_start(run, job.pretrained.known_classes)
     with closing(run.writer):
-        take_steps(run, callback)
-        second_look = refining.refine(run)
+        is_stopped = take_steps(run, callback)
+        second_look = None if is_stopped else refining.refine(run)
     validation.finish_report(run, second_look)
 
 
@@ -180,8 +181,8 @@ def wrap_model(model: DetectionModel, device: torch.device, placement: Placement
     return network
 
 
-def take_steps(run: Run, callback: EpochCallback) -> None:
-    """Until the schedule ends, patience runs out or a stop is requested."""
+def take_steps(run: Run, callback: EpochCallback) -> bool:
+    """Until the schedule ends, patience runs out or a stop is requested. Returns whether one was."""
     from utils.devices.cudnn import Autotuner
     from utils.training.baseline import keep_start_if_better
     from utils.training.parallel.graphs import Step, as_graph
@@ -228,6 +229,7 @@ def take_steps(run: Run, callback: EpochCallback) -> None:
             if not bar.disable:
                 bar.set_description_str(f"epoch {state.epoch}, {bar.format_interval(clock.seconds_left())} left", False)
                 bar.update(state.progress - bar.n)
+    return stopping or stop.is_set()
 
 
 def to_device(run: Run, host_batch: HostBatch, hyperparameters: Sequence[float]) -> tuple[Batch, Tensor]:

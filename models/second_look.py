@@ -12,7 +12,7 @@ from models.builder import build_layer
 from models.definition import Definition
 from models.detector import DetectionModel, folded_copy
 from models.layers import Layer
-from utils.tasks.looks import CROP_SIDE, DETECTOR_SPREAD, GRID_SIDE, HIGH, LOW, look_for
+from utils.core.crops import CROP_SIDE, DETECTOR_SPREAD, GRID_SIDE, HIGH, LOW, LookSizes
 
 DEEPEST_STRIDE = 16  # with the detector's coarser layers and its neck too, it took a third longer and gained nothing
 CHANNELS, HIDDEN = 32, 128
@@ -32,7 +32,7 @@ class SecondLookNetwork(nn.Module):
     def __init__(self, detector: DetectionModel) -> None:
         super().__init__()
         definition = detector.definition
-        self.sizes = sizes = look_for(detector.task).sizes(len(detector.names))
+        self.sizes = sizes = LookSizes.of(detector.task, len(detector.names))
         self.layers = _first_layers(definition)
         self.model = nn.ModuleList(build_layer(definition, layer, sizes.classes) for layer in self.layers)
         # The last layer of each stride, deepest first.

@@ -48,6 +48,7 @@ from utils.storage import disk_cache
 from utils.storage.checkpoints import FROZEN_FILE, load_checkpoint
 from utils.storage.run_folders import BEST, LAST
 from utils.torch_utils import network_input
+from utils.training import conclusion
 from utils.training.loader import feature_cache, feature_warp
 from utils.training.loader.augment import Patch, Sample
 from utils.training.loader.feature_cache import FeatureCache
@@ -74,7 +75,8 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """The batch size of each pass through DINOv2."""
+    """The batch size of each pass through DINOv2, but for those that time a finished model."""
+    monkeypatch.setattr(conclusion, "_measure_cost", lambda *_: 0)
     sizes, forward = [], Dino.forward
     monkeypatch.setattr(Dino, "forward", lambda self, images: sizes.append(len(images)) or forward(self, images))
     return sizes

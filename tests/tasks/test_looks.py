@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from utils.core.crops import CROP_SIDE, HIGH, LOW, cut_crops
 from utils.core.geometry.affine import hulls, inverted
 from utils.core.geometry.keypoints import KeypointLayout
 from utils.core.geometry.oriented import corners_of
 from utils.core.geometry.task_spec import TaskSpec
 from utils.core.instances import Instances
-from utils.tasks.looks import CROP_SIDE, HIGH, LOW, Seen, cut_crops, look_for
+from utils.tasks.looks import Seen, look_for
 
 seeds = st.integers(0, 10_000)
 

@@ -59,14 +59,15 @@ def stored_settings(result):
     ("records", "definition", "costs", "imgsz", "reason"),
     [
         (images(900), NANO, cpu(), 320, "under 144 px.\n"),
-        (images(150), NANO, cpu(), 640, "under 48 px.\n"),
+        (images(100), NANO, cpu(), 640, "under 32 px.\n"),
+        (images(150), DINO, cpu(), 640, "under 48 px.\n"),
         (images(20), NANO, cpu(), 1024, "a CPU is slow beyond it"),
         (images(10), NANO, GPU, 1280, "try --tile"),
         (images(10, size=(500, 400)), NANO, cpu(), 512, "the images have no more pixels"),
         (images(10, size=(100, 80)), NANO, cpu(), 128, "the images have no more pixels"),
         (images(20), NANO, cpu(20), 320, "--time is too short for more"),
-        (images(20), DINO, cpu(300), 576, "--time is too short for more"),
-        (images(20), DINO, apple(300), 576, "--time is too short for more"),
+        (images(20), DINO, cpu(300), 544, "--time is too short for more"),
+        (images(20), DINO, apple(300), 544, "--time is too short for more"),
         (images(20, count=100_000), DINO, cpu(), 352, "the feature cache holds no more"),
     ],
 )

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import signal
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import SAMPLE, command, same_boxes, same_tensors
+from servers import running_server
 
 import detect
 import export
@@ -52,7 +54,10 @@ def test_it_gains_and_val_gives_the_runs_scores_with_and_without_it(run):
     assert val.run(weights=run.best, noplots=True)["map50_95"] == pytest.approx(look["map50_95"], abs=1e-3)
     without = val.run(weights=run.best, noplots=True, refine=False)
     assert without["map50_95"] == pytest.approx(look["map50_95_without"], abs=0.02)
-    assert f"{look['map50_95']:.3f}"[1:] in Path(run.save_dir, "report.html").read_text()
+
+
+def test_the_report_is_of_the_model_with_it(run, visit):
+    assert f"{run['map50_95']:.3f}" in visit(Path(run.save_dir, "report.html")).inner_text("body")
 
 
 @pytest.mark.parametrize(
@@ -103,6 +108,12 @@ def test_detect_uses_it(run, flags):
         np.testing.assert_allclose(with_look, lookonce.load(run.best)(SAMPLE).xyxy, atol=0.5)
 
 
+def test_the_server_uses_it(run):
+    with running_server("--weights", run.best) as server:
+        boxes = [found["xyxy"] for found in server.ask("/predict", SAMPLE.read_bytes()).json()["boxes"]]
+    np.testing.assert_allclose(boxes, lookonce.load(run.best)(SAMPLE).xyxy, atol=0.5)
+
+
 def test_a_threshold_keeps_what_a_lower_one_shows_above_it(run):
     detector = lookonce.load(run.best)
     everything = detector(SAMPLE, conf_thres=0.01)
@@ -130,6 +141,24 @@ def test_each_way_of_running_has_its_own_thresholds(run):
     save_checkpoint(Path("a.safetensors"), replace(stored, second_look=look))
     assert len(lookonce.load("a.safetensors", conf_thres="auto")(SAMPLE)) > 0
     assert len(lookonce.load("a.safetensors", conf_thres="auto", refine=False)(SAMPLE)) == 0
+
+
+def test_a_damaged_one_is_named(run):
+    stored = load_checkpoint(Path(run.best))
+    save_checkpoint(Path("a.safetensors"), replace(stored, look_weights={"prior": stored.look_weights["prior"]}))
+    with pytest.raises(InputError, match="its second look is damaged"):
+        lookonce.load("a.safetensors")
+    assert len(lookonce.load("a.safetensors", refine=False)(SAMPLE))
+
+
+def test_a_stop_in_the_last_epoch_leaves_it_to_a_resume(tiny):
+    def terminate(row):
+        if row["epoch"] == 3:
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(LookonceError, match="the run was stopped"):
+        train.run(**tiny, refine=True, on_epoch=terminate)
+    assert train.run(resume=True)["second_look"]
 
 
 def test_one_that_does_not_gain_is_left_out(settings, monkeypatch):

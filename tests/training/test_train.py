@@ -48,6 +48,7 @@ def test_with_no_data_it_learns_the_shapes_and_says_what_is_next(tmp_path):
     written = {path.relative_to(folder).as_posix() for path in folder.rglob("*.*")}
     assert written == {
         *("weights/best.safetensors", "weights/last.safetensors", "opt.yaml", "results.csv", "results.png"),
+        "request.yaml",
         *("hyp.yaml", "report.html", "errors.csv", "suspects.csv", "confusion_matrix.png"),
         *("labels.jpg", "labels_correlogram.jpg", *(f"train_batch{number}.jpg" for number in range(3))),
         *(f"{kind}_curve.png" for kind in ("P", "R", "F1", "PR")),

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from utils.core.arrays import on_host, wait_for
+from utils.core.crops import cut_crops, frames_around
 from utils.core.geometry.boxes import Floats, box_corners
 from utils.core.images import PAD_VALUE, Pixels
 from utils.core.logs import log
@@ -22,7 +23,6 @@ from utils.inference.options import exported_thresholds
 from utils.inference.predictor import Predictor
 from utils.inference.second_look import SecondStage
 from utils.storage.card import ModelCard
-from utils.tasks.looks import cut_crops, frames_around
 from utils.tasks.registry import task_for
 
 COMPARED_BOXES = 20  # the most confident ones

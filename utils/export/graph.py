@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from models.detector import DetectionModel, folded_copy
 from models.heads import Cells
 from models.second_look import restore_look
+from utils.core.crops import CROP_SIDE
 from utils.inference.backends.torch_backend import CONFIG, check_torchscript
 from utils.inference.letterbox import input_shape
 from utils.storage.card import ModelCard
-from utils.tasks.looks import CROP_SIDE
 
 LOOK_BATCH = 8  # crops. It is fixed, so that every runtime takes it and none plans its memory again.
 

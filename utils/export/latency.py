@@ -14,6 +14,7 @@ import torch
 
 from models.detector import DetectionModel
 from models.second_look import SecondLookNetwork
+from utils.core.crops import CROP_SIDE, cut_crops
 from utils.core.images import Pixels, read_image, scale_image
 from utils.core.logs import quiet
 from utils.core.tiling import Framing
@@ -28,7 +29,6 @@ from utils.inference.nms import DETECT_MAX_DET, Nms
 from utils.inference.predictor import PredictOptions, Predictor
 from utils.inference.second_look import MOST_CROPS, SecondStage
 from utils.storage.card import LookCard, ModelCard
-from utils.tasks.looks import CROP_SIDE, cut_crops
 
 OPSET = 17
 TIMED_IMAGES, TIMING_MS = 6, 1000
@@ -76,7 +76,7 @@ def affordable_crops(
     """How many crops of an image a second look may take, in the time that this detector leaves of --max-ms."""
     model = model.folded()
     model.look_weights = SecondLookNetwork(model).state_dict()
-    card = replace(TorchBackend.of(model, framing.imgsz, device).card, second_look=LookCard([], 0, {}))
+    card = replace(TorchBackend.of(model, framing.imgsz, device).card, second_look=LookCard([], 0, 1, {}))
     predictor = fastest_predictor(model, card, device)
     assert isinstance(predictor, SecondStage)
     left_ms = HEADROOM * max_ms - image_ms(predictor, images, framing)

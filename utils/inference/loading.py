@@ -56,7 +56,10 @@ def as_predictor(backend: Backend, path: Path, refine: bool | None, mindspore_py
     card = backend.card
     if refine is False or not card.second_look:
         return Predictor(backend, card.without_look(), path)
-    network = _look_network(backend, path, mindspore_python)
+    try:
+        network = _look_network(backend, path, mindspore_python)
+    except (RuntimeError, ValueError):
+        raise InputError(f"{path}: its second look is damaged. Use another copy, or --refine false.") from None
     return SecondStage(backend, card, path, SecondLook(network, card.second_look, card.task, len(card.names)))
 
 

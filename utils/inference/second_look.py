@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.crops import LookSizes, cut_crops
 from utils.core.geometry.affine import chained, scale_and_shift
 from utils.core.geometry.boxes import Floats, areas, clip_boxes
 from utils.core.geometry.task_spec import TaskSpec
@@ -16,7 +17,7 @@ from utils.inference.letterbox import size_of
 from utils.inference.nms import Nms
 from utils.inference.predictor import PredictOptions, Predictor, Size, Timings
 from utils.storage.card import LookCard
-from utils.tasks.looks import Seen, cut_crops, look_for
+from utils.tasks.looks import Seen, look_for
 
 LookNetwork = Callable[[Pixels], Floats]  # (n, side, side, 3) crops -> (n, fields)
 
@@ -55,8 +56,9 @@ class SecondLook:
     def _applied(self, found: Instances, rows: NDArray[np.intp], fields: Floats, nms: Nms, size: Size) -> Instances:
         if len(rows):
             look, looked = look_for(self.task), found[rows]
-            seen = Seen.of(fields, look.sizes(self.class_count))
-            own_scores = seen.scores[range(len(rows)), looked.classes] * look.sureness(looked, seen) ** 2
+            seen = Seen.of(fields, LookSizes.of(self.task, self.class_count))
+            sureness = np.minimum(look.sureness(looked, seen) / self.card.full_sureness, 1)
+            own_scores = seen.scores[range(len(rows)), looked.classes] * sureness**2
             confidence = looked.confidence ** (1 - TRUST) * own_scores**TRUST
             moved = look.moved(looked, seen)
             boxes = clip_boxes(moved.boxes_xyxy, size).astype(np.float32)

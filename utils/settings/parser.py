@@ -83,7 +83,7 @@ class Parser(argparse.ArgumentParser):
             meaning = field.metadata["meaning"].replace("%", "%%")
             typed = " ".join(item.text() for item in defaults[key].items()).replace("%", "%%")
             options: dict[str, Any] = {"metavar": "X", "help": f"{meaning} (default: {typed})" if typed else meaning}
-            if field.type is bool:
+            if field.type in (bool, bool | None):
                 options |= SWITCH
             elif get_origin(field.type) is tuple:
                 options["nargs"] = "+"

@@ -1,39 +1,24 @@
 """What a second look means for each kind of shape: where to crop, what to learn there, and what to make of it.
 
-A crop is the unit square, and its frame is the affine map from there to the image. The network places points in it:
-the middles of the object's left, top, right and bottom sides, and then any keypoints.
+The network places points in a crop: the middles of the object's left, top, right and bottom sides, and any keypoints.
 """
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.crops import DETECTOR_SPREAD, GRID_SIDE, HIGH, LOW, MASK_SIDE, LookSizes, frames_around
 from utils.core.geometry.affine import chained, hulls, inverted, move_points, scale_and_shift
 from utils.core.geometry.boxes import Floats, box_corners
 from utils.core.geometry.keypoints import NOT_LABELLED
 from utils.core.geometry.masks import INSIDE, LOGIT_STEPS, Heatmap, mask_column, sampled
 from utils.core.geometry.oriented import corners_of, xywhr_of
 from utils.core.geometry.task_spec import TaskSpec
-from utils.core.images import PAD_VALUE, Pixels
 from utils.core.instances import Instances
 
-CROP_SIDE, GRID_SIDE, MASK_SIDE = 96, 24, 48  # pixels of a crop; cells of its heat maps, and of its mask
-MARGIN = 0.35  # of the object's length, on each side
-LOW, HIGH = MARGIN / (1 + 2 * MARGIN), (1 + MARGIN) / (1 + 2 * MARGIN)  # where the detection's own sides lie in a crop
-SHORTEST_SIDE = 2  # pixels
-# How far off a detector's point is, as a share of the crop. A point that the second look places as loosely moves half
-# of the way. On tubes, that gives keypoints a mean distance of 1.8 px, where the best fixed share gives 2.3.
-DETECTOR_SPREAD = 0.07
 MASK_SHARE = 0.7  # of the second look's logits, in their mean with the detector's
 ACROSS = np.s_[:, [0, 1, 2, 3], [0, 1, 0, 1]]  # of (n, points, 2), the coordinates that place the sides: x, y, x and y
-
-
-class LookSizes(NamedTuple):
-    points: int
-    classes: int
-    mask_maps: int
 
 
 class Seen(NamedTuple):
@@ -56,12 +41,6 @@ class Seen(NamedTuple):
 
 class BoxLook:
     turns = False  # whether a crop turns with its object
-
-    def __init__(self, spec: TaskSpec) -> None:
-        self.spec = spec
-
-    def sizes(self, class_count: int) -> LookSizes:
-        return LookSizes(4, class_count, 0)
 
     def frames(self, objects: Instances) -> Floats:
         """(n, 2, 3)."""
@@ -113,10 +92,6 @@ class OrientedLook(BoxLook):
 
 
 class KeypointLook(BoxLook):
-    def sizes(self, class_count: int) -> LookSizes:
-        assert self.spec.keypoints
-        return LookSizes(4 + self.spec.keypoints.count, class_count, 0)
-
     def targets(self, in_crops: Instances) -> dict[str, NDArray]:
         of_box = super().targets(in_crops)
         points, flags = np.split(in_crops.keypoints, [2], axis=2)
@@ -136,9 +111,6 @@ class KeypointLook(BoxLook):
 
 
 class MaskLook(BoxLook):
-    def sizes(self, class_count: int) -> LookSizes:
-        return LookSizes(4, class_count, (MASK_SIDE // GRID_SIDE) ** 2)
-
     def targets(self, in_crops: Instances) -> dict[str, NDArray]:
         """Also `mask`, laid out as the network gives it."""
         whole = np.tile([0.0, 0, 1, 1], (len(in_crops), 1))
@@ -158,35 +130,7 @@ class MaskLook(BoxLook):
 
 
 def look_for(spec: TaskSpec) -> BoxLook:
-    return {"boxes": BoxLook, "oriented": OrientedLook, "keypoints": KeypointLook, "masks": MaskLook}[spec.name](spec)
-
-
-def cut_crops(image: Pixels, frames: Floats) -> Pixels:
-    """(n, side, side, 3). A large object is cut from a halved copy, so that its crop does not alias."""
-    crops = np.empty((len(frames), CROP_SIDE, CROP_SIDE, 3), np.uint8)
-    steps = frames[..., :2] / CROP_SIDE  # pixels of the image for one of the crop
-    halvings = np.log2(np.linalg.norm(steps, axis=1).min(axis=1).clip(min=1)).astype(int)
-    copies = [image]
-    for crop, step, origin, level in zip(crops, steps, frames[..., 2], halvings, strict=True):
-        while len(copies) <= level and min(copies[-1].shape[:2]) > 1:
-            rows, columns = (side // 2 for side in copies[-1].shape[:2])
-            copies.append(np.asarray(cv2.resize(copies[-1][: 2 * rows, : 2 * columns], (columns, rows)), np.uint8))
-        level = min(level, len(copies) - 1)
-        # OpenCV puts a pixel's centre at whole coordinates, where we put its corner.
-        matrix = np.column_stack([step, origin + step.sum(axis=1) / 2]) / 2**level - [0, 0, 0.5]
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        cv2.warpAffine(copies[level], matrix, (CROP_SIDE, CROP_SIDE), crop, flags, borderValue=(PAD_VALUE,) * 3)
-    return crops
-
-
-def frames_around(corners: Floats) -> Floats:
-    """(n, 4, 2) of rectangles -> (n, 2, 3) of their crops."""
-    corners = corners.astype(np.float64)
-    sides = np.stack([corners[:, 1] - corners[:, 0], corners[:, 3] - corners[:, 0]], axis=2)  # (n, xy, 2)
-    lengths = np.linalg.norm(sides, axis=1, keepdims=True)
-    directions = np.where((lengths > 1e-6).all(axis=2, keepdims=True), sides / np.maximum(lengths, 1e-6), np.eye(2))
-    axes = directions * np.maximum(lengths, SHORTEST_SIDE) * (1 + 2 * MARGIN)
-    return np.concatenate([axes, (corners.mean(axis=1) - axes.sum(axis=2) / 2)[..., None]], axis=2)
+    return {"boxes": BoxLook, "oriented": OrientedLook, "keypoints": KeypointLook, "masks": MaskLook}[spec.name]()
 
 
 def _side_middles(corners: Floats) -> Floats:

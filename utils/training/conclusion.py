@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from utils.core.logs import log, quiet, warn
+from utils.core.logs import log, warn
 from utils.core.shell import shell_quote
 from utils.core.tiling import Framing
 from utils.devices.description import DeviceInfo
@@ -71,8 +71,7 @@ def _finished_state(folder: Path) -> RunState:
 
 def _measure_cost(weights: Path, plan: Plan, data: RunData, device: torch.device) -> float:
     """Say what the model takes for an image. With --max-ms, that is on the fastest runtime at hand."""
-    with quiet(True):
-        backend = TorchBackend.open(weights, described(device, DeviceInfo()))
+    backend = TorchBackend.of_file(weights, described(device, DeviceInfo()))
     predictor = (
         fastest_predictor(backend.model, backend.card, device)
         if plan.max_ms

@@ -85,9 +85,8 @@ class Costs:
         if name not in self._predictors:
             with torch.random.fork_rng([]):
                 model = DetectionModel(definition, ["a"])
-            device = self.device if self.may_measure else torch.device("cpu")
             self._predictors[name] = fastest_predictor(
-                model, ModelCard(model.names, definition.stride, PROBE_SIDE), device
+                model, ModelCard(model.names, definition.stride, PROBE_SIDE), self.device
             )
         if timing not in self._measured:
             self._measured[timing] = image_ms(self._predictors[name], [np.zeros((*size[::-1], 3), np.uint8)], framing)

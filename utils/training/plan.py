@@ -13,6 +13,7 @@ from models.encoder import COARSEST_PATCH, EncoderSection
 from models.importers.restore import open_checkpoint, start_definition, stored_definition
 from models.second_look import fits_crops
 from models.transfer import PretrainedWeights
+from utils.core.crops import CROP_SIDE
 from utils.core.logs import log, quiet, warn
 from utils.core.tiling import Framing
 from utils.datasets.cutouts import cut_into_tiles
@@ -30,7 +31,6 @@ from utils.settings.values import Duration, TileSize, tile_side
 from utils.storage.disk_cache import MAX_BYTES
 from utils.storage.pretrained import ENCODER_STARTS, SCENES, is_at_hand, is_scenes, published_weights
 from utils.storage.run_folders import is_shipped, local_weights
-from utils.tasks.looks import CROP_SIDE
 from utils.tasks.registry import task_for
 from utils.training.costs import Costs, feature_bytes
 from utils.training.object_sizes import ObjectSizes

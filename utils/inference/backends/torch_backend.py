@@ -54,7 +54,11 @@ class TorchBackend:
 
     @classmethod
     def open(cls, path: Path, device: DeviceInfo) -> TorchBackend:
-        device = checked_device(device)
+        return cls.of_file(path, checked_device(device))
+
+    @classmethod
+    def of_file(cls, path: Path, device: DeviceInfo) -> TorchBackend:
+        """On a device that is known to work."""
         stored = open_checkpoint(path)
         model = restore_model(stored, path)
         card = ModelCard(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.crops import HIGH, LOW, cut_crops
 from utils.core.geometry.affine import chained, determinants, inverted, scale_and_shift
 from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
@@ -15,7 +16,7 @@ from utils.datasets.labels.mirrored_names import mirrored_classes
 from utils.datasets.labels.records import Record
 from utils.inference.letterbox import size_of
 from utils.settings.training import Plan
-from utils.tasks.looks import HIGH, LOW, cut_crops, look_for
+from utils.tasks.looks import look_for
 from utils.tasks.task import BOXES, Task
 
 BATCH_IMAGES, CROPS_OF_EACH = 16, 3  # crops share images, since a large set must decode them
@@ -29,6 +30,7 @@ LABEL_TURN, DETECTION_TURN = 0.12, 0.04  # radians of noise, for oriented boxes
 class CropBatch(NamedTuple):
     crops: Pixels  # (B, side, side, 3)
     brightness: Floats  # (B,) factors
+    labels: Instances  # in their crops; any for a crop of nothing
     targets: dict[str, NDArray]  # the look's, and `classes` (-1 for nothing) and `labelled` (B, classes)
 
 
@@ -94,7 +96,7 @@ class Crops:
         targets = self._look.targets(labels)
         targets |= {"classes": np.where(rows < 0, -1, classes), "labelled": labelled.repeat(CROPS_OF_EACH, axis=0)}
         brightness = 1 + rng.uniform(-1, 1, BATCH_CROPS) * self._plan.hsv_v
-        return CropBatch(np.concatenate(crops), brightness, targets)
+        return CropBatch(np.concatenate(crops), brightness, labels, targets)
 
     def _draw_candidates(self, rng: np.random.Generator) -> NDArray[np.intp]:
         """First the images, by their candidates' chances together, and then a few candidates within each."""

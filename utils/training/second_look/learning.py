@@ -9,10 +9,11 @@ from torch.nn import functional
 
 from models.detector import DetectionModel
 from models.second_look import Look, SecondLookNetwork
+from utils.core.crops import GRID_SIDE
 from utils.devices.precision import autocast
 from utils.settings.training import Plan
 from utils.tasks.box_assignment import overlaps
-from utils.tasks.looks import ACROSS, GRID_SIDE
+from utils.tasks.looks import ACROSS
 from utils.torch_utils import memory_format, network_input
 from utils.training.optimization.fine_tuning import fine_tuning_factors
 from utils.training.optimization.flat import FlatModel
