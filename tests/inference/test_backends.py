@@ -18,7 +18,7 @@ from helpers import ROOT, SAMPLE, command, picture, same_boxes, write
 import detect
 import export
 import lookonce
-from utils.core.extras import import_onnxruntime, import_openvino
+from utils.core.extras import import_onnxruntime, openvino_core
 from utils.devices.machine import Machine
 from utils.devices.runtimes import intel_gpus, opencv_has_cuda, opencv_heeds_target, probe_runtimes
 from utils.errors import InputError, LookonceError
@@ -109,7 +109,7 @@ def is_built_for(backend, device_type):
     if backend == "opencv":
         return opencv_heeds_target() and opencv_has_cuda()
     if backend == "openvino":
-        return bool(intel_gpus(import_openvino().Core()))
+        return bool(intel_gpus(openvino_core()))
     return backend == "torch" or "MINDSPORE_PYTHON" in os.environ
 
 

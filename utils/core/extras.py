@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -37,3 +38,9 @@ def import_openvino() -> Any:
         if sys.modules[converter] is None:
             del sys.modules[converter]
     return openvino
+
+
+@cache
+def openvino_core() -> Any:
+    """One for the life of the process. Once the last is freed, a signal such as Ctrl-C's crashes the process."""
+    return import_openvino().Core()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from utils.core.extras import PYTHON, import_onnxruntime, import_openvino
+from utils.core.extras import PYTHON, import_onnxruntime, import_openvino, openvino_core
 from utils.devices.machine import Gpu, Machine
 
 GPU_ONNXRUNTIME = f"{PYTHON} -m pip uninstall -y onnxruntime && {PYTHON} -m pip install onnxruntime-gpu"
@@ -110,5 +110,5 @@ def _provider_loads(onnxruntime: Any, provider: str) -> bool:
 
 def _openvino(machine: Machine) -> dict[str, Any]:
     openvino = import_openvino()
-    intel = list(intel_gpus(openvino.Core()).values())
+    intel = list(intel_gpus(openvino_core()).values())
     return _entry(openvino.__version__, bool(intel), ", ".join(intel) or "CPU only; it drives only Intel GPUs")

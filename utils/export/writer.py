@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from utils.core.extras import import_openvino
+from utils.core.extras import import_openvino, openvino_core
 from utils.core.files import write_atomic
 from utils.core.images import Pixels
 from utils.errors import LookonceError
@@ -95,7 +95,7 @@ class ExportWriter:
 
 def _write_openvino(onnx_file: Path, card: ModelCard, target: Path) -> None:
     openvino = import_openvino()
-    model = openvino.Core().read_model(onnx_file)
+    model = openvino_core().read_model(onnx_file)
     model.set_rt_info(card.metadata()[METADATA_KEY], [METADATA_KEY])
     openvino.save_model(model, target, compress_to_fp16=False)
 

@@ -3,7 +3,7 @@
 import threading
 from pathlib import Path
 
-from utils.core.extras import import_openvino
+from utils.core.extras import openvino_core
 from utils.core.geometry.boxes import Floats
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import intel_gpus
@@ -16,7 +16,7 @@ class OpenVinoBackend(ExportedBackend):
     name = "openvino"
 
     def __init__(self, path: Path, device: DeviceInfo) -> None:
-        core = import_openvino().Core()
+        core = openvino_core()
         self.device = device = device.chosen("cpu") if device.device_type == "auto" else device
         if device.device_type not in ("cpu", "gpu"):
             raise device.refusal(self.name, "it takes --device cpu, or the id of an Intel GPU.")
