@@ -21,7 +21,7 @@ from utils.core.images import read_header, read_image
 from utils.datasets.shapes import write_shapes
 from utils.errors import InputError, LookonceError
 from utils.export import graph
-from utils.inference.second_look import MOST_CROPS
+from utils.inference.second_look import MOST_CROPS, MOST_TRUST
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.training import refining
@@ -141,6 +141,15 @@ def test_each_way_of_running_has_its_own_thresholds(run):
     save_checkpoint(Path("a.safetensors"), replace(stored, second_look=look))
     assert len(lookonce.load("a.safetensors", conf_thres="auto")(SAMPLE)) > 0
     assert len(lookonce.load("a.safetensors", conf_thres="auto", refine=False)(SAMPLE)) == 0
+
+
+def test_a_class_with_few_labels_keeps_more_of_the_detectors_confidence(run):
+    stored = load_checkpoint(Path(run.best))
+    assert all(0 < trust < MOST_TRUST for trust in stored.second_look["trust"])  # each has under 100 labels
+    look = stored.second_look | {"trust": [0] * len(stored.names)}
+    save_checkpoint(Path("a.safetensors"), replace(stored, second_look=look))
+    found, alone = (lookonce.load("a.safetensors", refine=refine)(SAMPLE) for refine in (None, False))
+    assert len(found) and set(found.conf) <= set(alone.conf)
 
 
 def test_a_damaged_one_is_named(run):

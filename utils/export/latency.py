@@ -76,7 +76,7 @@ def affordable_crops(
     """How many crops of an image a second look may take, in the time that this detector leaves of --max-ms."""
     model = model.folded()
     model.look_weights = SecondLookNetwork(model).state_dict()
-    card = replace(TorchBackend.of(model, framing.imgsz, device).card, second_look=LookCard([], 0, 1, {}))
+    card = replace(TorchBackend.of(model, framing.imgsz, device).card, second_look=LookCard([], 0, [], 1, {}))
     predictor = fastest_predictor(model, card, device)
     assert isinstance(predictor, SecondStage)
     left_ms = HEADROOM * max_ms - image_ms(predictor, images, framing)

@@ -23,7 +23,7 @@ LookNetwork = Callable[[Pixels], Floats]  # (n, side, side, 3) crops -> (n, fiel
 
 LOWEST_CONFIDENCE = 0.2  # weaker detections are many, and moving them gains next to nothing
 MOST_CROPS = 64  # of an image, which bounds the cost; the most confident are taken
-TRUST = 0.3  # the weight of the second look's score, in a geometric mean with the detector's
+MOST_TRUST = 0.3  # of a LookCard. At 0.5, the scores rank detections worse again.
 DETAIL = 2  # crops are cut from an image of up to twice the detector's side
 
 
@@ -59,7 +59,8 @@ class SecondLook:
             seen = Seen.of(fields, LookSizes.of(self.task, self.class_count))
             sureness = np.minimum(look.sureness(looked, seen) / self.card.full_sureness, 1)
             own_scores = seen.scores[range(len(rows)), looked.classes] * sureness**2
-            confidence = looked.confidence ** (1 - TRUST) * own_scores**TRUST
+            trust = np.take(self.card.trust, looked.classes)
+            confidence = looked.confidence ** (1 - trust) * own_scores**trust
             moved = look.moved(looked, seen)
             boxes = clip_boxes(moved.boxes_xyxy, size).astype(np.float32)
             moved = moved.with_columns(boxes_xyxy=boxes, confidence=confidence.astype(np.float32))
@@ -104,6 +105,6 @@ def _for_detector(options: PredictOptions) -> PredictOptions:
 
 def _loosened(nms: Nms) -> Nms:
     """It also keeps the weaker detections that a second look could raise above the threshold."""
-    reachable = np.maximum(np.power(nms.conf_thres, 1 / (1 - TRUST)), LOWEST_CONFIDENCE)
+    reachable = np.maximum(np.power(nms.conf_thres, 1 / (1 - MOST_TRUST)), LOWEST_CONFIDENCE)
     lowest = np.minimum(nms.conf_thres, reachable)
     return replace(nms, conf_thres=lowest if np.ndim(lowest) else float(lowest))

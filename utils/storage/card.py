@@ -32,6 +32,7 @@ class LookCard:
 
     classes: list[int]  # those that it has learnt
     most_crops: int  # of an image, which bounds its cost
+    trust: list[float]  # for each class: the weight of its score, in a geometric mean with the detector's
     full_sureness: float  # a shape that it is less sure of lowers its detection's confidence
     thresholds_without: dict[str, float]  # the model's thresholds where it is left out
     network: str = field(default="", repr=False)  # in an export: a second exported file, in base64

@@ -11,8 +11,6 @@ from functools import partial
 
 import numpy as np
 
-from utils.core.crops import LookSizes
-from utils.core.geometry.task_spec import TaskSpec
 from utils.core.logs import log, progress_bar
 from utils.core.signals import stop_requests
 from utils.export.latency import affordable_crops, timed_images
@@ -21,10 +19,10 @@ from utils.inference.second_look import LOWEST_CONFIDENCE, MOST_CROPS, SecondLoo
 from utils.metrics.validation_result import ValidationResult
 from utils.storage.card import LookCard
 from utils.storage.run_folders import BEST
-from utils.tasks.looks import Seen, look_for
 from utils.tasks.registry import task_for
 from utils.training.plan import look_steps
 from utils.training.run import Run
+from utils.training.second_look.calibration import calibrated
 from utils.training.second_look.crops import Crops
 from utils.training.second_look.learning import Learner
 from utils.training.time_budget import SAFETY_FACTOR, SAVING_SECONDS
@@ -57,24 +55,24 @@ def refine(run: Run) -> SecondLook | None:
     detected = confident.score(records[:DETECTED_IMAGES], DETECTING_SHARE * (deadline - run.clock.elapsed()))
     crops = Crops(plan, records, detected.found, images, task_for(detector.task), detector.names)
     learner = Learner(detector, plan, device, run.updater.precision)
-    card = LookCard(crops.classes, most_crops, 1, state.thresholds)
+    card = LookCard(
+        np.flatnonzero(crops.label_counts).tolist(), most_crops, [0] * len(detector.names), 1, state.thresholds
+    )
     look = SecondLook(TorchLook(learner.network, device), card, detector.task, len(detector.names))
 
-    if most_crops and crops.classes:
+    if most_crops and card.classes:
         if plan.time:
             deadline -= _scoring_seconds(partial(validator.looked_at, look=look, images=images), before)
         steps = look_steps(plan, run.clock.schedule.total_steps) if plan.epochs else math.inf
         if not _take_steps(learner, crops, steps, deadline - run.clock.elapsed()):
             return None
-        network = TorchLook(learner.network, device)
-        card = replace(card, full_sureness=_high_sureness(network, crops, detector.task, learner.network.sizes))
-        look = replace(look, network=network, card=card)
+        look = calibrated(replace(look, network=TorchLook(learner.network, device)), crops)
     after = validator.looked_at(before, look, images)
 
     without, score = before.metrics["map50_95"], after.metrics["map50_95"]
     is_kept = _gains(without, score)
     if is_kept:
-        run.writer.save_look(card, learner.network.state_dict(), after)
+        run.writer.save_look(look.card, learner.network.state_dict(), after)
         log(f"The second look raises mAP50-95 from {without:.3f} to {score:.3f}. --refine false leaves it out.")
     else:
         log(f"The second look is left out, as it scores mAP50-95 {score:.3f}, and the detector alone {without:.3f}.")
@@ -87,13 +85,6 @@ def refine(run: Run) -> SecondLook | None:
 def _gains(without: float, score: float) -> bool:
     """By enough to be worth its time in every image."""
     return score > without + SMALLEST_GAIN
-
-
-def _high_sureness(network: TorchLook, crops: Crops, task: TaskSpec, sizes: LookSizes) -> float:
-    """Of the surest tenth of some crops. Where all shapes are vague, that must not lower every confidence."""
-    batches = [crops.batch(step) for step in range(4)]
-    sureness = [look_for(task).sureness(batch.labels, Seen.of(network(batch.crops), sizes)) for batch in batches]
-    return float(np.quantile(np.concatenate(sureness), 0.9))
 
 
 def _scoring_seconds(score: Callable[[ValidationResult], object], result: ValidationResult) -> float:

@@ -52,7 +52,7 @@ class Crops:
         self._mirrored_classes = mirrored_classes(names, plan.flip_pairs)
         tables = [record.labels[~task.unscored(record.labels)] for record in records]
         self._labels = Instances.concatenate(tables)
-        self.classes: list[int] = np.unique(self._labels.classes).tolist()
+        self.label_counts = np.bincount(self._labels.classes, minlength=len(names))
 
         # A candidate is a frame in an image, and the row of the label that it shows, or -1. The labels come first.
         first_rows = np.cumsum([0, *map(len, tables)])
@@ -74,7 +74,7 @@ class Crops:
         self._is_label = by_owner < len(self._labels)
 
         # Labels of rare classes come more often, and so do confident detections.
-        of_labels = np.bincount(self._labels.classes)[self._labels.classes] ** -0.5
+        of_labels = self.label_counts[self._labels.classes] ** -0.5
         of_detections = np.sqrt(np.concatenate(confidences))
         chances = np.r_[_with_sum(of_labels, 1 - DETECTED_SHARE), _with_sum(of_detections, DETECTED_SHARE)]
         self._chance_before = np.r_[0, np.cumsum(chances[by_owner])]
