@@ -9,12 +9,10 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from models.detector import DetectionModel
 from models.second_look import SecondLookNetwork
-from utils.core.crops import CROP_SIDE, cut_crops
 from utils.core.images import Pixels, read_image, scale_image
 from utils.core.logs import quiet
 from utils.core.tiling import Framing
@@ -73,16 +71,19 @@ def image_ms(predictor: Predictor, images: Sequence[Pixels], framing: Framing) -
 def affordable_crops(
     model: DetectionModel, images: Sequence[Pixels], framing: Framing, max_ms: float, device: torch.device
 ) -> int:
-    """How many crops of an image a second look may take, in the time that this detector leaves of --max-ms."""
+    """The most crops of an image with which a second look keeps this detector within --max-ms. It may be 0."""
     model = model.folded()
-    model.look_weights = SecondLookNetwork(model).state_dict()
-    card = replace(TorchBackend.of(model, framing.imgsz, device).card, second_look=LookCard([], 0, [], 1, {}))
+    model.look_weights = SecondLookNetwork(model).state_dict()  # an untrained one takes as long
+    class_ids = list(range(len(model.names)))
+    look_card = LookCard(class_ids, MOST_CROPS, [0] * len(class_ids), 1, {})
+    card = replace(TorchBackend.of(model, framing.imgsz, device).card, second_look=look_card)
     predictor = fastest_predictor(model, card, device)
     assert isinstance(predictor, SecondStage)
-    left_ms = HEADROOM * max_ms - image_ms(predictor, images, framing)
-    frames = np.tile(np.eye(2, 3) * 2 * CROP_SIDE, (LOOK_BATCH, 1, 1))
-    batch_ms = _best_ms(lambda: predictor.look.network(cut_crops(images[0], frames)), repeats=5)
-    return min(max(int(left_ms / batch_ms), 0) * LOOK_BATCH, MOST_CROPS)
+    for most_crops in range(MOST_CROPS, 0, -LOOK_BATCH):
+        look = replace(predictor.look, card=replace(look_card, most_crops=most_crops))
+        if image_ms(replace(predictor, look=look), images, framing) <= HEADROOM * max_ms:
+            return most_crops
+    return 0
 
 
 def _best_ms(work: Callable[[], object], repeats: int) -> float:

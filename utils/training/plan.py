@@ -249,7 +249,7 @@ def look_steps(plan: Plan, detector_steps: float) -> int:
 
 
 def _choose_refine(request: Request, plan: Plan, model: DetectionModel, data: RunData, costs: Costs) -> bool:
-    """A second look pays from about 250 steps, which take one core 40 s. One that the start has is never dropped."""
+    """A second look pays from about 250 steps, which take one core 45 s. One that the start has is never dropped."""
     if request.refine is not False and not fits_crops(model.definition):
         if request.refine:
             raise InputError(
@@ -259,7 +259,8 @@ def _choose_refine(request: Request, plan: Plan, model: DetectionModel, data: Ru
     if request.refine is not None or model.look_weights:
         return request.refine is not False
     has_steps = not plan.epochs or look_steps(plan, plan.epochs * len(data.epoch) / plan.batch_size) >= 250
-    return has_steps and (not plan.time or LOOK_SHARE * plan.time.seconds * min(usable_cores(), 4) >= 40)
+    share = LOOK_SHARE * (1 - FEATURES_SHARE if plan.feature_cache else 1)
+    return has_steps and (not plan.time or share * plan.time.seconds * min(usable_cores(), 4) >= 45)
 
 
 def _given_or(given: Value | None, chosen: Value) -> Value:
@@ -358,8 +359,8 @@ def _choose_imgsz(
 
 def _is_affordable(imgsz: int, records: Sequence[Record], definition: Definition, costs: Costs) -> bool:
     encoder, framing = definition.encoder, Framing(imgsz)
-    if encoder is None:  # a run should have time for some twenty forward passes over its images
-        return costs.seconds is None or costs.fits(costs.network_seconds(definition, records, imgsz), 0.05)
+    if encoder is None:  # steps on crops take no longer, but an epoch of them sees less of each image
+        return costs.seconds is None or costs.fits(costs.network_seconds(definition, records, imgsz), 0.15)
     if encoder.learnt_blocks or _runs_live(encoder, records, framing, costs):
         return True
     if feature_bytes(encoder, records, framing) > MAX_BYTES["features"]:
