@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import export
 import lookonce
@@ -101,7 +102,9 @@ def plot(ours: Sequence[Point], peers: Sequence[Point], file: Path) -> None:
         else:
             axes.axvline(point.ms, color="tab:orange", linestyle=":", label=f"{point.name}: measured time, no mAP")
     axes.set(xscale="log", xlabel="Milliseconds for an image, on a CPU", ylabel="mAP50-95")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     axes.margins(0.15)
     axes.legend(loc="lower right", fontsize="small")
     figure.savefig(file)

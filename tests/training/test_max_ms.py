@@ -46,12 +46,12 @@ def test_more_time_gives_more_pixels_and_then_more_tokens(fitted):
     tokens = [imgsz / patch for _, imgsz, patch in list(choices.values())[3:]]
     assert tokens[0] < tokens[1] < tokens[2] and choices[5000][1:] == (1024, 20)
     for max_ms, (_, imgsz, patch) in choices.items():
-        assert 20 * (imgsz / 640) ** 2 + (200 * (imgsz / patch / 32) ** 2 if patch else 0) < 0.75 * max_ms
+        assert 20 * (imgsz / 640) ** 2 + (200 * (imgsz / patch / 32) ** 2 if patch else 0) < 0.9 * max_ms
 
 
 def test_what_is_given_stays(fitted):
     assert fitted(max_ms=5000, weights="yolox_nano")[0] == "yolox_nano"
-    assert fitted(max_ms=200, imgsz=640) == ("dino_n", 640, 28)
+    assert fitted(max_ms=200, imgsz=640) == ("dino_n", 640, 24)
     assert fitted(max_ms=20, refine=False)[1] > fitted(max_ms=20)[1]
 
 

@@ -70,8 +70,6 @@ def within_max_ms(request: Request, records: Sequence[Record], costs: Costs) -> 
     is_start_open = request.weights in (None, "auto") and not request.cfg
     if not request.max_ms or (isinstance(request.imgsz, int) and not is_start_open):
         return request
-    # The second look gains more in a quarter of the time than a larger size would.
-    allowed = HEADROOM * request.max_ms * (1 if request.refine is False else 0.75)
 
     def expected_ms(definition: Definition, imgsz: int) -> float:
         framing = Framing.of(imgsz, tile_side(request.tile, imgsz), request.tile_overlap or 0.2)
@@ -79,8 +77,11 @@ def within_max_ms(request: Request, records: Sequence[Record], costs: Costs) -> 
 
     plain = choose_start(replace(request, weights=None) if is_start_open else request, records, costs)
     candidates = _candidates(plain, request, records, costs)
+    small_ms, allowed = expected_ms(candidates[0].definition, SMALLEST_SIZE), HEADROOM * request.max_ms
+    if request.refine is not False:  # a second look takes about as long as two small images, and gains more than pixels
+        allowed = max(allowed - 2 * small_ms, 0.6 * allowed)
     # The least of an encoder takes several times as long as a small detector. Timing it would take seconds.
-    if is_start_open and 4 * expected_ms(candidates[0].definition, SMALLEST_SIZE) < allowed:
+    if is_start_open and 4 * small_ms < allowed:
         richer = _candidates(_with_encoder(plain, request, records, costs), request, records, costs)
         candidates = [candidate for candidate in richer if candidate.tokens >= FEWEST_TOKENS] + candidates
     fitting = (each for each in candidates if expected_ms(each.definition, each.imgsz) <= allowed)

@@ -74,6 +74,8 @@ def refine(run: Run) -> SecondLook | None:
     if is_kept:
         run.writer.save_look(look.card, learner.network.state_dict(), after)
         log(f"The second look raises mAP50-95 from {without:.3f} to {score:.3f}. --refine false leaves it out.")
+    elif not most_crops:
+        log("The second look is left out, as --max-ms has no room for it.")
     else:
         log(f"The second look is left out, as it scores mAP50-95 {score:.3f}, and the detector alone {without:.3f}.")
     state.look = {"kept": is_kept, "map50_95": score, "map50_95_without": without}
