@@ -31,7 +31,7 @@ from utils.storage.card import LookCard, ModelCard
 OPSET = 17
 TIMED_IMAGES, TIMING_MS = 6, 1000
 DETECT_NMS = Nms(0.25, 0.45, DETECT_MAX_DET)
-HEADROOM = 0.9  # of --max-ms, since two timings on one machine differ by about a tenth
+HEADROOM = 0.85  # of --max-ms, since timings on one machine differ by a tenth, and NMS takes longer with objects
 
 
 def fastest_predictor(model: DetectionModel, card: ModelCard, device: torch.device) -> Predictor:

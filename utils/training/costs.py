@@ -89,7 +89,9 @@ class Costs:
                 model, ModelCard(model.names, definition.stride, PROBE_SIDE), self.device
             )
         if timing not in self._measured:
-            self._measured[timing] = image_ms(self._predictors[name], [np.zeros((*size[::-1], 3), np.uint8)], framing)
+            self._measured[timing] = image_ms(
+                self._predictors[name], [np.zeros((*size[::-1], 3), np.uint8)] * 4, framing
+            )
         return self._measured[timing]
 
     def _time(self, name: str, build: Callable[[], nn.Module], side: int) -> float:

@@ -78,8 +78,11 @@ def within_max_ms(request: Request, records: Sequence[Record], costs: Costs) -> 
     plain = choose_start(replace(request, weights=None) if is_start_open else request, records, costs)
     candidates = _candidates(plain, request, records, costs)
     small_ms, allowed = expected_ms(candidates[0].definition, SMALLEST_SIZE), HEADROOM * request.max_ms
-    if request.refine is not False:  # a second look takes about as long as two small images, and gains more than pixels
-        allowed = max(allowed - 2 * small_ms, 0.6 * allowed)
+    # A second look takes about as long as two small images. It gains more than pixels do, once a small image fits too.
+    if request.refine is not False and allowed >= 3 * small_ms:
+        allowed -= 2 * small_ms
+    elif request.refine is None:
+        request = replace(request, refine=False)
     # The least of an encoder takes several times as long as a small detector. Timing it would take seconds.
     if is_start_open and 4 * small_ms < allowed:
         richer = _candidates(_with_encoder(plain, request, records, costs), request, records, costs)
