@@ -16,7 +16,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
@@ -37,7 +37,7 @@ class Point(NamedTuple):
     name: str
     runtime: str
     ms: float
-    map50_95: float | None
+    map50_95: float  # 0 where it is not known
 
 
 def our_points(weights: str, data: str, records: Sequence[Record], folder: Path) -> list[Point]:
@@ -75,7 +75,7 @@ def peer_points(published: Mapping[str, float], python: str | None, folder: Path
     for name, times in json.loads((folder / "frontier.json").read_text()).items():
         print(name, {runtime: round(ms, 1) for runtime, ms in times.items()}, flush=True)
         runtime = min(times, key=times.get)
-        points.append(Point(name, runtime, times[runtime], published.get(name)))
+        points.append(Point(name, runtime, times[runtime], published.get(name, 0)))
     return points
 
 
@@ -84,18 +84,14 @@ def plot(ours: Sequence[Point], peers: Sequence[Point], file: Path) -> None:
     axes = figure.subplots()
     for whole, alone in zip(ours[::2], ours[1::2], strict=True):
         axes.plot([alone.ms, whole.ms], [alone.map50_95, whole.map50_95], color="tab:blue", linewidth=1)
-    for points, style, label in (
-        (ours[::2], {"color": "tab:blue"}, "Lookonce, measured"),
-        (ours[1::2], {"color": "white", "edgecolor": "tab:blue"}, "The same with --refine false"),
-        (
-            [peer for peer in peers if peer.map50_95],
-            {"color": "tab:orange", "marker": "s"},
-            "Peer: published mAP, measured time",
-        ),
-    ):
-        axes.scatter(
-            [point.ms for point in points], [point.map50_95 for point in points], label=label, zorder=3, **style
-        )
+
+    def scatter(points: Sequence[Point], label: str, **style: Any) -> None:
+        axes.scatter([each.ms for each in points], [each.map50_95 for each in points], label=label, zorder=3, **style)
+
+    scatter(ours[::2], "Lookonce, measured", color="tab:blue")
+    scatter(ours[1::2], "The same with --refine false", color="white", edgecolor="tab:blue")
+    published = [peer for peer in peers if peer.map50_95]
+    scatter(published, "Peer: published mAP, measured time", color="tab:orange", marker="s")
     for point in [*ours[::2], *peers]:
         if point.map50_95:
             axes.annotate(point.name, (point.ms, point.map50_95), (0, 7), textcoords="offset points", ha="center")
@@ -129,7 +125,7 @@ def main() -> None:
             point for weights in options.weights for point in our_points(weights, options.data, records, Path(scratch))
         ]
     for point in [*ours, *peers]:
-        print(f"{point.name:40}{point.runtime:16}{point.ms:7.1f} ms  mAP50-95 {point.map50_95}")
+        print(f"{point.name:40}{point.runtime:16}{point.ms:7.1f} ms  mAP50-95 {point.map50_95 or 'unknown'}")
     if options.plot:
         plot(ours, peers, options.plot)
 

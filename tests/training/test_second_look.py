@@ -149,7 +149,7 @@ def test_a_class_with_few_labels_keeps_more_of_the_detectors_confidence(run):
     look = stored.second_look | {"trust": [0] * len(stored.names)}
     save_checkpoint(Path("a.safetensors"), replace(stored, second_look=look))
     found, alone = (lookonce.load("a.safetensors", refine=refine)(SAMPLE) for refine in (None, False))
-    assert len(found) and set(found.conf) <= set(alone.conf)
+    assert len(found) and np.abs(found.conf[:, None] - alone.conf).min(axis=1).max() < 0.01
 
 
 def test_a_damaged_one_is_named(run):

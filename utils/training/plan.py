@@ -68,7 +68,8 @@ def choose_task(request: Request) -> Predict:
 def within_max_ms(request: Request, records: Sequence[Record], costs: Costs) -> Request:
     """With the start, the size and the tokens that --max-ms has room for, where the request leaves them open."""
     is_start_open = request.weights in (None, "auto") and not request.cfg
-    if not request.max_ms or (isinstance(request.imgsz, int) and not is_start_open):
+    max_ms = request.max_ms
+    if not max_ms or (isinstance(request.imgsz, int) and not is_start_open):
         return request
 
     def expected_ms(definition: Definition, imgsz: int) -> float:
@@ -77,7 +78,7 @@ def within_max_ms(request: Request, records: Sequence[Record], costs: Costs) -> 
 
     plain = choose_start(replace(request, weights=None) if is_start_open else request, records, costs)
     candidates = _candidates(plain, request, records, costs)
-    small_ms, allowed = expected_ms(candidates[0].definition, SMALLEST_SIZE), HEADROOM * request.max_ms
+    small_ms, allowed = expected_ms(candidates[0].definition, SMALLEST_SIZE), HEADROOM * max_ms
     # A second look takes about as long as two small images. It gains more than pixels do, once a small image fits too.
     if request.refine is not False and allowed >= 3 * small_ms:
         allowed -= 2 * small_ms
@@ -91,10 +92,8 @@ def within_max_ms(request: Request, records: Sequence[Record], costs: Costs) -> 
     start, definition, imgsz, _ = next(fitting, candidates[-1])
 
     ms = expected_ms(definition, imgsz)
-    if ms > request.max_ms:
-        raise InputError(
-            f"--max-ms {request.max_ms:g}: even at {imgsz} px, an image takes about {ms:.1f} ms here. Allow more."
-        )
+    if ms > max_ms:
+        raise InputError(f"--max-ms {max_ms:g}: even at {imgsz} px, an image takes about {ms:.1f} ms here. Allow more.")
     patch = definition.encoder.patch if definition.encoder else None
     flags = f"--weights {start} --imgsz {imgsz}" + (f" --patch {patch}" if patch else "")
     log(f"--max-ms has room for {flags}, which takes about {ms:.0f} ms.")
