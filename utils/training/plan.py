@@ -263,7 +263,8 @@ def _choose_refine(request: Request, plan: Plan, model: DetectionModel, data: Ru
         return request.refine is not False
     has_steps = not plan.epochs or look_steps(plan, plan.epochs * len(data.epoch) / plan.batch_size) >= 250
     share = LOOK_SHARE * (1 - FEATURES_SHARE if plan.feature_cache else 1)
-    return has_steps and (not plan.time or share * plan.time.seconds * min(usable_cores(), 4) >= 45)
+    speed = min(usable_cores(), 4) ** 0.5  # its steps are small, so two cores are far from twice as fast
+    return has_steps and (not plan.time or share * plan.time.seconds * speed >= 45)
 
 
 def _given_or(given: Value | None, chosen: Value) -> Value:
