@@ -3,9 +3,8 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -56,13 +55,14 @@ def image_ms(predictor: Predictor, images: Sequence[Pixels], framing: Framing) -
     """The mean over as many of these full-size images as fit in a moment, one at a time."""
     options = PredictOptions(framing._replace(detail=predictor.detail), DETECT_NMS, predictor.card.size)
 
-    def predict(image: Pixels) -> None:
-        size = size_of(image)
+    def predicting_ms(image: Pixels) -> float:
+        began, size = time.perf_counter(), size_of(image)
         predictor.predict([scale_image(image, size, options.framing.long_side(size))], [size], options)
+        return 1000 * (time.perf_counter() - began)
 
     timings: list[float] = []
     for image in images:
-        timings.append(_best_ms(partial(predict, image), repeats=2))  # the first pass at a size sets the kernels up
+        timings.append(min(predicting_ms(image), predicting_ms(image)))  # the first pass at a size sets the kernels up
         if 2 * sum(timings) > TIMING_MS:
             break
     return statistics.mean(timings)
@@ -76,7 +76,7 @@ def affordable_crops(
     model.look_weights = SecondLookNetwork(model).state_dict()  # an untrained one takes as long
     class_ids = list(range(len(model.names)))
     look_card = LookCard(class_ids, MOST_CROPS, [0] * len(class_ids), 1, {})
-    card = replace(TorchBackend.of(model, framing.imgsz, device).card, second_look=look_card)
+    card = ModelCard(model.names, model.definition.stride, framing.imgsz, task=model.task, second_look=look_card)
     predictor = fastest_predictor(model, card, device)
     assert isinstance(predictor, SecondStage)
     for most_crops in range(MOST_CROPS, 0, -LOOK_BATCH):
@@ -84,12 +84,3 @@ def affordable_crops(
         if image_ms(replace(predictor, look=look), images, framing) <= HEADROOM * max_ms:
             return most_crops
     return 0
-
-
-def _best_ms(work: Callable[[], object], repeats: int) -> float:
-    timings = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        timings.append(time.perf_counter() - began)
-    return 1000 * min(timings)

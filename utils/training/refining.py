@@ -60,6 +60,7 @@ def refine(run: Run) -> SecondLook | None:
     )
     look = SecondLook(TorchLook(learner.network, device), card, detector.task, len(detector.names))
 
+    after = before
     if most_crops and card.classes:
         if plan.time:
             deadline -= _scoring_seconds(partial(validator.looked_at, look=look, images=images), before)
@@ -67,7 +68,7 @@ def refine(run: Run) -> SecondLook | None:
         if not _take_steps(learner, crops, steps, deadline - run.clock.elapsed()):
             return None
         look = calibrated(replace(look, network=TorchLook(learner.network, device)), crops)
-    after = validator.looked_at(before, look, images)
+        after = validator.looked_at(before, look, images)
 
     without, score = before.metrics["map50_95"], after.metrics["map50_95"]
     is_kept = _gains(without, score)
