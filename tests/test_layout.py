@@ -47,6 +47,8 @@ RANKS = [
     "utils.training.teacher",
     "utils.training.second_look",
     "utils.training",
+    "utils.labelling.learning",
+    "utils.labelling",
     "utils.compat",
     *COMMANDS,
     "lookonce",

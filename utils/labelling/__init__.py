@@ -1,0 +1,1 @@
+"""From photos to labels: the page, its store, and the data set that it writes."""

@@ -1,0 +1,1 @@
+"""What offers boxes and chooses pictures, and learns as the user works."""
