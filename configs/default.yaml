@@ -102,7 +102,7 @@ hsv_v: 0.2  # random brightness, by a factor of 1 +- this
 
 # How a trained model is run, by every command and by lookonce.load. Their sections may override these.
 runtime:
-  backend: auto  # torch, onnxruntime, opencv, openvino or mindspore; auto goes by the file
+  backend: auto  # onnxruntime, opencv, openvino, ncnn, litert, torch or mindspore; or auto
   mindspore_python: null  # the Python that has mindspore-lite
   device: ''  # cpu, mps, 0, tensorrt:0 or opencl; empty is the first GPU, else the CPU
   precision_mode: null  # fp16, or origin for the model's own; null is that
