@@ -22,7 +22,7 @@ from utils.settings.values import (
 
 Predict = Literal["boxes", "masks", "oriented", "keypoints"]
 Anchor = Literal["center", "bottom"]
-BackendName = Literal["auto", "torch", "onnxruntime", "opencv", "openvino", "mindspore"]
+BackendName = Literal["auto", "torch", "onnxruntime", "opencv", "openvino", "ncnn", "litert", "mindspore"]
 LabelFormat = Literal["yolo", "coco", "label-studio", "cvat"]
 WrittenFormat = Literal["onnx", "torchscript", "openvino", "mindir"]
 PrintedFormat = Literal["engine", "coreml", "saved_model", "pb", "tflite", "edgetpu", "tfjs", "paddle"]
@@ -55,7 +55,7 @@ class RefineSettings(Settings):
 
 @dataclass(frozen=True)
 class RuntimeSettings(Settings):
-    backend: BackendName = setting("auto", "torch, onnxruntime, opencv, openvino or mindspore; auto goes by the file")
+    backend: BackendName = setting("auto", "onnxruntime, opencv, openvino, ncnn, litert, torch or mindspore; or auto")
     mindspore_python: str | None = setting(None, "the Python that has mindspore-lite")
     device: DeviceRequest = setting("", "cpu, mps, 0, tensorrt:0 or opencl; empty is the first GPU, else the CPU")
     precision_mode: Literal["origin", "fp16"] | None = setting(
