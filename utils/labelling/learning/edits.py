@@ -1,0 +1,41 @@
+"""The work of correcting offered boxes, counted in edits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from utils.core.geometry.boxes import overlaps
+from utils.core.instances import Instances
+
+GOOD_IOU = 0.7  # a looser box has to be moved
+SAME_OBJECT_IOU = 0.3  # a box that overlaps its object less is deleted, and another is drawn
+
+
+class Edits(NamedTuple):
+    objects: int
+    added: int
+    deleted: int
+    renamed: int
+    moved: int
+
+    @property
+    def total(self) -> int:
+        return self.added + self.deleted + self.renamed + self.moved
+
+
+def paired(offered: Instances, true: Instances) -> list[tuple[int, int, float]]:
+    """The rows of each offered box and of its object, and their IoU. The closest pairs are made first."""
+    ious, pairs = overlaps(offered.boxes_xyxy, true.boxes_xyxy), []
+    while ious.size and ious.max() >= SAME_OBJECT_IOU:
+        row, column = divmod(int(ious.argmax()), len(true))
+        pairs.append((row, column, float(ious[row, column])))
+        ious[row], ious[:, column] = 0, 0
+    return pairs
+
+
+def count_edits(offered: Instances, true: Instances) -> Edits:
+    """A box that is both loose and of the wrong class takes two."""
+    pairs = paired(offered, true)
+    renamed = np.count_nonzero([offered.classes[row] != true.classes[column] for row, column, _ in pairs])
+    moved = sum(iou < GOOD_IOU for _, _, iou in pairs)
+    return Edits(len(true), len(true) - len(pairs), len(offered) - len(pairs), int(renamed), moved)
