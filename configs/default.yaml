@@ -197,7 +197,7 @@ export:
   # These may be added here, and are as above: images, strict, rename, fixes, complete_labels, iou_thres, max_det, conf_thres, agnostic_nms, refine
   data: []  # data set to calibrate and to check on; empty takes the model's own
   weights: []  # checkpoints, each exported in turn; empty takes the newest run's
-  include: [onnx]  # onnx, torchscript, openvino, mindir; others print a command
+  include: [onnx]  # onnx, torchscript, openvino, ncnn, tflite, web or mindir; others print a command
   out: null  # folder for the exports; null puts them beside the weights
   imgsz: []  # the input's side, or its height and width; empty is the model's
   batch_size: 1  # images per pass
