@@ -24,8 +24,8 @@ Predict = Literal["boxes", "masks", "oriented", "keypoints"]
 Anchor = Literal["center", "bottom"]
 BackendName = Literal["auto", "torch", "onnxruntime", "opencv", "openvino", "ncnn", "litert", "mindspore"]
 LabelFormat = Literal["yolo", "coco", "label-studio", "cvat"]
-WrittenFormat = Literal["onnx", "torchscript", "openvino", "mindir"]
-PrintedFormat = Literal["engine", "coreml", "saved_model", "pb", "tflite", "edgetpu", "tfjs", "paddle"]
+WrittenFormat = Literal["onnx", "torchscript", "openvino", "ncnn", "tflite", "web", "mindir"]
+PrintedFormat = Literal["engine", "coreml", "saved_model", "pb", "edgetpu", "tfjs", "paddle"]
 ExportFormat = Literal[WrittenFormat, PrintedFormat]
 
 
@@ -208,7 +208,9 @@ class CheckSettings(FolderSettings, DataSettings):
 class ExportSettings(RefineSettings, FilterSettings, NmsSettings, DataSettings):
     weights: tuple[str, ...] = setting([], "checkpoints, each exported in turn; empty takes the newest run's")
     data: tuple[str, ...] = setting([], "data set to calibrate and to check on; empty takes the model's own")
-    include: tuple[ExportFormat, ...] = setting(["onnx"], "onnx, torchscript, openvino, mindir; others print a command")
+    include: tuple[ExportFormat, ...] = setting(
+        ["onnx"], "onnx, torchscript, openvino, ncnn, tflite, web or mindir; others print a command"
+    )
     out: str | None = setting(None, "folder for the exports; null puts them beside the weights")
     imgsz: tuple[ImageSize, ...] = setting([], "the input's side, or its height and width; empty is the model's")
     batch_size: Count = setting(1, "images per pass")
