@@ -106,12 +106,13 @@ runtime:
   mindspore_python: null  # the Python that has mindspore-lite
   device: ''  # cpu, mps, 0, tensorrt:0 or opencl; empty is the first GPU, else the CPU
   precision_mode: null  # fp16, or origin for the model's own; null is that
+  threads: null  # most CPU threads that run the model; null is one for each core
   enable_gl_texture: false  # let lookonce.load's detector take OpenGL textures
   gl_context: null  # the caller's EGLContext; null is the one that is current
   gl_display: null  # the caller's EGLDisplay; null is the one that is current
 
 detect:
-  # These may be added here, and are as above: refine, name, exist_ok
+  # These may be added here, and are as above: refine, name
   iou_thres: 0.45  # IoU above which NMS drops the weaker box
   max_det: null  # most boxes per image; null is 1000, or 300 in val and exports, or more
   weights: []  # checkpoint or export; several are an ensemble; empty takes the newest run's
@@ -125,30 +126,35 @@ detect:
   classes: []  # class ids or names to keep; empty keeps all
   data: null  # a data set's YAML, whose names are given to a model that has none
   project: runs/detect  # parent of the output folder
+  exist_ok: false  # write into the folder even if it exists; a live source's tables and totals go on
   save_txt: false  # write labels/<stem>.txt, with rows of: class cx cy w h
   save_conf: false  # add the confidence to each row
   source: []  # images, videos, folders, globs, lists, URLs or cameras; empty takes samples
+  sources: {}  # in a --hyp file: cameras by name, each with its own source, line, zone and anchor
   vid_stride: 1  # use every Nth frame
-  time: null  # stop after this long: 90s, 5m; null goes on until the sources end
   reconnect: null  # give up on a live source that is lost for this long; null never does
+  skip_still: true  # a live frame in which nothing has moved keeps the last boxes, and skips the model
+  track: false  # give each object an id that it keeps; a folder of images is then one video
+  look_ahead: true  # when tracking a file, use later frames too, to bridge gaps
+  frame_rate: null  # of a folder; null: seqinfo.ini's, or 30
+  line: []  # count what crosses x1,y1,x2,y2, in pixels or shares of the frame; door=x1,... names it
+  zone: []  # count what enters the polygon x1,y1,x2,y2,x3,y3,..., and its time inside; as for line
+  anchor: center  # center or bottom: the point of a box that is counted and leaves the trail
+  time: null  # stop after this long: 90s, 5m; null goes on until the sources end
   save_format: 0  # boxes in save_txt's rows: 0 is centre and size, 1 corners
   save_csv: false  # write predictions.csv, with a row for each box
+  save_csv_all: false  # as save_csv, with a row also for each image or frame that has no box
   save_jsonl: false  # write predictions.jsonl, with a line for each image or frame
   save_crop: false  # write each box's pixels under crops/<class>/
   save_dataset: null  # yolo, coco, label-studio or cvat: a model-labelled set to correct
   nosave: false  # write no drawn images or videos
+  save_live: false  # write the drawn video of live sources too, which takes gigabytes an hour
   view_img: false  # show the drawn images in a window
   line_thickness: null  # of drawn boxes; null suits the image
   hide_labels: false  # draw no captions
   hide_conf: false  # draw no confidences
-  track: false  # give each object an id that it keeps; a folder of images is then one video
-  look_ahead: true  # when tracking a file, use later frames too, to bridge gaps
-  frame_rate: null  # of a folder; null: seqinfo.ini's, or 30
   detections: null  # track the boxes in this file of MOTChallenge's rows, not a model's
   save_mot: false  # track, and write tracks/<stem>.txt in MOTChallenge's format
-  line: []  # count what crosses x1,y1,x2,y2, in pixels or shares of the frame; door=x1,... names it
-  zone: []  # count what enters the polygon x1,y1,x2,y2,x3,y3,..., and its time inside; as for line
-  anchor: center  # center or bottom: the point of a box that is counted and leaves the trail
 
 # Training's validation follows conf_thres, iou_thres, max_det, max_scored and augment too.
 val:
@@ -170,10 +176,12 @@ val:
 
 # The server takes the `detect` section's values too.
 serve:
-  # These may be added here, and are as above: iou_thres, max_det, refine, weights, imgsz, square, tile, tile_overlap, augment, conf_thres, agnostic_nms, classes, data
+  # These may be added here, and are as above: iou_thres, max_det, refine, weights, imgsz, square, tile, tile_overlap, augment, conf_thres, agnostic_nms, classes, data, project, name, exist_ok, sources, vid_stride, reconnect, skip_still, track, look_ahead, frame_rate, line, zone, anchor
+  source: []  # cameras, streams or videos to watch and count, beside those of `sources`
   host: 127.0.0.1  # address to listen on; any that other machines can reach needs a token
   port: 8000  # 0 takes a free one
   token: null  # what clients must send as a bearer token; null takes LOOKONCE_TOKEN, if set
+  allow_origin: []  # sites whose pages may call the server: https://shop.example
   max_body_mb: 32  # a larger request gets 413
   max_megapixels: 64  # a larger image gets 413
   max_queue: 64  # images that may wait for the model; any more get 503
@@ -213,3 +221,15 @@ export:
   timing_cache: null  # for TensorRT's command: its timing cache file
   verbose: false  # for TensorRT's command: log in full
   mlmodel: false  # for Core ML's command: make a .mlmodel, not a .mlpackage
+
+label:
+  data: []  # folders of photos, videos, or labelled sets to correct or extend
+  images: []  # folders of a labelled set's images, where they lie apart from the labels
+  out: null  # the folder of the labelled set: a new one, or one to go on with
+  names: []  # classes to begin with; the page adds and renames them too
+  suggest: null  # open no page, and list this many pictures to label next
+  weights: null  # a model whose boxes are offered from the first picture on
+  device: ''  # for learning: cpu, mps or a GPU's id; empty is the first GPU, else the CPU
+  host: 127.0.0.1  # address to listen on; any that other machines can reach needs a token
+  port: 8001  # 0 takes a free one
+  token: null  # what the page asks for; null takes LOOKONCE_TOKEN, if set
