@@ -5,20 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
-from utils.errors import LookonceError
 from utils.serving.bodies import Bodies, unless_client_leaves, upload_in
 from utils.serving.gate import Gate
 from utils.serving.label_studio import LabelStudio
 from utils.serving.model_queue import ModelQueue
 from utils.serving.pre_labels import PreLabeller, is_json
-from utils.serving.refusals import Refusal, log_once
+from utils.serving.refusals import add_refusals
 from utils.serving.schemas import PREDICT_ROUTE
 from utils.settings.schema import ServeSettings
 from utils.video.json_lines import JSONL_FORMAT, prediction_line
@@ -35,8 +31,7 @@ def create_app(
 ) -> ASGIApp:
     # FastAPI's own pages of documentation load their scripts from the internet.
     app = FastAPI(title="Lookonce", version=str(JSONL_FORMAT), docs_url=None, redoc_url=None)
-    for kind in (Refusal, LookonceError, HTTPException, ClientDisconnect):
-        app.add_exception_handler(kind, _refuse)
+    add_refusals(app)
     bodies = Bodies(round(settings.max_body_mb * 1e6))
     pre_labeller = PreLabeller(queue, label_studio, settings.weights)
     page = PAGE.read_text("utf-8")
@@ -94,12 +89,3 @@ def create_app(
 def _json(value: Any) -> Response:
     """As predictions.jsonl has it."""
     return Response(json.dumps(value) + "\n", media_type="application/json")
-
-
-async def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, Refusal | LookonceError):
-        return Refusal.of(error).response()
-    if isinstance(error, HTTPException):  # a path or a method that there is no route for
-        log_once(f"Refused with {error.status_code}: there is no route for {request.method} {request.scope['path']}")
-        return await http_exception_handler(request, error)
-    return Response(status_code=400)  # the client has left

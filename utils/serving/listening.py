@@ -29,7 +29,7 @@ def bound_socket(host: str, port: int, has_token: bool) -> socket.socket:
         raise InputError(f"--host {host}: is no address. Use 127.0.0.1, or 0.0.0.0 with a token.") from None
     family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
     if not has_token and not ipaddress.ip_address(address[0]).is_loopback:
-        raise InputError(f"--host {host}: other machines could use the model. Set {TOKEN_VARIABLE}, or give --token.")
+        raise InputError(f"--host {host}: other machines could reach it. Set {TOKEN_VARIABLE}, or give --token.")
     listener = socket.socket(family, kind, protocol)
     if sys.platform != "win32":  # where it would let two servers share the port
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

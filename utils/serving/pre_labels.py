@@ -33,7 +33,9 @@ class PreLabeller:
         self.queue = queue
         self.label_studio = label_studio
         paths = [locate_weights(name) for name in weights if name] or [queue.finder.path]
-        files = [path.with_suffix(".bin") if path.suffix == ".xml" else path for path in paths]  # OpenVINO's values
+        files = [
+            path.with_suffix(".bin") if path.suffix in (".xml", ".param") else path for path in paths
+        ]  # OpenVINO's values
         self._digests = [file_digest(file) for file in files] if label_studio else []
 
     def model_version(self, finder: ModelFinder) -> str:

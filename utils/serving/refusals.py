@@ -2,6 +2,10 @@
 
 import time
 
+from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import http_exception_handler
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse
 
 from utils.core.files import OverLimit
@@ -35,6 +39,20 @@ class Refusal(Exception):
         message = str(self).encode(errors="replace").decode()  # a file's name may not be UTF-8
         log_once(f"Refused with {self.status}: {message}")
         return JSONResponse({"detail": message}, self.status, EXTRA_HEADERS.get(self.status))
+
+
+def add_refusals(app: FastAPI) -> None:
+    for kind in (Refusal, LookonceError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(kind, _refuse)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, Refusal | LookonceError):
+        return Refusal.of(error).response()
+    if isinstance(error, HTTPException):  # a path or a method that there is no route for
+        log_once(f"Refused with {error.status_code}: there is no route for {request.method} {request.scope['path']}")
+        return await http_exception_handler(request, error)
+    return Response(status_code=400)  # the client has left
 
 
 def log_once(text: str) -> None:

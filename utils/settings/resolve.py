@@ -9,6 +9,7 @@ from typing import TypeVar
 from utils.core.files import typed_path
 from utils.core.logs import log, warn
 from utils.core.yaml_files import Node
+from utils.settings.cameras import merged_cameras
 from utils.settings.conversion import convert
 from utils.settings.data_dict import data_yaml_from_dict
 from utils.settings.declaring import Settings, declared, flag_name
@@ -31,7 +32,10 @@ def resolve_settings(kind: type[Kind], flags: Mapping[str, object]) -> Kind:
     check_keys(Node(given, "flags"), [*accepted_keys(kind), "hyp"])
     files = [typed_path(file.text()) for file in given.pop("hyp", Node([], "")).one_or_many() if file.text()]
     from_files = [read_settings(file, kind) for file in files]
-    nodes = {key: node for source in [default_settings(kind), *from_files, given] for key, node in source.items()}
+    layers = [default_settings(kind), *from_files, given]
+    nodes = {key: node for layer in layers for key, node in layer.items()}
+    if "sources" in nodes:
+        nodes["sources"] = merged_cameras([layer["sources"] for layer in layers if "sources" in layer])
     nodes = with_synonyms_merged(nodes)
     values = {key: convert(nodes[key], field.type) for key, field in declared(kind).items()}
     if kind is Request:

@@ -1,9 +1,10 @@
 """The settings of every command but train.py: each one's type, default and meaning."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
 from utils.devices.grammar import DeviceRequest
+from utils.settings.cameras import Anchor, Cameras
 from utils.settings.declaring import Settings, setting
 from utils.settings.regions import Lines, Zones
 from utils.settings.values import (
@@ -13,6 +14,7 @@ from utils.settings.values import (
     Duration,
     Goal,
     ImageSize,
+    Origin,
     Overlap,
     Range,
     Share,
@@ -21,7 +23,6 @@ from utils.settings.values import (
 )
 
 Predict = Literal["boxes", "masks", "oriented", "keypoints"]
-Anchor = Literal["center", "bottom"]
 BackendName = Literal["auto", "torch", "onnxruntime", "opencv", "openvino", "ncnn", "litert", "mindspore"]
 LabelFormat = Literal["yolo", "coco", "label-studio", "cvat"]
 WrittenFormat = Literal["onnx", "torchscript", "openvino", "ncnn", "tflite", "web", "mindir"]
@@ -61,6 +62,7 @@ class RuntimeSettings(Settings):
     precision_mode: Literal["origin", "fp16"] | None = setting(
         None, "fp16, or origin for the model's own; null is that"
     )
+    threads: Count | None = setting(None, "most CPU threads that run the model; null is one for each core")
     enable_gl_texture: bool = setting(False, "let lookonce.load's detector take OpenGL textures")
     gl_context: int | None = setting(None, "the caller's EGLContext; null is the one that is current")
     gl_display: int | None = setting(None, "the caller's EGLDisplay; null is the one that is current")
@@ -107,34 +109,47 @@ class InferenceSettings(FolderSettings, ModelSettings):
 
 
 @dataclass(frozen=True)
-class DetectSettings(InferenceSettings, DetectorSettings):
+class SourceSettings(FolderSettings, DetectorSettings):
+    """What is watched and counted. detect.py and serve.py share them."""
+
     project: str = setting("runs/detect", "parent of the output folder")
+    exist_ok: bool = setting(False, "write into the folder even if it exists; a live source's tables and totals go on")
     source: tuple[str, ...] = setting([], "images, videos, folders, globs, lists, URLs or cameras; empty takes samples")
+    sources: Cameras = setting({}, "in a --hyp file: cameras by name, each with its own source, line, zone and anchor")
     vid_stride: Count = setting(1, "use every Nth frame")
-    time: Duration | None = setting(None, "stop after this long: 90s, 5m; null goes on until the sources end")
     reconnect: Duration | None = setting(None, "give up on a live source that is lost for this long; null never does")
+    skip_still: bool = setting(
+        True, "a live frame in which nothing has moved keeps the last boxes, and skips the model"
+    )
+    track: bool = setting(False, "give each object an id that it keeps; a folder of images is then one video")
+    look_ahead: bool = setting(True, "when tracking a file, use later frames too, to bridge gaps")
+    frame_rate: Annotated[float, Range(0.0001, 10_000)] | None = setting(
+        None, "of a folder; null: seqinfo.ini's, or 30"
+    )
+    line: Lines = setting([], "count what crosses x1,y1,x2,y2, in pixels or shares of the frame; door=x1,... names it")
+    zone: Zones = setting([], "count what enters the polygon x1,y1,x2,y2,x3,y3,..., and its time inside; as for line")
+    anchor: Anchor = setting("center", "center or bottom: the point of a box that is counted and leaves the trail")
+
+
+@dataclass(frozen=True)
+class DetectSettings(SourceSettings, InferenceSettings):
+    time: Duration | None = setting(None, "stop after this long: 90s, 5m; null goes on until the sources end")
     save_format: Annotated[int, Range(0, 1)] = setting(0, "boxes in save_txt's rows: 0 is centre and size, 1 corners")
     save_csv: bool = setting(False, "write predictions.csv, with a row for each box")
+    save_csv_all: bool = setting(False, "as save_csv, with a row also for each image or frame that has no box")
     save_jsonl: bool = setting(False, "write predictions.jsonl, with a line for each image or frame")
     save_crop: bool = setting(False, "write each box's pixels under crops/<class>/")
     save_dataset: LabelFormat | None = setting(
         None, "yolo, coco, label-studio or cvat: a model-labelled set to correct"
     )
     nosave: bool = setting(False, "write no drawn images or videos")
+    save_live: bool = setting(False, "write the drawn video of live sources too, which takes gigabytes an hour")
     view_img: bool = setting(False, "show the drawn images in a window")
     line_thickness: Annotated[int, Range(1, 100)] | None = setting(None, "of drawn boxes; null suits the image")
     hide_labels: bool = setting(False, "draw no captions")
     hide_conf: bool = setting(False, "draw no confidences")
-    track: bool = setting(False, "give each object an id that it keeps; a folder of images is then one video")
-    look_ahead: bool = setting(True, "when tracking a file, use later frames too, to bridge gaps")
-    frame_rate: Annotated[float, Range(0.0001, 10_000)] | None = setting(
-        None, "of a folder; null: seqinfo.ini's, or 30"
-    )
     detections: str | None = setting(None, "track the boxes in this file of MOTChallenge's rows, not a model's")
     save_mot: bool = setting(False, "track, and write tracks/<stem>.txt in MOTChallenge's format")
-    line: Lines = setting([], "count what crosses x1,y1,x2,y2, in pixels or shares of the frame; door=x1,... names it")
-    zone: Zones = setting([], "count what enters the polygon x1,y1,x2,y2,x3,y3,..., and its time inside; as for line")
-    anchor: Anchor = setting("center", "center or bottom: the point of a box that is counted and leaves the trail")
 
     @property
     def is_tracking(self) -> bool:
@@ -142,7 +157,13 @@ class DetectSettings(InferenceSettings, DetectorSettings):
 
     @property
     def is_counting(self) -> bool:
-        return bool(self.line.regions or self.zone.regions)
+        each = [self, *(self.of_camera(camera.name) for camera in self.sources.cameras)]
+        return any(own.line.regions or own.zone.regions for own in each)
+
+    def of_camera(self, name: str | None) -> "DetectSettings":
+        """With that camera's own lines, zones and anchor."""
+        own: Any = next((camera.own_settings for camera in self.sources.cameras if camera.name == name), None)
+        return replace(self, **own) if own else self
 
 
 @dataclass(frozen=True)
@@ -177,10 +198,12 @@ class Scoring:
 
 
 @dataclass(frozen=True)
-class ServeSettings(DetectorSettings):
+class ServeSettings(SourceSettings):
+    source: tuple[str, ...] = setting([], "cameras, streams or videos to watch and count, beside those of `sources`")
     host: str = setting("127.0.0.1", "address to listen on; any that other machines can reach needs a token")
     port: Annotated[int, Range(0, 65_535)] = setting(8000, "0 takes a free one")
     token: str | None = setting(None, "what clients must send as a bearer token; null takes LOOKONCE_TOKEN, if set")
+    allow_origin: tuple[Origin, ...] = setting([], "sites whose pages may call the server: https://shop.example")
     max_body_mb: Annotated[float, Range(0.001, 1000)] = setting(32, "a larger request gets 413")
     max_megapixels: Annotated[float, Range(0.001, 178)] = setting(64, "a larger image gets 413")
     max_queue: Annotated[int, Range(1, 500)] = setting(64, "images that may wait for the model; any more get 503")

@@ -12,6 +12,7 @@ from utils.core.migrations import FORMATS, migrated
 from utils.core.yaml_files import Node, read_yaml
 from utils.settings.conversion import plain_values
 from utils.settings.declaring import Settings, declared
+from utils.settings.labelling import LabelSettings
 from utils.settings.runtime import SYNONYMS
 from utils.settings.schema import (
     CheckSettings,
@@ -32,6 +33,7 @@ SECTIONS: dict[type[Settings], str] = {
     ServeSettings: "serve",
     CheckSettings: "check",
     ExportSettings: "export",
+    LabelSettings: "label",
 }
 READ_ONLY = {"rank_id": "RANK", "group_size": "WORLD_SIZE"}  # of a device's description
 # Other trainers' hyperparameter files have these. They are accepted, and named in a warning.

@@ -114,6 +114,20 @@ class Goal(ParsedValue):
 BEST_F1 = Goal("f1", "f1")
 
 
+@dataclass(frozen=True)
+class Origin(ParsedValue):
+    """A site, as a browser names it in a request's Origin header."""
+
+    @classmethod
+    def parse(cls, node: Node) -> Origin:
+        site = node.text().strip().lower().removesuffix("/")
+        if not re.fullmatch(r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:\d{1,5})?", site):
+            raise node.expected(
+                "a site with no path or wildcard, such as https://shop.example or http://localhost:3000"
+            )
+        return cls(site.removesuffix(":443" if site.startswith("https") else ":80"))
+
+
 class BatchSizeRule:
     def check(self, number: int, node: Node) -> None:
         if number < 1 and number != -1:

@@ -19,7 +19,7 @@ from utils.video.sources import Source
 
 
 def writes_files(settings: DetectSettings) -> bool:
-    tables = settings.save_csv, settings.save_jsonl, settings.save_mot, settings.is_counting
+    tables = settings.save_csv, settings.save_csv_all, settings.save_jsonl, settings.save_mot, settings.is_counting
     return any((*tables, settings.save_txt, settings.save_crop, settings.save_dataset, not settings.nosave))
 
 
@@ -41,9 +41,15 @@ def build_stages(
         stages.append(Each(save_labels, folder / "labels", settings))
     elif settings.save_conf or settings.save_format:
         warn("--save-conf and --save-format do nothing without --save-txt.")
-    if settings.save_csv:
+    if settings.save_csv or settings.save_csv_all:
         header = (*CSV_HEADER, "Track") if settings.is_tracking else CSV_HEADER
-        stages.append(RowFile(with_rank_number(folder / "predictions.csv"), partial(csv_rows, finder.names), header))
+        stages.append(
+            RowFile(
+                with_rank_number(folder / "predictions.csv"),
+                partial(csv_rows, finder.names, lists_empty=settings.save_csv_all),
+                header,
+            )
+        )
     if settings.save_jsonl:
         line_of = partial(json_line, finder.names, finder.task)
         stages.append(RowFile(with_rank_number(folder / "predictions.jsonl"), line_of))
