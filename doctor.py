@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from utils.core.extras import require
 from utils.core.logs import log
 from utils.settings.cli import run_command
 from utils.settings.parser import Parser
@@ -15,6 +16,7 @@ from utils.settings.parser import Parser
 
 def run(*, bench: bool = False) -> dict[str, Any]:
     """Returns what --json prints. Finding problems is not a failure."""
+    require("doctor.py", "torch")
     import torch
 
     from utils.devices.machine_report import describe_cpu, machine_report, report_text

@@ -57,7 +57,7 @@ def _without_command(word: str) -> None:
 
     if word not in ("-h", "--help", "--version"):
         fault = f"unknown command '{word}'" if word else "no command given"
-        raise InputError(f"{fault}. Use: lookonce train|val|detect|serve|export|check|doctor [flags]")
+        raise InputError(f"{fault}. Use: lookonce {'|'.join(_COMMANDS)} [flags]")
     print_result(f"lookonce {__version__}" if word == "--version" else __doc__)
 
 

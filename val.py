@@ -12,6 +12,7 @@ from typing import Any
 
 from utils.compat.flags import translate, yolov5_flags
 from utils.compat.returned import ValResult
+from utils.core.extras import require
 from utils.core.logs import log, warn
 from utils.errors import InputError
 from utils.settings.cli import run_command
@@ -41,6 +42,8 @@ def run(data: Any = None, **flags: Any) -> dict[str, Any]:
     # Load the models. With no weights, the newest run's are taken.
     loaded = [load_predictor([file], settings) for file in settings.weights or [""]]
     models = loaded if settings.compare else [as_one_model(loaded)]
+    if not settings.noplots:
+        require("without --noplots, val.py", "matplotlib")
     if len({model.card.task.name for model in models}) > 1:
         raise InputError("--compare: the models predict different shapes, so their scores do not compare.")
     if models[-1].card.settings.get("single_cls"):

@@ -6,16 +6,28 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
+from utils.core.files import ROOT
 from utils.core.shell import shell_quote
 from utils.errors import InputError
 
 PYTHON = shell_quote(sys.executable)
+TORCH_PACKAGES = ("torch", "torchvision")
+# Earlier releases of ncnn bring a second OpenCV, which overwrites ours.
+REQUIREMENTS = {"ncnn": "ncnn>=1.0.20261020", "ai_edge_litert": "ai-edge-litert"}
 
 
 def require(purpose: str, *packages: str) -> None:
-    """Each package must be importable under the name that pip knows it by."""
+    """Each package is named as it is imported."""
     if missing := [name for name in packages if not find_spec(name)]:
-        raise InputError(f"{purpose} needs {' and '.join(missing)}. Run: {PYTHON} -m pip install {' '.join(missing)}")
+        raise not_installed(purpose, *missing)
+
+
+def not_installed(purpose: str, *packages: str) -> InputError:
+    """The runtime has all of our source, so the full install's requirements are all that it lacks."""
+    wanted = [shell_quote(REQUIREMENTS.get(name, name)) for name in packages if name not in TORCH_PACKAGES]
+    if len(wanted) < len(packages):
+        wanted += ["-r", shell_quote(str(ROOT / "requirements.txt"))]
+    return InputError(f"{purpose} needs {' and '.join(packages)}. Run: {PYTHON} -m pip install {' '.join(wanted)}")
 
 
 def import_onnxruntime() -> Any:

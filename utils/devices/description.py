@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from utils.core.rank import process_rank
+from utils.devices.cpu import usable_cores
 from utils.errors import DeviceError
 
 
@@ -16,6 +17,12 @@ class DeviceInfo:
     enable_gl_texture: bool = False
     gl_context: int | None = None
     gl_display: int | None = None
+    threads: int | None = None  # as it was asked for
+
+    @property
+    def thread_count(self) -> int:
+        """For the network. Left alone, most runtimes count the host's cores, even in a container."""
+        return min(self.threads or usable_cores(), usable_cores())
 
     @property
     def enable_fp16(self) -> bool:

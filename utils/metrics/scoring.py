@@ -20,6 +20,7 @@ from utils.inference.options import predict_options
 from utils.inference.predictor import Predictor, Timings
 from utils.metrics.evaluate import as_in_detect, predict_each, require_scored_labels, validation_nms, validation_result
 from utils.metrics.limits import raised_max_det, raised_max_scored
+from utils.metrics.pass_fail import pass_fail
 from utils.metrics.thresholds import class_thresholds
 from utils.metrics.validation_result import ValidationResult, difference
 from utils.settings.schema import ValSettings
@@ -119,6 +120,7 @@ def json_result(model: ScoredModel, threshold_goal: Goal) -> dict[str, Any]:
         **validation.metrics,
         "speed": model.speed,
         "thresholds": class_thresholds(validation, threshold_goal),
+        "pass_fail": pass_fail(validation),
         "without_fixes": validation.without_fixes,
         "notes": validation.notes,
     }

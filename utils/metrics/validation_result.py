@@ -191,6 +191,11 @@ class ValidationResult:
         return titles, matrix
 
 
+def levels_of(confidence: Floats) -> NDArray[np.intp]:
+    """The highest of the slider's steps that each is above. A confidence of 0 has the level -1."""
+    return np.searchsorted(np.arange(SLIDER_STEPS) / SLIDER_STEPS, confidence) - 1
+
+
 def difference(first: ValidationResult, second: ValidationResult, model_count: int = 2) -> dict[str, Any]:
     """How much better `second` is, on the same images in the same order.
 

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from utils.core.logs import log, warn
+from utils.metrics.pass_fail import pass_fail
 from utils.metrics.scoring import ScoredModel
 from utils.metrics.validation_result import compare
 
 MANY_CLASSES = 50
 COLUMNS = {"P": "precision", "R": "recall", "mAP50": "map50", "mAP75": "map75", "mAP50-95": "map50_95"}
+SHOWN_THRESHOLDS = (0.05, 0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9)
 VERDICTS = {
     "better": "B is better than A",
     "worse": "B is worse than A",
@@ -19,6 +21,7 @@ VERDICTS = {
 
 def print_scores(model: ScoredModel, warnings: Sequence[str], verbose: bool) -> None:
     log(metrics_table(model.validation.metrics, verbose))
+    log(pass_fail_table(pass_fail(model.validation)))
     for note in model.validation.notes:
         log(note)
     for warning in warnings:
@@ -52,6 +55,20 @@ def metrics_table(metrics: Mapping[str, Any], verbose: bool) -> str:
     for name, row in rows:
         scores = "".join(f"{row[key]:10.3f}" for key in COLUMNS.values())
         lines.append(f"{name:>{width}}{row['images']:10}{row['boxes']:10}{scores}")
+    return "\n".join(lines)
+
+
+def pass_fail_table(result: Mapping[str, Any]) -> str:
+    """From what --json gives, which has every threshold."""
+    rows = [row for row in result["by_threshold"] if row["conf"] in SHOWN_THRESHOLDS]
+    titles = {"missed": f"Missed, of {result['with_objects']:,} with objects"}
+    if result["clean"]:
+        titles["flagged"] = f"Flagged, of {result['clean']:,} clean"
+    width = max(map(len, titles.values())) + 1
+    lines = ["Images, at --conf".ljust(width) + "".join(f"{row['conf']:7.2f}" for row in rows)]
+    lines += [title.ljust(width) + "".join(f"{row[key]:7.1%}" for row in rows) for key, title in titles.items()]
+    if not result["clean"]:
+        lines.append("No scored image is clean (has no objects), so how often a clean one is flagged is not known.")
     return "\n".join(lines)
 
 

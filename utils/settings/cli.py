@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from typing import Any
 
+from utils.core.extras import TORCH_PACKAGES, not_installed
 from utils.core.files import ROOT
 from utils.core.logs import redacted
 from utils.core.shell import python_command, relative_to_working_folder, shell_quote
@@ -51,6 +52,11 @@ def exit_code_of(work: Callable[[], None]) -> int:
         failure = error if isinstance(error, LookonceError) else _explained(error)
         _print_error(redacted(f"Error: {failure}"))
         return failure.exit_code
+    except ModuleNotFoundError as error:
+        if error.name not in TORCH_PACKAGES:
+            raise
+        _print_error(f"Error: {not_installed('this command', error.name)}")
+        return InputError.exit_code
     except KeyboardInterrupt:
         _print_error("Interrupted.")
         return 1

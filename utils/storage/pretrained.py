@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
+from utils.core.extras import require
 from utils.core.files import ROOT, cache_folder
 
 SCENES = ROOT / "data" / "scenes_n.safetensors"  # made by tools/make_scenes.py
@@ -52,6 +53,8 @@ def is_scenes(path: Path) -> bool:
 def published_weights(name: str) -> Path | None:
     """The file for a bare name such as 'yolox_nano' or 'yolov5s.pt': in the working folder, else in the cache."""
     family, path = _locate(name)
+    if family:  # before any download
+        require(f"{name} is a checkpoint, not an export. It", "torch")
     if family and path and path.parent != Path() and not _opens(path):
         from utils.storage.downloads import download
 

@@ -65,7 +65,8 @@ class MindSporeBackend(ExportedBackend):
         if device.device_type not in ("cpu", "gpu") or (device.device_type == "cpu" and device.enable_fp16):
             raise device.refusal(self.name, "it takes --device cpu, or a GPU id with or without --half.")
         mode = "preferred_fp16" if device.enable_fp16 else "enforce_fp32"  # its Python API's names for ours
-        self._worker = MindSporeWorker(python, "serve", path.absolute(), device.device_type, device.device_id, mode)
+        target = device.device_type, device.device_id, mode, device.thread_count if device.threads else 0
+        self._worker = MindSporeWorker(python, "serve", path.absolute(), *target)
         self._lock = threading.Lock()
         try:
             self._worker.ask()

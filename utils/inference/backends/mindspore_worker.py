@@ -1,7 +1,7 @@
 """Runs in MindSpore Lite's own Python 3.7, never in ours.
 
     python mindspore_worker.py convert ONNX OUTPUT_STEM
-    python mindspore_worker.py serve MINDIR cpu|gpu DEVICE_ID PRECISION_MODE
+    python mindspore_worker.py serve MINDIR cpu|gpu DEVICE_ID PRECISION_MODE THREADS
 
 An answer is a line with its length and then its bytes. The first is empty; each later one is the output for one input.
 """
@@ -23,12 +23,16 @@ def convert(lite: Any, stream: BinaryIO, source: str, stem: str) -> None:
     answer(stream, b"")
 
 
-def serve(lite: Any, stream: BinaryIO, path: str, target: str, device_id: str, precision_mode: str) -> None:
+def serve(
+    lite: Any, stream: BinaryIO, path: str, target: str, device_id: str, precision_mode: str, threads: str
+) -> None:
     import numpy as np
 
     context = lite.Context()
     context.target = [target]
     getattr(context, target).precision_mode = precision_mode
+    if int(threads):  # 0 leaves it the choice
+        context.cpu.thread_num = int(threads)
     if target == "gpu":
         context.gpu.device_id = int(device_id)
     model = lite.Model()

@@ -11,7 +11,6 @@ from utils.core.extras import import_onnxruntime
 from utils.core.files import cache_folder, read_bytes
 from utils.core.geometry.boxes import Floats
 from utils.core.logs import warn
-from utils.devices.cpu import usable_cores
 from utils.devices.description import DeviceInfo
 from utils.devices.runtimes import GPU_ONNXRUNTIME, preload_cuda
 from utils.errors import DeviceError
@@ -59,7 +58,7 @@ class OnnxRuntimeBackend(ExportedBackend):
 
         providers = self._providers(path, device)
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = usable_cores()  # left alone, it counts the host's, even in a container
+        options.intra_op_num_threads = device.thread_count
         options.log_severity_level = 3
         if self.card.second_look or self.card.layout == "look":  # else each one's idle threads take the other's cores
             options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -34,6 +34,8 @@ class OpenVinoBackend(ExportedBackend):
             raise device.refusal(self.name, "that device has no FP16. Leave out --half; for speed, export with --int8.")
         # Left alone, it would pick bf16 or fp16, which round a box's coordinates to whole pixels or worse.
         options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f16" if device.enable_fp16 else "f32"}
+        if device.threads and target == "CPU":
+            options["INFERENCE_NUM_THREADS"] = str(device.thread_count)
         try:
             model = core.read_model(path)
             stored = model.get_rt_info([METADATA_KEY]).astype(str) if model.has_rt_info([METADATA_KEY]) else None

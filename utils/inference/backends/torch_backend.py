@@ -154,6 +154,8 @@ def checked_device(device: DeviceInfo) -> DeviceInfo:
     if request == "auto":
         gpu_count = visible_gpu_count()
         request = str(device.device_id % gpu_count) if gpu_count else ""
+    if device.threads:
+        torch.set_num_threads(device.thread_count)  # it has one pool for the whole process
     return described(select_device(request), device)
 
 

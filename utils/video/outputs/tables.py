@@ -53,10 +53,13 @@ class RowFile(FrameStage):
             self._file.close()
 
 
-def csv_rows(names: Sequence[str], frame: Frame, found: Instances) -> bytes:
-    """A row for each box."""
+def csv_rows(names: Sequence[str], frame: Frame, found: Instances, lists_empty: bool = False) -> bytes:
+    """A row for each box. With `lists_empty`, a frame that has none gets a row whose cells for a box are blank."""
     source_name = frame.source.name
     file_name, seconds = Path(source_name).name, _seconds(frame)
+    if lists_empty and not len(found):
+        track_cell = [None] if "track_id" in found else []
+        return csv_bytes([[file_name, None, None, frame.number, seconds, *[None] * 4, source_name, *track_cell]])
     rows = [
         [file_name, box["name"], f"{box['conf']:.2f}", frame.number, seconds, *box["xyxy"], source_name]
         for box in basic_boxes(found, names)
