@@ -1,6 +1,6 @@
 """Lookonce trains, validates and runs object detectors.
 
-  lookonce train|val|detect|serve|export|check|doctor [flags]
+  lookonce train|val|detect|serve|export|check|doctor|label [flags]
 
 Add --help after a command to see its flags.
 """
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from utils.inference.api.detector import Detector
 
 __version__ = "0.2.0"
-_COMMANDS = ("train", "val", "detect", "serve", "export", "check", "doctor")
+_COMMANDS = ("train", "val", "detect", "serve", "export", "check", "doctor", "label")
 
 
 def load(path: str | PathLike[str], **settings: Any) -> Detector:

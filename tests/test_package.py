@@ -45,7 +45,7 @@ def test_installed_commands(repository, tiny, tmp_path, origin, device):
     write(packages / "borrowed.pth", "\n".join(site.getsitepackages()))
     scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
     subprocess.run([scripts / "python", "-m", "pip", "install", *PIP_FLAGS, target], check=True)
-    sources = [path.relative_to(ROOT) for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    sources = [path.relative_to(repository) for package in PACKAGES for path in (repository / package).rglob("*.*")]
     assert [path for path in sources if not (packages / "lookonce" / path).is_file()] == []
     assert [path.name for path in packages.iterdir() if not path.suffix or path.suffix == ".py"] == ["lookonce"]
 

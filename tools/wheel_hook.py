@@ -9,7 +9,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 ROOT = Path(__file__).resolve().parents[1]  # also when runtime/ is built, whose wheel has the same files
-COMMANDS = ("train", "val", "detect", "serve", "export", "check", "doctor")
+COMMANDS = ("train", "val", "detect", "serve", "export", "check", "doctor", "label")
 PACKAGES = ("models", "utils")
 # Not all of data/: users keep their own data sets there.
 ASSETS = (

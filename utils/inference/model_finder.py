@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,13 +45,26 @@ class ModelFinder:
     def find(self, frame: Frame, with_weak: bool) -> Instances:
         return self.find_in(frame.scaled, frame.size, with_weak)
 
+    def find_all(self, frames: Sequence[Frame], with_weak: bool) -> list[Instances]:
+        """Frames of one shape share a batch."""
+        found: dict[int, Instances] = {}
+        for batch in self.predictor.batches([frame.size for frame in frames], self.options, len(frames)):
+            images, sizes = [frames[index].scaled for index in batch], [frames[index].size for index in batch]
+            found.update(zip(batch, self._predict(images, sizes, with_weak), strict=True))
+        return [found[index] for index in range(len(frames))]
+
     def find_in(self, scaled: Pixels, size: tuple[int, int], with_weak: bool = False) -> Instances:
         """`scaled` is an image of this `size`, scaled as the framing says."""
+        return self._predict([scaled], [size], with_weak)[0]
+
+    def _predict(self, images: Sequence[Pixels], sizes: Sequence[tuple[int, int]], with_weak: bool) -> list[Instances]:
         options = self.options
         if with_weak:
             options = replace(options, nms=replace(options.nms, conf_thres=options.nms.conf_thres * WEAK_SHARE))
-        (found,) = self.predictor.predict([scaled], [size], options)
-        return found.with_columns(boxes_xyxy=found.boxes_xyxy.round()) if self.whole_pixels else found
+        each = self.predictor.predict(images, sizes, options)
+        return (
+            [found.with_columns(boxes_xyxy=found.boxes_xyxy.round()) for found in each] if self.whole_pixels else each
+        )
 
     def runtime(self) -> dict[str, Any]:
         return self.predictor.runtime()

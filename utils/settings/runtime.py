@@ -50,4 +50,5 @@ def describe_device(settings: RuntimeSettings) -> DeviceInfo:
         enable_gl_texture=settings.enable_gl_texture,
         gl_context=settings.gl_context,
         gl_display=settings.gl_display,
+        threads=settings.threads,
     )

@@ -23,7 +23,8 @@ from utils.video.pipeline.flow import flow_of, sources_of
 
 LOADED_WITH = ("weights", "data", *declared(RuntimeSettings))
 PER_CALL_SETTINGS = [key for key in declared(DetectorSettings) if key not in LOADED_WITH]
-STREAM_SETTINGS = (*PER_CALL_SETTINGS, "source", "track", "look_ahead", "vid_stride", "frame_rate", "reconnect")
+READING_SETTINGS = ("source", "track", "look_ahead", "vid_stride", "frame_rate", "reconnect", "skip_still")
+STREAM_SETTINGS = (*PER_CALL_SETTINGS, *READING_SETTINGS)
 
 
 class Detector:
