@@ -1,7 +1,7 @@
 """Write a detector for other runtimes. Each export is loaded again and compared with its source.
 
-python export.py --weights runs/train/exp --include onnx openvino
-python export.py --weights runs/train/exp --include openvino --int8
+python export.py --weights runs/train/exp --include onnx openvino ncnn web
+python export.py --weights runs/train/exp --include tflite --int8
 python export.py --weights runs/train/exp --dynamic --nms --conf auto
 """
 
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from utils.compat.flags import translate, yolov5_flags
+from utils.core.extras import require
 from utils.core.files import typed_path
 from utils.core.logs import log
 from utils.core.shell import shell_join
@@ -25,6 +26,9 @@ from utils.settings.schema import ExportSettings, RuntimeSettings
 from utils.storage.run_folders import choose_weights
 
 if TYPE_CHECKING:
+    from utils.devices.description import DeviceInfo
+    from utils.export.compare import ExportCheck
+    from utils.export.writer import ExportWriter
     from utils.storage.card import ModelCard
 
 
@@ -35,6 +39,7 @@ def run(**flags: Any) -> list[str]:
 
 def report(**flags: Any) -> dict[str, Any]:
     """Export, and return what --json prints."""
+    require("export.py", "torch")
     from utils.export.plan import plan_formats
 
     settings = resolve_settings(ExportSettings, translate("export", flags))
@@ -60,9 +65,9 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
     from utils.export.images import choose_images
     from utils.export.outliers import even_out_channels
     from utils.export.plan import export_card
+    from utils.export.web import export_web, next_command
     from utils.export.writer import ExportWriter
     from utils.inference.backends.torch_backend import TorchBackend
-    from utils.inference.loading import as_predictor, open_backend
     from utils.settings.runtime import describe_device
 
     device = describe_device(resolve_settings(RuntimeSettings, {"device": settings.device}))
@@ -80,22 +85,37 @@ def export(settings: ExportSettings, formats: Sequence[str], weights: Path) -> t
             even_out_channels(graph.model.encoder, calibration)
         plain = ExportWriter(graph, Path(scratch), stem, settings.opset, calibration, settings.mindspore_python)
         for format_name in formats:
-            writer = plain.with_look_inside(format_name)
-            staged = writer.stage(format_name)
-            backend = open_backend(staged, "auto", device, settings.mindspore_python)
-            difference = check.verify(backend, format_name)
-            check.verify_look(as_predictor(backend, staged, None, settings.mindspore_python), format_name)
-            if not check.expects_boxes(card):
-                log("The model finds nothing at this confidence, so a copy that keeps any score is compared too.")
-                copy = writer.without_threshold().stage(format_name)
-                difference = check.verify(open_backend(copy, "auto", device, settings.mindspore_python), format_name)
-            path = writer.publish(format_name, folder)  # only now, so that a failure leaves an earlier export whole
-            figures = check.report(backend, path, difference)
+            if format_name == "web":
+                path, figures = export_web(plain, check, settings, folder)
+            else:
+                path, figures = export_file(plain, check, format_name, device, folder)
             records.append({"weights": str(weights), "format": format_name, "path": str(path), **figures})
 
     commands = prepare_converters(settings, folder / f"{stem}.onnx", card, calibration)
-    suggest_next_command(path, card, [threshold.text for threshold in settings.conf_thres])
+    if formats[-1] == "web":
+        log(next_command(path))
+    else:
+        suggest_next_command(path, card, [threshold.text for threshold in settings.conf_thres])
     return records, commands
+
+
+def export_file(
+    plain: ExportWriter, check: ExportCheck, format_name: str, device: DeviceInfo, folder: Path
+) -> tuple[Path, dict[str, float]]:
+    """Write a format that our back ends run. Returns its path, and the figures of its check."""
+    from utils.inference.loading import as_predictor, open_backend
+
+    writer, python = plain.with_look_inside(format_name), plain.mindspore_python
+    staged = writer.stage(format_name)
+    backend = open_backend(staged, "auto", device, python)
+    difference = check.verify(backend, format_name)
+    check.verify_look(as_predictor(backend, staged, None, python), format_name)
+    if not check.expects_boxes(backend.card):
+        log("The model finds nothing at this confidence, so a copy that keeps any score is compared too.")
+        copy = writer.without_threshold().stage(format_name)
+        difference = check.verify(open_backend(copy, "auto", device, python), format_name)
+    path = writer.publish(format_name, folder)  # only now, so that a failure leaves an earlier export whole
+    return path, check.report(backend, path, difference)
 
 
 def suggest_next_command(path: Path, card: ModelCard, conf_thres: Sequence[str]) -> None:

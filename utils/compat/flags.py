@@ -27,7 +27,7 @@ Meaning = Refused | Noted | Callable[[Any], Mapping[str, object]]
 
 HOSTED = Refused("Lookonce talks to no hosted service. Use the run's report.html, --tensorboard or --mlflow.")
 EVOLVE = Refused("The recipe needs no search. Compare a few short runs: --time 2m, then val.py --compare.")
-TENSORFLOW = Refused("It belongs to TensorFlow. --include tflite prints the converter's command; add it there.")
+TENSORFLOW = Refused("It belongs to TensorFlow. --include saved_model prints the converter's command; add it there.")
 
 
 def _cache(value: object) -> Mapping[str, object]:
@@ -77,7 +77,7 @@ MEANINGS: dict[str, dict[str, Meaning]] = {
         "inplace": Noted("exports give the same output with it or without."),
         "cache": lambda value: {"timing_cache": value or None},
         "topk_all": lambda value: {"max_det": value},
-        "optimize": Refused("Mobile TorchScript has been retired. Use ONNX, or --include mindir or tflite."),
+        "optimize": Refused("Mobile TorchScript has been retired. Use --include ncnn or tflite."),
         "train": Refused("Exports always decode their boxes. Use --layout yolov5 or yolov8."),
         **dict.fromkeys(["keras", "per_tensor", "topk_per_class"], TENSORFLOW),
     },

@@ -81,7 +81,7 @@ class ExportCheck:
         if not gap <= TOLERANCES["fp32"].score:
             raise LookonceError(
                 f"the second look of the {format_name} export differs from that of {self._weights} by {gap:.2g}. "
-                "Try another --opset, or --refine false."
+                f"{_other_way(format_name)}, or --refine false."
             )
 
     def _verify_on(self, batch: Pixels, export: Backend, format_name: str) -> Difference:
@@ -89,7 +89,7 @@ class ExportCheck:
         score, box, _ = TOLERANCES[export.card.precision]
         if difference.score <= score and difference.box <= box and (difference.shape or 0) <= box:  # NaN fails
             return difference
-        fix = "Try another --opset." if export.card.precision == "fp32" else "Export without --half or --int8."
+        fix = f"{_other_way(format_name)}." if export.card.precision == "fp32" else "Export without --half or --int8."
         raise LookonceError(
             f"the {format_name} export disagrees with {self._weights} on {self._image_path}: {difference}. {fix}"
         )
@@ -105,6 +105,10 @@ class ExportCheck:
         if difference.shape is not None:
             differences["shape_difference"] = difference.shape
         return {**differences, "ms": ms, "torch_ms": self._source_ms}
+
+
+def _other_way(format_name: str) -> str:
+    return "Try --include onnx" if format_name in ("ncnn", "tflite", "torchscript") else "Try another --opset"
 
 
 class CellOutputs(NamedTuple):

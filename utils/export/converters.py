@@ -20,7 +20,6 @@ CONVERTERS = {
     "coreml": "coremltools 7 or later",
     "saved_model": "onnx2tf[tensorflow] 2.4 or later (Python 3.12)",
     "pb": "onnx2tf[tensorflow] 2.4 or later (Python 3.12)",
-    "tflite": "onnx2tf 2.4 or later (Python 3.12)",
     "edgetpu": "onnx2tf[tensorflow] 2.4 or later (Python 3.12) and the Edge TPU compiler",
     "tfjs": "onnx2tf[tensorflow] 2.4 or later (Python 3.12) and tensorflowjs 4",
     "paddle": "X2Paddle 1",
@@ -91,8 +90,6 @@ def _onnx2tf(name: str, onnx_file: Path) -> str:
     folder = _beside(onnx_file, "_saved_model")
     tflite = f"onnx2tf -i {shell_quote(onnx_file)} -o {folder}"
     saved_model = f"{tflite} -fdosm"  # without this, it writes only .tflite files
-    if name == "tflite":
-        return tflite
     if name == "pb":
         return f"{tflite} -otfv1pb"
     if name == "saved_model":

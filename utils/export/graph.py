@@ -35,9 +35,9 @@ class Traced(nn.Module):
 class LookGraph(Traced):
     """A detector's second look. Its export is carried in the metadata of the detector's."""
 
-    def __init__(self, detector: DetectionModel) -> None:
+    def __init__(self, detector: DetectionModel, batch_size: int = LOOK_BATCH) -> None:
         size = CROP_SIDE, CROP_SIDE
-        super().__init__(ModelCard((), 1, CROP_SIDE, size=size, batch_size=LOOK_BATCH, layout="look"))
+        super().__init__(ModelCard((), 1, CROP_SIDE, size=size, batch_size=batch_size, layout="look"))
         self.network = folded_copy(restore_look(detector)).to(memory_format=torch.contiguous_format)
         self.eval()
 

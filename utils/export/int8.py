@@ -6,7 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -51,13 +51,27 @@ class Quantization(NamedTuple):
 SIGMOID = Quantization(1 / 255, 0)
 
 
+class Integers(NamedTuple):
+    """What of a graph runs in 8 bits."""
+
+    nodes: list[onnx.NodeProto]
+    quantizations: dict[str, Quantization]  # of the maps that they take and give
+
+
 def quantize(model: onnx.ModelProto, card: ModelCard, batches: Sequence[Pixels], quantize_outputs: bool) -> None:
     """Put a quantize and dequantize pair before each convolution.
 
     With `quantize_outputs` there is one after it too, and around the operators that lead on to the next one.
     """
+    _insert_pairs(model.graph, *choose_integers(model, card, batches, quantize_outputs), quantize_outputs)
+
+
+def choose_integers(
+    model: onnx.ModelProto, card: ModelCard, batches: Sequence[Pixels], quantize_outputs: bool
+) -> Integers:
+    """The convolutions that rounding does little harm to, and with `quantize_outputs` the operators between them."""
     graph = model.graph
-    constants = {tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
+    constants = _constants(graph)
     hidden = _hidden_convolutions(graph)
     links = _links(graph, hidden) if quantize_outputs else []
     names = [name for node in hidden for name in (node.input[0], node.output[0])]
@@ -72,7 +86,7 @@ def quantize(model: onnx.ModelProto, card: ModelCard, batches: Sequence[Pixels],
     chosen = [node for node in hidden if noise(node) <= MAX_NOISE]
     log(f"INT8: {len(chosen)} of {len(hidden)} hidden convolutions, calibrated on {len(batches)} images.")
     chosen += _choose_links(links, readers, hidden, chosen, quantizations)
-    _insert_pairs(graph, chosen, constants, quantizations, quantize_outputs)
+    return Integers(chosen, quantizations)
 
 
 def quantize_linear_layers(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -92,6 +106,14 @@ def quantize_linear_layers(model: onnx.ModelProto) -> onnx.ModelProto:
             return onnx.load(path)
     finally:
         logging.root.removeFilter(is_error)
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def _constants(graph: onnx.GraphProto) -> dict[str, Tensor]:
+    return {tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
 
 
 def _hidden_convolutions(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
@@ -207,7 +229,7 @@ def _noise(
     floor: float,
 ) -> float:
     """The error that quantizing this convolution would add, as a share of its output's standard deviation."""
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    attributes = attributes_of(node)
     geometry = attributes["strides"], attributes["pads"][:2], attributes["dilations"], attributes["group"]
     integers, scales = _integer_weights(constants[node.input[1]], quantize_outputs)
     weight = integers * scales.view(-1, 1, 1, 1)
@@ -229,10 +251,10 @@ def _noise(
 def _insert_pairs(
     graph: onnx.GraphProto,
     chosen: Sequence[onnx.NodeProto],
-    constants: dict[str, Tensor],
     quantizations: dict[str, Quantization],
     quantize_outputs: bool,
 ) -> None:
+    constants = _constants(graph)
     nodes = []
 
     def add_constant(name: str, value: object, dtype: type) -> str:

@@ -9,6 +9,7 @@ from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.logs import warn
 from utils.errors import InputError
 from utils.export.converters import CONVERTERS
+from utils.export.web import check_web
 from utils.inference.letterbox import input_sides
 from utils.inference.nms import VAL_MAX_DET
 from utils.inference.options import conf_thresholds
@@ -21,8 +22,18 @@ from utils.storage.card import ModelCard
 UNSUPPORTED_FLAGS = {
     "torchscript": ("int8", "nms"),
     "openvino": ("half",),
+    "ncnn": ("int8", "nms", "half", "dynamic"),
+    "tflite": ("nms", "half", "dynamic"),
+    "web": ("half",),
     "mindir": ("int8", "nms", "half", "dynamic"),
     "edgetpu": ("half", "dynamic", "nms"),
+}
+ONNX_PACKAGES = ("onnx", "onnxruntime")
+PACKAGES = {  # by format, where they are not those of ONNX
+    "torchscript": (),
+    "openvino": (*ONNX_PACKAGES, "openvino"),
+    "ncnn": ("ncnn", "pnnx"),
+    "tflite": (*ONNX_PACKAGES, "ai_edge_litert"),
 }
 
 
@@ -34,10 +45,8 @@ def plan_formats(settings: ExportSettings) -> list[str]:
     formats = list(dict.fromkeys(formats))
     _check_flags(settings, formats)
     _warn_of_unused_flags(settings)
-    packages = [] if formats == ["torchscript"] else ["onnx", "onnxruntime"]
-    if "openvino" in formats:
-        packages.append("openvino")
-    require("this export", *packages)
+    packages = [package for name in formats for package in PACKAGES.get(name, ONNX_PACKAGES)]
+    require("this export", *dict.fromkeys(packages))
     return formats
 
 
@@ -46,8 +55,10 @@ def export_card(card: ModelCard, settings: ExportSettings) -> ModelCard:
     if card.task.has_shapes and (settings.nms or {"mindir", "edgetpu"} & set(settings.include)):
         raise InputError(
             f"--nms, mindir and edgetpu are only for upright boxes, and this model has {SHAPE_TITLES[card.task.name]}. "
-            "Use --include onnx, openvino or torchscript, without --nms."
+            "Use another format, such as --include onnx, without --nms."
         )
+    if "web" in settings.include:
+        check_web(card)
     sides = input_sides(settings.imgsz, card)
     height, width = sides[0], sides[-1]
     precision = "fp32"
@@ -74,6 +85,8 @@ def _check_flags(settings: ExportSettings, formats: Sequence[str]) -> None:
         raise InputError("--half and --int8 exclude each other. Give one.")
     if settings.int8 and settings.opset < 13:
         raise InputError("--int8 needs --opset 13 or more.")
+    if "ncnn" in formats and settings.batch_size > 1:
+        raise InputError("ncnn takes one image at a time. Leave --batch-size out, or use --include onnx.")
     for name in settings.include:
         if settings.int8 and name in CONVERTERS:
             raise InputError(f"--int8: the converter for {name} quantizes by its own rules. Leave it out here.")
@@ -90,7 +103,11 @@ def _warn_of_unused_flags(settings: ExportSettings) -> None:
     for is_used, condition, keys in (
         ("engine" in settings.include, "for --include engine", ("workspace", "timing_cache", "verbose")),
         ("coreml" in settings.include, "for --include coreml", ("mlmodel",)),
-        (settings.nms, "with --nms", ("conf_thres", "iou_thres", "max_det", "agnostic_nms")),
+        (
+            settings.nms or "web" in settings.include,
+            "with --nms, or for --include web",
+            ("conf_thres", "iou_thres", "max_det", "agnostic_nms"),
+        ),
     ):
         given = [flag_name(key) for key in keys if getattr(settings, key) != getattr(defaults, key)]
         if given and not is_used:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import shutil
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -12,9 +13,11 @@ from utils.core.extras import import_openvino, openvino_core
 from utils.core.files import write_atomic
 from utils.core.images import Pixels
 from utils.errors import LookonceError
-from utils.export.graph import Graph, LookGraph, Traced, torchscript_bytes
+from utils.export.graph import LOOK_BATCH, Graph, LookGraph, Traced, torchscript_bytes
+from utils.export.ncnn_files import write_ncnn
 from utils.inference.backends.metadata import mindir_card_field
 from utils.inference.backends.mindspore import MindSporeWorker
+from utils.inference.loading import NCNN_LAYERS
 from utils.storage.card import METADATA_KEY, ModelCard
 
 
@@ -36,6 +39,10 @@ class ExportWriter:
             staged.write_bytes(torchscript_bytes(self.graph))
         elif format_name == "openvino":
             _write_openvino(self._onnx_file(quantize_outputs=False), card, staged)
+        elif format_name == "ncnn":
+            write_ncnn(self.graph, staged)
+        elif format_name == "tflite":
+            staged.write_bytes(self._tflite_bytes())
         elif format_name == "mindir":
             _write_mindir(self._onnx_file(quantize_outputs=False), card, staged, self.mindspore_python)
         else:
@@ -49,8 +56,11 @@ class ExportWriter:
         if not (card.second_look and isinstance(graph, Graph)):
             return self
         scratch = self.scratch / f"{format_name}_with_look"
-        inner = replace(self, graph=LookGraph(graph.model), scratch=scratch / "look")
+        batch_size = 1 if format_name in ("ncnn", "tflite") else LOOK_BATCH  # they gain nothing from a batch
+        inner = replace(self, graph=LookGraph(graph.model, batch_size), scratch=scratch / "look")
         file = inner.stage("onnx" if format_name == "openvino" else format_name)
+        if format_name == "ncnn":
+            file = Path(shutil.make_archive(str(scratch / "look"), "zip", file.parent))
         look = replace(card.second_look, network=base64.b64encode(file.read_bytes()).decode())
         graph.card = replace(card, second_look=look)
         return replace(self, graph=graph, scratch=scratch)
@@ -73,7 +83,20 @@ class ExportWriter:
     def _relative_path(self, format_name: str) -> Path:
         if format_name == "openvino":
             return Path(f"{self.stem}_openvino_model", f"{self.stem}.xml")
+        if format_name == "ncnn":
+            return Path(f"{self.stem}_ncnn_model", NCNN_LAYERS)
         return Path(f"{self.stem}.{format_name}")
+
+    def _tflite_bytes(self) -> bytes:
+        # Imported late, since they need packages that other formats do not.
+        from utils.export.int8 import choose_integers
+        from utils.export.onnx_file import to_onnx
+        from utils.export.tflite_graph import OPSET, tflite_bytes
+
+        card, model = self.graph.card, to_onnx(self.graph, OPSET)
+        is_int8 = card.precision == "int8"
+        integers = choose_integers(model, card, self.calibration, quantize_outputs=True) if is_int8 else None
+        return tflite_bytes(model, {METADATA_KEY: card.metadata()[METADATA_KEY]}, integers)
 
     def _onnx_file(self, quantize_outputs: bool) -> Path:
         """Several formats start from it, and it is made only once."""

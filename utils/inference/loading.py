@@ -2,14 +2,19 @@
 
 import base64
 import tempfile
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
+from io import BytesIO
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import cv2
+
 from utils.core.arrays import on_host
+from utils.core.extras import require
 from utils.core.logs import log, quiet
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError
@@ -31,11 +36,15 @@ BACKENDS = {
         "openvino": "open_vino:OpenVinoBackend",
     },
     ".xml": {"openvino": "open_vino:OpenVinoBackend"},
+    ".param": {"ncnn": "ncnn_backend:NcnnBackend"},
+    ".tflite": {"litert": "lite_rt:LiteRtBackend"},
     ".mindir": {"mindspore": "mindspore:MindSporeBackend"},
     ".torchscript": {"torch": "torch_backend:TorchScriptBackend"},
 }
+FOLDER_FORMATS = {".xml": "openvino", ".param": "ncnn"}  # by suffix; any other format is named for its suffix
+NCNN_LAYERS = "model.ncnn.param"  # the file that is opened, of those in an ncnn export's folder
 CHECKPOINT_BACKENDS = {"torch": "torch_backend:TorchBackend.open"}  # for any other suffix
-UNSUPPORTED_SUFFIXES = (".engine", ".tflite", ".pb", ".mlmodel")
+UNSUPPORTED_SUFFIXES = (".engine", ".pb", ".mlmodel")
 
 
 def load_predictor(weights: Sequence[str], settings: ModelSettings, takes_textures: bool = False) -> Predictor:
@@ -43,6 +52,8 @@ def load_predictor(weights: Sequence[str], settings: ModelSettings, takes_textur
     device = describe_device(settings)
     if device.enable_gl_texture and not takes_textures:
         raise InputError("a texture lives inside the program that made it. Use enable_gl_texture in lookonce.load.")
+    if device.threads:  # OpenCV has one pool for the process, which scales images and runs its back end
+        cv2.setNumThreads(device.thread_count)
     paths = [choose_weights(text) for text in weights or [""]]
     members = [open_backend(path, settings.backend, device, settings.mindspore_python) for path in paths]
     pairs = zip(members, paths, strict=True)
@@ -58,7 +69,7 @@ def as_predictor(backend: Backend, path: Path, refine: bool | None, mindspore_py
         return Predictor(backend, card.without_look(), path)
     try:
         network = _look_network(backend, path, mindspore_python)
-    except (RuntimeError, ValueError):
+    except (RuntimeError, ValueError, zipfile.BadZipFile):
         raise InputError(f"{path}: its second look is damaged. Use another copy, or --refine false.") from None
     return SecondStage(backend, card, path, SecondLook(network, card.second_look, card.task, len(card.names)))
 
@@ -74,8 +85,13 @@ def _look_network(backend: Any, path: Path, mindspore_python: str | None) -> Loo
     assert backend.card.second_look
     suffix = path.suffix.lower().replace(".xml", ".onnx")  # OpenVINO's own format is two files
     with tempfile.TemporaryDirectory() as scratch, quiet(True):
-        file = Path(scratch, f"second_look{suffix}")
-        file.write_bytes(base64.b64decode(backend.card.second_look.network))
+        content = base64.b64decode(backend.card.second_look.network)
+        if suffix == ".param":  # ncnn has no format of one file, so this is its folder, zipped
+            file = Path(scratch, NCNN_LAYERS)
+            zipfile.ZipFile(BytesIO(content)).extractall(scratch)
+        else:
+            file = Path(scratch, f"second_look{suffix}")
+            file.write_bytes(content)
         inner = open_backend(file, backend.name, replace(backend.device, precision_mode="origin"), mindspore_python)
     assert isinstance(inner, ExportedBackend)
     return lambda crops: on_host(inner.run_images(crops)[0])
@@ -96,6 +112,9 @@ def as_one_model(members: Sequence[Predictor]) -> Predictor:
 def open_backend(path: Path, name: str, device: DeviceInfo, mindspore_python: str | None) -> Backend:
     """`name` is a back end's, or "auto"."""
     name, opener_name = choose_backend(path, name, device.device_type)
+    if name == "torch":
+        kind = "TorchScript" if path.suffix.lower() in BACKENDS else "is no export such as an .onnx, and a checkpoint"
+        require(f"{path}: {kind}", "torch")
     # By way of __package__, since the wheel puts our modules under another name.
     opener = resolve_name(f"{__package__}.backends.{opener_name}")
     backend: Backend = opener(path, device, mindspore_python) if name == "mindspore" else opener(path, device)
@@ -113,7 +132,8 @@ def choose_backend(path: Path, name: str, device_type: str) -> tuple[str, str]:
     if name == "auto":
         name = "opencv" if "opencv" in candidates and _prefers_opencv(device_type) else next(iter(candidates))
     if name not in candidates:
-        form = next(ending for ending, openers in BACKENDS.items() if name in openers)[1:]
+        needed = next(ending for ending, openers in BACKENDS.items() if name in openers)
+        form = FOLDER_FORMATS.get(needed, needed[1:])
         raise InputError(
             f"{path}: is not a file for {name}; export.py --include {form} makes one. "
             f"This one runs with --backend {' or '.join(candidates)}."

@@ -49,7 +49,7 @@ def create_run_folder(settings: FolderSettings) -> Path:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, doing: str = "training") -> Iterator[None]:
     """The system drops the lock when its process ends, however that happens. The file itself means nothing."""
     from filelock import FileLock, Timeout
 
@@ -58,7 +58,7 @@ def locked(folder: Path) -> Iterator[None]:
         lock.acquire(timeout=0)
     except Timeout:
         raise InputError(
-            f"{folder}: another run is training in this folder. Wait for it, stop it, or use another --name."
+            f"{folder}: another run is {doing} in this folder. Wait for it, stop it, or use another --name."
         ) from None
     except (NotImplementedError, OSError) as error:  # some network file systems have no locks
         warn(f"{folder} cannot be locked ({error}). Take care not to start a second run in it.")
@@ -81,7 +81,8 @@ def is_shipped(weights: Path) -> bool:
 def local_weights(weights: str) -> Path | None:
     """A file or a run's folder. A missing best.pt means the .safetensors beside it."""
     path = typed_path(weights)
-    candidates = [path, path / BEST, path / BEST.name, *sorted(path.glob("*.xml"))[:1]]  # OpenVINO exports a folder
+    exports = sorted([*path.glob("*.xml"), *path.glob("*.ncnn.param")])  # OpenVINO's and ncnn's are folders
+    candidates = [path, path / BEST, path / BEST.name, *exports]
     if path.suffix == ".pt":
         candidates.append(path.with_suffix(".safetensors"))
     return next(filter(Path.is_file, candidates), None)
@@ -91,6 +92,8 @@ def locate_weights(weights: str, flag: str = "--weights") -> Path:
     """A file, a run's folder or a published name."""
     if found := local_weights(weights) or published_weights(weights):
         return found
+    if (typed_path(weights) / "lookonce.js").is_file():
+        raise InputError(f"{flag} {weights}: is an export for browsers. Give the checkpoint, or another export.")
     if plain_start_name(weights) in ENCODER_STARTS:
         raise InputError(f"{flag} {weights}: is a start for training, not a trained model. Train it, and give its run.")
     raise InputError(

@@ -9,6 +9,7 @@ import numpy as np
 from utils.core.arrays import Array, concatenated
 from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels
+from utils.devices.description import DeviceInfo
 from utils.errors import InputError, LookonceError
 from utils.inference.backends.base import Backend
 from utils.storage.card import ModelCard
@@ -18,7 +19,12 @@ from utils.tasks.task import Outputs
 class ExportedBackend(Backend):
     @abstractmethod
     def run(self, batch: Floats) -> list[Array]:
-        """(B, 3, H, W) in 0..1, in the export's own batch size and type -> its outputs: one, or for masks two."""
+        """From `network_input`, in the export's own batch size, to its outputs: one, or for masks two."""
+
+    def network_input(self, images: Pixels) -> Floats:
+        """(B, 3, H, W) in 0..1, in the export's own type."""
+        floats = network_floats(images)
+        return floats.astype(np.float16) if self.card.precision == "fp16" else floats
 
     def __call__(self, images: Pixels) -> Outputs:
         cells, *prototypes = self.run_images(images)
@@ -27,15 +33,22 @@ class ExportedBackend(Backend):
 
     def run_images(self, images: Pixels) -> list[Array]:
         """As `run`, for any count of (B, H, W, 3) images, and in fp32."""
-        inputs = network_floats(images)
-        if self.card.precision == "fp16":
-            inputs = inputs.astype(np.float16)
-        batch_size = self.card.batch_size or len(inputs)
-        missing = -len(inputs) % batch_size
-        if missing:  # fill the last batch with repeats
-            inputs = np.resize(inputs, (len(inputs) + missing, *inputs.shape[1:]))
-        runs = [self.run(inputs[start : start + batch_size]) for start in range(0, len(inputs), batch_size)]
-        return [_in_fp32(concatenated(parts)[: len(images)]) for parts in zip(*runs, strict=True)]
+        batch_size = self.card.batch_size or len(images)
+        runs = []
+        for start in range(0, len(images), batch_size):
+            batch = images[start : start + batch_size]
+            if len(batch) < batch_size:  # fill the last with repeats
+                batch = batch.take(range(batch_size), axis=0, mode="clip")
+            runs.append(self.run(self.network_input(batch)))
+        outputs = runs[0] if len(runs) == 1 else [concatenated(parts) for parts in zip(*runs, strict=True)]
+        return [_in_fp32(output[: len(images)]) for output in outputs]
+
+    def only_cpu(self, device: DeviceInfo) -> DeviceInfo:
+        """The device of a back end that drives no other."""
+        device = device.chosen("cpu") if device.device_type == "auto" else device
+        if device.device_type != "cpu" or device.enable_fp16:
+            raise device.refusal(self.name, "it takes only --device cpu, without --half.")
+        return device
 
     def unreadable(self, path: Path, error: object) -> InputError:
         reason = " ".join(str(error).split())[:300]

@@ -1,0 +1,36 @@
+"""From a graph to ncnn's two files, through its converter, pnnx."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from utils.errors import InputError, LookonceError
+from utils.export.graph import Traced, torchscript_bytes
+from utils.storage.card import METADATA_KEY
+
+
+def write_ncnn(graph: Traced, target: Path) -> None:
+    """`target` is the .param file, which lists the layers. The weights and the card go beside it."""
+    with tempfile.TemporaryDirectory() as scratch:  # pnnx writes several more files, which only its own tools read
+        Path(scratch, "model.pt").write_bytes(torchscript_bytes(graph))
+        convert_torchscript(Path(scratch, "model.pt"), graph.example().shape)
+        for suffix in (".param", ".bin"):
+            shutil.move(Path(scratch, f"model.ncnn{suffix}"), target.with_suffix(suffix))
+    target.with_suffix(".json").write_text(graph.card.metadata()[METADATA_KEY], "utf-8")
+
+
+def convert_torchscript(file: Path, input_shape: tuple[int, ...]) -> None:
+    """Write NAME.ncnn.param and NAME.ncnn.bin beside NAME.pt, in fp32."""
+    import pnnx
+
+    command = [pnnx.EXEC_PATH, file.name, f"inputshape=[{','.join(map(str, input_shape))}]", "fp16=0"]
+    done = subprocess.run(command, cwd=file.parent, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2]
+        raise LookonceError(f"pnnx could not convert the model ({reason}). Use --include onnx or tflite.")
+
+    # What pnnx cannot convert keeps torch's name, such as F.foo or aten::foo.
+    layers = file.with_suffix(".ncnn.param").read_text("utf-8").splitlines()[2:]
+    if foreign := sorted({line.split()[0] for line in layers if not line.split()[0].isalnum()}):
+        raise InputError(f"ncnn lacks {', '.join(foreign)}, which this model has. Use --include onnx or tflite.")
