@@ -42,9 +42,6 @@ class ModelFinder:
         # YOLOv5 rounds to whole pixels, and its weights must give the same label files here.
         return cls(predictor, options, whole_pixels=predictor.card.centered)
 
-    def find(self, frame: Frame, with_weak: bool) -> Instances:
-        return self.find_in(frame.scaled, frame.size, with_weak)
-
     def find_all(self, frames: Sequence[Frame], with_weak: bool) -> list[Instances]:
         """Frames of one shape share a batch."""
         found: dict[int, Instances] = {}

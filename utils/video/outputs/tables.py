@@ -1,6 +1,7 @@
 """The stages that write tables: predictions.csv, predictions.jsonl, and tracks in MOTChallenge's format."""
 
 import json
+import mmap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,22 +19,21 @@ from utils.video.outputs.stage import FrameStage
 CSV_HEADER = ("Image Name", "Prediction", "Confidence", "Frame", "Seconds", "x1", "y1", "x2", "y2", "Source")
 
 
-class RowFile(FrameStage):
-    """A file that grows by whole rows. It is unbuffered, so that another program can follow it."""
+class GrowingFile:
+    """It grows by whole rows. It is unbuffered, so that another program can follow it."""
 
-    def __init__(self, path: Path, rows_of: Callable[[Frame, Instances], bytes], header: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, header: Sequence[str] = (), goes_on: bool = False) -> None:
+        """If it `goes_on`, the rows that it holds stay, but for a last one that a kill has torn."""
         self._path = path
-        self._rows_of = rows_of
-        self._length = 0  # bytes in whole rows
         with writing(path):
             path.parent.mkdir(exist_ok=True)
-            self._file = path.open("wb", buffering=0)
-        if header:
+            self._length = _length_of_whole_rows(path) if goes_on and path.exists() else 0  # in bytes
+            self._file = path.open("r+b" if self._length else "wb", buffering=0)
+            if self._length:
+                self._file.truncate(self._length)
+                self._file.seek(self._length)
+        if header and not self._length:
             self.write(csv_bytes([header]))
-
-    def process(self, frame: Frame, found: Instances) -> Instances:
-        self.write(self._rows_of(frame, found))
-        return found
 
     def write(self, rows: bytes) -> None:
         with writing(self._path):
@@ -48,9 +48,37 @@ class RowFile(FrameStage):
                 raise
         self._length += len(rows)
 
-    def close(self, failed: bool) -> None:
+    def close(self) -> None:
         with writing(self._path):  # a network drive may report a full disk only here
             self._file.close()
+
+
+class RowFile(FrameStage):
+    """A file with rows for each frame."""
+
+    def __init__(
+        self,
+        path: Path,
+        rows_of: Callable[[Frame, Instances], bytes],
+        header: Sequence[str] = (),
+        goes_on: bool = False,
+    ) -> None:
+        self._file = GrowingFile(path, header, goes_on)
+        self._rows_of = rows_of
+
+    def process(self, frame: Frame, found: Instances) -> Instances:
+        self._file.write(self._rows_of(frame, found))
+        return found
+
+    def close(self, failed: bool) -> None:
+        self._file.close()
+
+
+def _length_of_whole_rows(path: Path) -> int:
+    if not path.stat().st_size:
+        return 0
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.rfind(b"\n") + 1
 
 
 def csv_rows(names: Sequence[str], frame: Frame, found: Instances, lists_empty: bool = False) -> bytes:
