@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from utils.compat.flags import translate, yolov5_flags
 from utils.compat.returned import TrainResult
+from utils.core.extras import require
 from utils.core.logs import log, progress_bar, quiet
 from utils.core.signals import stop_requests
 from utils.settings.cli import run_command
@@ -49,6 +50,7 @@ def run(*, on_epoch: OnEpoch | None = None, **flags: Any) -> dict[str, Any]:
 
     `on_epoch` gets each row of results.csv. If it returns True, the run ends there.
     """
+    require("train.py", "torch")
     callback = EpochCallback(on_epoch)
     has_launcher = launched_at() is not None  # this process is a rank that `launch` has started
     started = launched_at() or time.monotonic()

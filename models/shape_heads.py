@@ -119,7 +119,8 @@ class OrientedHead(ShapeHead):
         (turn_x, turn_y), (stretch_x, stretch_y) = outputs["turn"].split(1, 2), outputs["stretch"].split(1, 2)
         # Half of the turn's own angle, with no atan2, which some runtimes lack.
         halved = (turn_y / ((turn_x * turn_x + turn_y * turn_y).sqrt() + turn_x.abs() + 1e-12)).atan()
-        doubled = torch.where(turn_x > 0, halved, math.pi / 2 - halved)
+        is_forward = turn_x.clamp(0, 1).ceil()  # turn_x > 0, for runtimes that have no comparison
+        doubled = is_forward * halved + (1 - is_forward) * (math.pi / 2 - halved)
         along = stretch_x * doubled.cos() + stretch_y * doubled.sin()
         half_sides = (outputs["log_side"] + torch.cat([along, -along], 2)).clamp(-40, 10).exp() * 0.5
         centers = _centers(boxes_xyxy)

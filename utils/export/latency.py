@@ -29,7 +29,7 @@ from utils.storage.card import LookCard, ModelCard
 
 OPSET = 17
 TIMED_IMAGES, TIMING_MS = 6, 1000
-DETECT_NMS = Nms(0.25, 0.45, DETECT_MAX_DET)
+DETECT_NMS = Nms(0.25, 0.45, DETECT_MAX_DET)  # fixed, so that the times of all runs compare
 HEADROOM = 0.85  # of --max-ms, since timings on one machine differ by a tenth, and NMS takes longer with objects
 
 
