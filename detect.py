@@ -4,6 +4,7 @@ python detect.py --device cpu                       the newest weights on two sa
 python detect.py --weights runs/train/exp --source photos/ --save-txt --conf auto
 python detect.py --weights best.onnx --source rtsp://camera/live --view-img --save-jsonl
 python detect.py --weights yolox_nano --source street.mp4 --classes person --line door=320,0,320,480
+python detect.py --hyp shop.yaml --exist-ok         named cameras, each with its own lines and zones
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,14 +43,13 @@ def run(**flags: Any) -> dict[str, Any]:
     settings = resolve_settings(DetectSettings, translate("detect", flags))
     from utils.inference.detections_file import DetectionsFile
     from utils.inference.model_finder import ModelFinder
-    from utils.video.counting.scene import no_counts
-    from utils.video.outputs.building import build_stages, writes_files
+    from utils.video.outputs.building import alone_in, build_stages, checked, writes_files
     from utils.video.outputs.tally import Totals
     from utils.video.outputs.window import Windows
-    from utils.video.ranks import gathering
+    from utils.video.ranks import gathering, own_share
 
-    settings = replace(settings, track=settings.is_tracking, look_ahead=settings.look_ahead and not settings.view_img)
-    own = Totals(counts=[no_counts(settings)])  # this rank's
+    settings = checked(settings)
+    own = Totals()  # this rank's
     sources = find_sources(settings)
     stand_in = DetectionsFile(settings.detections, settings, sources) if settings.detections else None
     finder: Finder = stand_in or ModelFinder.load(settings)
@@ -59,9 +58,10 @@ def run(**flags: Any) -> dict[str, Any]:
     with gathering() as gather, closing(Windows()) if settings.view_img else nullcontext() as windows:
         is_first = gather(process.rank)[0] == process.rank  # among the ranks that can reach each other
         folder = shared_run_folder(settings, sources, gather, is_first) if writes_files(settings) else Path()
-        stages = build_stages(settings, finder, sources, folder, own)
         try:
-            got_signal = detect(finder, sources[process.rank :: process.count], stages, settings, windows)
+            with alone_in(folder, settings, sources):
+                stages = build_stages(settings, finder, sources, folder, own)
+                got_signal = detect(finder, own_share(sources), stages, settings, windows)
         except LookonceError as error:  # such as a full disk: --json still gives what was done
             error.result = own.to_dict() if own.images and is_first else None
             raise
@@ -74,7 +74,7 @@ def run(**flags: Any) -> dict[str, Any]:
     result: dict[str, Any] = {"weights": str(finder.path), "save_dir": str(folder) if writes_files(settings) else None}
     result |= finder.runtime() | totals.to_dict()
     if not settings.is_tracking:
-        del result["tracks"], result["counts"]
+        del result["tracks"], result["counts"], result["counts_by_source"]
     totals.log_counts()
     if result["save_dir"]:
         log(f"Results are in {folder}")
@@ -104,26 +104,17 @@ def detect(
     settings: DetectSettings,
     windows: Windows | None,
 ) -> bool:
-    """Reading, the model and the stages run side by side. Returns whether Ctrl-C or SIGTERM came."""
-    from utils.video.frames import Detected
-    from utils.video.outputs.stage import running
+    """Returns whether Ctrl-C or SIGTERM came."""
+    from utils.video.outputs.running import run_sources
     from utils.video.pipeline.finders import cores_left_to
-    from utils.video.pipeline.flow import flow_of
 
     deadline = time.monotonic() + (settings.time.seconds if settings.time else math.inf)
-    with cores_left_to(finder), running(stages) as runner, stop_requests() as stop:
+    with cores_left_to(finder), stop_requests() as stop:
 
         def should_stop() -> bool:
-            runner.wait()  # which raises a stage's error, also while no frame comes
             return stop.is_set() or time.monotonic() > deadline or bool(windows and windows.wants_to_stop())
 
-        with closing(flow_of(finder, sources, settings, bool(settings.save_dataset), should_stop)) as flow:
-            for item in flow:
-                runner.take(item)
-                if windows and isinstance(item, Detected):
-                    runner.wait(max_pending=0)  # until it is drawn
-                    windows.show(item.frame)
-        runner.wait(max_pending=0)
+        run_sources(finder, sources, stages, settings, should_stop, windows.show if windows else None)
         return stop.is_set()
 
 

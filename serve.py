@@ -1,7 +1,8 @@
-"""Answer HTTP requests with a model's detections, the same as detect.py's.
+"""Answer HTTP requests with a model's detections, the same as detect.py's, and count what cameras see.
 
 python serve.py --weights runs/train/exp
 curl --data-binary @photo.jpg http://127.0.0.1:8000/predict
+python serve.py --hyp shop.yaml --exist-ok      named cameras: a page with their pictures, and GET /counts
 """
 
 import sys
@@ -27,20 +28,27 @@ def run(**flags: Any) -> dict[str, Any]:
     from utils.serving.label_studio import LabelStudio
     from utils.serving.listening import bound_socket, serve_until_stopped, url_of
     from utils.serving.model_queue import ModelQueue
+    from utils.serving.watching import Watch
     from utils.video.pipeline.finders import cores_left_to
 
     token = access_token(settings.token)
     label_studio = LabelStudio.of(settings)
+    watch = Watch(settings)
     with bound_socket(settings.host, settings.port, has_token=bool(token)) as listener:
         url = url_of(listener)
         finder = ModelFinder.load(settings)
-        with cores_left_to(finder), ModelQueue(finder, settings) as queue:
-            app = create_app(queue, settings, token, label_studio)
+        with cores_left_to(finder), ModelQueue(finder, settings) as queue, watch.running(finder):
+            app = create_app(queue, settings, token, label_studio, watch)
             listener.listen()
-            log(f"Serving {finder.path} at {url}. Open that to try a picture. Ctrl-C stops it.")
-            serve_until_stopped(app, listener, settings.timeout.seconds, queue.metrics)
+            purpose = "see the cameras" if watch.sources else "try a picture"
+            log(f"Serving {finder.path} at {url}. Open that to {purpose}. Ctrl-C stops it.")
+            serve_until_stopped(app, listener, settings.timeout.seconds, queue.metrics, watch.has_failed)
+    watch.totals.log_counts()
     log(f"Stopped, after {queue.images_done:,} images.")
-    return {"weights": str(finder.path), "url": url, **finder.runtime(), "images": queue.images_done}
+    result = {"weights": str(finder.path), "url": url, **finder.runtime(), "images": queue.images_done}
+    if watch.folder:
+        result |= {"save_dir": str(watch.folder), **watch.totals.counts_to_dict()}
+    return result
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -40,6 +40,9 @@ class TwoBoxes:
     def runtime(self):
         return {"backend": "two boxes"}
 
+    def batches(self, sizes, options, batch_size):
+        return [[index] for index in range(len(sizes))]
+
     def predict(self, images, sizes, options):
         self.calls.append(sizes)
         return [Instances(np.array([[0.0, 0, 9, 9]] * 2), np.array([0, 1]), confidence=np.array([0.9, 0.8]))]

@@ -121,6 +121,7 @@ def test_sources_that_cannot_be_had(demo_onnx, source, message):
 @pytest.mark.parametrize("camera", ["http", "rtsp"], indirect=True)
 def test_a_stream_survives_a_restart_and_its_password_appears_nowhere(demo_onnx, camera, tmp_path):
     flags = "--weights", demo_onnx, "--source", camera.url, "--save-jsonl", "--save-csv", "--save-txt", "--json"
+    flags += ("--save-live",)
     with subprocess.Popen(command_line("detect", *flags), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
             wait_for(lambda: len(lines()) > 5 or process.poll() is not None, 30)
@@ -165,21 +166,28 @@ def test_passwords_wherever_cameras_take_them(url):
     assert with_safe_login(url).count("@") == ("@" in url)
 
 
-def test_a_slow_model_gets_the_newest_frame_of_each_stream(demo_onnx, camera, tmp_path, monkeypatch):
-    real = Predictor.predict
-    monkeypatch.setattr(Predictor, "predict", lambda *arguments: time.sleep(0.1) or real(*arguments))
+def test_a_slow_model_gets_the_newest_frame_of_each_stream_in_one_batch(demo_onnx, camera, tmp_path, monkeypatch):
+    def slow(predictor, images, *arguments):
+        time.sleep(0.1)
+        batch_sizes.append(len(images))
+        return real(predictor, images, *arguments)
+
+    real, batch_sizes = Predictor.predict, []
+    monkeypatch.setattr(Predictor, "predict", slow)
     streams = write(tmp_path / "a.streams", f"{camera.url}\n{camera.url}2\n")
-    result = detect.run(weights=demo_onnx, source=streams, time="3s", nosave=True, save_jsonl=True)
+    result = detect.run(weights=demo_onnx, source=streams, time="3s", skip_still=False, save_jsonl=True)
     assert len({line["source"] for line in lines()}) == 2
     assert result["dropped"] > result["images"]
     assert lines()[-1]["frame"] > result["images"]
+    assert [path.name for path in OUT.iterdir()] == ["predictions.jsonl"]  # no video, which would fill the disk
+    assert max(batch_sizes) == 2
 
 
 def test_a_stream_that_stays_away_is_given_up(demo_onnx, camera, monkeypatch):
     real = Predictor.predict
     monkeypatch.setattr(Predictor, "predict", lambda *arguments: camera.stop() or real(*arguments))
     with pytest.raises(InputError, match=r"has been lost for 0\.5 s"):
-        detect.run(weights=demo_onnx, source=camera.url, reconnect="0.5s")
+        detect.run(weights=demo_onnx, source=camera.url, reconnect="0.5s", save_live=True)
     assert times_of(OUT / "live.mp4")
 
 

@@ -37,7 +37,7 @@ class DetectionsFile:
     framing = Framing(CARD.imgsz)
 
     def __init__(self, path: str, settings: DetectSettings, sources: Sequence[Source]) -> None:
-        if len(sources) > 1 or not settings.source:
+        if len(sources) > 1 or not (settings.source or settings.sources.cameras):
             raise InputError(f"--detections {path}: belongs to one video. Give that, or its frames, as --source.")
         if settings.weights:
             warn("--weights is not used: --detections stands in for a model.")
@@ -54,6 +54,9 @@ class DetectionsFile:
         self._outside = 0
         if not (rows[:, 5] > self.thresholds[0]).any():
             warn(f"{self.path}: holds no box above --conf-thres {self.thresholds[0]:g}, so no track can start.")
+
+    def find_all(self, frames: Sequence[Frame], with_weak: bool) -> list[Instances]:
+        return [self.find(frame, with_weak) for frame in frames]
 
     def find(self, frame: Frame, with_weak: bool) -> Instances:
         self._last_number = number = frame.number or 1

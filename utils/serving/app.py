@@ -1,40 +1,46 @@
 """The routes."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from utils.serving.bodies import Bodies, unless_client_leaves, upload_in
+from utils.serving.camera_routes import add_camera_routes
 from utils.serving.gate import Gate
 from utils.serving.label_studio import LabelStudio
+from utils.serving.metrics import CountMetrics
 from utils.serving.model_queue import ModelQueue
 from utils.serving.pre_labels import PreLabeller, is_json
 from utils.serving.refusals import add_refusals
 from utils.serving.schemas import PREDICT_ROUTE
+from utils.serving.watching import Watch
 from utils.settings.schema import ServeSettings
 from utils.video.json_lines import JSONL_FORMAT, prediction_line
 
-PAGE = Path(__file__).with_name("page.html")
 PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src blob: data:; connect-src 'self'"
 )
-PATHS = ("/", "/predict", "/picture", "/health", "/metrics", "/setup", "/openapi.json")
+PATHS = ("/", "/predict", "/picture", "/health", "/metrics", "/setup", "/openapi.json", "/counts", "/regions", "/frame")
 
 
 def create_app(
-    queue: ModelQueue, settings: ServeSettings, token: str | None, label_studio: LabelStudio | None
+    queue: ModelQueue, settings: ServeSettings, token: str | None, label_studio: LabelStudio | None, watch: Watch
 ) -> ASGIApp:
     # FastAPI's own pages of documentation load their scripts from the internet.
     app = FastAPI(title="Lookonce", version=str(JSONL_FORMAT), docs_url=None, redoc_url=None)
     add_refusals(app)
     bodies = Bodies(round(settings.max_body_mb * 1e6))
     pre_labeller = PreLabeller(queue, label_studio, settings.weights)
-    page = PAGE.read_text("utf-8")
+    page = _page("cameras.html" if watch.sources else "page.html")
+    add_camera_routes(app, watch, queue.finder)
+    queue.metrics.registry.register(CountMetrics(lambda: watch.report))
 
     @app.post("/predict", **PREDICT_ROUTE)
     async def predict(request: Request) -> Response:
@@ -83,7 +89,23 @@ def create_app(
     async def home() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": PAGE_POLICY})
 
-    return Gate(app, token, settings.host, PATHS, queue.metrics)
+    origins = [origin.text for origin in settings.allow_origin]
+    gate = Gate(app, token, settings.host, PATHS, queue.metrics, origins)
+    if not origins:
+        return gate
+    # It stands before the gate, since a browser first asks for leave with no token, and should see a refusal's cause.
+    return CORSMiddleware(
+        gate, origins, allow_methods=["GET", "POST"], allow_headers=["Authorization"], expose_headers=["Retry-After"]
+    )
+
+
+def _page(name: str) -> str:
+    """With its scripts inside it, so that it is the one file that needs no token."""
+
+    def text_of(name: str) -> str:
+        return Path(__file__).with_name(name).read_text("utf-8")
+
+    return re.sub(r'<script src="(.+?)">', lambda match: f"<script>{text_of(match[1])}", text_of(name))
 
 
 def _json(value: Any) -> Response:

@@ -43,6 +43,7 @@ class Gate:
     host: str
     paths: Collection[str]  # that the metrics tell apart
     metrics: Metrics
+    origins: Collection[str] = ()  # of other sites whose pages may call it
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange, began = Exchange(receive, send), time.perf_counter()
@@ -60,7 +61,7 @@ class Gate:
         headers = Headers(scope=scope)
         if not self.token:
             reason = self._foreign_reason(headers.get("host"), headers.get("origin"))
-            return Refusal(403, f"{reason} To allow that, set {TOKEN_VARIABLE}, and send it.") if reason else None
+            return Refusal(403, reason) if reason else None
         scheme, _, value = headers.get("authorization", "").partition(" ")
         given = value.strip().encode()
         if scheme.lower() == "basic":
@@ -77,9 +78,10 @@ class Gate:
         Another site's page gives itself away by its Origin, or, if it has pointed its own name here, by the Host.
         """
         if host is not None and not self._is_this_machine(host):
-            return f"The request is addressed to {host}, not to localhost."
-        if origin is not None and origin.lower() != f"http://{host}".lower():
-            return f"The request comes from a page at {origin}, not from this server's own."
+            return f"The request is addressed to {host}, not to localhost. To allow that, set {TOKEN_VARIABLE}."
+        if origin is not None and origin.lower() not in (f"http://{host}".lower(), *self.origins):
+            fix = f"To allow that, name it in serve.py's --allow-origin, or set {TOKEN_VARIABLE}."
+            return f"The request comes from a page at {origin}, not from this server's own. {fix}"
         return None
 
     def _is_this_machine(self, host: str) -> bool:

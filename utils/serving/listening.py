@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import socket
 import sys
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
@@ -46,8 +47,19 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if listener.family == socket.AF_INET6 else f"http://{host}:{port}"
 
 
-def serve_until_stopped(app: ASGIApp, listener: socket.socket, timeout_seconds: float, metrics: Metrics) -> None:
+def serve_until_stopped(
+    app: ASGIApp,
+    listener: socket.socket,
+    timeout_seconds: float,
+    metrics: Metrics,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> None:
     """On Ctrl-C or SIGTERM, it takes no new connection, and finishes the requests that are under way."""
+
+    class Server(uvicorn.Server):
+        async def on_tick(self, counter: int) -> bool:
+            return await super().on_tick(counter) or should_stop()
+
     protocol = type("Protocol", (TimedProtocol,), {"timeout_seconds": timeout_seconds, "metrics": metrics})
     config = uvicorn.Config(
         app,
@@ -60,7 +72,7 @@ def serve_until_stopped(app: ASGIApp, listener: socket.socket, timeout_seconds: 
         limit_concurrency=MAX_CONNECTIONS,
     )
     with stop_requests():  # uvicorn raises the signal again once it is done, which would kill the process
-        uvicorn.Server(config).run([listener])
+        Server(config).run([listener])
 
 
 class TimedProtocol(H11Protocol):

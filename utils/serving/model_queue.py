@@ -25,6 +25,7 @@ from utils.serving.metrics import Metrics
 from utils.serving.refusals import Refusal
 from utils.settings.resolve import changed_settings
 from utils.settings.schema import ServeSettings
+from utils.video.pipeline.finders import Finder
 
 PER_REQUEST_SETTINGS = ("conf_thres", "classes")
 PICTURE_SIDE = 1800
@@ -36,6 +37,15 @@ Answer = tuple[Instances, tuple[int, int]]  # the objects, and the image's size
 class Upload(NamedTuple):
     name: str
     content: bytes
+
+
+def drawn_jpeg(pixels: Pixels, size: tuple[int, int], found: Instances, finder: Finder, most_side: int) -> bytes:
+    long_side = min(max(size), most_side)
+    scale = long_side / max(size)
+    drawn = finder.task.draw_detections(
+        scale_image(pixels, size, long_side), found.scaled((scale, scale)), finder.names
+    )
+    return cv2.imencode(".jpg", cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
 class ModelQueue:
@@ -89,12 +99,7 @@ class ModelQueue:
 
     def _picture(self, upload: Upload) -> bytes:
         pixels, size, found = self._found_in(upload, self.finder)
-        finder, long_side = self.finder, min(max(size), PICTURE_SIDE)
-        scale = long_side / max(size)
-        drawn = finder.task.draw_detections(
-            scale_image(pixels, size, long_side), found.scaled((scale, scale)), finder.names
-        )
-        return cv2.imencode(".jpg", cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))[1].tobytes()
+        return drawn_jpeg(pixels, size, found, self.finder, PICTURE_SIDE)
 
     def _found_in(self, upload: Upload, finder: ModelFinder) -> tuple[Pixels, tuple[int, int], Instances]:
         size, is_cut_off = header_of_bytes(upload.content, upload.name)

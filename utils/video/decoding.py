@@ -1,6 +1,7 @@
 """Decode videos, streams and cameras with PyAV."""
 
 import sys
+import time
 from collections.abc import Generator
 from fractions import Fraction
 from functools import partial
@@ -24,6 +25,7 @@ from utils.video.urls import TIMEOUT, with_safe_login
 MAX_DAMAGED = 300  # packets in a row
 STILL_BRANDS = ("avif", "heic", "heix", "mif1")  # images in MP4's container
 TIMED_FORMATS = ("matroska,webm", "flv")  # their headers state a duration, but no count of frames
+UNSTAMPED_FORMATS = ("mpjpeg", "mjpeg", "h264", "hevc")  # FFmpeg makes up their time stamps, at 25 frames a second
 # EXIF's orientations, by whether x and whether y must be mirrored. A sideways frame first has its sides swapped.
 LEVEL = {(False, False): 1, (True, False): 2, (True, True): 3, (False, True): 4}
 SIDEWAYS = {(False, False): 5, (True, False): 6, (True, True): 7, (False, True): 8}
@@ -35,9 +37,10 @@ FIXES = {
 
 
 class VideoError(FileError):
-    def __init__(self, source: Source, cause: str, fix: str) -> None:
+    def __init__(self, source: Source, cause: str, fix: str, is_final: bool = False) -> None:
         super().__init__(source.name, f"{cause}. {fix}")
         self.cause = cause
+        self.is_final = is_final  # a wrong login is not tried again, since cameras then lock the account
 
 
 class NotVideo(Exception):
@@ -48,43 +51,46 @@ def video_frames(source: Source, framing: Framing) -> Generator[Frame, None, Non
     """The frames of one connection, numbered from 1."""
     count = 0
     try:
-        with _open(source) as container:
+        with open_container(source) as container:
             for frame in _frames(container, source, framing):
                 count += 1
                 yield frame
     except av.FFmpegError as error:
         # Only its strerror is used: its full text has the URL, which may hold a password.
         place = f" after frame {count}" if count else ""
-        raise VideoError(source, f"cannot be read{place} ({error.strerror})", FIXES[source.kind]) from None
+        is_final = isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError)
+        raise VideoError(source, f"cannot be read{place} ({error.strerror})", FIXES[source.kind], is_final) from None
     if not count:
         raise VideoError(source, "holds no frame that can be decoded", FIXES[source.kind])
 
 
 def _frames(container: Any, source: Source, framing: Framing) -> Generator[Frame, None, None]:
-    stream = _video_stream(container, source)
+    stream = video_stream(container, source)
     live = source.kind == "camera" or (source.kind == "stream" and not container.duration)
     stream.thread_type = "SLICE" if live else "AUTO"  # a thread for each frame would add delay
     stream.thread_count = max(usable_cores() // 4, 1)
-    rate = _frame_rate(stream)
+    rate = frame_rate_of(stream)
     frame_seconds = 1 / float(rate)
     converter = VideoReformatter()  # one for all frames, since setting it up takes longer than using it
+    goes_by_arrival = live and container.format.name in UNSTAMPED_FORMATS
     first_time, seconds = None, -frame_seconds
     rotation, orientation = None, 1
     for number, av_frame in enumerate(_decoded(container, stream, source, live), 1):
+        stamp = time.perf_counter() if goes_by_arrival else av_frame.time
         if first_time is None:
-            first_time = av_frame.time
-        if av_frame.time is not None and av_frame.time - first_time > seconds:
-            seconds = av_frame.time - first_time
+            first_time = stamp
+        if stamp is not None and stamp - first_time > seconds:
+            seconds = stamp - first_time
         else:  # its time stamp is missing or goes backwards
             seconds += frame_seconds
         if av_frame.rotation != rotation:
-            rotation, orientation = av_frame.rotation, _orientation(av_frame)
+            rotation, orientation = av_frame.rotation, orientation_of(av_frame)
         size = upright_size((av_frame.width, av_frame.height), orientation)
-        decode = partial(_upright_pixels, av_frame, orientation, converter, framing.input_spec)
+        decode = partial(upright_pixels, av_frame, orientation, converter, framing.input_spec)
         yield Frame(source, framing, size, decode, number, max(seconds, 0), rate, live)
 
 
-def _video_stream(container: Any, source: Source) -> Any:
+def video_stream(container: Any, source: Source) -> Any:
     if source.kind == "stream" and _is_still(container):
         raise NotVideo
     if not container.streams.video:
@@ -95,7 +101,7 @@ def _video_stream(container: Any, source: Source) -> Any:
     return stream
 
 
-def _frame_rate(stream: Any) -> Fraction:
+def frame_rate_of(stream: Any) -> Fraction:
     return Fraction(stream.average_rate or stream.guessed_rate or 30)
 
 
@@ -103,7 +109,7 @@ def _is_still(container: Any) -> bool:
     return container.format.name.endswith(("_pipe", "image2")) or container.metadata.get("major_brand") in STILL_BRANDS
 
 
-def _open(source: Source) -> Any:
+def open_container(source: Source) -> Any:
     if source.kind == "camera":
         if sys.platform == "win32" and not source.address.startswith("video="):
             raise VideoError(source, "under Windows a camera goes by its name", 'Use --source "video=Its Name".')
@@ -161,11 +167,11 @@ def _decoded(container: Any, stream: Any, source: Source, live: bool) -> Generat
 
 def _ends_early(container: Any, stream: Any, end_seconds: float) -> bool:
     """The last frame may not say how long it lasts, so a little may be missing."""
-    frame_seconds = 1 / float(_frame_rate(stream))
+    frame_seconds = 1 / float(frame_rate_of(stream))
     return bool(container.duration / av.time_base - end_seconds > max(2 * frame_seconds, 0.25))
 
 
-def _orientation(av_frame: Any) -> int:
+def orientation_of(av_frame: Any) -> int:
     """Phones store videos sideways, and front cameras mirrored. A frame's display matrix says how to undo that."""
     try:
         matrix = av_frame.side_data.get("DISPLAYMATRIX")
@@ -180,7 +186,7 @@ def _orientation(av_frame: Any) -> int:
     return LEVEL[a < 0, d < 0]
 
 
-def _upright_pixels(av_frame: Any, orientation: int, converter: VideoReformatter, spec: InputSpec) -> Pixels:
+def upright_pixels(av_frame: Any, orientation: int, converter: VideoReformatter, spec: InputSpec) -> Pixels:
     if av_frame.format.name.startswith("gray16"):  # a thermal or an industrial camera's
         return turn_upright(spec.pixels(av_frame.to_ndarray()), orientation)
     rgb = converter.reformat(av_frame, format="rgb24").to_ndarray()

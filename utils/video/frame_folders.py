@@ -13,7 +13,7 @@ SEQUENCE_FILE = "seqinfo.ini"  # MOTChallenge's, which lies beside the folder of
 DEFAULT_RATE = 30.0
 
 
-def list_videos(texts: Sequence[str], frame_rate: float | None) -> list[Source]:
+def list_videos(texts: Sequence[str], frame_rate: float | None, place: str = "--source") -> list[Source]:
     """As `list_sources`. A MOTChallenge sequence's folder stands for its frames, and gives them its name."""
     sequences = {}  # by their folder of frames
     for folder in map(typed_path, texts):
@@ -23,7 +23,7 @@ def list_videos(texts: Sequence[str], frame_rate: float | None) -> list[Source]:
 
     videos = []
     images: dict[Path, list[Path]] = {}
-    for source in list_sources([str(frame_folders.get(typed_path(text), text)) for text in texts]):
+    for source in list_sources([str(frame_folders.get(typed_path(text), text)) for text in texts], place):
         if source.kind == "image" and source.path:
             images.setdefault(source.path.parent, []).append(source.path)
         else:

@@ -1,5 +1,6 @@
 """One image from a source, and the queue in which frames wait for the model."""
 
+import math
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Sequence
@@ -14,6 +15,7 @@ from utils.core.tiling import Framing
 from utils.video.sources import Source
 
 MAX_WAITING = 3  # frames decoded ahead of the model
+BACKLOG_FRAMES, BACKLOG_PIXELS = 20, 40_000_000  # of one live source
 MAX_KEPT_PIXELS = 30_000_000  # a larger image is decoded again to be drawn, so that several never wait in memory
 
 
@@ -29,6 +31,8 @@ class Frame:
     seconds: float = 0.0  # from the start of its video
     rate: Fraction = Fraction(30)  # frames a second
     live: bool = False
+    clock: float | None = None  # the Unix time at which it came, unless it is a file's
+    skipped_model: bool = False  # nothing has moved in it
     model_began: float = 0.0  # by the monotonic clock
     model_seconds: float = 0.0  # how long the model took for it
 
@@ -80,9 +84,11 @@ Flow = Generator[Detected | Ended, None, None]
 
 
 class FrameQueue:
-    """A file's frame waits for room. A live source's frame never waits: it replaces that source's older one."""
+    """A file's frame waits for room. A live source's frame never waits: it pushes out that source's oldest."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_backlog: bool = False) -> None:
+        """With no backlog, the model gets only the newest frame. With one, a burst from a network loses none."""
+        self._keeps_backlog = keeps_backlog
         self.stop = threading.Event()
         self.dropped: Counter[Source] = Counter()
         self._items: deque[Frame | SourceEnd | BaseException] = deque()
@@ -91,26 +97,30 @@ class FrameQueue:
     def put(self, item: Frame | SourceEnd | BaseException) -> None:
         with self._changed:
             if isinstance(item, Frame) and item.live:
-                for index, old in enumerate(self._items):
-                    if isinstance(old, Frame) and old.source is item.source:
-                        self._items[index] = item
-                        self.dropped[item.source] += 1
-                        return
+                own = [old for old in self._items if isinstance(old, Frame) and old.source is item.source]
+                if len(own) >= self._room_for(item):
+                    self._items.remove(own[0])
+                    self.dropped[item.source] += 1
             elif isinstance(item, Frame):
                 self._changed.wait_for(lambda: self._file_frames_waiting() < MAX_WAITING or self.stop.is_set())
             self._items.append(item)
             self._changed.notify_all()
 
-    def get(self, timeout: float) -> Frame | SourceEnd | None:
-        """None if nothing comes in time. An error that a reader has put in the queue is raised here."""
+    def get(self, timeout: float) -> list[Frame] | SourceEnd | None:
+        """A file's frame, or the live frames that wait, as a batch. None if nothing comes in time.
+
+        An error that a reader has put in the queue is raised here.
+        """
         with self._changed:
             if not self._changed.wait_for(lambda: self._items, timeout):
                 return None
             item = self._items.popleft()
             self._changed.notify_all()
-        if isinstance(item, BaseException):
-            raise item
-        return item
+            if isinstance(item, BaseException):
+                raise item
+            if isinstance(item, SourceEnd):
+                return item
+            return self._batch_with(item) if item.live else [item]
 
     def close(self) -> None:
         with self._changed:
@@ -119,3 +129,15 @@ class FrameQueue:
 
     def _file_frames_waiting(self) -> int:
         return sum(1 for item in self._items if isinstance(item, Frame) and not item.live)
+
+    def _batch_with(self, first: Frame) -> list[Frame]:
+        """The oldest frame of each other live source joins the `first`."""
+        batch = {first.source: first}
+        for item in list(self._items):
+            if isinstance(item, Frame) and item.live and item.source not in batch:
+                batch[item.source] = item
+                self._items.remove(item)
+        return list(batch.values())
+
+    def _room_for(self, frame: Frame) -> int:
+        return min(BACKLOG_FRAMES, BACKLOG_PIXELS // math.prod(frame.size) + 1) if self._keeps_backlog else 1

@@ -1,11 +1,12 @@
 """How the ranks of a detect run under a launcher share a folder and add up their results."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from utils.core.rank import process_rank
+from utils.video.sources import Source
 
 Gather = Callable[[Any], list[Any]]  # takes this rank's value, and gives every rank's
 
@@ -24,6 +25,11 @@ def gathering() -> Iterator[Gather]:
     ranks = Ranks.from_environment()
     with ranks.connected([torch.device("cpu")]):
         yield ranks.gather
+
+
+def own_share(sources: Sequence[Source]) -> Sequence[Source]:
+    process = process_rank()
+    return sources[process.rank :: process.count]
 
 
 def with_rank_number(path: Path) -> Path:

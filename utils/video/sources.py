@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,6 +38,7 @@ class Source:
     # Of a folder of frames.
     frame_files: tuple[Path, ...] = field(default=(), compare=False, repr=False)
     frame_rate: float = 0.0
+    is_waited_for: bool = False  # if it is down at the start, even with no other source
 
     @property
     def is_finite(self) -> bool:
@@ -47,11 +49,11 @@ class Source:
         return self.frame_files[frame_number - 1] if self.frame_files and frame_number else self.path
 
 
-def list_sources(texts: Sequence[str]) -> list[Source]:
+def list_sources(texts: Sequence[str], place: str = "--source") -> list[Source]:
     """A folder's subfolders are left out, and a source that is named twice counts once."""
     by_address = {}
     for text in texts or [str(SAMPLES)]:
-        for source in _expand(text, "--source", Path()):
+        for source in _expand(text, place, Path()):
             by_address[source.address] = source
     return with_unique_stems(_readable(list(by_address.values())))
 
@@ -90,6 +92,17 @@ def with_unique_stems(sources: Sequence[Source]) -> list[Source]:
     return [replace(source, stem=stem) for source, stem in zip(sources, unique_stems(stems), strict=True)]
 
 
+def with_unique_names(sources: Sequence[Source]) -> list[Source]:
+    """A name leaves out a URL's query, which may be all that tells two cameras apart. The second becomes 'name (2)'."""
+    seen: Counter[str] = Counter()
+    unique = []
+    for source in sources:
+        seen[source.name] += 1
+        number = seen[source.name]
+        unique.append(source if number == 1 else replace(source, name=f"{source.name} ({number})"))
+    return unique
+
+
 def _expand(text: str, place: str, base: Path) -> Iterator[Source]:
     """`place` is where `text` was given, for messages. `base` is the folder of the list that it is in."""
     path = typed_path(text)
@@ -99,6 +112,8 @@ def _expand(text: str, place: str, base: Path) -> Iterator[Source]:
     for pattern, fix in REFUSED_SOURCES.items():
         if re.match(pattern, text, re.IGNORECASE) and (is_url(text) or not path.exists()):
             raise InputError(f"{place} {shown(text)}: is not supported. {fix}")
+    if re.match(r"[^/\\]*:.*@", text) and not is_url(text) and not re.match(r"\w:", text) and not path.exists():
+        raise InputError(f"{place} has a login, but is no URL. Begin it with rtsp:// or http://.")
     if is_url(text):
         yield _from_url(text, place)
     elif re.fullmatch(r"\d+|/dev/video\d+|video=.+", text) and not (path.is_dir() or path.is_file()):
@@ -111,7 +126,7 @@ def _expand(text: str, place: str, base: Path) -> Iterator[Source]:
 
 def _from_list(path: Path, text: str, place: str) -> Iterator[Source]:
     if place != "--source":
-        raise InputError(f"{place} {text}: a list cannot name another list. Give both to --source.")
+        raise InputError(f"{place} {text}: is a list, which only --source takes. Give it there.")
     lines = [(number, line.strip("\"'")) for number, line in read_lines(path) if not line.startswith("#")]
     if not lines:
         raise InputError(f"--source {text}: is empty. Put one source on each line.")

@@ -24,8 +24,11 @@ class RegionTotals:
         return sorted({class_name for class_name, _ in self.events})
 
     def count(self, event: Event, class_name: str) -> None:
-        self.events[class_name, event.kind] += 1
-        self.seconds[class_name] += event.seconds_inside or 0
+        self.count_kind(event.kind, class_name, event.seconds_inside)
+
+    def count_kind(self, kind: str, class_name: str, seconds_inside: float | None) -> None:
+        self.events[class_name, kind] += 1
+        self.seconds[class_name] += seconds_inside or 0
 
     def set_occupancy(self, count: int) -> None:
         self.occupancy = count
@@ -37,7 +40,7 @@ class RegionTotals:
         for class_name, seconds in other.seconds.items():
             self.seconds[class_name] += seconds
         self.occupancy += other.occupancy
-        self.max_occupancy = max(self.max_occupancy, other.max_occupancy)
+        self.max_occupancy += other.max_occupancy
 
     def to_dict(self) -> dict[str, Any]:
         """As --json gives them."""

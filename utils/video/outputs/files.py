@@ -23,6 +23,11 @@ def save_crops(frame: Frame, found: Instances, folder: Path, names: Sequence[str
         write_image(free_name(path), crop_box(frame.pixels, box))
 
 
+def path_for(first: Frame, path: Path) -> Path:
+    """What an earlier run saved of a live source cannot be made again, so it is never overwritten."""
+    return free_name(path) if first.live else path
+
+
 def drawn_file(folder: Path, first: Frame) -> FrameStage:
     """For one source. A video becomes an MP4, and an image keeps its format if that can be written."""
     source = first.source
@@ -31,4 +36,4 @@ def drawn_file(folder: Path, first: Frame) -> FrameStage:
         return Each(lambda frame, _: write_image(folder / f"{source.stem}{suffix}", frame.drawn))
     from utils.video.outputs.video_file import VideoFile  # it needs PyAV, which images do not
 
-    return VideoFile(folder / f"{source.stem}.mp4", first)
+    return VideoFile(path_for(first, folder / f"{source.stem}.mp4"), first)

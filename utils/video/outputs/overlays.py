@@ -50,11 +50,13 @@ class Trails(FrameStage):
         return found
 
 
-def draw_counts(frame: Frame, _found: Instances, counting: Counting, settings: DetectSettings) -> None:
-    image = frame.drawn
+def draw_counts(frame: Frame, _found: Instances, counting: Counting) -> None:
+    counter, image = counting.counters[frame.source], frame.drawn
+    settings, scene = counter.settings, counter.scene
+    assert scene  # it has just seen this frame
     thickness = line_width(image, settings.line_thickness)
     for region in (*settings.line.regions, *settings.zone.regions):
-        points = np.array(region.in_pixels(frame.size))
+        points = np.array(scene.points_of(region))
         cv2.polylines(image, [points.round().astype(np.int32)], True, REGION_COLOR, thickness, cv2.LINE_AA)
         if region in settings.line.regions:
             _draw_arrow(image, points, thickness)
@@ -62,7 +64,7 @@ def draw_counts(frame: Frame, _found: Instances, counting: Counting, settings: D
         put_caption(image, region.name, (x + 2 * thickness, y - 2 * thickness), REGION_COLOR, thickness)
 
     height = bottom = 0
-    for name, totals in counting.scenes[frame.source].counts.items():
+    for name, totals in counter.counts.items():
         for text in totals.lines(name):
             height = put_caption(image, text, (0, bottom + height), REGION_COLOR, thickness)
             bottom += height

@@ -1,5 +1,6 @@
 """What a frame stage is, and how a list of them runs beside the model."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -11,6 +12,7 @@ from utils.video.frames import Detected, Ended, Frame, SourceEnd
 from utils.video.sources import Source
 
 MAX_PENDING = 3  # frames that the model may be ahead of the stages
+TICK_SECONDS = 0.25
 
 
 class FrameStage:
@@ -19,6 +21,9 @@ class FrameStage:
     def process(self, frame: Frame, found: Instances) -> Instances:
         """Returns what the next stage gets: `found` itself, some of its rows, or a copy with a further column."""
         raise NotImplementedError
+
+    def tick(self) -> None:
+        """Called a few times a second, also while no frame comes."""
 
     def end_source(self, end: SourceEnd) -> None:
         """Called once for each source, after its last frame."""
@@ -40,16 +45,17 @@ class Each(FrameStage):
 
 
 class PerSource(FrameStage):
-    """Gives each source a stage of its own, which is made from its first frame and closed after its last."""
+    """Gives each source a stage of its own, or none. It is made from the first frame, and closed after the last."""
 
-    def __init__(self, make: Callable[[Frame], FrameStage]) -> None:
+    def __init__(self, make: Callable[[Frame], FrameStage | None]) -> None:
         self._make = make
-        self._stages: dict[Source, FrameStage] = {}
+        self._stages: dict[Source, FrameStage | None] = {}
 
     def process(self, frame: Frame, found: Instances) -> Instances:
         if frame.source not in self._stages:
             self._stages[frame.source] = self._make(frame)
-        return self._stages[frame.source].process(frame, found)
+        stage = self._stages[frame.source]
+        return stage.process(frame, found) if stage else found
 
     def end_source(self, end: SourceEnd) -> None:
         if stage := self._stages.pop(end.source, None):
@@ -57,7 +63,7 @@ class PerSource(FrameStage):
 
     def close(self, failed: bool) -> None:
         with ExitStack() as stack:  # so that all are closed, even if one fails
-            for stage in self._stages.values():
+            for stage in filter(None, self._stages.values()):
                 stack.callback(stage.close, failed)
 
 
@@ -68,15 +74,26 @@ class StageRunner:
         self._stages = stages
         self._worker = worker
         self._pending: deque[Future[None]] = deque()
+        self._ticked_at = time.monotonic()
 
     def take(self, item: Detected | Ended) -> None:
         self._pending.append(self._worker.submit(self._pass_through, item))
+        self.wait()
+
+    def tick(self) -> None:
+        if time.monotonic() - self._ticked_at >= TICK_SECONDS:
+            self._ticked_at = time.monotonic()
+            self._pending.append(self._worker.submit(self._tick_all))
         self.wait()
 
     def wait(self, max_pending: int = MAX_PENDING) -> None:
         """Block until the worker is at most this far behind."""
         while self._pending and (len(self._pending) > max_pending or self._pending[0].done()):
             self._pending.popleft().result()
+
+    def _tick_all(self) -> None:
+        for stage in self._stages:
+            stage.tick()
 
     def _pass_through(self, item: Detected | Ended) -> None:
         for stage in self._stages:

@@ -21,7 +21,9 @@ from utils.video.frames import Frame, SourceEnd
 from utils.video.outputs.stage import FrameStage
 from utils.video.sources import Source
 
-LOG_INTERVAL = 1  # seconds between the lines for one video's frames
+# Seconds between the lines for one video's frames. A camera's log must not fill a disk.
+LOG_INTERVAL, LIVE_LOG_INTERVAL = 1, 60
+UNFINISHED = "unfinished.json"
 SAVE_SECONDS = 1
 
 
@@ -30,14 +32,17 @@ class Totals:
     images: int = 0  # each frame of a video counts as one
     classes: Counter[str] = field(default_factory=Counter)  # boxes, by class name
     dropped: int = 0  # frames of live sources
+    skipped: int = 0  # frames of live sources, in which nothing had moved
     gaps: list[dict[str, object]] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     unfinished_files: int = 0
     tracks: int = 0
-    counts: list[Counts] = field(default_factory=list)  # of each source
+    counts: dict[str, Counts] = field(default_factory=dict)  # by the source's name
 
     def __add__(self, other: Totals) -> Totals:
-        return Totals(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+        """Of two ranks, which have different sources."""
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items() if name != "counts"}
+        return Totals(**sums, counts=self.counts | other.counts)
 
     def to_dict(self) -> dict[str, Any]:
         """As --json gives them."""
@@ -46,15 +51,24 @@ class Totals:
             "boxes": self.classes.total(),
             "classes": dict(self.classes),
             "dropped": self.dropped,
+            "skipped": self.skipped,
             "gaps": self.gaps,
             "failures": self.failures,
             "tracks": self.tracks,
-            "counts": {name: region.to_dict() for name, region in summed(self.counts).items()},
+            **self.counts_to_dict(),
         }
 
+    def counts_to_dict(self) -> dict[str, Any]:
+        def plain(counts: Counts) -> dict[str, Any]:
+            return {name: region.to_dict() for name, region in counts.items()}
+
+        by_source = {source: plain(counts) for source, counts in self.counts.items()}
+        return {"counts": plain(summed(self.counts.values())), "counts_by_source": by_source}
+
     def log_counts(self) -> None:
-        for name, region in summed(self.counts).items():
-            log("\n".join(region.lines(name)))
+        for source, counts in self.counts.items():
+            for name, region in counts.items():
+                log("\n".join(region.lines(f"{source}: {name}" if len(self.counts) > 1 else name)))
 
 
 class Tally(FrameStage):
@@ -76,14 +90,16 @@ class Tally(FrameStage):
         source, now = frame.source, time.monotonic()
         counts = Counter(self._names[class_id] for class_id in found.classes.tolist())
         self.totals.images += 1
+        self.totals.skipped += frame.skipped_model
         self.totals.classes += counts
         self._frame_counts[source] += 1
         if "track_id" in found:
             self._highest_ids[source] = int(found.track_id.max(initial=self._highest_ids[source]))
             self.totals.tracks = self._highest_ids.total()
+        interval = LIVE_LOG_INTERVAL if frame.live else LOG_INTERVAL
         if frame.is_still:
             self._log_frame(frame, counts)
-        elif source not in self._logged_at or now - self._logged_at[source] >= LOG_INTERVAL:
+        elif source not in self._logged_at or now - self._logged_at[source] >= interval:
             self._began_at.setdefault(source, frame.model_began)
             self._logged_at[source] = now
             self._log_frame(frame, counts)
@@ -128,7 +144,7 @@ class Tally(FrameStage):
         if not frame.is_still:
             title += f" frame {frame.number}"
         listed = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing found"
-        details = f"{frame.model_seconds * 1000:.0f} ms"
+        details = "nothing has moved" if frame.skipped_model else f"{frame.model_seconds * 1000:.0f} ms"
         if source.path and source.stem not in (Path(source.name).stem, source.path.name):
             details += f", saved as {source.stem}"
         log(f"{title}: {listed} ({details})")

@@ -1,6 +1,6 @@
 """What finds the objects in a frame: a model, or a file of detections."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,8 +23,8 @@ class Finder(Protocol):
     framing: Framing
     thresholds: Floats  # of confidence, for each class
 
-    def find(self, frame: Frame, with_weak: bool) -> Instances:
-        """Most confident first. Weak boxes may continue a track, and they make an image doubtful."""
+    def find_all(self, frames: Sequence[Frame], with_weak: bool) -> list[Instances]:
+        """Each frame's objects, most confident first. Weak boxes may continue a track, or make an image doubtful."""
 
     def runtime(self) -> dict[str, Any]:
         """The back end and the device, as --json gives them."""
