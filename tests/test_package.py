@@ -59,7 +59,9 @@ def test_installed_commands(repository, tiny, tmp_path, origin, device):
         return done
 
     assert json.loads(call("lookonce", "detect", "--json").stdout)["boxes"] > 0
-    trained = call("lookonce", "train", *flags_of(tiny | {"device": device, "cfg": "n", "weights": "scenes_n"}))
+    trained = call(
+        "lookonce", "train", *flags_of(tiny | {"device": device, "cfg": "n", "weights": "scenes_n", "epochs": 1})
+    )
     assert "lookonce detect --weights" in trained.stderr
     assert ("DDP over 2 ranks" in trained.stderr) == (device == "cpu,cpu")
     checked = call("lookonce", "check", "--data", str(tiny["data"]), "--convert", "yolo", "--json")

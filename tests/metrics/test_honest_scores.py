@@ -34,6 +34,8 @@ from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.registry import task_for
 from utils.tasks.task import BOXES
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 RUN = Path("runs", "train", "exp")
 QUICK = {"device": "cpu", "noplots": True}
 NAMES = ["cat", "dog"]

@@ -19,6 +19,8 @@ from utils.metrics.pass_fail import pass_fail
 from utils.reporting import pass_fail as for_page
 from utils.storage.run_folders import DEMO_WEIGHTS
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 BOX, ELSEWHERE = [0, 0, 50, 50], [100, 100, 150, 150]
 MODEL = {"weights": DEMO_WEIGHTS, "imgsz": 96, "device": "cpu"}
 
@@ -114,7 +116,7 @@ def test_only_save_csv_all_lists_an_image_with_no_boxes(track, tmp_path):
     picture(tmp_path / "frames" / "5.png", (640, 480))
     for number in range(1, 5):
         shutil.copy(SAMPLE, tmp_path / "frames" / f"{number}.jpg")
-    flags = {**MODEL, "source": "frames", "nosave": True, "track": track}
+    flags = {**MODEL, "imgsz": 256, "source": "frames", "nosave": True, "track": track}
     boxes, (*rows, empty) = rows_of(detect.run(**flags, save_csv=True)), rows_of(detect.run(**flags, save_csv_all=True))
     assert rows == boxes != []
     assert None not in (*empty, *empty.values())  # it has as many cells as the header

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import errno
+import gc
 import json
 import os
 import sys
@@ -40,6 +41,7 @@ def run_command(parser: Parser, run: Callable[..., Mapping[str, Any]], argv: Seq
     """Call `run` with the flags in `argv`, and return the exit code."""
     warnings.filterwarnings("ignore", module="PIL")  # we have our own limit of pixels, and pass over damaged EXIF
     keep_freed_memory()
+    atexit.register(gc.freeze)  # else Python walks all of torch for garbage as it exits
     return exit_code_of(lambda: _run_and_print(run, parser.parse_flags(argv)))
 
 

@@ -98,5 +98,6 @@ function thresholdsSection(tally) {
     html("div", { class: "card" },
       html("div", { class: "row" }, sharedSlider(tally, "confidence"), html("label", {}, "Goal for all ", goal)),
       table(["Class", "Precision", "Recall", "Threshold", "Goal", "Objects", "mAP50", "mAP50-95", ""], [all, ...rows.map(row => row.cells)], { id: "classes" }),
-      isEnough ? [note("To detect with these thresholds:"), command] : note("These images are too few to choose a threshold by.")));
+      isEnough ? [note("To detect with these thresholds:"), command] : note("These images are too few to choose a threshold by.")),
+    passFailCard(tally));
 }
