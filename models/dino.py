@@ -95,8 +95,8 @@ class Block(nn.Module):
         """(B, N, width) in and out."""
         batch_size, count, width = tokens.shape
         projected = self.attention_in(self.attention_norm(tokens))
-        by_head = projected.view(batch_size, count, 3, self.head_count, HEAD_WIDTH).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(by_head[0], by_head[1], by_head[2])  # (B, heads, N, 64)
+        by_head = projected.view(batch_size, count, 3 * self.head_count, HEAD_WIDTH).transpose(1, 2)  # ncnn has no 5-D
+        attended = functional.scaled_dot_product_attention(*by_head.split(self.head_count, 1))  # (B, heads, N, 64)
         tokens = tokens + self.attention_out(attended.transpose(1, 2).reshape(batch_size, count, width))
         return tokens + self.mlp_out(functional.gelu(self.mlp_in(self.mlp_norm(tokens))))
 
