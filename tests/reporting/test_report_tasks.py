@@ -23,6 +23,8 @@ from utils.metrics.suspects import LIKELY_SCORE
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.tasks.registry import task_for
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 OWN_WORDS = {
     "boxes": ("boxes are wrong", "Bad fit"),
     "masks": ("masks are wrong", "Bad outline"),

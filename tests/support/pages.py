@@ -83,3 +83,43 @@ def check_page(page, look):
         for key in ("backgroundColor", "color")
     )
     assert (ink - background if scheme == "dark" else background - ink) > 150
+
+
+class Stage:
+    """The editor, worked by mouse and fingers. Points are in the picture's own pixels."""
+
+    def __init__(self, page):
+        self.page = page
+
+    def on_screen(self, point):
+        script = """([x, y]) => { const place = new DOMPoint(x, y).matrixTransform(
+            document.querySelector(".stage > svg").getScreenCTM()); return [place.x, place.y]; }"""
+        return self.page.evaluate(script, [float(value) for value in point])
+
+    def click(self, point):
+        self.page.mouse.click(*self.on_screen(point))
+
+    def drag(self, *points, button="left"):
+        first, *others = map(self.on_screen, points)
+        self.page.mouse.move(*first)
+        self.page.mouse.down(button=button)
+        for place in others:
+            self.page.mouse.move(*place)
+        self.page.mouse.up(button=button)
+
+    def swipe(self, *fingers):
+        """Each finger is the points where it begins and ends."""
+        ends = np.array([[self.on_screen(point) for point in finger] for finger in fingers])  # (fingers, 2, 2)
+        session = self.page.context.new_cdp_session(self.page)
+        for step, places in enumerate(np.linspace(ends[:, 0], ends[:, 1], 5).tolist()):
+            touches = [{"x": x, "y": y, "id": number} for number, (x, y) in enumerate(places)]
+            session.send(
+                "Input.dispatchTouchEvent", {"type": "touchMove" if step else "touchStart", "touchPoints": touches}
+            )
+        session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+    def selected(self):
+        left, top, width, height = (
+            float(self.page.get_attribute(".editable", key)) for key in ("x", "y", "width", "height")
+        )
+        return np.array([left, top, left + width, top + height])

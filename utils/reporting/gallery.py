@@ -13,12 +13,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from utils.core.geometry.boxes import Floats
 from utils.core.images import Pixels, read_image, scale_image
 from utils.core.input_spec import InputSpec
 from utils.core.instances import Instances
 from utils.metrics.error_kinds import CLASS, HIT, KINDS, MISSED, NO_LABEL, ImageErrors
-from utils.metrics.validation_result import SLIDER_STEPS, ValidationResult
+from utils.metrics.validation_result import SLIDER_STEPS, ValidationResult, levels_of
 from utils.tasks.task import Task
 
 MAX_IMAGES, IMAGE_SIDE, IMAGE_BYTES = 48, 720, 45_000
@@ -30,7 +29,7 @@ NAME_LETTERS = 120
 def box_counts(validation: ValidationResult, name_index: NDArray[np.int64]) -> list[list[int]]:
     """Rows of class, kind, level and count, for the detections that any step of the slider keeps."""
     parts = [
-        np.column_stack([name_index[image.found.classes], image.kind, _levels(image.found.confidence)])
+        np.column_stack([name_index[image.found.classes], image.kind, levels_of(image.found.confidence)])
         for image in validation.image_errors
     ]
     rows = np.concatenate(parts)
@@ -51,18 +50,13 @@ def _label_fates(image: ImageErrors, name_index: NDArray[np.int64]) -> list[list
 
     From those, the page tells at any thresholds whether it is found, taken for another class, or missed.
     """
-    fates = np.column_stack([name_index[image.labels.classes], _levels(image.hit_confidence)]).tolist()
-    levels = _levels(image.found.confidence)
+    fates = np.column_stack([name_index[image.labels.classes], levels_of(image.hit_confidence)]).tolist()
+    levels = levels_of(image.found.confidence)
     for row in np.flatnonzero((image.kind == CLASS) & (levels >= 1)).tolist():
         fate, other = fates[image.label_index[row]], int(name_index[image.found.classes[row]])
         if other not in fate[2::2]:
             fate += [other, int(levels[row])]
     return fates
-
-
-def _levels(confidence: Floats) -> NDArray[np.intp]:
-    """A confidence of 0 has the level -1."""
-    return np.searchsorted(np.arange(SLIDER_STEPS) / SLIDER_STEPS, confidence) - 1
 
 
 def gallery(validation: ValidationResult, name_index: NDArray[np.int64], spec: InputSpec) -> list[dict[str, Any]]:
@@ -91,7 +85,7 @@ def gallery(validation: ValidationResult, name_index: NDArray[np.int64], spec: I
 
 def _gallery_entry(image: ImageErrors, name_index: NDArray[np.int64], task: Task, spec: InputSpec) -> dict[str, Any]:
     record, found, labels = image.record, image.found, image.labels
-    found_levels = _levels(found.confidence)
+    found_levels = levels_of(found.confidence)
     true_classes = np.append(name_index[labels.classes], NO_LABEL)[image.label_index]
     label_boxes, fates = labels.boxes_xyxy.round().astype(int).tolist(), _label_fates(image, name_index)
 

@@ -1,7 +1,6 @@
 """report.html: one file that opens offline. Python gives it data, and page/report.js draws that as text and SVG."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,12 +19,13 @@ from utils.metrics.validation_result import SLIDER_STEPS, ValidationResult
 from utils.reporting.advice import RunFacts, next_steps
 from utils.reporting.error_table import errors_csv, suspects_csv
 from utils.reporting.gallery import box_counts, gallery, label_counts
+from utils.reporting.inlining import PAGE_FOLDER, inlined
 from utils.reporting.optional_files import OptionalFiles
+from utils.reporting.pass_fail import image_counts
 from utils.reporting.results import METRIC_COLUMNS, Row, loss_columns
 from utils.reporting.suspect_pictures import suspect_entries
 from utils.reporting.words import WORDS
 
-PAGE_FOLDER = Path(__file__).with_name("page")
 REPORT_FILE, FIXES_FILE = "report.html", "fixes.csv"
 # These bounds and those of the gallery keep the page under 10 MB.
 LISTED_CLASSES, CURVE_CLASSES, MATRIX_CLASSES = 150, 10, 24
@@ -68,6 +68,7 @@ def write_findings(folder: Path, validation: ValidationResult, facts: RunFacts) 
         "level": round(validation.threshold * SLIDER_STEPS),
         "box_counts": box_counts(validation, name_index),
         "label_counts": label_counts(validation, name_index),
+        "pass_fail": image_counts(validation, name_index),
         "gallery": gallery(validation, name_index, facts.framing.input_spec),
         "detect": {"command": facts.commands.detect(), "exact_names": [shell_quote(f"{name}=0.00") for name in names]},
     }
@@ -103,8 +104,7 @@ def write_report(folder: Path, findings: Mapping[str, Any] | None, rows: Sequenc
     details["notes"] = [text for text in dict.fromkeys(details.get("notes", ())) if text]
     data = _as_json({"findings": findings, **history, **details})
 
-    page = (PAGE_FOLDER / REPORT_FILE).read_text("utf-8")
-    page = re.sub(r"/\*(\w+\.(?:js|css))\*/", lambda part: (PAGE_FOLDER / part[1]).read_text("utf-8"), page)
+    page = inlined(PAGE_FOLDER / REPORT_FILE)
     write_atomic(folder / REPORT_FILE, page.replace("/*data*/", data), sync=False)
     return folder / REPORT_FILE
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from utils.core.geometry.boxes import Floats, intersections
 from utils.core.images import read_image
@@ -17,7 +18,7 @@ from utils.tasks.task import Task
 MAX_SUSPECTS, MAX_PICTURES, MAX_UNLIKELY_PICTURES = 1000, 200, 40
 PICTURE_SIDE, PICTURE_BYTES = 900, 60_000
 LEAST_SIDE = 24  # pixels of a picture; a smaller object gets a part of its image, and not the whole
-MAX_LABELS = 200  # drawn in a picture
+MAX_LABELS = 5000  # drawn in a picture
 LOWEST_SCORE = 0.2  # of a suspect in the page
 
 
@@ -81,17 +82,21 @@ def _picture_entry(picture: Picture, spec: InputSpec) -> dict[str, Any]:
         "size": record.size,
         "window": window.astype(int).tolist(),
         "jpeg": jpeg_url(pixels[top : max(bottom, top + 1), left : max(right, left + 1)], PICTURE_BYTES),
-        "labels": np.column_stack([labels.boxes_xyxy.round(), labels.classes]).astype(int).tolist(),
+        "labels": np.column_stack([_hundredths(labels.boxes_xyxy), labels.classes]).tolist(),
     }
 
 
+def _hundredths(boxes_xyxy: Floats) -> NDArray[np.int64]:
+    """Of a pixel. The page knows a label by these numbers, as a suspect and among its picture's labels."""
+    return (100 * boxes_xyxy.astype(float)).round().astype(np.int64)
+
+
 def _entry(suspect: Suspect, task: Task) -> dict[str, Any]:
-    """Boxes are in hundredths of a pixel."""
     image = suspect.image
     entry: dict[str, Any] = {"fault": suspect.fault, "is_likely": bool(suspect.score >= LIKELY_SCORE)}
     for key, table, row in (("label", image.labels, suspect.label), ("found", image.found, suspect.row)):
         if row is not None:
-            box = (100 * table.boxes_xyxy[row].astype(float)).round().astype(int).tolist()
+            box = _hundredths(table.boxes_xyxy[row]).tolist()
             shape = next(iter(sketches(table[[row]], task)), [])
             entry[key] = {"box": box, "class": int(table.classes[row]), "shape": shape}
     if suspect.row is not None:

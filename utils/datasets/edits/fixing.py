@@ -33,7 +33,7 @@ def with_fixes(dataset: Dataset, path: Path) -> Dataset:
 
     edits: dict[Record, ImageEdit] = {}
     problems = []
-    for fix in fixes:
+    for fix in sorted(fixes, key=lambda fix: fix.action == "add"):  # a box may take a deleted label's place
         try:
             old_class, new_class = (_class_id(name, dataset) for name in (fix.old_class, fix.new_class))
             class_id = new_class if old_class == NO_CLASS else old_class
@@ -41,6 +41,7 @@ def with_fixes(dataset: Dataset, path: Path) -> Dataset:
             edits.setdefault(record, ImageEdit(record)).take(fix, old_class, new_class)
         except Misfit as misfit:
             problems.append(Problem("unmatched_fix", fix.place, f"{misfit}, so this fix is not applied."))
+    problems.sort(key=lambda problem: problem.place.line or 0)
     log(f"{path}: {len(fixes) - len(problems):,} of its {len(fixes):,} fixes are laid over the labels.")
 
     results = {record: edit.result() for record, edit in edits.items()}
@@ -110,8 +111,10 @@ class ImageEdit:
 
     def _add(self, class_id: int, box: Box, fix: Fix) -> None:
         labels = self._record.labels
-        present = labels.boxes_xyxy[(labels.classes == class_id) & ~labels.crowd].tolist()
-        present += [other_box for other_class, other_box, _ in self._added if other_class == class_id]
+        is_present = (labels.classes == class_id) & ~labels.crowd
+        is_present[[*self._deleted, *self._changed]] = False
+        present = labels.boxes_xyxy[is_present].tolist()
+        present += [other[1] for other in (*self._changed.values(), *self._added) if other[0] == class_id]
         if overlaps(np.array([box]), np.reshape(present, (-1, 4))).max(initial=0) > SAME_OBJECT_IOU:
             raise Misfit(f"{self._record.path.name} has that label already")
         self._added.append((class_id, box, fix))

@@ -19,6 +19,7 @@ from utils.datasets.labels.columns import Label
 from utils.datasets.labels.documents import MAX_BOXES, Document, check_box_count, member, read_head, read_json
 from utils.datasets.labels.geometry import UNKNOWN_ROTATION, Box, cvat_rotation, hull, turned_box
 from utils.datasets.labels.locate import folders_for_file, split_of_file
+from utils.datasets.labels.records import Record
 
 Id = int | str
 SCALAR = (int, float, str)
@@ -260,15 +261,10 @@ def write(copy: SplitCopy) -> str:
     images = []
     annotations: list[Document] = []
     for image_id, record in zip(image_ids, copy.records, strict=True):
-        labels, (width, height) = record.labels, record.size
+        width, height = record.size
         images.append({"id": image_id, "file_name": record.path.name, "width": width, "height": height})
-        boxes_xywh = xyxy_to_xywh(labels.boxes_xyxy).round(4).tolist()
-        clipped_areas = labels.area.clip(max=areas(labels.boxes_xyxy)).round(4).tolist()
-        shapes = annotation_fields(labels, record.size)
-        rows = zip(labels.classes, boxes_xywh, clipped_areas, labels.crowd, shapes, strict=True)
-        for class_id, box, area, crowd, shape in rows:
-            label = {"category_id": category_ids[class_id], "bbox": box, "area": area, "iscrowd": int(crowd)}
-            annotations.append({"id": len(annotations) + 1, "image_id": image_id, **label, **shape})
+        for annotation in annotations_of(record, category_ids):
+            annotations.append({"id": len(annotations) + 1, "image_id": image_id, **annotation})
     points = category_fields(copy.dataset.keypoints)
     categories = [{"id": number, "name": name, **points} for number, name in zip(category_ids, names, strict=True)]
     info = {"description": copy.note}
@@ -276,6 +272,19 @@ def write(copy: SplitCopy) -> str:
     file = f"annotations/instances_{copy.split}.json"
     write_atomic(copy.folder / file, json.dumps(document))
     return file
+
+
+def annotations_of(record: Record, category_ids: Sequence[Id]) -> list[Document]:
+    """Without their own ids and their image's."""
+    labels = record.labels
+    boxes_xywh = xyxy_to_xywh(labels.boxes_xyxy).round(4).tolist()
+    clipped_areas = labels.area.clip(max=areas(labels.boxes_xyxy)).round(4).tolist()
+    shapes = annotation_fields(labels, record.size)
+    rows = zip(labels.classes, boxes_xywh, clipped_areas, labels.crowd, shapes, strict=True)
+    return [
+        {"category_id": category_ids[class_id], "bbox": box, "area": area, "iscrowd": int(crowd), **shape}
+        for class_id, box, area, crowd, shape in rows
+    ]
 
 
 def _usable_ids(ids: Sequence[Id], count: int) -> Sequence[Id]:

@@ -15,6 +15,7 @@ from utils.core.files import read_bytes, write_atomic
 from utils.core.geometry.boxes import clip_boxes
 from utils.core.geometry.keypoints import KeypointLayout
 from utils.core.geometry.task_spec import SHAPE_TITLES
+from utils.core.image_formats import WRITTEN_SUFFIXES
 from utils.core.images import read_header, read_samples, write_image
 from utils.core.logs import log, progress_bar, warn
 from utils.datasets.formats.format import Format, SplitCopy
@@ -88,7 +89,7 @@ def _write_copy(dataset: Dataset, label_format: Format[Any], folder: Path, note:
             description[split] = label_format.write(SplitCopy(dataset, split, records, folder, note))
     description["names"] = list(dataset.names)
     if dataset.keypoints and label_format.writes_shapes:
-        description |= _keypoint_keys(dataset.keypoints)
+        description |= keypoint_keys(dataset.keypoints)
     elif label_format.name == "yolo" and any(record.labels.has_shapes for record in dataset.records):
         description["columns"] = "polygon"
     if label_format.writes_crowds and any(record.labels.crowd.any() for record in dataset.records):
@@ -98,7 +99,7 @@ def _write_copy(dataset: Dataset, label_format: Format[Any], folder: Path, note:
     write_atomic(folder / "data.yaml", yaml.safe_dump(description, sort_keys=False, allow_unicode=True))
 
 
-def _keypoint_keys(layout: KeypointLayout) -> dict[str, Any]:
+def keypoint_keys(layout: KeypointLayout) -> dict[str, Any]:
     keys = {
         "kpt_shape": [layout.count, 3],
         "flip_idx": list(layout.flip_idx),
@@ -136,11 +137,18 @@ def _copy_images(records: Sequence[Record], folder: Path, taken: list[str], numb
     stems = unique_stems([*taken, *stems])[len(taken) :]
     taken += stems
     for record, stem in zip(progress_bar(records, desc="Copying", delay=1), stems, strict=True):
-        path = folder / f"{stem}{record.path.suffix.lower()}"
-        header = read_header(record.path)
-        if header.orientation != 1 or header.cut_off:  # other tools ignore EXIF rotation, or stop at a cut-off JPEG
-            write_image(path, read_samples(record.path))
-        else:
-            write_atomic(path, read_bytes(record.path), sync=False)
+        path = copy_upright(record.path, folder, stem)
         boxes = clip_boxes(record.labels.boxes_xyxy, record.size)
         yield replace(record, path=path, labels=record.labels.with_columns(boxes_xyxy=boxes))
+
+
+def copy_upright(source: Path, folder: Path, stem: str) -> Path:
+    """Other tools ignore EXIF rotation, or stop at a cut-off JPEG. Any other image is copied byte for byte."""
+    suffix, header = source.suffix.lower(), read_header(source)
+    if header.orientation != 1 or header.cut_off:
+        path = folder / f"{stem}{suffix if suffix in WRITTEN_SUFFIXES else '.png'}"
+        write_image(path, read_samples(source))
+    else:
+        path = folder / f"{stem}{suffix}"
+        write_atomic(path, read_bytes(source), sync=False)
+    return path

@@ -33,6 +33,13 @@ def read_data(builder: Builder, source: str) -> str:
     return source
 
 
+def holds_labels(listing: Listing) -> bool:
+    """Whether a folder is a data set, and not only pictures. No image is opened."""
+    if _yaml_at_top(listing.disk, listing.source) or _yaml_among(listing.paths, listing.source):
+        return True
+    return any(match.files for _, match in _recognise(listing))
+
+
 def _yaml_at_top(disk: Disk, folder: str) -> str | None:
     while not disk.files(folder) and len(disk.folders(folder)) == 1:  # as archives are often packed
         folder = os.path.join(folder, disk.folders(folder)[0])
