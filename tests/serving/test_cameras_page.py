@@ -4,7 +4,6 @@ import csv
 import json
 import signal
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +12,9 @@ from servers import running_server
 from streams import Camera
 
 import serve
-from utils.errors import InputError, LookonceError
+from utils.errors import InputError
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DetectSettings
-from utils.video.outputs.counting import Counting
 
 LOGIN, TOKEN = "admin:s3cr@t/#pw", "Bearer open"
 NAME = '<img src=x> "é"'
@@ -170,12 +168,3 @@ def test_with_a_token_the_page_asks_for_it_and_a_restart_has_the_same_totals(sho
     page.get_by_text("The server gives no answer").wait_for()
     with running_server(*flags) as server:
         assert report()["counts"]["all"]["entries"] == entries > 0
-
-
-def test_the_server_stops_when_its_events_cannot_be_written(shop, monkeypatch):
-    def full_disk(*_):
-        raise LookonceError("events.csv: cannot be written")
-
-    monkeypatch.setattr(Counting, "process", full_disk)
-    with pytest.raises(LookonceError, match=r"events\.csv: cannot be written"):
-        serve.run(hyp=shop, port=0, project=Path("runs"))

@@ -11,9 +11,11 @@ from helpers import command_line, wait_for, write
 from streams import Camera, write_video
 
 import detect
-from utils.errors import InputError
+import serve
+from utils.errors import InputError, LookonceError
 from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DetectSettings, ServeSettings
+from utils.video.outputs.counting import Counting
 from utils.video.pipeline.flow import sources_of
 
 OUT = Path("runs", "detect", "exp")
@@ -112,6 +114,15 @@ def test_of_two_typed_cameras_one_that_is_down_or_refuses_the_login_is_said_at_o
     assert "is down" in messages and "live (2): cannot be read (Server returned 401" in messages
     assert [counts["zone1"]["entries"] > 0 for counts in raised.value.result["counts_by_source"].values()] == [1, 0, 0]
     assert "s3cr" not in messages + str(raised.value) + json.dumps(raised.value.result)
+
+
+def test_the_server_stops_when_its_events_cannot_be_written(demo_onnx, cameras, monkeypatch):
+    def full_disk(*_):
+        raise LookonceError("events.csv: cannot be written")
+
+    monkeypatch.setattr(Counting, "process", full_disk)
+    with pytest.raises(LookonceError, match=r"events\.csv: cannot be written"):
+        serve.run(weights=demo_onnx, source=cameras[0].url, zone=WHOLE, port=0)
 
 
 @pytest.mark.parametrize("kind", [DetectSettings, ServeSettings])
