@@ -113,6 +113,14 @@ def unpacked_images(text: str) -> dict[str, np.ndarray]:
     return safetensors.numpy.load(base64.b64decode(text)) if text else {}
 
 
+def labelled_contents(text: str) -> frozenset[int]:
+    """From a card's packed images: the content hashes of all that its run had labels for."""
+    if not text:
+        return frozenset()
+    seen = SeenImages.from_arrays(unpacked_images(text))
+    return frozenset(np.concatenate([seen.trained, seen.held_out[:, 0], seen.left_out]).tolist())
+
+
 def _contents(records: Sequence[Record]) -> NDArray[np.uint64]:
     return np.array([record.content for record in records], np.uint64)
 
