@@ -35,6 +35,7 @@ class DetectionsFile:
     names = CARD.names
     task = BOXES
     framing = Framing(CARD.imgsz)
+    labelled_images: frozenset[int] = frozenset()
 
     def __init__(self, path: str, settings: DetectSettings, sources: Sequence[Source]) -> None:
         if len(sources) > 1 or not (settings.source or settings.sources.cameras):
