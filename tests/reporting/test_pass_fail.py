@@ -113,9 +113,9 @@ def test_with_no_clean_image_both_say_so(shapes, visit, capfd):
 
 @pytest.mark.parametrize("track", [False, True])
 def test_only_save_csv_all_lists_an_image_with_no_boxes(track, tmp_path):
-    picture(tmp_path / "frames" / "5.png", (640, 480))
-    for number in range(1, 5):
-        shutil.copy(SAMPLE, tmp_path / "frames" / f"{number}.jpg")
+    picture(tmp_path / "frames" / "13.png", (640, 480))
+    for number in range(1, 13):
+        shutil.copy(SAMPLE, tmp_path / "frames" / f"{number:02}.jpg")
     flags = {**MODEL, "imgsz": 256, "source": "frames", "nosave": True, "track": track}
     boxes, (*rows, empty) = rows_of(detect.run(**flags, save_csv=True)), rows_of(detect.run(**flags, save_csv_all=True))
     assert rows == boxes != []

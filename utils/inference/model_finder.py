@@ -11,6 +11,7 @@ import numpy as np
 from utils.core.images import Pixels
 from utils.core.instances import Instances
 from utils.core.logs import log
+from utils.datasets.seen_images import labelled_contents
 from utils.errors import InputError
 from utils.inference.loading import load_predictor
 from utils.inference.options import detection_nms, predict_options
@@ -32,6 +33,7 @@ class ModelFinder:
         self.path = self.predictor.path
         self.framing = self.options.framing
         self.thresholds = np.broadcast_to(self.options.nms.conf_thres, len(self.names))
+        self.labelled_images = labelled_contents(self.predictor.card.settings.get("seen_images", ""))
 
     @classmethod
     def load(cls, settings: DetectorSettings) -> ModelFinder:
