@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import socket
@@ -20,9 +21,20 @@ pytest.register_assert_rewrite("gpu_cases")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+QUICK_FOLDERS = ("core", "datasets", "settings", "storage")
+
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=3, help="SIGKILLs per run in the test of exact resuming")
+
+
+def pytest_collection_modifyitems(items):
+    """The quick tests come last, so that parallel processes end at about the same time."""
+    items.sort(key=lambda item: item.path.parent.name in QUICK_FOLDERS)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # otherwise every full collection walks all that has been imported
 
 
 def pytest_runtest_setup(item):
@@ -42,6 +54,23 @@ def no_downloads():
         deaf.bind(("127.0.0.1", 0))
         os.environ["https_proxy"] = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         os.environ["no_proxy"] = "127.0.0.1,localhost,huggingface.co,hf.co"
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def brief_timings():
+    """A run and an export end by timing their model. In this process, they take their fewest passes for that."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("utils.export.compare.TIMED_SECONDS", 0)
+        patch.setattr("utils.export.latency.TIMING_MS", 0)
+        yield
+
+
+@pytest.fixture(scope="module")
+def blank_figures():
+    """For a file whose tests need a run's report, but not matplotlib's pictures, which take a second for each run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
         yield
 
 

@@ -3,6 +3,7 @@
   python tools/bootstrap.py demo [flags for train.py]
   python tools/bootstrap.py test [flags for pytest]
   python tools/bootstrap.py lint
+  python tools/bootstrap.py install
 
 Packages go into the active virtual environment or, with none active, into .venv.
 """
@@ -14,14 +15,17 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+# A process takes whole files, so that their tests share fixtures, and in the order that tests/conftest.py gives them.
+IN_PARALLEL = ["-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", "--no-loadscope-reorder"]
 
 
 def main() -> int:
     task, *flags = sys.argv[1:] or [""]
-    tasks = {
+    tasks: dict[str, list[list[str]]] = {
         "demo": [["train.py", *flags]],
-        "test": [["-m", "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile", *flags]],
+        "test": [["-m", "pytest", *IN_PARALLEL, *flags]],
         "lint": [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]],
+        "install": [],
     }
     if task not in tasks:
         print(__doc__, file=sys.stderr)

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 from gpu_cases import FAMILIES, GpuCases, model_file
-from helpers import SAMPLE, batch_of, command, flags_of, one_step, relative_error, results, same_boxes
+from helpers import SAMPLE, batch_of, command, flags_of, relative_error, results, same_boxes
+from one_step import step_on_ranks
 
 import export
 import lookonce
@@ -117,12 +118,12 @@ def test_a_step_never_waits_and_replays_as_a_graph(tiny, monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["0,0", pytest.param("0,1", marks=two_gpus)])
-def test_two_ranks_give_the_gradient_of_one(tiny, tmp_path, device, monkeypatch):
+def test_two_ranks_give_the_gradient_of_one(tiny, device, monkeypatch):
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
     settings = tiny | {"weights": DEMO_WEIGHTS, "precision": "fp32"}
     del settings["cfg"]
-    one = one_step(tmp_path / "1.pt", "frozen", settings | {"device": "0"})
-    two = one_step(tmp_path / "2.pt", "frozen", settings | {"device": device}, ranks=2)
+    one = step_on_ranks("frozen", settings | {"device": "0"}, count=1)
+    two = step_on_ranks("frozen", settings | {"device": device})
     assert relative_error(two["gradient"], one["gradient"]) < 1e-3
 
 

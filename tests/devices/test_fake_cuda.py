@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import HealthCheck, given, settings, strategies
 
 import lookonce
 import train
+from utils.datasets.shapes import write_shapes
 from utils.devices.cudnn import MOST_TUNED_SHAPES, Autotuner
 from utils.errors import DeviceError, LookonceError
 from utils.inference.backends import device_nms
@@ -70,8 +72,10 @@ def test_a_run_uses_only_the_gpu_that_was_named_and_tunes_only_its_steps(gpus, t
     assert gpus.contexts == {1}
 
 
-def test_the_second_look_trains_on_the_runs_gpu(gpus, tiny):
-    result = train.run(**tiny | {"device": "1", "epochs": 1}, refine=True)
+def test_the_second_look_trains_on_the_runs_gpu(gpus, tiny, monkeypatch):
+    monkeypatch.setattr("utils.training.refining.look_steps", lambda *_: 2)
+    data = write_shapes(Path("few"), {"train": 4, "val": 2}, (128, 96))[-1]
+    result = train.run(**tiny | {"data": data, "device": "1", "epochs": 1, "batch_size": 4}, refine=True)
     assert result["second_look"] and gpus.contexts == {1}
 
 

@@ -16,8 +16,7 @@ from helpers import (
     ROOT,
     SAMPLE,
     TINY_MODEL,
-    command,
-    flags_of,
+    clean,
     last_tensors,
     needs_pretrained,
     relative_error,
@@ -187,11 +186,12 @@ def test_each_image_goes_through_dino_once_and_damage_costs_only_time(dino, own_
 
 def test_a_cache_that_cannot_be_written_costs_only_a_warning(dino, own_cache, passes, capsys):
     write(own_cache, "a file in the folder's place")
-    blocked = train.run(**dino, fliplr=0)
+    settings = dino | {"epochs": 1, "fliplr": 0}
+    blocked = train.run(**settings)
     assert capsys.readouterr().err.count("cannot be written, or its disk is nearly full") == 1
     assert sum(passes) > 24 + 9
     own_cache.unlink()
-    assert same_tensors(last_tensors(blocked["save_dir"]), last_tensors(train.run(**dino, fliplr=0)["save_dir"]))
+    assert same_tensors(last_tensors(blocked["save_dir"]), last_tensors(train.run(**settings)["save_dir"]))
 
 
 def test_the_cache_leaves_a_nearly_full_disk_to_the_checkpoints(dino, own_cache, monkeypatch):
@@ -244,8 +244,9 @@ def test_features_move_with_the_pixels(dino, shapes, monkeypatch):
     assert relative_error(warped([[-1, 0, width], [0, 1, 0]], mirrored=True), mirrored) < only_moved / 2
 
 
-def test_two_ranks_share_the_cache_and_train(dino, tmp_path, own_cache):
-    command("train", *flags_of(dino | {"device": "cpu,cpu", "fliplr": 0}), cwd=tmp_path)
+def test_two_ranks_share_the_cache_and_train(dino, own_cache, capfd):
+    train.run(**dino | {"device": "cpu,cpu"}, fliplr=0)
+    clean(capfd.readouterr().err)
     assert len(list(own_cache.iterdir())) == 24 + 9
     assert load_checkpoint(FOLDER / BEST).weights["fusion.to_classes.weight"].any()
 

@@ -41,7 +41,7 @@ def yolov5():
 
 @needs_pretrained
 def test_yolox_gives_its_makers_score():
-    metrics = val.run(weights=PRETRAINED / "yolox_nano.pth", data=SHARED / "coco80", device="cpu")
+    metrics = val.run(weights=PRETRAINED / "yolox_nano.pth", data=SHARED / "coco80", device="cpu", noplots=True)
     assert metrics["map50_95"] == pytest.approx(0.306, abs=0.01)
 
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_invocation_manager
 from torch.nn.parallel import _functions, comm
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -22,6 +22,7 @@ CARD = {"name": "Pretend Card", "total_memory": 2**34, "major": 8, "minor": 6, "
 CONVOLUTIONS = (aten.convolution, aten.convolution_backward)
 BATCH_NORMS = (aten.native_batch_norm, aten.native_batch_norm_backward)
 INDEXING = (aten.index, aten.index_put, aten.index_put_)
+VIEWS = (aten.detach, aten.view, aten.slice, aten.select, aten.permute, aten.unsqueeze, aten.transpose)
 
 
 class _FakeMode(FakeTensorMode):
@@ -64,16 +65,24 @@ class FakeGpus:
             self._waiting_is_an_error = False
 
     def dispatch(self, operation, args, kwargs):
-        tensors = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
-        on_gpu = [tensor for tensor in tensors if isinstance(tensor, FakeTensor)]
         if operation is torch.ops.prim.device.default:
             return operation(*args, **kwargs)
+        if operation.overloadpacket in VIEWS and isinstance(args[0], FakeTensor):
+            return self._view(operation, args, kwargs)
+        tensors = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
+        on_gpu = [tensor for tensor in tensors if isinstance(tensor, FakeTensor)]
         target = torch.device(kwargs.get("device") or (on_gpu[0].device if on_gpu else "cpu"))
         if not on_gpu and target.type != "cuda":
             return operation(*args, **kwargs)
         with self._lock:
             self.operations.add(operation.overloadpacket.__name__)
             return self._run(operation, args, kwargs, tensors, on_gpu, target)
+
+    def _view(self, operation, args, kwargs):
+        """Most operations are views of one tensor. With no devices or types to check, they skip torch's slow path."""
+        with in_kernel_invocation_manager(self._mode):
+            view = operation(*args, **kwargs)
+        return FakeTensor(self._mode, view, args[0].fake_device)
 
     def _run(self, operation, args, kwargs, tensors, on_gpu, target):
         if operation.overloadpacket in CONVOLUTIONS + BATCH_NORMS:

@@ -18,7 +18,6 @@ import train
 from utils.core.instances import Instances
 from utils.datasets.labels.records import Record
 from utils.storage.checkpoints import load_checkpoint
-from utils.training.parallel.launch import launch_ranks
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLE = ROOT / "data" / "images" / "shapes1.jpg"
@@ -50,8 +49,14 @@ def command(name, *flags, cwd, code=0, env=None):
         command_line(name, *flags), cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True, timeout=300
     )
     assert done.returncode == code, done.stderr
-    assert not re.search(r"Traceback|\.py:\d+: \w+Warning", done.stderr), done.stderr
+    clean(done.stderr)
     return done
+
+
+def clean(messages):
+    """Returns them, after checking that they hold no traceback and no library's warning."""
+    assert not re.search(r"Traceback|\.py:\d+: \w+Warning", messages), messages
+    return messages
 
 
 def flags_of(settings):
@@ -108,15 +113,6 @@ def wait_for(condition, seconds=120, pause=0.02):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(pause)
-
-
-def one_step(output, mode, settings, ranks=1):
-    """The gradient and the metrics that one_step.py keeps."""
-    arguments = [str(ROOT / "tests" / "support" / "one_step.py"), str(output), mode, *flags_of(settings)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]))
-        launch_ranks(arguments, ranks, time.monotonic())
-    return torch.load(output, map_location="cpu")
 
 
 def batch_of(run):

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 import torch
 from dino_samples import dino_model
-from helpers import ROOT, last_tensors, one_step, relative_error, results, same_tensors, write
+from helpers import ROOT, last_tensors, relative_error, results, same_tensors, write
+from one_step import step_here, step_on_ranks
 from shape_samples import STORED, TASKS, shapes_for, weights_for
 from streams import write_video
 
@@ -28,7 +29,7 @@ from utils.core.geometry.affine import IDENTITY
 from utils.core.geometry.masks import Polygons, mask_column
 from utils.core.geometry.oriented import corners_of
 from utils.core.geometry.task_spec import TaskSpec
-from utils.core.images import read_image
+from utils.core.images import read_image, write_image
 from utils.core.instances import Instances
 from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
@@ -116,7 +117,7 @@ def test_a_resumed_run_ends_with_the_same_weights(predict, data, tiny, interrupt
     assert same_tensors(last_tensors(train.run(resume=FOLDER)["save_dir"]), last_tensors(whole["save_dir"]))
 
 
-def test_two_ranks_give_the_masks_gradient_of_one_process(data, tiny, tmp_path):
+def test_two_ranks_give_the_masks_gradient_of_one_process(data, tiny):
     flags = tiny | {
         "data": data["masks"],
         "weights": weights_for("masks"),
@@ -124,7 +125,7 @@ def test_two_ranks_give_the_masks_gradient_of_one_process(data, tiny, tmp_path):
         "precision": "fp32",
     }
     del flags["cfg"]
-    one, two = (one_step(tmp_path / f"{count}.pt", "frozen", flags, count) for count in (1, 2))
+    one, two = step_here("frozen", flags), step_on_ranks("frozen", flags)
     assert relative_error(two["gradient"], one["gradient"]) < 1e-4
     assert two["map"]["map50_95"] == pytest.approx(one["map"]["map50_95"], abs=1e-6)
 
@@ -241,7 +242,9 @@ def test_detect_writes_the_shapes_that_python_gives(predict, data):
 @each_task
 @pytest.mark.parametrize("form", ["yolo", "coco"])
 def test_a_saved_data_set_holds_the_shapes(predict, form, data):
-    flags = {"weights": weights_for(predict), "source": first_image(data[predict]).parent, "nosave": True}
+    for path in first_image(data[predict]).parent.iterdir():  # as new files, since labelled ones are left out
+        write_image(Path("new", f"{path.stem}.bmp"), read_image(path))
+    flags = {"weights": weights_for(predict), "source": "new", "nosave": True}
     saved = Path(detect.run(**flags, save_dataset=form)["save_dir"], "dataset")
     assert score(weights_for(predict), saved, task="train", iou_thres=0.45) > 0.8
 

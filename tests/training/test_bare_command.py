@@ -37,7 +37,7 @@ def edited_checkout(tmp_path):
     """Runs train.py in a copy of the checkout, with some text of its configs replaced. Gives `best`."""
     checkout = tmp_path / "checkout"
     for folder in ("configs", "data", "models", "utils"):
-        shutil.copytree(ROOT / folder, checkout / folder)
+        shutil.copytree(ROOT / folder, checkout / folder, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "train.py", checkout)
 
     def run(edits, *flags):

@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, flags_of, has_trained, one_step, relative_error, results, wait_for
+from helpers import ROOT, flags_of, has_trained, relative_error, results, wait_for
+from one_step import step_here, step_on_ranks
 
 from utils.errors import LookonceError
 from utils.storage.run_folders import DEMO_WEIGHTS
@@ -33,8 +34,15 @@ def ranks_in(folder):
     return found
 
 
-@pytest.mark.parametrize(("mode", "sync_bn", "tolerance"), [("frozen", False, 1e-5), ("live", True, 1e-3)])
-def test_two_ranks_give_the_gradient_and_the_map_of_one_process(tiny, tmp_path, mode, sync_bn, tolerance):
+@pytest.mark.parametrize(
+    ("mode", "sync_bn", "pieces", "tolerance"),
+    [
+        ("frozen", False, [1, 1], 1e-5),
+        ("live", True, [1, 1], 1e-3),
+        ("frozen-and-short", False, [1, 2], 1e-5),  # a rank that runs out of memory splits its share alone
+    ],
+)
+def test_two_ranks_give_the_gradient_and_the_map_of_one_process(tiny, mode, sync_bn, pieces, tolerance):
     settings = tiny | {
         "weights": DEMO_WEIGHTS,
         "fix_statistics": False,
@@ -43,18 +51,12 @@ def test_two_ranks_give_the_gradient_and_the_map_of_one_process(tiny, tmp_path, 
         "start_size": 1,
     }
     del settings["cfg"]
-    one, two = (one_step(tmp_path / f"{count}.pt", mode, settings, count) for count in (1, 2))
+    one, two = step_here(mode, settings), step_on_ranks(mode, settings)
+    assert two["pieces"] == pieces
     assert relative_error(two["gradient"], one["gradient"]) < tolerance
     assert (two["map"]["images"], two["map"]["boxes"]) == (9, one["map"]["boxes"])  # 9 does not divide by 2
     assert two["map"]["map50_95"] == pytest.approx(one["map"]["map50_95"], abs=1e-6)
     assert one["map"]["map50_95"] > 0.1
-
-
-def test_a_rank_that_runs_out_of_memory_splits_its_share_alone(tiny, tmp_path):
-    settings = tiny | {"precision": "fp32"}
-    whole, split = (one_step(tmp_path / mode, mode, settings, ranks=2) for mode in ("frozen", "frozen-and-short"))
-    assert (whole["pieces"], split["pieces"]) == ([1, 1], [1, 2])
-    assert relative_error(split["gradient"], whole["gradient"]) < 1e-5
 
 
 def test_ranks_with_unlike_devices_train_in_one_precision(tiny, tmp_path, monkeypatch, capfd):

@@ -1,7 +1,5 @@
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,8 +13,7 @@ from helpers import (
     ROOT,
     SHARED,
     TINY_MODEL,
-    command,
-    flags_of,
+    clean,
     last_tensors,
     needs_pretrained,
     relative_error,
@@ -30,6 +27,7 @@ from models.definition import read_definition
 from models.detector import DetectionModel
 from models.importers.restore import stored_definition
 from models.transfer import load_backbone, transfer_weights
+from tools import make_scenes
 from utils.errors import InputError
 from utils.settings.resolve import resolve_settings
 from utils.settings.training import Request
@@ -129,10 +127,11 @@ def test_the_generated_start_beats_scratch_with_the_same_recipe(tiny):
     assert load_checkpoint(Path(started["weights"])).origins == []
 
 
-def test_the_generated_start_can_be_made_again_and_names_no_path(tmp_path):
+def test_the_generated_start_can_be_made_again_and_names_no_path(tmp_path, monkeypatch):
     made = tmp_path / "made.safetensors"
-    flags = ["--scenes", "8", "--epochs", "1", "--out", made]
-    subprocess.run([sys.executable, "-m", "tools.make_scenes", *flags], cwd=ROOT, check=True)
+    monkeypatch.setattr("sys.argv", ["make_scenes", "--scenes", "8", "--epochs", "1", "--out", str(made)])
+    monkeypatch.setattr(make_scenes, "VAL_SCENES", 4)
+    make_scenes.main()
     new, shipped = load_checkpoint(made), load_checkpoint(SCENES)
     assert (stored_definition(new, made), new.names) == (stored_definition(shipped, SCENES), shipped.names)
     assert (new.settings["data"], new.settings["project"]) == ([], "runs/train")
@@ -171,9 +170,9 @@ def test_a_fine_tune_resumes_exactly_without_its_start(tuning, yolov5_file, inte
     assert load_checkpoint(Path(resumed["weights"])).origins
 
 
-def test_a_fine_tune_runs_on_two_ranks(tuning, tmp_path):
-    flags = flags_of({key: value for key, value in tuning.items() if value} | {"device": "cpu,cpu", "sync_bn": True})
-    assert "DDP over 2 ranks" in command("train", *flags, cwd=tmp_path).stderr
+def test_a_fine_tune_runs_on_two_ranks(tuning, capfd):
+    train.run(**tuning | {"device": "cpu,cpu", "epochs": 1}, sync_bn=True)
+    assert "DDP over 2 ranks" in clean(capfd.readouterr().err)
 
 
 def test_a_yolov5_yaml_trains_from_scratch_with_a_word_of_advice(tiny, tmp_path, capsys):

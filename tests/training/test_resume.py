@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, command, flags_of, last_tensors, results, same_tensors, wait_for, write
+from helpers import ROOT, clean, command, flags_of, last_tensors, results, same_tensors, wait_for, write
 
 import detect
 import train
@@ -51,13 +51,13 @@ def kill_inside_a_save():
 @pytest.mark.parametrize("device", ["cpu", "cpu,cpu"])
 def test_a_run_killed_at_random_ends_bit_for_bit_the_same(tiny, tmp_path, start, request, device):
     kills = request.config.getoption("--kills")
-    flags = flags_of(tiny | {"device": device, "epochs": 20 * kills, "val_period": 4, "mixup": 0.3, "patience": 0})
-    command("train", *flags, "--name", "whole", cwd=tmp_path)
+    settings = tiny | {"device": device, "epochs": 12 * kills, "val_period": 4, "mixup": 0.3, "patience": 0}
+    train.run(**settings, name="whole")
 
     rng = random.Random(0)
     for kill in range(kills):
         before = saved_at()
-        process = start(*(["--resume", FOLDER] if kill else [*flags, "--save-every", "0.001s"]))
+        process = start(*(["--resume", FOLDER] if kill else [*flags_of(settings), "--save-every", "0.001s"]))
         # The first kill comes as the run begins. Later ones come after new work, every other one inside a save.
         wait_for((lambda old=before: saved_at() != old) if kill else (FOLDER / "opt.yaml").exists, pause=0.002)
         time.sleep(rng.uniform(0, 0.1))
@@ -86,9 +86,10 @@ def test_a_run_resumes_in_mid_epoch_after_it_and_its_data_have_moved(tiny, shape
     assert same_tensors(last_tensors("elsewhere"), last_tensors(whole["save_dir"]))
 
 
-def test_a_run_resumes_on_another_number_of_ranks(tiny, tmp_path, interrupt):
+def test_a_run_resumes_on_another_number_of_ranks(tiny, interrupt, capfd):
     interrupt(lambda state: state.step == 4, **tiny)
-    log = command("train", *flags_of(tiny | {"device": "cpu,cpu"}), "--resume", cwd=tmp_path).stderr
+    train.run(**tiny | {"device": "cpu,cpu"}, resume=True)
+    log = clean(capfd.readouterr().err)
     assert "Resuming" in log
     assert "DDP over 2 ranks" in log
     assert [row["epoch"] for row in results(FOLDER)] == list("0123")

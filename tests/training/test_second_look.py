@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SAMPLE, command, same_boxes, same_tensors
+from helpers import SAMPLE, clean, same_boxes, same_tensors
 from servers import running_server
 
 import detect
@@ -26,6 +26,8 @@ from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.training import refining
 from utils.training.second_look.learning import Learner
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +47,11 @@ def run(settings, tmp_path_factory):
 @pytest.fixture
 def always_kept(monkeypatch):
     monkeypatch.setattr(refining, "_gains", lambda *_: True)
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    monkeypatch.setattr(refining, "look_steps", lambda *_: 3)
 
 
 def test_it_gains_and_val_gives_the_runs_scores_with_and_without_it(run):
@@ -160,7 +167,7 @@ def test_a_damaged_one_is_named(run):
     assert len(lookonce.load("a.safetensors", refine=False)(SAMPLE))
 
 
-def test_a_stop_in_the_last_epoch_leaves_it_to_a_resume(tiny):
+def test_a_stop_in_the_last_epoch_leaves_it_to_a_resume(tiny, few_steps):
     def terminate(row):
         if row["epoch"] == 3:
             signal.raise_signal(signal.SIGTERM)
@@ -181,7 +188,7 @@ def test_one_that_does_not_gain_is_left_out(settings, monkeypatch):
     assert result["map50_95"] == result["second_look"]["map50_95_without"] == best.metrics["map50_95"]
 
 
-def test_a_run_that_dies_in_it_resumes_to_the_same_weights(tiny, always_kept, monkeypatch):
+def test_a_run_that_dies_in_it_resumes_to_the_same_weights(tiny, always_kept, few_steps, monkeypatch):
     whole = train.run(**tiny, refine=True, name="whole")
 
     def die(*_):
@@ -204,10 +211,10 @@ def test_a_brief_fine_tune_goes_on_from_the_starts_look(run, settings):
     assert again["second_look"]["kept"] and again["map50_95"] > run["second_look"]["map50_95_without"] + 0.02
 
 
-def test_two_ranks_train_it(run, settings, tmp_path):
-    flags = "--data", settings["data"], "--weights", run.best, "--epochs", 1, "--device", "cpu,cpu", "--noplots"
-    result = json.loads(command("train", *flags, "--json", cwd=tmp_path).stdout)
-    assert result["second_look"]["kept"] and open_checkpoint(tmp_path / result["weights"]).look_weights
+def test_two_ranks_train_it(run, settings, capfd):
+    result = train.run(data=settings["data"], weights=run.best, epochs=1, device="cpu,cpu", noplots=True)
+    clean(capfd.readouterr().err)
+    assert result["second_look"]["kept"] and open_checkpoint(Path(result.best)).look_weights
 
 
 @pytest.mark.parametrize("predict", ["masks", "oriented", "keypoints"])

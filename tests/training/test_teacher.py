@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import command, flags_of, last_tensors, picture, record, same_tensors, write
+from helpers import clean, last_tensors, picture, record, same_tensors, write
 from streams import write_video
 
 import train
@@ -88,9 +88,9 @@ def test_a_taught_run_resumes_exactly_without_its_teacher_and_after_a_move(taugh
     assert same_tensors(last_tensors(FOLDER), last_tensors(whole["save_dir"]))
 
 
-def test_ranks_take_the_launchers_labels(taught, tmp_path):
-    done = command("train", *flags_of(taught | {"device": "cpu,cpu", "epochs": 1}), cwd=tmp_path)
-    assert done.stderr.count("The teacher has model-labelled 6 images") == 1
+def test_ranks_take_the_launchers_labels(taught, capfd):
+    train.run(**taught | {"device": "cpu,cpu", "epochs": 1})
+    assert clean(capfd.readouterr().err).count("The teacher has model-labelled 6 images") == 1
 
 
 def test_a_teacher_that_is_out_of_time_says_what_it_left(taught, shapes, tmp_path, monkeypatch, capsys):

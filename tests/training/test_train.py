@@ -14,6 +14,7 @@ import yaml
 from helpers import (
     ROOT,
     SHARED,
+    clean,
     command,
     command_line,
     flags_of,
@@ -41,7 +42,7 @@ def weights_of(result):
 
 
 def test_with_no_data_it_learns_the_shapes_and_says_what_is_next(tmp_path):
-    done = command("train", "--epochs", 8, "--imgsz", 128, "--device", "cpu", "--json", cwd=tmp_path)
+    done = command("train", "--epochs", 5, "--imgsz", 96, "--device", "cpu", "--json", cwd=tmp_path)
     result, folder = json.loads(done.stdout), tmp_path / "runs" / "train" / "exp"
     assert result["map50"] > 0.7
     assert re.search(r"Next:\n.*detect\.py --weights .*best\.safetensors", done.stderr)
@@ -55,7 +56,7 @@ def test_with_no_data_it_learns_the_shapes_and_says_what_is_next(tmp_path):
         *(f"val_batch{number}_{kind}.jpg" for number in range(3) for kind in ("labels", "pred")),
     }
     rows = results(folder)
-    assert [row["epoch"] for row in rows] == list("01234567")
+    assert [row["epoch"] for row in rows] == list("01234")
     assert max(float(row["metrics/mAP_0.5:0.95"] or 0) for row in rows) == pytest.approx(result["map50_95"], abs=1e-5)
 
     # With no flags, val and detect take this run, its data and its size.
@@ -193,33 +194,42 @@ def test_too_high_a_rate_stops_with_advice(tiny):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"device": "0,1", "batch_size": 32}, "Error: CUDA unavailable, invalid device 0,1 requested: "),
         ({"device": "cpu,cpu", "batch_size": 33}, "Error: batch-size 33 not multiple of GPU count 2"),
         ({"data": "absent"}, "Error: --data 'absent': no such file"),
         ({"cfg": "xl"}, "Error: --cfg xl: no such file"),
         ({"weights": "absent.pt"}, "Error: --weights absent.pt: no such file"),
     ],
 )
-def test_bad_input_gets_one_message_and_no_folder(tiny, tmp_path, flags, message):
-    done = command("train", *flags_of(tiny | flags), cwd=tmp_path, code=2, env={"CUDA_VISIBLE_DEVICES": ""})
-    assert message in done.stderr
-    assert done.stderr.count("Error:") == 1
-    assert not (tmp_path / "runs").exists()
+def test_bad_input_gets_one_message_and_no_folder(tiny, capfd, flags, message):
+    assert train.main(flags_of(tiny | flags)) == 2
+    assert_only_error(message, clean(capfd.readouterr().err))
+
+
+def test_absent_gpus_get_one_message_and_no_folder(tiny, tmp_path):
+    flags = flags_of(tiny | {"device": "0,1", "batch_size": 32})
+    done = command("train", *flags, cwd=tmp_path, code=2, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert_only_error("Error: CUDA unavailable, invalid device 0,1 requested: ", done.stderr)
+
+
+def assert_only_error(expected, messages):
+    assert expected in messages
+    assert messages.count("Error:") == 1
+    assert not Path("runs").exists()
 
 
 @needs_shared
 def test_it_learns_real_data():
-    assert train.run(data=SHARED / "bccd", imgsz=192, epochs=10, device="cpu", noplots=True)["map50_95"] > 0.3
+    assert train.run(data=SHARED / "bccd", imgsz=160, epochs=5, device="cpu", noplots=True)["map50_95"] > 0.3
 
 
 @pytest.mark.parametrize(("images", "classes"), [(10, 4), (24, 1), (24, 80)])
 def test_the_defaults_stay_stable_on_few_images_and_on_any_number_of_classes(tmp_path, images, classes):
-    data = write_shapes(tmp_path / "data", {"train": images, "val": 2}, (96, 96))[-1]
+    data = write_shapes(tmp_path / "data", {"train": images, "val": 2}, (64, 64))[-1]
     numbers = itertools.count()
     for file in sorted(data.parent.glob("labels/*/*.txt")):
         write(file, re.sub(r"(?m)^\d+", lambda _: str(next(numbers) % classes), file.read_text()))
     write(data, f"train: images/train\nval: images/val\nnames: {[f'c{number}' for number in range(classes)]}")
-    result = train.run(data=data, imgsz=96, epochs=30, device="cpu", noplots=True)
+    result = train.run(data=data, imgsz=64, epochs=30, device="cpu", noplots=True)
     losses = [float(row["train/box_loss"]) for row in results(result.save_dir)]
     assert len(losses) == 30
     assert sum(losses[-5:]) < 0.8 * sum(losses[:5])

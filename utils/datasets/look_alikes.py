@@ -143,8 +143,9 @@ def _filters() -> Floats:
     filters = []
     for view in _views():
         moved = np.array([cv2.warpAffine(plane, view, (SIDE, SIDE)).ravel() for plane in (window, *upright)])
-        filters.append(moved[1:] - moved[1:].sum(1, keepdims=True) * moved[0] / moved[0].sum())  # blind to brightness
-    return _halved(np.array(filters, np.float32))
+        centered = moved[1:] - moved[1:].sum(1, keepdims=True) * moved[0] / moved[0].sum()  # blind to brightness
+        filters.append(_halved(centered.astype(np.float32)))
+    return np.array(filters)
 
 
 def _halved(planes: Floats) -> Floats:
