@@ -146,6 +146,7 @@ def test_a_later_file_adds_to_a_camera_of_the_same_name(tmp_path, kind):
         ("{a: {source: 'URL', line: [1, 2, 3]}}", "shop.yaml:2: expected two points"),
         ("{a: {source: ['URL']}}", "expected one value"),
         ("{a: 'admin:s3cret@camera/live'}", "has a login, but is no URL"),
+        ("{a: {source: rtsp://admin:a,s3cret@camera/live}}", "the address in quotes"),
         ("{a: missing}", "shop.yaml:2: missing: no such file"),
         ("{a: {source: 0, line: 'x=1,2,3,4'}, b: {source: 1, zone: 'x=0,0,9,0,9,9'}}", "'x' names a line in one"),
         (json.dumps(dict.fromkeys(range(65), "URL")), "the limit is 64"),

@@ -107,6 +107,12 @@ def test_events_have_the_clock_time_and_each_watched_minute_has_a_row(shop):
     assert figures == [(0, 6, 59), (60, 3, 30.5), (180, 2, 19.5)]
 
 
+def test_frames_that_a_slow_model_holds_up_are_no_break(shop, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: shop.now + 8)
+    shop.watch(30)
+    assert shop.counts()["door"]["out"] == 3
+
+
 STEPS = st.tuples(st.integers(3, 50), st.sampled_from(["drop", "stop", "kill"]), st.sampled_from([6, 20, 70, 200]))
 
 

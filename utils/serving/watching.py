@@ -20,7 +20,7 @@ from utils.storage.run_folders import create_run_folder
 from utils.video.counting.rows import clock_text
 from utils.video.counting.source_counter import BREAK_SECONDS
 from utils.video.frames import Detected, Frame, SourceEnd
-from utils.video.outputs.building import alone_in, build_stages, checked
+from utils.video.outputs.building import alone_in, build_stages, checked, writes_files
 from utils.video.outputs.running import run_sources
 from utils.video.outputs.stage import FrameStage
 from utils.video.outputs.tally import Totals
@@ -42,6 +42,7 @@ class Watch(FrameStage):
         self.totals = Totals()
         self.latest: dict[str, Detected] = {}  # by the source's name
         self._first_sizes: dict[Source, tuple[int, int]] = {}
+        self._seen_at: dict[Source, float] = {}  # by the monotonic clock
         self._frames: Counter[Source] = Counter()
         self._skipped: Counter[Source] = Counter()
         self._ended: set[Source] = set()
@@ -54,7 +55,7 @@ class Watch(FrameStage):
         if not self.sources:
             yield
             return
-        if self.settings.is_counting:
+        if writes_files(self.settings):
             self.folder = create_run_folder(self.settings)
             log(f"Events and each minute's totals go to {self.folder}")
         folder, stop = self.folder or Path(), threading.Event()
@@ -74,6 +75,7 @@ class Watch(FrameStage):
 
     def process(self, frame: Frame, found: Instances) -> Instances:
         self._first_sizes.setdefault(frame.source, frame.size)
+        self._seen_at[frame.source] = time.monotonic()
         self._frames[frame.source] += 1
         self._skipped[frame.source] += frame.skipped_model
         self.latest[frame.source.name] = Detected(frame, found)
@@ -104,7 +106,7 @@ class Watch(FrameStage):
     def _state_of(self, source: Source) -> dict[str, Any]:
         latest = self.latest.get(source.name)
         clock = latest.frame.clock if latest else None
-        is_up = bool(latest) and (clock is None or time.time() - clock <= BREAK_SECONDS)
+        is_up = bool(latest) and (clock is None or time.monotonic() - self._seen_at[source] <= BREAK_SECONDS)
         return {
             "state": "ended" if source in self._ended else "up" if is_up else "down",
             "last_frame": None if clock is None else clock_text(clock),

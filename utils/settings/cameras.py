@@ -55,6 +55,10 @@ def _entries(node: Node) -> dict[str, Node]:
     for name, entry in node.mapping().items():
         if not (0 < len(name.strip()) <= MAX_NAME_LENGTH and name.isprintable()) or "://" in name or "@" in name:
             raise entry.error(f"a source's name has 1 to {MAX_NAME_LENGTH} characters, and is no address: {EXAMPLE}")
+        if isinstance(entry.value, dict) and any("@" in key or "/" in key for key in entry.value):
+            raise entry.error(
+                f"'{name}' has a part of an address as a key. Write `source: `, and the address in quotes."
+            )
         is_only_address = isinstance(entry.value, str) and not entry.is_null
         entries[name] = Node({"source": entry}, entry.place) if is_only_address else entry
     return entries

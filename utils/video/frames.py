@@ -15,7 +15,7 @@ from utils.core.tiling import Framing
 from utils.video.sources import Source
 
 MAX_WAITING = 3  # frames decoded ahead of the model
-BACKLOG_FRAMES, BACKLOG_PIXELS = 20, 40_000_000  # of one live source
+BACKLOG_SECONDS, BACKLOG_PIXELS = 2.0, 40_000_000  # of one live source
 MAX_KEPT_PIXELS = 30_000_000  # a larger image is decoded again to be drawn, so that several never wait in memory
 
 
@@ -98,8 +98,8 @@ class FrameQueue:
         with self._changed:
             if isinstance(item, Frame) and item.live:
                 own = [old for old in self._items if isinstance(old, Frame) and old.source is item.source]
-                if len(own) >= self._room_for(item):
-                    self._items.remove(own[0])
+                while own and (len(own) >= self._room_for(item) or item.seconds - own[0].seconds > BACKLOG_SECONDS):
+                    self._items.remove(own.pop(0))
                     self.dropped[item.source] += 1
             elif isinstance(item, Frame):
                 self._changed.wait_for(lambda: self._file_frames_waiting() < MAX_WAITING or self.stop.is_set())
@@ -140,4 +140,4 @@ class FrameQueue:
         return list(batch.values())
 
     def _room_for(self, frame: Frame) -> int:
-        return min(BACKLOG_FRAMES, BACKLOG_PIXELS // math.prod(frame.size) + 1) if self._keeps_backlog else 1
+        return BACKLOG_PIXELS // math.prod(frame.size) + 1 if self._keeps_backlog else 1

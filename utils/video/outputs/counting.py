@@ -32,7 +32,8 @@ class Counting(FrameStage):
             source: SourceCounter(source.name, settings.of_camera(source.name), names, is_live=not source.is_finite)
             for source in sources
         }
-        self._live = [source for source in sources if not source.is_finite]  # and that have not ended
+        # Each live source that has not ended, with the seconds that its last frame took to get here.
+        self._live = {source: 0.0 for source in sources if not source.is_finite}
         self._may_go_on = settings.exist_ok
         totals.counts |= {source.name: counter.counts for source, counter in self.counters.items()}
 
@@ -50,19 +51,19 @@ class Counting(FrameStage):
             _warn_of_regions_outside(frame, counter.settings)
         if counter.earlier_ids:  # so that an id in events.csv stays one object's
             found = found.with_columns(track_id=found.track_id + counter.earlier_ids)
+        if frame.clock is not None:
+            self._live[frame.source] = time.time() - frame.clock
         events = counter.see(Moment(frame.number or 1, frame.seconds, frame.clock), found, frame.size)
         self._write(events, counter.minutes.close_until(frame.seconds) if frame.clock is None else [])
         return found
 
     def tick(self) -> None:
-        now = time.time()
-        for source in self._live:
-            counter = self.counters[source]
+        for source, delay in self._live.items():
+            counter, now = self.counters[source], time.time() - delay  # so that a slow model is not a lost camera
             self._write(counter.wait(now), counter.minutes.close_until(now))
 
     def end_source(self, end: SourceEnd) -> None:
-        if end.source in self._live:
-            self._live.remove(end.source)
+        self._live.pop(end.source, None)
         counter = self.counters[end.source]
         self._write(counter.finish(self._may_go_on), counter.minutes.close_all())
 
