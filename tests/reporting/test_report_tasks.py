@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import record
-from pages import cells_of, check_page, counts_on
+from pages import Stage, cells_of, check_page, counts_on
 from shape_samples import weights_for
 
 import train
@@ -15,6 +15,7 @@ import val
 from utils.core.geometry.keypoints import KeypointLayout
 from utils.core.geometry.task_spec import TaskSpec
 from utils.core.instances import Instances
+from utils.datasets.edits.fixes_file import read_fixes
 from utils.datasets.shapes import write_shapes
 from utils.metrics.error_kinds import KINDS
 from utils.metrics.evaluate import validation_result
@@ -86,6 +87,24 @@ def test_good_boxes_with_bad_points_read_as_bad_points(visit):
     assert page.locator("#viewer .point line").count() >= len(errors)
     assert errors[0][0] in page.locator("#viewer text").all_text_contents()
     assert re.search(rf"Points off: .* Off by: {errors[0][0]} \d+ px", page.inner_text("#viewer"))
+
+
+def test_the_dialog_changes_a_shapes_class_but_does_not_move_it(visit):
+    data = write_shapes(Path("set"), {"val": 4}, (128, 96), "masks")[-1]
+    file = Path("set/labels/val/val0.txt")
+    file.write_text(f"{(int(file.read_text()[0]) + 1) % 4}{file.read_text()[1:]}")
+    result = val.run(weights=weights_for("masks"), data=data, device="cpu")
+    page = visit(Path(result["save_dir"], "report.html"), "desktop")
+    page.locator("#suspects figure", has_text="Wrong class?").first.locator("button").click()
+    stage = Stage(page)
+    box = stage.selected()
+    stage.drag(box[2:], box[2:] + 9)
+    for key in ("Shift+ArrowRight", "n", "a"):
+        page.keyboard.press(key)
+    with page.expect_download() as download:
+        page.keyboard.press("s")
+    (fix,) = read_fixes(Path(download.value.path()))
+    assert (fix.action, fix.new_box) == ("change", None) and fix.new_class not in ("", fix.old_class)
 
 
 def posed(points_by_image):

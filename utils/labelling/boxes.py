@@ -12,7 +12,6 @@ from utils.core.geometry.boxes import overlaps
 from utils.core.instances import Instances
 from utils.datasets.labels.documents import Document
 
-DECIMALS = 2
 SAME_OBJECT_IOU = 0.7
 OWN_KEYS = ("id", "image_id", "category_id", "bbox")  # of a COCO annotation
 
@@ -24,9 +23,9 @@ class Box(NamedTuple):
 
     @classmethod
     def within(cls, size: Sequence[int], xyxy: Sequence[float], class_id: int, shape: str = "") -> "Box":
-        """Clipped and rounded, so that it is still equal to itself after a trip through a file or the page."""
-        clipped = (min(max(value, 0), size[index % 2]) for index, value in enumerate(xyxy))
-        return cls(tuple(round(float(value), DECIMALS) for value in clipped), class_id, shape)
+        """Clipped and in hundredths, so that it is still equal to itself after a trip through a file or the page."""
+        sides = zip(xyxy, (*size, *size), strict=True)
+        return cls(tuple([round(100 * min(max(value, 0), most)) / 100 for value, most in sides]), class_id, shape)
 
     @classmethod
     def of_annotation(cls, annotation: Document, class_id: int, size: Sequence[int]) -> "Box":
@@ -41,9 +40,9 @@ class Box(NamedTuple):
 
     def annotation(self) -> Document:
         left, top, right, bottom = self.xyxy
-        width, height = round(right - left, DECIMALS), round(bottom - top, DECIMALS)
+        width, height = round(100 * (right - left)) / 100, round(100 * (bottom - top)) / 100
         own = {"category_id": self.class_id + 1, "bbox": [left, top, width, height]}
-        return own | {"area": round(width * height, 2 * DECIMALS), "iscrowd": 0} | self.rest
+        return own | {"area": round(width * height, 4), "iscrowd": 0} | self.rest
 
     @property
     def rest(self) -> Document:

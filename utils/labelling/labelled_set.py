@@ -46,7 +46,8 @@ class Entry:
     split: str
     image: Document  # as COCO lists it
     boxes: Boxes
-    text: str | None = field(default=None, init=False)  # its annotations as JSON, kept so that a save only joins texts
+    # The image and its annotations as JSON. They are kept, so that saving a large set only joins texts.
+    texts: tuple[str, str] = field(default=("", ""), init=False)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -90,8 +91,10 @@ class LabelledSet:
     def put(self, picture_id: str, entry: Entry | None) -> None:
         """None takes a picture out. If the set cannot be written, it stays as it was."""
         before = self.entries
-        self.entries = {key: one for key, one in (before | {picture_id: entry}).items() if one}
         changed = entry or before[picture_id]
+        self.entries = before | {picture_id: changed}
+        if not entry:
+            del self.entries[picture_id]
         path = self.path_of(changed)
         try:
             if picture_id not in before:
@@ -126,23 +129,24 @@ class LabelledSet:
             self._yaml = text
 
     def _write_split(self, split: str) -> None:
-        own = {key: entry for key, entry in self.entries.items() if entry.split == split}
-        for entry in own.values():
-            if entry.text is None:
-                ids = ({"id": next(self._annotation_ids), "image_id": entry.image["id"]} for _ in entry.boxes)
-                annotations = [pair | box.annotation() for pair, box in zip(ids, entry.boxes, strict=True)]
-                entry.text = json.dumps(annotations)[1:-1]
+        texts = [self._texts(key, entry) for key, entry in self.entries.items() if entry.split == split]
+        images, annotations = (",\n".join(pair[side] for pair in texts if pair[side]) for side in (0, 1))
         names = enumerate(self.classes.names, 1)
         head = {
             "info": {"description": self.description},
-            "images": [entry.image | {OWN_KEY: [key, *entry.origin]} for key, entry in own.items()],
             "categories": [{"id": number, "name": name, **self.point_fields} for number, name in names],
             OWN_KEY: {"format": FORMAT, "id": self.id, "former_names": self.classes.former, "yaml": self.yaml_keys},
         }
-        all_annotations = ",\n".join(entry.text for entry in own.values() if entry.text)
-        text = f'{json.dumps(head)[:-1]}, "annotations": [\n{all_annotations}\n]}}\n'
+        text = f'{json.dumps(head)[:-1]},\n"images": [\n{images}\n],\n"annotations": [\n{annotations}\n]}}\n'
         write_atomic(self.folder / ANNOTATIONS.format(split), text)
         self._splits.add(split)
+
+    def _texts(self, picture_id: str, entry: Entry) -> tuple[str, str]:
+        if not entry.texts[0]:
+            image_id = entry.image["id"]
+            rows = [{"id": next(self._annotation_ids), "image_id": image_id} | box.annotation() for box in entry.boxes]
+            entry.texts = json.dumps(entry.image | {OWN_KEY: [picture_id, *entry.origin]}), json.dumps(rows)[1:-1]
+        return entry.texts
 
     def _load(self) -> None:
         if self.folder.exists() and not self.folder.is_dir():
@@ -159,7 +163,7 @@ class LabelledSet:
                 if split == "train":
                     self._read_head(paths[split], document)
                 self._read_pictures(split, document, [category["id"] for category in documents["train"]["categories"]])
-            except (LookupError, TypeError, ValueError, AttributeError):
+            except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
                 fix = "To go on with it, give this folder to --data, and name a new --out."
                 raise FileError(paths[split], f"has been changed by another program. {fix}") from None
         self._splits = set(documents)

@@ -114,7 +114,7 @@ def _of_set(dataset: Dataset, root: str, labelled: LabelledSet) -> Iterator[Pict
     for split, records in dataset.splits.items():
         for record in records:
             picture = replace(photo(record.path, _name(record.path, root)), split=split)
-            if not dataset.names or record.path in unlabelled:
+            if not dataset.names or record.path in unlabelled or picture.id in labelled.entries:
                 yield picture
                 continue
             annotations = annotations_of(record, class_ids)

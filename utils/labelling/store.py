@@ -11,6 +11,7 @@ from pathlib import Path
 from utils.core.files import typed_path, writing
 from utils.core.images import read_header
 from utils.core.logs import progress_bar
+from utils.devices.cpu import collector_paused
 from utils.errors import InputError
 from utils.labelling.boxes import Boxes, merged
 from utils.labelling.labelled_set import LabelledSet
@@ -46,6 +47,7 @@ def sole_use(out: Path) -> Iterator[None]:
 class Store:
     """Making one writes nothing. One thread at a time may change it."""
 
+    @collector_paused()
     def __init__(self, settings: LabelSettings) -> None:
         out = typed_path(settings.out) if settings.out else None
         self.labelled = LabelledSet(out)
@@ -91,6 +93,7 @@ class Store:
         pictures = (one for one in self.pictures.values() if one.is_labelled and one.id not in self.work)
         return {picture.id: picture.given or () for picture in pictures}
 
+    @collector_paused()
     def begin(self) -> None:
         """Write the set, with a copy of each picture that came labelled."""
         given = self.given_labels()

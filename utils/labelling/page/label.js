@@ -38,7 +38,8 @@ class Labeller {
 
   listen() {
     addEventListener("keydown", event => {
-      if (belongsToControl(event) || byId("token").open) return;
+      if (byId("token").open) return;
+      if (belongsToControl(event)) return void (event.key === "Escape" && this.editor.stage.focus({ preventScroll: true }));
       if (this.editor.isFrozen) return void (this.picture || pressButton([this.buttons.back], event));
       // Taking a finished picture out of the set has no key, so that no slip does it.
       const buttons = Object.values(this.buttons).filter(button => button !== this.buttons.skip || this.picture.state !== "finished");

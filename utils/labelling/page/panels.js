@@ -47,7 +47,7 @@ class ClassPanel {
     };
     field.onkeydown = event => {
       if (event.key === "Escape") field.value = name;
-      if (["Enter", "Escape"].includes(event.key) && !event.isComposing) document.querySelector(".stage").focus({ preventScroll: true });
+      if (event.key === "Enter" && !event.isComposing) document.querySelector(".stage").focus({ preventScroll: true });
     };
     this.isRenaming = true;
     row.replaceChildren(field);

@@ -4,8 +4,10 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 const CAPTION_PIXELS = 12;
 const MOST_CAPTIONS = 120;
 const SECOND_DIGIT_MS = 700;
+const SNAP_MS = 3000;
+const CLASS_COLORS = ["#3bc9ff", "#ff5fa2", "#7cf04b", "#ffd43b", "#b197fc", "#ff8a3d", "#38f0c8", "#ff5c5c", "#f1f3f5", "#7f9cff", "#f08cff", "#c9b08a"];
 
-const classColor = index => `hsl(${(190 + 137.5 * index) % 360} 95% 62%)`;
+const classColor = index => CLASS_COLORS[index] ?? `hsl(${(137.5 * index) % 360} 90% 68%)`;
 
 class Editor {
   // The owner gives `names()`, `look(item)` for its colour, dashes and further marks, and `onEdit(edit)`. It may give
@@ -26,6 +28,7 @@ class Editor {
       names: keyButton(["H"], "Names", () => { this.showsNames = !this.showsNames; this.draw(); }),
       finger: Object.assign(keyButton([], "Finger draws", () => this.letFingerEdit(!this.fingerEdits)), { className: "for-touch" }),
     };
+    for (const name of ["add", "closer", "farther"]) this.buttons[name].className = "for-keys";
     this.letFingerEdit(true);
   }
 
@@ -118,9 +121,9 @@ class Editor {
 
   // Null if the answer comes when the user has gone on.
   async found(place) {
-    const { image } = this;
+    const [image, asked] = [this.image, performance.now()];
     const found = await this.owner.snap?.(place);
-    return found?.box && image === this.image && !this.isFrozen ? found : null;
+    return found?.box && image === this.image && !this.isFrozen && performance.now() - asked < SNAP_MS ? found : null;
   }
 
   closeUp() {
