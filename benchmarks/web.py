@@ -3,7 +3,8 @@
   python -m benchmarks.web --data path/to/aquarium --weights runs/train/exp --peer yolo11n.onnx
 
 mAP is at confidence 0.001, by pycocotools. Times are medians at 0.25, on one thread, as on a plain static host. The
-peer is an ONNX file of free size in YOLOv8's layout. It runs in our module, so only the network differs.
+peer is an ONNX file of free size in YOLOv8's layout. It runs in our module, so only the network differs. It is
+timed on our input, and on the square that its default export takes.
 """
 
 import argparse
@@ -99,9 +100,12 @@ def print_times(page: Page, folder: Path, peer: Path | None, val: Sequence[Recor
     paths = [record.path for record in val[:: max(len(val) // TIMED_IMAGES, 1)]]
     folders = [folder.name]
     if peer:
-        copy = shutil.copytree(folder, folder.with_name("peer"))
-        shutil.copyfile(peer, copy / "model.onnx")
-        folders.append(copy.name)
+        card = json.loads((folder / "model.json").read_text()) | {"look": None}
+        for name, sizes in {"peer_on_our_input": {}, "peer_at_640x640": {"imgsz": 640, "stride": 640}}.items():
+            copy = shutil.copytree(folder, folder.with_name(name))
+            shutil.copyfile(peer, copy / "model.onnx")
+            (copy / "model.json").write_text(json.dumps(card | sizes))
+            folders.append(name)
     results = detect_files(page, folders, paths, refine=False) + detect_files(page, folders[:1], paths)
     for name, each in zip([*folders, "with its second look"], results, strict=True):
         print(f"{name:40}{statistics.median(one['ms'] for one in each):8.1f} ms")

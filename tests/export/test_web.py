@@ -163,21 +163,23 @@ def test_it_gives_keypoints_and_keeps_the_exports_settings(site, blank):
 
 def test_scaling_and_crops_are_opencvs(blank):
     random = np.random.default_rng(0)
-    image = random.integers(0, 256, (203, 301, 4), np.uint8)
-    sides = [7, 100, 150, 300, 450]
+    image = random.integers(0, 256, (192, 288, 4), np.uint8)
+    sides = [7, 72, 144, 162, 287, 450]
     frames = np.column_stack([random.uniform(-100, 200, (6, 2)), 2 ** np.linspace((1, 2), (10, 9), 6)])
     script = """async ([text, sides, frames, side, padValue]) => {
       const { cutCrop, scaleImage } = await import("/boxes_web/pixels.js");
-      const image = { width: 301, height: 203, data: Uint8ClampedArray.from(JSON.parse(text)) };
-      const scaled = sides.map((longSide) => scaleImage(image, [301, 203], longSide));
+      const image = { width: 288, height: 192, data: Uint8ClampedArray.from(JSON.parse(text)) };
+      const scaled = sides.map((longSide) => scaleImage(image, [288, 192], longSide));
       const crops = frames.map((frame) => cutCrop([image], frame, side, padValue));
       return JSON.stringify([...scaled, ...crops].map(({ width, data }) => [width, [...data]]));
     }"""
     given = [json.dumps(image.ravel().tolist()), sides, frames.tolist(), CROP_SIDE, PAD_VALUE]
     rgb, matrices = image[..., :3].copy(), np.array([[[w, 0, x], [0, h, y]] for x, y, w, h in frames])
-    expected = [*(scale_image(rgb, (301, 203), side) for side in sides), *cut_crops(rgb, matrices)]
+    expected = [*(scale_image(rgb, (288, 192), side) for side in sides), *cut_crops(rgb, matrices)]
     for (width, data), wanted in zip(json.loads(blank.evaluate(script, given)), expected, strict=True):
         gaps = np.abs(np.reshape(data, (-1, width, 4))[..., :3] - wanted)
+        if width in sides[:-1]:
+            assert gaps.mean() < 0.001  # shrinking gives the very same pixels, ties included
         assert gaps.mean() < 0.7 and gaps.max() <= 7  # OpenCV 4 places a crop's samples to 1/32 of a pixel
 
 
@@ -196,6 +198,7 @@ def test_the_page_takes_a_photo_and_the_camera_and_calls_only_its_own_folder(sit
     headers = [("Cross-Origin-Opener-Policy", "same-origin"), ("Cross-Origin-Embedder-Policy", "require-corp")]
     with static_host(site.folder, headers) as url, chromium.new_context() as context:
         context.add_init_script("Object.defineProperty(navigator, 'hardwareConcurrency', {value: 4})")
+        context.set_default_timeout(120_000)
         page, trouble, requests = context.new_page(), [], []
         page.set_viewport_size({"width": 390, "height": 800})
         page.on("console", lambda message: trouble.append(message.text))

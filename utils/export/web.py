@@ -18,6 +18,7 @@ from utils.core.geometry.keypoints import CONFIDENT
 from utils.core.geometry.task_spec import SHAPE_TITLES
 from utils.core.images import PAD_VALUE
 from utils.core.input_spec import FULL_SIXTEEN_BITS
+from utils.core.logs import log
 from utils.core.shell import shell_quote
 from utils.devices.description import DeviceInfo
 from utils.errors import InputError
@@ -83,12 +84,14 @@ def export_web(
         write_atomic(folder / name, content)
     if LOOK not in files:
         (folder / LOOK).unlink(missing_ok=True)  # an earlier export's
-    return folder, check.report(backend, folder, difference)
+    figures = check.report(backend, folder, difference)
+    log("That time is of ONNX Runtime in Python. A browser takes longer, and the page shows how long.")
+    return folder, figures
 
 
 def next_command(folder: Path) -> str:
     server = f"{PYTHON} -m http.server --bind 127.0.0.1 --directory {shell_quote(str(folder))}"
-    return f"Next: open http://127.0.0.1:8000 after {server}"
+    return f"Next, to try the page at http://127.0.0.1:8000: {server}"
 
 
 def _staged(plain: ExportWriter, graph: Traced, card: ModelCard, name: str) -> Path:

@@ -62,7 +62,7 @@ const openPhoto = reporting(async (file) => {
     element("counts").replaceChildren();
     throw new Error(`${file.name}: this browser cannot read it as an image. Use a JPEG, a PNG or a WebP.`);
   });
-  await show(bitmap);
+  if (photo === file) await show(bitmap); // another may have been chosen meanwhile
 });
 
 const runCamera = reporting(async () => {

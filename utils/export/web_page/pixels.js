@@ -67,7 +67,7 @@ function shrinkingTaps(length, count) {
     const [start, end] = [index * step, Math.min((index + 1) * step, length)];
     const first = Math.floor(start);
     const share = (offset) => (Math.min(first + offset + 1, end) - Math.max(first + offset, start)) / step;
-    return { first, weights: range(Math.ceil(end) - first).map(share) };
+    return { first, weights: range(Math.ceil(end) - first).map(share).map(Math.fround) };
   });
 }
 
@@ -85,10 +85,12 @@ function linearTap(place) {
 /** What lies outside the image counts as `padValue`. */
 function resample({ data, width, height }, columnTaps, rowTaps, padValue = 0) {
   const result = new Uint8ClampedArray(4 * columnTaps.length * rowTaps.length);
+  // The array rounds a tie to the even value. So does OpenCV, except where it halves an image: there it rounds up.
+  const nudge = [columnTaps, rowTaps].every((taps) => taps[0].weights[0] === 0.5) ? 0.01 : 0;
   let target = 0;
   for (const { first: top, weights: rowWeights } of rowTaps) {
     for (const { first: left, weights: columnWeights } of columnTaps) {
-      let red = padValue + 1e-3; // so that halves round up
+      let red = padValue + nudge;
       let green = red;
       let blue = red;
       const bottom = Math.min(top + rowWeights.length, height);
