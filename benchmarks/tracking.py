@@ -1,9 +1,9 @@
-"""detect.py's tracks and counts on MOTChallenge sequences, beside Roboflow's C-BIoU, all scored by trackers.eval.
+"""detect.py's tracks on MOTChallenge sequences, beside Roboflow's C-BIoU, all scored by trackers.eval.
 
   pip install --no-deps trackers==2.6.1      with its dependencies, it would replace our OpenCV
-  python -m benchmarks.tracking path/to/mot/* --weights yolox_nano
+  python -m benchmarks.tracking path/to/mot/*
 
-Each sequence needs seqinfo.ini, its frames, det/det.txt and gt/gt.txt. --weights adds the counts from pixels.
+Each sequence needs seqinfo.ini, its frames, det/det.txt and gt/gt.txt.
 """
 
 import argparse
@@ -16,11 +16,9 @@ import numpy as np
 
 import detect
 from utils.core.geometry.boxes import Floats
-from utils.core.images import read_header
 from utils.core.logs import quiet
 from utils.video.frame_folders import list_videos
 
-LINE_SHARES = (0.25, 0.5, 0.75)  # upright lines, at these shares of the width
 STRIDES = (1, 3, 6)
 
 
@@ -68,32 +66,9 @@ def hota(truth: Floats, tracked: Floats, stride: int = 1) -> float:
     return float(100 * metrics.HOTA)
 
 
-def true_crossings(truth: Floats, x: float) -> int:
-    """How often a true track's centre changes sides."""
-    count = 0
-    for track_id in np.unique(truth[:, 1]):
-        rows = truth[truth[:, 1] == track_id]
-        rows = rows[rows[:, 0].argsort()]
-        count += int(np.count_nonzero(np.diff(rows[:, 2] + rows[:, 4] / 2 - 1 > x)))  # its pixels count from 1
-    return count
-
-
-def print_counts(sequence: Path, weights: str) -> None:
-    width, _ = read_header(list_videos([str(sequence)], None)[0].frame_files[0]).size
-    counts = {"true": [true_crossings(true_rows(sequence), share * width) for share in LINE_SHARES]}
-    for title, look_ahead in (("frame by frame", False), ("looking ahead", True)):
-        with tempfile.TemporaryDirectory() as scratch, quiet(True):
-            flags: dict[str, Any] = {"project": scratch, "nosave": True, "look_ahead": look_ahead, "classes": "person"}
-            lines = [(share, 0, share, 1) for share in LINE_SHARES]
-            result = detect.run(source=sequence, weights=weights, line=lines, **flags)
-        counts[title] = [line["total"] for line in result["counts"].values()]
-    print(f"{sequence.name}, crossings: " + "; ".join(f"{title} {totals}" for title, totals in counts.items()))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sequences", nargs="+", type=Path)
-    parser.add_argument("--weights")
     options = parser.parse_args()
     sequences = [folder for folder in options.sequences if folder.is_dir()]
 
@@ -108,8 +83,6 @@ def main() -> None:
             scores = [hota(true_rows(folder), rows, stride) for folder, rows in zip(sequences, tables, strict=True)]
             cells = "".join(f"{score:16.1f}" for score in scores)
             print(f"{f'{title}, stride {stride}':30}{cells}{statistics.mean(scores):8.1f}")
-    for folder in sequences if options.weights else []:
-        print_counts(folder, options.weights)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,7 @@ def down(*ys, x=200):
         (down(150, 190, 205), [("in", 3)]),
         ([*down(150), None, None, *down(250)], [("in", 4)]),
         (down(150, 250, x=320), []),
+        ([(280, 150), (290, 205), (320, 205), (350, 195), (350, 150)], [("in", 2)]),
         ([(200, 150), (350, 150), (350, 250), (200, 250), (200, 150)], [("out", 5)]),
     ],
 )
@@ -128,7 +129,7 @@ def test_counts_of_several_sources_add_up(demo_onnx, tmp_path, capsys):
     videos = [write_video(tmp_path / name, frames=8) for name in ("a.mp4", "b.mp4")]
     flags = {"weights": demo_onnx, "zone": {"all": "0,0,1,0,1,1,0,1"}, "line": "far=900,0,900,99", "nosave": True}
     one, both = (detect.run(**flags, source=source)["counts"]["all"] for source in (videos[0], videos))
-    assert (both["entries"], both["max_occupancy"]) == (2 * one["entries"], one["max_occupancy"]) != (0, 0)
+    assert (both["entries"], both["max_occupancy"]) == (2 * one["entries"], 2 * one["max_occupancy"]) != (0, 0)
     assert "far lies outside the 320x240 frame" in capsys.readouterr().err
 
 
@@ -167,6 +168,9 @@ def test_line_with_one_number_is_still_short_for_line_thickness():
         ({"line": "1,2,1,2"}, "the same point"),
         ({"zone": "1,2,3,4"}, "--zone: expected 3 to 1,000 corners"),
         ({"zone": "0,0,9,9,9,0,0,9"}, "List the corners in order"),
+        ({"zone": "0,0,0.9,0.1,0.1,0.5,0.6,0.7"}, "two sides of the zone cross at 0.3.*List the corners in order"),
+        ({"zone": "50,0,80,90,5,35,95,35,20,90"}, "two sides of the zone cross"),
+        ({"line": "0.5,0,320,480"}, "mixes shares of the frame with pixels"),
         ({"line": "a=1,2,3,4", "zone": "a=0,0,9,0,9,9"}, "2 are named 'a'"),
         ({"line": ["1,2,3,4"] * 101}, "the limit is 100"),
     ],

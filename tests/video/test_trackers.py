@@ -59,6 +59,14 @@ def test_the_class_is_voted_and_a_weak_box_continues_a_track_but_starts_none(kin
 
 
 @both
+@pytest.mark.parametrize("step", [3.3, 5])
+def test_an_object_that_slides_in_and_out_at_the_edges_has_one_id(kind, step):
+    boxes = np.clip([box_at(160, y, 30, 60) for y in np.arange(-25, 100, step)], 0, None)
+    for path in (boxes, boxes[::-1]):
+        assert all_ids(track(kind, [sighting(n / 30, found([box])) for n, box in enumerate(path)])) == {1}
+
+
+@both
 def test_a_box_in_a_single_frame_gets_no_id(kind):
     frames = track(kind, [sighting(n / 25, found([box_at(300, 200)] if n == 5 else [])) for n in range(10)])
     assert len(frames) == 10 and all_ids(frames) == set()

@@ -13,12 +13,12 @@ LINGERING_SHARE = 1 / 3
 
 @dataclass
 class Approach:
-    """Where a track stands to the line."""
+    """Where an object stands to the line."""
 
     is_in: bool  # the side that it is known to have been on
     along: float  # its last place, in pixels from the line's first point
     across: float  # above zero is "in"
-    class_id: int
+    last: Seen
     crossed_at: Moment | None = None  # when it last stepped over, between the line's ends
     frames_near: int = 0  # since it first stepped over
     frames_beyond: int = 0
@@ -32,31 +32,30 @@ class LineCounter:
         self._start, end = points
         self._length = math.dist(self._start, end)
         self._direction = (end[0] - self._start[0]) / self._length, (end[1] - self._start[1]) / self._length
-        self._approaches: dict[int, Approach] = {}
+        self._approaches: dict[int, Approach] = {}  # by the object's key
 
-    def see(self, moment: Moment, objects: Sequence[Seen]) -> Iterator[Event]:
+    def see(self, key: int, seen: Seen) -> Iterator[Event]:
         run, rise = self._direction
-        for seen in objects:
-            x, y = seen.point[0] - self._start[0], seen.point[1] - self._start[1]
-            along, across = x * run + y * rise, y * run - x * rise
-            if seen.track_id not in self._approaches:
-                self._approaches[seen.track_id] = Approach(across > 0, along, across, seen.class_id)
-            approach = self._approaches[seen.track_id]
-            approach.class_id = seen.class_id
-            self._step(approach, moment, along, across)
+        x, y = seen.point[0] - self._start[0], seen.point[1] - self._start[1]
+        along, across = x * run + y * rise, y * run - x * rise
+        if key not in self._approaches:
+            self._approaches[key] = Approach(across > 0, along, across, seen)
+        approach = self._approaches[key]
+        approach.last = seen
+        self._step(approach, seen.moment, along, across)
 
-            is_clear = abs(across) > MARGIN * (abs(rise) * seen.width + abs(run) * seen.height)
-            if is_clear and approach.frames_near:
-                if (across > 0) != approach.is_in:
-                    yield from self._crossing(seen.track_id, approach)
-                self._approaches[seen.track_id] = Approach(across > 0, along, across, seen.class_id)
+        is_clear = max(abs(across), -along, along - self._length) > MARGIN * seen.size  # to a side, or past an end
+        if is_clear and approach.frames_near:
+            if (across > 0) != approach.is_in:
+                yield from self._crossing(approach)
+            self._approaches[key] = Approach(across > 0, along, across, seen)
 
-    def lose(self, track_id: int) -> Iterator[Event]:
-        """The track has ended, so what was still open for it is decided."""
-        approach = self._approaches.pop(track_id)
+    def lose(self, key: int) -> Iterator[Event]:
+        """The object is gone, so what was still open for it is decided."""
+        approach = self._approaches.pop(key)
         is_beyond = (approach.across > 0) != approach.is_in
         if is_beyond or approach.frames_beyond > LINGERING_SHARE * approach.frames_near:
-            yield from self._crossing(track_id, approach)
+            yield from self._crossing(approach)
 
     def _step(self, approach: Approach, moment: Moment, along: float, across: float) -> None:
         was_beyond, is_beyond = (approach.across > 0) != approach.is_in, (across > 0) != approach.is_in
@@ -70,6 +69,7 @@ class LineCounter:
             approach.frames_near += 1
         approach.along, approach.across = along, across
 
-    def _crossing(self, track_id: int, approach: Approach) -> Iterator[Event]:
-        if approach.crossed_at:
-            yield Event(approach.crossed_at, self._name, "out" if approach.is_in else "in", track_id, approach.class_id)
+    def _crossing(self, approach: Approach) -> Iterator[Event]:
+        if moment := approach.crossed_at:
+            last = approach.last
+            yield Event(moment, self._name, "out" if approach.is_in else "in", last.track_id, last.class_id)

@@ -1,11 +1,15 @@
 """Put a tracker for each source into a flow of frames."""
 
+import statistics
 import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import count
+
+import numpy as np
 
 from utils.core.files import FileError
 from utils.core.geometry.boxes import Floats
@@ -20,6 +24,9 @@ from utils.video.tracking.matching import Sighting
 
 # Looking ahead answers many frames at once. Passing on so many for each new one keeps the model and the stages busy.
 FRAMES_PASSED_ON = 2
+# No track outlasts a time without frames that is longer than both of these. The second is for a time-lapse.
+BREAK_SECONDS, BREAK_STEPS = 5.0, 4
+RECENT_STEPS = 5  # the usual step from frame to frame is the median of so many
 
 
 def tracked(flow: Flow, thresholds: Floats, look_ahead: bool) -> Flow:
@@ -40,17 +47,29 @@ def tracked(flow: Flow, thresholds: Floats, look_ahead: bool) -> Flow:
 
 
 class Follower:
-    """One source's tracker, and the frames that wait for its answers."""
+    """One source's tracker, and the frames that wait for its answers.
+
+    The tracker works in the first frame's pixels, so its tracks go on when a stream changes its size.
+    """
 
     def __init__(self, first: Frame, thresholds: Floats, looks_ahead: bool) -> None:
-        self._tracker = LookAheadTracker(thresholds) if looks_ahead else LiveTracker(thresholds)
+        kind: type[LookAheadTracker | LiveTracker] = LookAheadTracker if looks_ahead else LiveTracker
+        self._new_tracker = partial(kind, thresholds, count(1))
+        self._tracker = self._new_tracker()
+        self._size = first.size
+        self._seconds = first.seconds - 1 / float(first.rate)
+        self._steps: deque[float] = deque(maxlen=RECENT_STEPS)
         self._looks_ahead = looks_ahead
         self._replay = Replay(first.source, first.framing)
         self._frames: deque[Frame] = deque()
         self._answers: deque[Instances] = deque()
 
     def push(self, frame: Frame, found: Instances) -> Iterator[Detected]:
-        self._answers += self._tracker.push(Sighting(frame.seconds, frame.size, frame.scaled, found))
+        if self._is_after_a_break(frame.seconds):
+            self._answers += self._tracker.finish()
+            self._tracker = self._new_tracker()
+        found = _resized(found, frame.size, self._size)
+        self._answers += self._tracker.push(Sighting(frame.seconds, self._size, frame.scaled, found))
         self._frames.append(self._without_pixels(frame) if self._looks_ahead else frame)
         return self._answered(min(len(self._answers), FRAMES_PASSED_ON))
 
@@ -58,15 +77,25 @@ class Follower:
         self._answers += self._tracker.finish()
         return self._answered(len(self._answers))
 
-    def _answered(self, count: int) -> Iterator[Detected]:
-        for _ in range(count):
-            yield Detected(self._frames.popleft(), self._answers.popleft())
+    def _is_after_a_break(self, seconds: float) -> bool:
+        step, self._seconds = seconds - self._seconds, seconds
+        self._steps.append(step)
+        return step > max(BREAK_SECONDS, BREAK_STEPS * statistics.median_low(self._steps))
+
+    def _answered(self, frame_count: int) -> Iterator[Detected]:
+        for _ in range(frame_count):
+            frame = self._frames.popleft()
+            yield Detected(frame, _resized(self._answers.popleft(), self._size, frame.size))
 
     def _without_pixels(self, frame: Frame) -> Frame:
         """They are decoded again if they are asked for. Holding them for many seconds would take gigabytes."""
         if frame.source.frame_files:
             return replace(frame)
         return replace(frame, decode=partial(self._replay.pixels, frame.number or 1))
+
+
+def _resized(found: Instances, size: tuple[int, int], new_size: tuple[int, int]) -> Instances:
+    return found if size == new_size else found.scaled(np.divide(new_size, size, dtype=np.float32))
 
 
 class Replay:

@@ -21,7 +21,7 @@ def looks_of(image: Pixels, boxes_xyxy: Floats, size: tuple[int, int]) -> Floats
     if not len(boxes_xyxy):
         return np.zeros((0, LOOK_LENGTH))
     height, width = image.shape[:2]
-    left, top, right, bottom = (boxes_xyxy * (width / size[0])).T[:, :, None]
+    left, top, right, bottom = (boxes_xyxy * np.tile(np.divide((width, height), size), 2)).T[:, :, None]
     xs = (left + (right - left) * ACROSS).clip(0, width - 1).astype(np.intp)
     ys = (top + (bottom - top) * DOWN).clip(0, height - 1).astype(np.intp)
     samples = image.reshape(-1, 3).take(ys[:, :, None] * width + xs[:, None, :], axis=0)  # (n, ROWS, COLUMNS, 3)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from utils.core.assignment import cheapest_pairs
 from utils.core.geometry.boxes import Floats
 from utils.video.tracking.appearance import look_costs
-from utils.video.tracking.matching import OTHER_CLASS_COST, Indices, cheapest_pairs
+from utils.video.tracking.matching import OTHER_CLASS_COST, Indices
 from utils.video.tracking.motion import BOX_NOISE, FIRST_SPEED, misfit, sizes_of
 
 END_SECONDS, END_ROWS = 1.0, 3  # how much of a piece tells where it is going; the longer counts

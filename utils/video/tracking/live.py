@@ -1,5 +1,6 @@
 """Tracking that answers each frame at once."""
 
+from collections.abc import Iterator
 from itertools import count
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from utils.core.geometry.boxes import Floats
 from utils.core.instances import Instances
 from utils.video.tracking.matching import Indices, Matcher, Matches, Sighting
-from utils.video.tracking.motion import corners_of, sizes_of
+from utils.video.tracking.motion import at_edges, corners_of, sizes_of
 from utils.video.tracking.placing import placed
 
 LOST_SECONDS = 2.0  # an object that is hidden for longer gets a new id
@@ -17,20 +18,24 @@ CROWDED_SECONDS = 0.4  # a new track that is not alone waits so long
 COASTING_SECONDS = 0.2  # for so long, a track that is not detected is shown where it should be
 COASTING_HITS = 5
 MOST_CORRECTION = 3.0  # times the jitter
+CUT_SHARE = 0.01  # of its own side: a box that is this near to the frame's edge is cut by it
+CUT_CHANGE = 0.5  # object sizes in a second, by which a side that is cut may change
 
 
 class LiveTracker:
-    def __init__(self, thresholds: Floats) -> None:
+    def __init__(self, thresholds: Floats, free_ids: Iterator[int] | None = None) -> None:
         self._matcher = Matcher(thresholds, LOST_SECONDS)
         self._last_seen: dict[int, tuple[Instances, int]] = {}  # by key: a frame's detections, and a row of them
-        self._free_ids = count(1)  # only tracks that are shown use one up
+        self._free_ids = free_ids or count(1)  # only tracks that are shown use one up
         self._is_first_frame = True
+        self._seconds = 0.0
 
     def push(self, sighting: Sighting) -> list[Instances]:
         """This frame's tracked objects, as a list of one."""
         matches = self._matcher.match(sighting)
         tracks = self._matcher.tracks
         self._remember(matches)
+        self._loosen_cut_sides(matches, sighting)
         is_shown = self._is_shown(matches, sighting.seconds)
 
         coasting = self._coasting(sighting)
@@ -61,6 +66,13 @@ class LiveTracker:
             self._last_seen[key] = matches.found, row
         for key in self._last_seen.keys() - keys.tolist():
             del self._last_seen[key]
+
+    def _loosen_cut_sides(self, matches: Matches, sighting: Sighting) -> None:
+        """A box grows fast as its object slides into the frame. That would break its track."""
+        step_seconds, self._seconds = sighting.seconds - self._seconds, sighting.seconds
+        is_cut = at_edges(matches.found.boxes_xyxy, sighting.size, CUT_SHARE)  # (n, 2)
+        variances = (CUT_CHANGE * sizes_of(matches.positions)) ** 2 * step_seconds
+        self._matcher.tracks["position_var"][matches.tracks, 2:] += is_cut * variances
 
     def _steadied(self, matches: Matches) -> Floats:
         """The filter's positions. Where the detections are steady, they are kept, since a filter lags in a turn."""

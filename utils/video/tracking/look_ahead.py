@@ -53,13 +53,13 @@ class Path(NamedTuple):
 
 
 class LookAheadTracker:
-    def __init__(self, thresholds: Floats) -> None:
+    def __init__(self, thresholds: Floats, free_ids: Iterator[int] | None = None) -> None:
         self._matcher = Matcher(thresholds, LOST_SECONDS)
         self._class_count = len(thresholds)
         self._frames: list[HeldFrame] = []
         self._first_pending = 0  # the frames before it are given out
         self._identities: dict[int, Identity] = {}  # by the matcher's key; linked pieces share one
-        self._free_ids = count(1)
+        self._free_ids = free_ids or count(1)
 
     def push(self, sighting: Sighting) -> list[Instances]:
         """The tracked objects of the frames that can now be answered, the oldest first. Mostly there are none."""

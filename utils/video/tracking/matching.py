@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
+from utils.core.assignment import cheapest_pairs
 from utils.core.geometry.boxes import Floats, areas, intersections, overlaps, xyxy_to_yolo
 from utils.core.images import Pixels
 from utils.core.instances import Instances
@@ -20,7 +20,7 @@ OTHER_CLASS_COST = 4.0
 MISSED_COST = 1.0  # for a track that was not seen in the last frame
 UNCONFIRMED_COST = 2.0
 CONFIRMING_HITS = 3
-LOST_FRAMES = 3  # a track is not lost sooner, however long its last frame is ago, as after a reconnect
+LOST_FRAMES = 3  # a track is not lost sooner, so it outlasts dropped frames and a short reconnect
 LOOK_SECONDS = 0.5  # how long a track's look takes to follow a change
 DUPLICATE_IOU = 0.35  # a detection that covers a matched one so far is a second box on the same object
 ALONE_SHARE = 0.3  # a box is alone if none of its class covers this much of it
@@ -147,13 +147,6 @@ class Matcher:
         shares = weights / np.maximum(totals, 1e-9)
         tracks["look"][rows] += shares[:, None] * (matches.looks - tracks["look"][rows])
         tracks["look_weight"][rows] = totals
-
-
-def cheapest_pairs(costs: Floats, max_cost: float) -> tuple[Indices, Indices]:
-    """The rows and columns of the best assignment, in which a pair is worth as much as it is under `max_cost`."""
-    rows, columns = linear_sum_assignment(np.minimum(costs, max_cost))
-    is_good = costs[rows, columns] < max_cost
-    return rows[is_good], columns[is_good]
 
 
 def _covered_shares(boxes_xyxy: Floats, is_strong: NDArray[np.bool_]) -> Floats:

@@ -14,7 +14,7 @@ from utils.core.geometry.boxes import Floats
 BOX_NOISE = np.array([0.06, 0.06, 0.12, 0.12])  # of a detector's box
 FIRST_SPEED = np.array([2.0, 2.0, 0.15, 0.15])  # of a new object, in a second
 ACCELERATION = np.array([0.4, 0.4, 0.1, 0.1])  # how much the speed changes in a second
-MAX_SPREAD = 1.5  # of a predicted position; a parked car is still found after a long gap
+MAX_SPREAD = np.array([1.5, 1.5, 0.3, 0.3])  # of a predicted box; a parked car is still found in a time-lapse
 TAIL = 4  # Student's degrees of freedom: a partly hidden object's box is far off more often than a Gaussian allows
 # What is learned from each video.
 LEARNING_RATE = 0.03  # for each detection
@@ -37,6 +37,12 @@ def sizes_of(positions: Floats) -> Floats:
     """(n, 1): the side of a square with each box's area."""
     sides = np.maximum(positions[:, 2:], 1)
     return np.sqrt(sides[:, :1] * sides[:, 1:])
+
+
+def at_edges(boxes_xyxy: Floats, size: tuple[int, int], share: float) -> NDArray[np.bool_]:
+    """(n, 2): whether a box is within this share of its side of the frame's left or right, and top or bottom."""
+    room = np.minimum(boxes_xyxy[:, :2], size - boxes_xyxy[:, 2:])
+    return room < share * (boxes_xyxy[:, 2:] - boxes_xyxy[:, :2])
 
 
 def misfit(squares: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """A track's path through the frames before and after each one: gaps are filled, and the detector's jitter is evened."""
 
 import numpy as np
-from scipy.ndimage import correlate1d
+from numpy.lib.stride_tricks import sliding_window_view
 
 from utils.core.geometry.boxes import Floats
 
@@ -37,7 +37,9 @@ def _local_lines(values: Floats, deviation: float) -> Floats:
     weights = np.exp(-((offsets / deviation) ** 2) / 2)
 
     def moment(series: Floats, power: int) -> Floats:
-        return correlate1d(series, weights * offsets**power, axis=0, mode="constant")
+        padded = np.pad(series, ((reach, reach), (0, 0)))
+        windows = sliding_window_view(padded, len(offsets), axis=0)  # (n, columns, offsets)
+        return windows @ (weights * offsets**power)
 
     total, first, second = (moment(np.ones((len(values), 1)), power) for power in range(3))
     second = second + 1e-9  # where frames are so far apart that only the row itself has weight
