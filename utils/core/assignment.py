@@ -33,7 +33,7 @@ def _assigned_columns(costs: Floats) -> Indices:
     column_of[first_rows], row_of[wanted] = wanted, first_rows
     prices = np.zeros(costs.shape[1])  # with these added, every row that has a column has its cheapest
 
-    for new_row in np.flatnonzero(column_of == FREE):
+    for new_row in np.flatnonzero(column_of == FREE).tolist():
         column, came_from = _nearest_free_column(costs, new_row, row_of, prices)
         while column != FREE:  # each row on the path moves on to the next column
             row = came_from[column]
