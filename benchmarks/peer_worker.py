@@ -1,13 +1,13 @@
 """Drive Ultralytics YOLO11n through its public API. Runs in the peer's environment, never in ours.
 
     python peer_worker.py train FOLDER IMGSZ EPOCHS MODEL
-    python peer_worker.py predict|deploy|frontier FOLDER IMGSZ EPOCHS
+    python peer_worker.py predict|export|deploy|frontier FOLDER IMGSZ EPOCHS
     python peer_worker.py pace FOLDER IMGSZ EPOCHS DEVICE BATCH
 
-FOLDER holds data.yaml. `train` writes run/ and seconds.json; `predict` writes detections/<epoch>.json; `deploy` exports
-the best weights, and writes each form's time per file and its detections to deploy.json; `pace` trains with
-no validation but the last, and writes the clock at each epoch's end to pace.json; `frontier` times the
-exports of three models with random weights, and writes frontier.json.
+FOLDER holds data.yaml. `train` writes run/ and seconds.json; `predict` writes detections/<epoch>.json; `export` exports
+a model with random weights, and lists the files in exports.json; `deploy` writes the time that each of those takes
+for a val image to deploy.json; `pace` trains with no validation but the last, and writes the clock at each epoch's end
+to pace.json; `frontier` times the exports of three models with random weights, and writes frontier.json.
 """
 
 import json
@@ -127,27 +127,60 @@ def frontier(folder: Path, imgsz: int, _epochs: int) -> None:
     (folder / "frontier.json").write_text(json.dumps(results))
 
 
+def export(folder: Path, imgsz: int, _epochs: int) -> None:
+    from ultralytics import YOLO
+
+    names = json.loads((folder / "data.yaml").read_text())["names"]
+    description = YOLO("yolo11n.yaml").model.yaml | {"nc": len(names)}  # fewer classes make its head smaller
+    (folder / "yolo11n.yaml").write_text(json.dumps(description))
+    weights = folder / "yolo11n.pt"
+    YOLO(folder / "yolo11n.yaml").save(weights)
+    paths = {"torch": str(weights)} | exported(weights, folder, imgsz, YOLO)
+    paths |= {form: YOLO(weights).export(format=form, imgsz=imgsz) for form in ("ncnn", "torchscript")}
+    (folder / "exports.json").write_text(json.dumps(paths))
+
+
+def keep_runtimes_to_our_cores() -> None:
+    """Left alone, these count the host's cores, and their threads would fight over the ones that we may use."""
+    import ncnn
+    import onnxruntime
+    from ai_edge_litert import interpreter
+
+    class Session(onnxruntime.InferenceSession):
+        def __init__(self, model: Any, sess_options: Any = None, **flags: Any) -> None:
+            options = sess_options or onnxruntime.SessionOptions()
+            options.intra_op_num_threads = CORES
+            super().__init__(model, options, **flags)
+
+    class Net(ncnn.Net):
+        def load_param(self, path: str) -> int:
+            self.opt.num_threads = CORES
+            return super().load_param(path)
+
+    class Interpreter(interpreter.Interpreter):
+        def __init__(self, *arguments: Any, **flags: Any) -> None:
+            super().__init__(*arguments, **flags | {"num_threads": CORES})
+
+    onnxruntime.InferenceSession, ncnn.Net, interpreter.Interpreter = Session, Net, Interpreter
+
+
 def deploy(folder: Path, imgsz: int, _epochs: int) -> None:
     import torch
     from ultralytics import YOLO
 
-    weights = folder / "run" / "weights" / "best.pt"
-    paths = {"predict": weights} | exported(weights, folder, imgsz, YOLO)
+    keep_runtimes_to_our_cores()
     files, results = sorted((folder / "images" / "val").iterdir()), {}
-    for name, path in paths.items():
-        predict_file = partial(YOLO(path, task="detect").predict, imgsz=imgsz, device="cpu", verbose=False)
-        found = [
-            {"image_id": int(file.stem), "category_id": int(cls) + 1, "bbox": [x, y, x2 - x, y2 - y], "score": conf}
-            for file in files
-            for x, y, x2, y2, conf, cls in predict_file(file, conf=0.001)[0].boxes.data.tolist()
-        ]
-        torch.set_num_threads(CORES if name == "predict" else 1)  # idle threads of torch would slow another runtime
+    for name, path in json.loads((folder / "exports.json").read_text()).items():
+        flags = {"imgsz": imgsz, "device": "cpu", "verbose": False, "dnn": name == "onnx in opencv"}
+        predict_file = partial(YOLO(path, task="detect").predict, **flags)
+        predict_file(files[0])
+        torch.set_num_threads(CORES if "torch" in name else 1)  # idle threads of torch would slow another runtime
         times = []
-        for file in files * 3:
+        for file in files:
             began = time.perf_counter()
-            predict_file(file, conf=0.25)
+            predict_file(file)
             times.append(time.perf_counter() - began)
-        results[name] = {"ms": 1000 * statistics.median(times), "detections": found}
+        results[name] = 1000 * statistics.median(times)
     (folder / "deploy.json").write_text(json.dumps(results))
 
 
@@ -156,5 +189,5 @@ if __name__ == "__main__":
     os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")  # the second silences OpenVINO's
     os.environ["YOLO_CONFIG_DIR"] = sys.argv[2]
     tasks: dict[str, Callable[..., None]] = {"train": train, "pace": pace, "predict": predict, "deploy": deploy}
-    tasks["frontier"] = frontier
+    tasks |= {"export": export, "frontier": frontier}
     tasks[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]), *sys.argv[5:])

@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,8 @@ RUNTIMES = [
     ("onnx", "openvino"),
     ("openvino", "openvino"),
     ("torchscript", "torch"),
+    ("ncnn", "ncnn"),
+    ("tflite", "litert"),
     pytest.param("mindir", "mindspore", marks=needs_mindspore),
 ]
 
@@ -54,7 +57,7 @@ def family(request, tmp_path_factory):
         weights = save_yolox(folder / "a.pth", random_detector({"base": "yolox_nano"}, "abc"))
     else:
         weights = shutil.copy(DEMO_WEIGHTS, folder / "a.safetensors")
-    formats = ["onnx", "openvino", "torchscript"]
+    formats = ["onnx", "openvino", "torchscript", "ncnn", "tflite"]
     if MINDSPORE:
         formats.append("mindir")
     paths = export.run(weights=weights, include=formats, imgsz=192, mindspore_python=MINDSPORE)
@@ -109,6 +112,7 @@ def test_an_export_lies_beside_its_weights_with_its_metadata(family):
         {"nms": True, "dynamic": True},
         {"nms": True, "opset": 12, "batch_size": 2, "agnostic_nms": True},
         {"layout": "yolov8", "batch_size": 3},
+        {"batch_size": 2, "include": "tflite"},
         {"half": True},
         {"half": True, "include": "torchscript"},
         {"dynamic": True, "include": "torchscript"},
@@ -136,7 +140,33 @@ def test_the_layouts_are_those_that_other_programs_parse():
     assert raw_output(exported(nms=True, max_det=50, imgsz=192), images).shape == (1, 50, 6)
 
 
-@pytest.mark.parametrize("form", ["onnx", "openvino"])
+def best_for_frigate(output):
+    """As Frigate's `yolo-generic` reads one output: the longer axis is the cells, and all after the box are scores."""
+    rows = output[0].T if output.shape[1] < output.shape[2] else output[0]
+    cell, class_id = np.unravel_index(rows[:, 4:].argmax(), rows[:, 4:].shape)
+    centre, sides = rows[cell, :2], rows[cell, 2:4]
+    return np.hstack([centre - sides / 2, centre + sides / 2]), rows[cell, 4 + class_id], class_id
+
+
+def test_frigate_reads_the_layout_that_the_manual_gives_and_not_the_default():
+    manual = (ROOT / "docs" / "deploying.md").read_text("utf-8").partition("### Frigate")[2]
+    layout, side = re.search(r"--layout (\w+) --imgsz (\d+)", manual).groups()
+    model = yaml.safe_load(manual.split("```yaml")[1].partition("```")[0])["model"]
+    assert (model["width"], model["height"]) == (int(side), int(side))
+    assert (model["model_type"], model["input_tensor"], model["input_dtype"]) == ("yolo-generic", "nchw", "float")
+
+    region = read_image(SAMPLE)[: int(side), : int(side)]
+    images = region.transpose(2, 0, 1)[None] / np.float32(255)
+    expected = lookonce.load(DEMO_WEIGHTS, imgsz=int(side))(region)
+    box, score, class_id = best_for_frigate(raw_output(exported(layout=layout, imgsz=side), images))
+    np.testing.assert_allclose(
+        [*box, score, class_id], [*expected.xyxy[0], expected.conf[0], expected.cls[0]], atol=0.01
+    )
+    # The default layout has a class's share of the best score, so every cell would be a sure detection.
+    assert raw_output(exported(imgsz=side), images)[0, :, 4:].max(axis=1).min() > 0.4
+
+
+@pytest.mark.parametrize("form", ["onnx", "openvino", "tflite"])
 def test_int8_is_smaller_and_as_accurate(shapes, form):
     whole, small = (Path(exported(include=form, data=shapes, int8=int8)) for int8 in (False, True))
     sizes = [sum(file.stat().st_size for file in (path, *path.glob("*.bin"))) for path in (whole, small)]
@@ -155,7 +185,7 @@ def test_an_export_that_disagrees_fails_and_leaves_the_earlier_one(monkeypatch):
 
 
 def test_other_formats_get_the_onnx_file_and_a_command(tmp_path):
-    flags = "--weights", DEMO_WEIGHTS, "--out", "my models", "--include", "engine", "tflite", "--half", "--json"
+    flags = "--weights", DEMO_WEIGHTS, "--out", "my models", "--include", "engine", "pb", "--half", "--json"
     result = json.loads(command("export", *flags, cwd=tmp_path).stdout)
     assert [record["path"] for record in result["exports"]] == [os.path.join("my models", "demo.onnx")]
     assert result["exports"][0]["ms"] > 0
@@ -181,7 +211,10 @@ def test_onnx2tf_is_asked_for_a_saved_model_and_given_images_to_calibrate_on(sha
         ({"include": "onx"}, "Did you mean 'onnx'"),
         ({"half": True, "int8": True}, "exclude each other"),
         ({"include": "torchscript", "nms": True}, "torchscript cannot be exported with --nms"),
-        ({"include": "tflite", "int8": True}, "quantizes by its own rules"),
+        ({"include": "saved_model", "int8": True}, "quantizes by its own rules"),
+        ({"include": "ncnn", "int8": True}, "ncnn cannot be exported with --int8"),
+        ({"include": "ncnn", "batch_size": 2}, "one image at a time"),
+        ({"include": "tflite", "dynamic": True}, "tflite cannot be exported with --dynamic"),
         ({"include": "mindir"}, "--mindspore-python"),
         ({"include": "mindir", "mindspore_python": sys.executable}, "has no mindspore_lite"),
     ],
@@ -201,6 +234,8 @@ def test_a_file_that_is_not_ours_or_not_whole_is_named(tmp_path, demo_onnx):
         ("new.onnx", newer, "newer Lookonce"),
         ("a.xml", b"<net>", "openvino cannot run it"),
         ("a.torchscript", b"PK", "torch cannot run it"),
+        ("a.tflite", content, "was not exported by Lookonce"),
+        ("a.param", b"7767517", "was not exported by Lookonce"),
         ("a.engine", b"", "Give the ONNX export"),
     ):
         with pytest.raises(InputError, match=message):

@@ -43,6 +43,8 @@ def test_the_flag_takes_the_back_ends_of_the_table():
         ("a.onnx", "opencl", True, "opencv"),
         ("a.onnx", "tensorrt", False, "onnxruntime"),
         ("a.xml", "cpu", False, "openvino"),
+        ("model.ncnn.param", "cpu", True, "ncnn"),
+        ("a.tflite", "cpu", True, "litert"),
         ("a.mindir", "cpu", True, "mindspore"),
         ("a.torchscript", "cpu", True, "torch"),
         ("a.pt", "opencl", False, "torch"),
@@ -65,6 +67,8 @@ def test_auto_goes_by_the_file_and_the_device(file, device_type, has_onnxruntime
         ({"dnn": True, "device_type": "gpu", "precision_mode": "fp16"}, "gpu:0 in fp16.*WITH_CUDA=ON"),
         ({"device": "opencl"}, "opencv cannot run on opencl:0.*OpenCL driver"),
         ({"backend": "openvino", "device": "0"}, "only Intel GPUs"),
+        ({"backend": "ncnn"}, "export.py --include ncnn makes one"),
+        ({"backend": "litert"}, "export.py --include tflite makes one"),
         ({"backend": "mindspore"}, "export.py --include mindir makes one"),
     ],
     ids=str,
@@ -212,7 +216,7 @@ def test_the_device_is_described_in_flags_or_yaml_and_read_back(tmp_path, monkey
     assert device.to_dict() == {
         **{"device_type": "cpu", "device_id": 0, "rank_id": 2, "group_size": 4},
         **{"precision_mode": "fp16", "enable_fp16": True},
-        **{"enable_gl_texture": True, "gl_context": 16, "gl_display": 32},
+        **{"enable_gl_texture": True, "gl_context": 16, "gl_display": 32, "threads": None},
     }
     with pytest.raises(AttributeError):
         device.rank_id = 1

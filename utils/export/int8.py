@@ -18,6 +18,7 @@ from torch.nn import functional
 from utils.core.extras import import_onnxruntime
 from utils.core.images import Pixels
 from utils.core.logs import log
+from utils.devices.cpu import usable_cores
 from utils.inference.backends.exported import network_floats
 from utils.storage.card import ModelCard
 
@@ -188,7 +189,10 @@ def _activations(
     probe.CopyFrom(model)
     inner_names = [name for name in names if name != "images"]
     probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in inner_names)
-    runner = import_onnxruntime().InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
+    runtime = import_onnxruntime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()  # left alone, it counts the host's, even in a container
+    runner = runtime.InferenceSession(probe.SerializeToString(), options, providers=["CPUExecutionProvider"])
     for batch in batches:
         images = network_floats(batch).repeat(card.batch_size or 1, axis=0)
         maps = dict(zip(inner_names, runner.run(inner_names, {"images": images}), strict=True), images=images)

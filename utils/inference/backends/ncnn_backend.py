@@ -36,7 +36,8 @@ class NcnnBackend(ExportedBackend):
     def run(self, batch: Floats) -> list[Floats]:
         outputs = []
         with self._net.create_extractor() as extractor:  # each call has its own, so threads need no lock
-            extractor.input("in0", self._mat(batch[0]))  # ncnn has no axis for the batch
+            # It has no axis for the batch, and crashes if a layer works in place on memory that is not its own.
+            extractor.input("in0", self._mat(batch[0]).clone())
             for name in sorted(self._net.output_names()):
                 error, output = extractor.extract(name)
                 if error:
