@@ -7,6 +7,7 @@ import torch
 from helpers import record
 
 import train
+from models.dino import DinoSection
 from utils.errors import InputError
 from utils.storage.checkpoints import load_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
@@ -78,3 +79,13 @@ def test_a_detector_that_leaves_no_time_gets_no_second_look(tiny, capsys):
 def test_patch_needs_an_encoder(tiny):
     with pytest.raises(InputError, match="--patch is for a model with a frozen encoder"):
         train.run(**tiny, patch=32)
+
+
+def test_an_encoder_is_costed_at_the_size_that_small_images_will_have(monkeypatch):
+    monkeypatch.setattr(plan, "_real_time_start", lambda _: "yolox_nano")
+    monkeypatch.setattr(DinoSection, "published_weights", lambda _: None)
+    monkeypatch.setattr(Costs, "encoder_seconds", lambda _costs, _encoder, _records, framing: framing.imgsz)
+    request = read_request({"data": "any", "weights": "auto"})[0]
+    costs = Costs(torch.device("cpu"), 250 / plan.FEATURES_SHARE)  # room for 224 px, and none for 320
+    assert plan.choose_start(request, [record([[0, 0, 40, 40]], size=(200, 200))], costs) == "dino_n"
+    assert plan.choose_start(request, RECORDS, costs) == "yolox_nano"

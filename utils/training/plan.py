@@ -297,7 +297,8 @@ def _with_encoder(plain: str, request: Request, records: Sequence[Record], costs
     definition = read_definition(name or "n")
     if not (name and definition.encoder):
         return plain
-    imgsz = request.imgsz if isinstance(request.imgsz, int) else SMALLEST_SIZE
+    smallest = min(SMALLEST_SIZE, _own_size(records, definition.stride))
+    imgsz = request.imgsz if isinstance(request.imgsz, int) else smallest
     if not _is_affordable(imgsz, records, definition, costs):
         limit = "in this --time" if costs.seconds else "in the cache"
         log(f"--weights auto is {plain}, as {name}'s features of {len(records):,} images do not fit {limit}.")
@@ -343,9 +344,8 @@ def _choose_imgsz(
     wanted = round_up(round(max(small_pixels / small_side, SMALLEST_SIZE)), step)
     sizes = range(round_up(SMALLEST_SIZE, step), largest + 1, step)
     affordable = max((size for size in sizes if _is_affordable(size, records, definition, costs)), default=sizes[0])
-    long_sides = sorted(image_sizes(records).max(axis=1).tolist())
     limits = {
-        "the images have no more pixels": round_up(long_sides[len(long_sides) // 2], step),
+        "the images have no more pixels": _own_size(records, step),
         f"a {'GPU' if costs.is_gpu else 'CPU'} is slow beyond it": largest,
         "--time is too short for more" if costs.seconds else "the feature cache holds no more": affordable,
     }
@@ -359,6 +359,12 @@ def _choose_imgsz(
         message += " If the images are much larger than that, try --tile."
     log(message)
     return imgsz
+
+
+def _own_size(records: Sequence[Record], stride: int) -> int:
+    """That of a typical image."""
+    long_sides = sorted(image_sizes(records).max(axis=1).tolist())
+    return round_up(long_sides[len(long_sides) // 2], stride)
 
 
 def _is_affordable(imgsz: int, records: Sequence[Record], definition: Definition, costs: Costs) -> bool:
