@@ -95,7 +95,7 @@ class CameraView {
 
   onScreen(region) {
     const box = this.part("svg").getBoundingClientRect();
-    const [width, height] = inPixels(region) ? this.camera.size : [1, 1];
+    const [width, height] = frameFor(region, this.camera.size);
     return region.points.map(([x, y]) => [x * box.width / width, y * box.height / height]);
   }
 
@@ -111,14 +111,14 @@ class CameraView {
 
   drag(event) {
     if (!this.dragged) return;
-    const [region, index] = this.dragged, [width, height] = inPixels(region) ? this.camera.size : [1, 1];
-    const [x, y] = this.pointAt(event);
-    region.points[index] = [rounded(x * width), rounded(y * height)];
+    const [region, index] = this.dragged, [width, height] = frameFor(region, this.camera.size);
+    const [x, y] = this.pointAt(event), inUnits = (share, side) => side === 1 ? share : Math.round(share * side);
+    region.points[index] = [inUnits(x, width), inUnits(y, height)];
     this.edited(region);
   }
 
   drawRegions() {
-    const shown = this.camera.regions.filter(region => this.camera.size || !inPixels(region));
+    const shown = this.camera.regions.filter(region => this.camera.size || !hasPixels(region));
     const shapes = [...shown, ...(this.draft ? [this.draft] : [])].flatMap(region => this.shapesOf(region));
     this.part("svg").replaceChildren(...shapes);
   }

@@ -2,14 +2,19 @@
 "use strict";
 
 const FEWEST_POINTS = { line: 2, zone: 3 };
-const inPixels = region => region.points.flat().some(number => number > 1);
+const MAX_SHARE = 2;  // as in utils/settings/regions.py: where a file has a larger x, all its xs are pixels; so for y
+const inPixels = (region, axis) => region.points.some(point => Math.abs(point[axis]) > MAX_SHARE);
+const hasPixels = region => inPixels(region, 0) || inPixels(region, 1);
 const rounded = number => Math.round(number * 1e4) / 1e4;
 
-// A file may give pixels. They can become shares once the frame's size is known.
-function convertToShares(region, [width, height]) {
-  const shares = region.points.map(([x, y]) => [rounded(x / width), rounded(y / height)]);
-  // One that sticks out of the frame stays in pixels, since a number above 1 would no longer be a share.
-  if (inPixels(region) && !inPixels({ points: shares })) region.points = shares;
+// The frame's width and height, in the region's own units.
+const frameFor = (region, size) => [0, 1].map(axis => inPixels(region, axis) ? size[axis] : 1);
+
+// Shares still hold if the camera's size is changed. One that lies far outside the frame cannot be written so.
+function convertToShares(region, size) {
+  const [width, height] = frameFor(region, size);
+  const points = region.points.map(([x, y]) => [rounded(x / width), rounded(y / height)]);
+  if (hasPixels(region) && !hasPixels({ points })) region.points = points;
 }
 
 function freeName(kind, regions) {
