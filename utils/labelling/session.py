@@ -180,11 +180,14 @@ class Session:
 def suggested_files(store: Store, assistant: Assistant, count: int) -> list[str]:
     """Without those that were skipped in the page, or cannot be read."""
     skipped = {key for key, work in store.work.items() if work.state == "skipped"}
-    files = []
+    files: list[str] = []
     for key in assistant.suggest(count + len(skipped)):
+        if key in skipped or len(files) == count:
+            continue
         try:
-            if key not in skipped and len(files) < count and read_header(path := store.locate(key)):
-                files.append(str(path))
+            path = store.locate(key)
+            read_header(path)
+            files.append(str(path))
         except FileError as error:
             warn(f"passing over {error}")
     return files
