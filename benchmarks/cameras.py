@@ -149,7 +149,7 @@ def checked_tables(folder: Path, totals: Counter[tuple[str, ...]]) -> dict[str, 
     in_events = Counter((row["source"], row["name"], row["event"]) for row in events if row["event"] != "leave")
     in_minutes: Counter[tuple[str, ...]] = Counter()
     for row in minutes:
-        in_minutes += {(row["source"], row["name"], kind): int(row[key]) for key, kind in KINDS.items()}  # type: ignore[arg-type]
+        in_minutes += Counter({(row["source"], row["name"], kind): int(row[key]) for key, kind in KINDS.items()})
 
     def repeats(rows: Sequence[dict[str, str]], *keys: str) -> int:
         return len(rows) - len({tuple(row[key] for key in keys) for row in rows})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from utils.core.yaml_files import Node
-from utils.settings.regions import Lines, Zones
+from utils.settings.regions import Lines, Regions, Zones
 from utils.settings.values import ParsedValue
 
 Anchor = Literal["center", "bottom"]
@@ -22,7 +22,7 @@ class Camera:
     name: str
     address: str = field(repr=False)  # it may hold a password
     place: str  # where the address was written, for messages
-    own_settings: Mapping[str, Lines | Zones | str] = field(hash=False)  # they replace those of the whole run
+    own_settings: Mapping[str, Regions | str] = field(hash=False)  # they replace those of the whole run
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _camera(name: str, entry: Node) -> Camera:
     keys = entry.mapping(KEYS)
     if "source" not in keys or keys["source"].is_null or not keys["source"].text().strip():
         raise entry.error(f"'{name}' has no source. Give it one, or check its name: {EXAMPLE}")
-    own: dict[str, Lines | Zones | str] = {}
+    own: dict[str, Regions | str] = {}
     if "line" in keys:
         own["line"] = Lines.parse(keys["line"])
     if "zone" in keys:

@@ -76,7 +76,7 @@ def clock_text(clock: float, precision: str = "milliseconds") -> str:
     return datetime.fromtimestamp(clock).astimezone().isoformat(timespec=precision)
 
 
-def read_rows(path: Path, header: Sequence[str], parse: Callable[[Sequence[str]], Row]) -> Iterator[Row]:
+def read_rows(path: Path, header: tuple[str, ...], parse: Callable[[Sequence[str]], Row]) -> Iterator[Row]:
     """One at a time, since a year's may be millions. A last row that a kill has torn is left out."""
     if not path.exists():
         return
@@ -84,11 +84,12 @@ def read_rows(path: Path, header: Sequence[str], parse: Callable[[Sequence[str]]
         reader = csv.reader(line for line in file if line.endswith("\n"))
         try:
             titles = next(reader, header)
-            lacks_time = tuple(titles) == EVENTS_HEADER[:-1]  # which earlier releases did not write
-            if [*titles, *["time"] * lacks_time] != list(header):
+            lacks_time = header == EVENTS_HEADER and tuple(titles) == header[:-1]  # as earlier releases wrote it
+            if tuple(titles) != header and not lacks_time:
                 raise FileError(Place(str(path), 1), f"has other columns than {','.join(header)}. {REMEDY}")
-            for cells in filter(None, reader):
-                yield parse([*cells, *[""] * lacks_time])
+            for cells in reader:
+                if cells:
+                    yield parse([*cells, ""] if lacks_time else cells)
         except (ValueError, OverflowError, csv.Error) as error:
             raise FileError(Place(str(path), reader.line_num), f"cannot be read ({error}). {REMEDY}") from None
 
