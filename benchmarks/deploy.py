@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnx
@@ -26,12 +26,13 @@ from utils.core.instances import Instances
 from utils.core.logs import quiet
 from utils.datasets.labels.records import Dataset, Record
 from utils.datasets.load import load_dataset
+from utils.devices.cpu import usable_cores
 from utils.export.tflite_graph import OPSET, tflite_bytes
+from utils.inference.api.detector import Detector
 from utils.video.writers import coco_results
 
 TIMED_FILES = 30
 PEER_PACKAGES = ("onnx", "onnxruntime", "onnxslim", "openvino", "nncf", "ncnn", "pnnx", "ai-edge-litert")
-Row = tuple[str, float, float]  # name, milliseconds, mAP50-95
 
 
 def timed_records(val: Sequence[Record]) -> Sequence[Record]:
@@ -50,42 +51,48 @@ def our_forms(weights: str, folder: str, options: argparse.Namespace) -> dict[st
     return paths | {"onnx in opencv": paths["onnx"]}
 
 
-def our_rows(forms: dict[str, str], dataset: Dataset, options: argparse.Namespace) -> Iterator[Row]:
+def our_ms(detector: Detector, records: Sequence[Record], clock: Callable[[], float]) -> float:
+    detector(records[0].path)
+    times = []
+    for record in records:
+        began = clock()
+        detector(record.path)
+        times.append(clock() - began)
+    return 1000 * statistics.median(times)
+
+
+def our_map(detector: Detector, dataset: Dataset) -> float:
     val = training_splits(dataset)[1]
-    for name, path in forms.items():
-        settings = {"imgsz": options.imgsz or [], "mindspore_python": options.mindspore_python}
-        detector = lookonce.load(path, device="cpu", refine=False, dnn=name == "onnx in opencv", **settings)
-        category_ids = [dataset.names.index(class_name) + 1 for class_name in detector.names]
-        results = []
-        for image_id, record in enumerate(val, 1):
-            found = detector(record.path, conf_thres=0.001, iou_thres=0.6, max_det=300)
-            detections = Instances(found.xyxy, found.cls, confidence=found.conf)
-            results += coco_results(detections, record.size, image_id, category_ids)
-        times = []
-        for record in timed_records(val):
-            began = time.perf_counter()
-            detector(record.path)
-            times.append(time.perf_counter() - began)
-        yield name, 1000 * statistics.median(times), coco_stats(val, len(dataset.names), results)[0]
+    category_ids = [dataset.names.index(class_name) + 1 for class_name in detector.names]
+    results = []
+    for image_id, record in enumerate(val, 1):
+        found = detector(record.path, conf_thres=0.001, iou_thres=0.6, max_det=300)
+        detections = Instances(found.xyxy, found.cls, confidence=found.conf)
+        results += coco_results(detections, record.size, image_id, category_ids)
+    return coco_stats(val, len(dataset.names), results)[0]
 
 
-def peer_times(dataset: Dataset, imgsz: int, python: Path) -> dict[str, float]:
+class Peer:
     """Its exports are kept for the next run."""
-    folder, records = peer_folder(dataset, imgsz, epochs=0), timed_records(training_splits(dataset)[1])
-    listing = folder / "exports.json"
 
-    def work(task: str) -> None:
-        subprocess.run([python, WORKER, task, folder, str(imgsz), "0"], check=True, cwd=folder, stdout=sys.stderr)
-
-    if not listing.exists():
-        write_yolo_copy(folder, dataset.names, {"train": records, "val": records})
-        work("export")
-    paths = json.loads(listing.read_text())
-    if "tflite" not in paths:
+    def __init__(self, dataset: Dataset, records: Sequence[Record], imgsz: int, python: Path) -> None:
+        self._python, self._imgsz, self._folder = python, imgsz, peer_folder(dataset, imgsz, epochs=0)
+        listing = self._folder / "exports.json"
+        if not listing.exists():
+            write_yolo_copy(self._folder, dataset.names, {"train": records, "val": records})
+            self._work("export")
+        paths = json.loads(listing.read_text())
         paths |= {"onnx in opencv": paths["onnx"], "tflite": peer_tflite(Path(paths["onnx"]))}
         listing.write_text(json.dumps(paths))
-    work("deploy")
-    return json.loads((folder / "deploy.json").read_text())
+        self.forms = set(paths)
+
+    def ms(self, form: str, clock: Callable[[], float]) -> float:
+        self._work("deploy", form, clock.__name__)
+        return json.loads((self._folder / "deploy.json").read_text())
+
+    def _work(self, task: str, *arguments: str) -> None:
+        command = [str(word) for word in (self._python, WORKER, task, self._folder, self._imgsz, 0, *arguments)]
+        subprocess.run(command, check=True, cwd=self._folder, stdout=sys.stderr)
 
 
 def peer_tflite(onnx_file: Path) -> str:
@@ -104,18 +111,27 @@ def main() -> None:
     parser.add_argument("--peer-imgsz", type=int, default=640, help="0 leaves the peer out")
     parser.add_argument("--peer-python", type=Path, help="a Python that has the peer; by default it is installed")
     parser.add_argument("--mindspore-python")
+    parser.add_argument("--cpu-time", action="store_true", help="for one core that other programs use too")
     options = parser.parse_args()
+    if options.cpu_time and (usable_cores() > 1 or options.mindspore_python):
+        parser.error("--cpu-time needs one core (taskset -c 0), and would miss the process of --mindspore-python.")
 
-    dataset, peer = load_dataset(options.data), {}
+    dataset, clock = load_dataset(options.data), time.process_time if options.cpu_time else time.perf_counter
+    records, peer = timed_records(training_splits(dataset)[1]), None
     if options.peer_imgsz:
-        peer = peer_times(dataset, options.peer_imgsz, options.peer_python or peer_python(*PEER_PACKAGES))
+        peer = Peer(dataset, records, options.peer_imgsz, options.peer_python or peer_python(*PEER_PACKAGES))
+    settings = {"device": "cpu", "imgsz": options.imgsz or [], "mindspore_python": options.mindspore_python}
     for weights in options.weights:
+        lines = [f"\n{weights}\n{'':16}  mAP50-95      ms  YOLO11n's ms  times as fast"]
         with quiet(True), tempfile.TemporaryDirectory() as scratch:
-            rows = list(our_rows(our_forms(weights, scratch, options), dataset, options))
-        print(f"\n{weights}\n{'':16}      ms  mAP50-95  YOLO11n's ms  times as fast")
-        for name, ms, score in rows:
-            beside = f"{peer[name]:14.1f}{peer[name] / ms:15.2f}" if name in peer else ""
-            print(f"{name:16}{ms:8.1f}{score:10.4f}{beside}")
+            for form, path in our_forms(weights, scratch, options).items():
+                detector = lookonce.load(path, refine=False, dnn=form == "onnx in opencv", **settings)
+                score, ms = our_map(detector, dataset), our_ms(detector, records, clock)
+                lines.append(f"{form:16}{score:10.4f}{ms:8.1f}")
+                if peer and form in peer.forms:  # at once, since a machine's speed drifts
+                    peer_ms = peer.ms(form, clock)
+                    lines[-1] += f"{peer_ms:14.1f}{peer_ms / ms:15.2f}"
+        print("\n".join(lines))
 
 
 if __name__ == "__main__":

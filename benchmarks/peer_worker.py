@@ -1,11 +1,12 @@
 """Drive Ultralytics YOLO11n through its public API. Runs in the peer's environment, never in ours.
 
     python peer_worker.py train FOLDER IMGSZ EPOCHS MODEL
-    python peer_worker.py predict|export|deploy|frontier FOLDER IMGSZ EPOCHS
+    python peer_worker.py predict|export|frontier FOLDER IMGSZ EPOCHS
+    python peer_worker.py deploy FOLDER IMGSZ EPOCHS NAME CLOCK
     python peer_worker.py pace FOLDER IMGSZ EPOCHS DEVICE BATCH
 
 FOLDER holds data.yaml. `train` writes run/ and seconds.json; `predict` writes detections/<epoch>.json; `export` exports
-a model with random weights, and lists the files in exports.json; `deploy` writes the time that each of those takes
+a model with random weights, and lists the files in exports.json; `deploy` writes the time that one of those takes
 for a val image to deploy.json; `pace` trains with no validation but the last, and writes the clock at each epoch's end
 to pace.json; `frontier` times the exports of three models with random weights, and writes frontier.json.
 """
@@ -164,24 +165,22 @@ def keep_runtimes_to_our_cores() -> None:
     onnxruntime.InferenceSession, ncnn.Net, interpreter.Interpreter = Session, Net, Interpreter
 
 
-def deploy(folder: Path, imgsz: int, _epochs: int) -> None:
+def deploy(folder: Path, imgsz: int, _epochs: int, name: str, clock_name: str) -> None:
     import torch
     from ultralytics import YOLO
 
     keep_runtimes_to_our_cores()
-    files, results = sorted((folder / "images" / "val").iterdir()), {}
-    for name, path in json.loads((folder / "exports.json").read_text()).items():
-        flags = {"imgsz": imgsz, "device": "cpu", "verbose": False, "dnn": name == "onnx in opencv"}
-        predict_file = partial(YOLO(path, task="detect").predict, **flags)
-        predict_file(files[0])
-        torch.set_num_threads(CORES if "torch" in name else 1)  # idle threads of torch would slow another runtime
-        times = []
-        for file in files:
-            began = time.perf_counter()
-            predict_file(file)
-            times.append(time.perf_counter() - began)
-        results[name] = 1000 * statistics.median(times)
-    (folder / "deploy.json").write_text(json.dumps(results))
+    files, clock = sorted((folder / "images" / "val").iterdir()), getattr(time, clock_name)
+    model = YOLO(json.loads((folder / "exports.json").read_text())[name], task="detect")
+    predict_file = partial(model.predict, imgsz=imgsz, device="cpu", verbose=False, dnn=name == "onnx in opencv")
+    predict_file(files[0])
+    torch.set_num_threads(CORES if "torch" in name else 1)  # idle threads of torch would slow another runtime
+    times = []
+    for file in files:
+        began = clock()
+        predict_file(file)
+        times.append(clock() - began)
+    (folder / "deploy.json").write_text(json.dumps(1000 * statistics.median(times)))
 
 
 if __name__ == "__main__":

@@ -45,19 +45,26 @@ def tflite_bytes(model: onnx.ModelProto, metadata: dict[str, str], integers: Int
     """The input is (B, H, W, 3), as is usual for LiteRT, and the outputs are the graph's. All are floats."""
     graph = model.graph
     if unknown := sorted({node.op_type for node in graph.node} - set(CONVERSIONS)):
-        raise InputError(
-            f"this model has {', '.join(unknown)}, which the tflite export lacks. "
-            "Use --include ncnn, or --include saved_model for the command of a general converter."
-        )
+        raise _lacking(", ".join(unknown))
 
     nodes, quantizations = integers or ([], {})
     quantizations = {name: LITERT_SIGMOID if chosen is SIGMOID else chosen for name, chosen in quantizations.items()}
     values = Values(model, quantizations, {node.output[0] for node in nodes})
     inputs = {value.name: values.new(value.name, Form(channels_last=True)) for value in graph.input}
     for node in graph.node:
-        CONVERSIONS[node.op_type](values, node)
+        try:
+            CONVERSIONS[node.op_type](values, node)
+        except (KeyError, ValueError):  # such as an argument that is not a constant
+            raise _lacking(f"a kind of {node.op_type}") from None
     outputs = {value.name: values.read(value.name) for value in graph.output}
     return values.file.to_bytes(inputs, outputs, metadata)
+
+
+def _lacking(operators: str) -> InputError:
+    return InputError(
+        f"this model has {operators}, which the tflite export lacks. "
+        "Use --include ncnn, or --include saved_model for the command of a general converter."
+    )
 
 
 def _elementwise(values: Values, node: NodeProto) -> None:
