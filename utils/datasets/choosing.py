@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from utils.core.geometry.boxes import Floats
 
-ORDERED = 500  # so many images are chosen one by one, which takes about 0.1 s. The rest follow by their doubt alone.
+COMPARED = 1000  # the most doubtful images are compared with each other. The rest follow by their doubt alone.
 LEAST_DOUBT = 0.02  # of an image: a model may be sure and wrong, or miss an object altogether
 
 
@@ -25,18 +25,24 @@ def doubt_per_box(confidence: Floats, thresholds: Floats | float) -> float:
 
 
 def labelling_order(
-    doubts: Floats, looks: Floats, groups: Sequence[int], labelled_looks: Floats, labelled_groups: Sequence[int] = ()
+    doubts: Floats,
+    looks: Floats,
+    groups: Sequence[int],
+    labelled_looks: Floats,
+    labelled_groups: Sequence[int] = (),
+    count: int = COMPARED,
 ) -> list[int]:
     """Indices of the images. Each next one is doubtful, and like many that nothing labelled or chosen is like.
 
     `looks` (N, D) describe the images. Those of one group are near-repeats: all but the first go to the end.
+    Only the first `count` are chosen for variety.
     """
     by_doubt = np.argsort(-doubts, kind="stable")
     is_repeat = _repeats(by_doubt, groups, labelled_groups)
     firsts, repeats = by_doubt[~is_repeat], by_doubt[is_repeat]
-    best = firsts[:ORDERED]
-    chosen = best[_covering_order(doubts[best], looks[best], labelled_looks)] if len(best) > 1 else best
-    return [*chosen.tolist(), *firsts[ORDERED:].tolist(), *repeats.tolist()]
+    best = firsts[:COMPARED]
+    chosen = best[_covering_order(doubts[best], looks[best], labelled_looks, count)] if len(best) else best
+    return [*chosen.tolist(), *firsts[~np.isin(firsts, chosen)].tolist(), *repeats.tolist()]
 
 
 def _repeats(order: NDArray[np.intp], groups: Sequence[int], labelled_groups: Sequence[int]) -> NDArray[np.bool_]:
@@ -47,7 +53,7 @@ def _repeats(order: NDArray[np.intp], groups: Sequence[int], labelled_groups: Se
     return is_repeat
 
 
-def _covering_order(doubts: Floats, looks: Floats, labelled_looks: Floats) -> list[int]:
+def _covering_order(doubts: Floats, looks: Floats, labelled_looks: Floats, most: int) -> list[int]:
     """Greedy coverage (Bae et al., arXiv 2407.12212), weighted by doubt."""
     count = len(looks)
     everything = np.concatenate([looks, labelled_looks]).astype(np.float32)
@@ -59,7 +65,7 @@ def _covering_order(doubts: Floats, looks: Floats, labelled_looks: Floats) -> li
     gains = np.maximum(likeness[:count] - covered, 0)  # (N, N): how much better each would cover each other
     totals = gains.sum(axis=1)
     order: list[int] = []
-    for _ in range(count):
+    for _ in range(min(count, most)):
         worth = doubts * np.sqrt(totals.clip(min=0) + 1e-3)
         worth[order] = -1
         order.append(int(worth.argmax()))
