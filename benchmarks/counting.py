@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 import detect
 from benchmarks.crowds import write_sequence
@@ -128,7 +129,7 @@ def print_table(title: str, counts: Floats) -> None:
                 print(f"  {mode:26}" + "".join(f"{error:+8.1%}" for error in (row - true) / np.maximum(true, 1)))
 
 
-def _is_right_of(start: Floats, end: Floats, points: Floats) -> Floats:
+def _is_right_of(start: Floats, end: Floats, points: Floats) -> NDArray[np.bool_]:
     along, to_points = end - start, points - start
     return along[..., 0] * to_points[..., 1] > along[..., 1] * to_points[..., 0]
 

@@ -47,7 +47,7 @@ class Walker:
 
 def shots(seed: int, seconds: float) -> Iterator[Shot]:
     rng, count = np.random.default_rng(seed), int(seconds * RATE)
-    ground = cv2.resize(rng.integers(110, 190, (48, 64, 3), dtype=np.uint8), SIZE)
+    ground = cv2.resize(rng.integers(110, 190, (48, 64, 3), dtype=np.uint8), SIZE).astype(np.uint8)
     corners = rng.uniform(0.15, 0.7, (POSTS + STATUES, 2)) * SIZE
     post_sides = rng.uniform((15, 120), (70, 300), (POSTS, 2))
     posts = np.concatenate([corners[:POSTS], corners[:POSTS] + post_sides], axis=1).astype(int)
@@ -73,7 +73,8 @@ def shots(seed: int, seconds: float) -> Iterator[Shot]:
         for left, top, right, bottom in posts:
             image[top:bottom, left:right], owners[top:bottom, left:right] = 200, 0
 
-        truth, detections = [], np.column_stack([statues, statue_confidence[frame]]).tolist()
+        truth: list[list[float]] = []
+        detections = np.column_stack([statues, statue_confidence[frame]]).tolist()
         for number, box, errors in present:
             in_frame = clip_boxes(box[None], SIZE)
             if areas(in_frame)[0] > areas(box[None])[0] / 3:
@@ -125,4 +126,4 @@ def _detected(rng: np.random.Generator, box: Floats, owners: Pixels, number: int
     rows = [[*found, confidence]]
     if share < 0.9 and rng.random() < 0.2:
         rows.append([*(found + sides * rng.uniform(-0.3, 0.3, 4)), confidence * rng.uniform(0.4, 0.9)])
-    return [row for row in rows if row[4] > 0]
+    return [row for row in rows if row[2] > row[0] and row[3] > row[1] and row[4] > 0]

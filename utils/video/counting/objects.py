@@ -149,5 +149,5 @@ def _distance(lost: Track, new: Track) -> float:
     offset = np.subtract(start.point, last.point)
     # While it was hidden, it may have stopped at once, or gone on at up to twice the speed that was seen.
     way = (lost.velocity + new.velocity) * max(gap, 0)
-    share = np.clip(offset @ way / max(way @ way, 1e-9), 0, 1)
+    share = np.clip(offset @ way / max(float(way @ way), 1e-9), 0, 1)
     return float(np.linalg.norm(offset - share * way)) / size
