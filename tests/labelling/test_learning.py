@@ -112,6 +112,9 @@ def test_the_detector_takes_over_once_it_does_better_and_the_threshold_follows_t
     for _ in range(3):
         track_record.add({"examples": half, "detector": true}, true)
     assert track_record.leader(both) == "detector"
+    assert track_record.fits_tightly("detector")
+    track_record.add({"examples": half, "detector": true.shifted((3, 0))}, true)
+    assert not track_record.fits_tightly("detector")
     assert TrackRecord(has_head_start=True).leader(both) == "detector"
 
 
@@ -138,9 +141,8 @@ def test_examples_find_their_like_with_no_network_and_no_training(pictures, data
         assert assistant.next() == "cut.jpg" and assistant.next(["cut.jpg"]) is None
 
         true = pictures[second].labels.boxes_xyxy[:1]
-        sides, center = true[0, 2:] - true[0, :2], (true[0, :2] + true[0, 2:]) / 2
-        for rough in (true[0] + 0.2 * np.r_[-sides, sides], np.tile(center, 2)):
-            assert overlaps(assistant.snap(second, rough)[0][None], true) > 0.7
+        click = np.tile((true[0, :2] + true[0, 2:]) / 2, 2)
+        assert overlaps(assistant.snap(second, click)[0][None], true) > 0.7
     assert "without DINOv2" in capsys.readouterr().err
 
 
@@ -181,12 +183,15 @@ def test_a_snapped_box_gets_the_models_second_look(pictures, dataset, offline, n
         Path("look.safetensors"), replace(checkpoint, second_look=vars(card), look_weights=network.state_dict())
     )
     key, one = next(iter(pictures.items()))
-    snapped = []
+    true, snapped = one.labels.boxes_xyxy[0], []
+    rough = true + 0.2 * np.r_[true[:2] - true[2:], true[2:] - true[:2]]
     for weights in (DEMO_WEIGHTS, "look.safetensors"):
         with assistant_of({key: one}, dataset.names, weights=str(weights)) as assistant:
             offer_for(assistant, key)
-            snapped.append(assistant.snap(key, one.labels.boxes_xyxy[0])[0])
+            snapped.append(assistant.snap(key, rough)[0])
+            assert (assistant.snap(key, true)[0] == true).all()  # a careful box stays
     plain, looked_at = snapped
+    assert overlaps(plain[None], true[None]) > 0.8
     assert (looked_at[0] - plain[0]) / (plain[2] - plain[0]) == pytest.approx(0.14, abs=0.05)
 
 

@@ -34,6 +34,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 2**30)
 
 
+def return_freed_memory() -> None:
+    """glibc keeps what each thread has freed, such as the copies that loading a model makes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Reading labels makes millions of lasting objects, which each collection would walk again."""

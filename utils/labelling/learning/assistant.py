@@ -9,22 +9,21 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from utils.core.geometry.boxes import Floats
 from utils.core.instances import Instances
 from utils.core.logs import progress_bar, warn
 from utils.errors import LookonceError
+from utils.labelling.learning.edits import NO_BOXES
 
 if TYPE_CHECKING:  # these load torch, and the first picture must not wait for that
     from utils.labelling.learning.detector import Detector
     from utils.labelling.learning.learner import Learner
     from utils.labelling.learning.shortlist import Picture
 
-NOTHING = Instances(np.zeros((0, 4)), np.zeros(0, np.int64), confidence=np.zeros(0))
 MOST_EARLIER = 300  # of the pictures that were labelled before this sitting, the latest so many are learnt
 FIT_EVERY, TRAIN_FROM = 8, 100  # pictures, while those are being learnt
-FIT_WAIT_SECONDS = 0.05  # an offer waits so long for the last picture to be learnt
+# An offer waits for the last picture to be learnt only if that holds this share of all the objects so far.
+BIG_SHARE, BIG_WAIT_SECONDS = 0.15, 0.5
 IDLE_SECONDS, CLOSING_SECONDS = 0.5, 30
 
 
@@ -51,6 +50,7 @@ class Assistant:
         self._finished: set[str] = set()
         self._news: dict[str, tuple[Instances | None, int]] = {}  # labels to learn or None to forget, and their turn
         self._is_learning = False
+        self._object_count, self._is_big_news = 0, False
         self._turns = itertools.count()
         self._open: str | None = None
         self._snapped_in: Picture | None = None
@@ -67,6 +67,8 @@ class Assistant:
             self._own.match_classes(names)
 
     def learn(self, key: str, labels: Instances) -> None:
+        self._object_count += len(labels)
+        self._is_big_news = len(labels) > BIG_SHARE * self._object_count
         self._tell(key, labels)
 
     def forget(self, key: str) -> None:
@@ -84,15 +86,16 @@ class Assistant:
         """None if it is not ready yet."""
         self._look_at(key)
         with self._changed:
-            is_settled = self._changed.wait_for(lambda: not (self._news or self._is_learning), FIT_WAIT_SECONDS)
+            seconds = BIG_WAIT_SECONDS if self._is_big_news and self._learner else 0
+            is_settled = self._changed.wait_for(lambda: not (self._news or self._is_learning), seconds)
             has_finished = bool(self._finished)
         learner = self._learner
         if self._is_closed or key in self._finished or not (has_finished or self._own):
-            return NOTHING
+            return NO_BOXES
         if learner is None:
             return None
         if key in learner.scout.unreadable or (is_settled and learner.knowledge.leader is None):
-            return NOTHING
+            return NO_BOXES
         picture = learner.scout.shortlist.get(key)
         return learner.knowledge.offer(picture) if picture and picture.features else None
 

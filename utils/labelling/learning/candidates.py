@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchvision.ops import box_iou, clip_boxes_to_image, nms
 
 from utils.core.geometry.boxes import areas, intersections
 from utils.core.instances import Instances
+from utils.labelling.learning.box_tensors import box_iou, clipped, survivors
 from utils.labelling.learning.describing import BoxDescriber
 from utils.labelling.learning.examples import Examples
 from utils.labelling.learning.features import Features
@@ -31,7 +31,7 @@ class Detected(NamedTuple):
 
 def one_for_each_object(boxes_xyxy: Tensor, confidence: Tensor, classes: Tensor) -> Detected:
     """NMS over all classes. A box that stays becomes the mean of those around it, and keeps each class's best score."""
-    kept = nms(boxes_xyxy, confidence, SAME_OBJECT_IOU)[:MOST_BOXES]
+    kept = survivors(boxes_xyxy, confidence, SAME_OBJECT_IOU, MOST_BOXES)
     votes = (box_iou(boxes_xyxy[kept], boxes_xyxy) > VOTING_IOU) * confidence  # (kept, all)
     scores = torch.zeros(len(kept), max(classes.tolist(), default=0) + 1)
     scores.scatter_reduce_(1, classes.expand_as(votes), votes, "amax")
@@ -55,7 +55,7 @@ def candidates(source: Source, features: Features, examples: Examples | None, de
         if source == "both":
             moved, fit = examples.placed(describer, boxes)
             boxes, confidence = (boxes + moved) / 2, (confidence + fit) / 2
-    boxes = clip_boxes_to_image(boxes, features.size[::-1])
+    boxes = clipped(boxes, features.size)
     found = Instances(boxes.numpy(), votes.argmax(1).numpy(), confidence=confidence.numpy())
     found = found[(found.boxes_xyxy[:, 2:] - found.boxes_xyxy[:, :2]).min(axis=1) >= 1]
     return _without_nested(found[np.argsort(-found.confidence, kind="stable")])

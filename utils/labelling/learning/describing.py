@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from models.encoder import FEATURE_STRIDE
+from utils.labelling.learning.box_tensors import sides_of
 
 INNER_ZOOM, INNER_PARTS = 0.8, 2  # the middle of a box tells what the object is
 OUTER_ZOOM, OUTER_PARTS, OUTER_CHANNELS, OUTER_WEIGHT = 1.6, 4, 48, 1.5  # and its surroundings how well it fits
@@ -30,10 +31,6 @@ class BoxDescriber:
     def middles(self, boxes_xyxy: Tensor) -> Tensor:
         """(n, C), to compare with single cells."""
         return _part_means(self._sums, boxes_xyxy, INNER_ZOOM / 2, 1)
-
-
-def sides_of(boxes_xyxy: Tensor) -> Tensor:
-    return (boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]).clamp(min=2)
 
 
 def _part_means(sums: Tensor, boxes_xyxy: Tensor, zoom: float, parts: int) -> Tensor:

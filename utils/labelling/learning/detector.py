@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from models.encoder import FrozenEncoder
 from models.transfer import shared_classes
 from utils.core.geometry.boxes import Floats
 from utils.core.images import read_image
@@ -55,6 +56,7 @@ class Detector:
         backend = self._predictor.backend
         if cache and isinstance(backend, TorchBackend) and backend.model.definition.encoder == cache.section:
             backend.cached_tokens = cache.of_input
+            backend.model.encoder = FrozenEncoder()  # an empty one, which frees its memory
 
     def detect(self, path: Path, size: Size, scaled_size: Size) -> Detected:
         framing = self._options.framing

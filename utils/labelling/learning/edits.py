@@ -9,6 +9,7 @@ from utils.core.instances import Instances
 
 GOOD_IOU = 0.7  # a looser box has to be moved
 SAME_OBJECT_IOU = 0.3  # a box that overlaps its object less is deleted, and another is drawn
+NO_BOXES = Instances(np.zeros((0, 4)), np.zeros(0, np.int64), confidence=np.zeros(0))
 
 
 class Edits(NamedTuple):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchvision.ops import box_iou, clip_boxes_to_image
 
 from models.encoder import FEATURE_STRIDE
-from utils.labelling.learning.describing import BoxDescriber, KernelRidge, sides_of
+from utils.labelling.learning.box_tensors import box_iou, clipped, sides_of
+from utils.labelling.learning.describing import BoxDescriber, KernelRidge
 from utils.labelling.learning.features import Features
 
 # A fit takes about 0.1 s on one core with so many samples.
@@ -59,7 +59,7 @@ class Examples:
         peaks = (best * (best >= around - 0.03)).argsort(descending=True)[:LIKE_BOXES]
         centers = (torch.stack([peaks % cells.shape[2], peaks // cells.shape[2]], 1) + 0.5) * FEATURE_STRIDE
         halves = self._sides[example[peaks]] / 2
-        alike = clip_boxes_to_image(torch.cat([centers - halves, centers + halves], 1), features.size[::-1])
+        alike = clipped(torch.cat([centers - halves, centers + halves], 1), features.size)
         return torch.cat([features.proposals_xyxy, alike])
 
     def placed(self, describer: BoxDescriber, boxes_xyxy: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,7 +93,7 @@ def lesson_of(features: Features, boxes_xyxy: Tensor, classes: Tensor, examples:
     boxes = torch.cat([true, jittered, proposals[torch.cat([mistakes, hits, shuffled[:OTHERS]]).unique()]])
     boxes = boxes[torch.randperm(len(boxes), generator=random)]
 
-    iou, nearest = box_iou(boxes, objects).nan_to_num().max(1, keepdim=True)
+    iou, nearest = box_iou(boxes, objects).max(1, keepdim=True)
     fit, is_near = ((iou - BAD_IOU) / (GOOD_IOU - BAD_IOU)).clamp(0, 1), (iou > NEAR_IOU).float()
     moves = is_near * (objects[nearest[:, 0]] - boxes) / sides_of(boxes).repeat(1, 2)
     samples, targets = describer.with_surroundings(boxes).half(), torch.cat([fit, is_near, moves], 1)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchvision.ops import clip_boxes_to_image, nms, remove_small_boxes
 
 from models.definition import Definition, read_definition
 from models.detector import DetectionModel
@@ -23,6 +22,7 @@ from utils.core.tiling import Framing
 from utils.datasets.cache import ImageCache
 from utils.errors import LookonceError
 from utils.inference.letterbox import network_batch, size_of, with_long_side
+from utils.labelling.learning.box_tensors import clipped, survivors
 from utils.storage.pretrained import ENCODER_STARTS, SCENES
 from utils.storage.run_folders import locate_weights
 from utils.torch_utils import network_input
@@ -46,7 +46,7 @@ class Glance(NamedTuple):
 
     def object_count(self) -> float:
         """A rough guess."""
-        apart = nms(self.boxes_xyxy, self.objectness, PROPOSAL_IOU / 2)
+        apart = survivors(self.boxes_xyxy, self.objectness, PROPOSAL_IOU / 2, PROPOSALS)
         return float((self.objectness[apart] / SURE_OBJECTNESS).clamp(max=1).square().sum())
 
 
@@ -164,8 +164,6 @@ def _unit(features: Tensor) -> Tensor:
 
 
 def _best(boxes_xyxy: Tensor, objectness: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-    boxes = clip_boxes_to_image(boxes_xyxy, size[::-1])
-    rows = remove_small_boxes(boxes, 2)
-    rows = rows[objectness[rows].argsort(descending=True)[: 10 * PROPOSALS]]
-    rows = rows[nms(boxes[rows], objectness[rows], PROPOSAL_IOU)[:PROPOSALS]]
+    boxes = clipped(boxes_xyxy, size)
+    rows = survivors(boxes, objectness, PROPOSAL_IOU, PROPOSALS)
     return boxes[rows], objectness[rows]

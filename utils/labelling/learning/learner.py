@@ -9,7 +9,7 @@ import yaml
 from utils.core.files import file_digest, write_atomic
 from utils.core.instances import Instances
 from utils.core.logs import progress_bar, quiet, warn
-from utils.devices.cpu import usable_cores
+from utils.devices.cpu import return_freed_memory, usable_cores
 from utils.errors import InputError, LookonceError
 from utils.labelling.learning.detector import Detector
 from utils.labelling.learning.features import Networks
@@ -42,6 +42,7 @@ class Learner:
             own.share_tokens(self._networks.cache)
         self.knowledge = Knowledge(self._earlier_detector() or own)
         self.scout = Scout(keys, locate, self._networks, self.knowledge)
+        return_freed_memory()
 
     def take(self, key: str, labels: Instances | None, turn: int) -> None:
         """A picture that has been finished, or with no `labels`, taken back."""
@@ -120,4 +121,5 @@ class Learner:
         with quiet(True):
             detector = Detector(str(weights), self._device, has_own_classes=False)
         detector.share_tokens(self._networks.cache)
+        return_freed_memory()
         return detector

@@ -25,7 +25,7 @@ FLAGS = (
     *("--filter-decay", "0.2"),  # it adds up over the rounds
     *("--precision", "fp32"),  # as the features in the cache are
     "--feature-cache",
-    *("--cache-gb", "0.2"),
+    *("--cache-gb", "0.1"),
 )
 
 

@@ -14,9 +14,9 @@ from utils.datasets.choosing import labelling_order
 from utils.datasets.labels.records import Record
 from utils.datasets.look_alikes import alike_pairs
 from utils.labelling.learning.candidates import Detected
+from utils.labelling.learning.edits import NO_BOXES
 from utils.labelling.learning.features import Features, Glance
 
-NO_LABELS = Instances(np.zeros((0, 4)), np.zeros(0, np.int64))
 REMEMBERED = 1000  # finished pictures, which the next should not be like
 LENGTH, CHOSEN_AHEAD = 400, 32
 
@@ -37,7 +37,14 @@ class Picture:
     detected_by: Path | None = None
     judged_by: int = -1  # the version of the examples
 
-    def record(self, labels: Instances = NO_LABELS) -> Record:
+    def proposals(self) -> Instances:
+        """The COCO detector's, of no class."""
+        assert self.features
+        boxes, objectness = self.features.proposals_xyxy.numpy(), self.features.objectness.numpy()
+        found = Instances(boxes, np.full(len(boxes), -1), confidence=objectness)
+        return found.scaled(np.divide(self.size, self.features.size))
+
+    def record(self, labels: Instances = NO_BOXES) -> Record:
         return Record(self.path, self.size, labels, 0, labelled_classes=frozenset())
 
 

@@ -11,7 +11,8 @@ from utils.labelling.learning.edits import count_edits
 
 THRESHOLDS = np.linspace(0.15, 0.85, 15)
 USUAL_THRESHOLD, PULL = 0.5, 40  # a threshold 0.2 from the usual one has to save 1.6 edits
-KEPT_WEIGHT = 0.96  # of the earlier pictures, with each new one
+KEPT_WEIGHT = 0.994  # of the earlier pictures, with each new object
+MOST_LOOSE = 0.25  # of a source's boxes, for it to be trusted over a drawn one
 
 
 class TrackRecord:
@@ -21,6 +22,9 @@ class TrackRecord:
         """With a head start, the detector leads until it does worse: it is the user's, or from an earlier sitting."""
         self._has_head_start = has_head_start
         self._edits: dict[Source, Floats] = {}  # at each threshold
+        # Boxes that had to be moved, and all that met an object. Examples have yet to earn trust.
+        self._looseness: dict[Source, Floats] = {source: np.array([0.0, 4]) for source in ("detector", "both")}
+        self._looseness["examples"] = np.array([2.0, 4])
 
     def add(self, found: Mapping[Source, Instances], true: Instances) -> None:
         if not found.keys() >= self._edits.keys():  # sources compare only on the same pictures
@@ -29,7 +33,16 @@ class TrackRecord:
         level = min(self._edits.values(), key=np.min, default=np.zeros(len(THRESHOLDS)))
         start = np.full(len(THRESHOLDS), level.min())
         earlier = {source: self._edits.get(source, start) for source in found}
-        self._edits = {source: KEPT_WEIGHT * earlier[source] + _edits_at(found[source], true) for source in found}
+        kept = KEPT_WEIGHT ** max(len(true), 1)
+        self._edits = {source: kept * earlier[source] + _edits_at(found[source], true) for source in found}
+        for source, ranked in found.items():
+            edits = count_edits(ranked[ranked.confidence > self.threshold(source) / 2], true)
+            self._looseness[source] = kept * self._looseness[source] + (edits.moved, edits.objects - edits.added)
+
+    def fits_tightly(self, source: Source) -> bool:
+        """Weak boxes count too, as the user draws where the offer had none."""
+        loose, count = self._looseness[source]
+        return bool(loose < MOST_LOOSE * count)
 
     def leader(self, available: Collection[Source]) -> Source:
         edits = self._edits
