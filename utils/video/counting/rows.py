@@ -19,7 +19,7 @@ MINUTES_FORMAT = 1
 SUMMED_KINDS = ("in", "out", "enter")  # of events, in the order of their columns in minutes.csv
 REMEDY = "To go on, correct that. To begin anew, use another --name."
 
-Row = TypeVar("Row", "EventRow", "MinuteRow")
+Row = TypeVar("Row")
 
 
 class EventRow(NamedTuple):
