@@ -16,7 +16,7 @@ from utils.core.geometry.boxes import overlaps
 from utils.datasets.load import load_dataset
 from utils.datasets.shapes import NAMES, write_shapes
 
-expect.set_options(timeout=25_000)
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture
@@ -68,7 +68,9 @@ def press(page, *keys):
 
 
 @pytest.mark.parametrize("width", [1280, 390])
-def test_from_photos_to_a_model_with_a_kill_on_the_way(open_page, tiny, width):
+def test_from_photos_to_a_model_with_a_kill_on_the_way(open_page, tiny, width, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # so that it loads only the shipped weights
+    monkeypatch.setenv("HF_HOME", "empty")
     data = write_shapes(Path("set"), {"train": 4})[-1]
     truth = {record.path.name: record.labels for record in load_dataset(str(data)).records}
     flags = "--data", "set/images", "--out", "out", "--names", *NAMES

@@ -1,5 +1,6 @@
 // The labelling page: one picture in the editor, and what its buttons do.
 const [OFFER_POLL_MS, STATE_POLL_MS] = [100, 2000];
+const SNAP_MS = 3000;  // a box that moves any later would be a surprise
 const FIRST_CLASS = "object";
 
 const plain = items => items.map(({ box, class: classId, shape }) => ({ box, class: classId, shape }));
@@ -17,7 +18,7 @@ class Labeller {
       look: item => this.look(item),
       onEdit: edit => this.edited(edit),
       onSelect: () => this.showControls(),
-      snap: place => this.snaps && this.server.ask("POST", `/pictures/${this.picture.id}/snap`, place).catch(() => null),
+      snap: place => this.snaps && this.server.ask("POST", `/pictures/${this.picture.id}/snap`, place, AbortSignal.timeout(SNAP_MS)).catch(() => null),
     });
     this.buttons = {
       accept: Object.assign(keyButton(["Enter", "A"], "Accept", () => this.leave("finished")), { id: "accept" }),
@@ -151,8 +152,8 @@ class Labeller {
     return { color: item.is_crowd ? "#adb5bd" : color, marks, isDashed: this.picture?.state !== "finished" && this.offered.has(valueOf(item)) };
   }
 
-  edited({ before, after, isContinued }) {
-    this.message = null;
+  edited({ before, after, isContinued, isSnap }) {
+    this.message = isSnap ? "The box has snapped to the object. Undo gives it back as you drew it, and Snap turns that off." : null;
     if (!this.names.length) {
       this.names = [FIRST_CLASS];
       this.server.send("POST", "/classes", { name: FIRST_CLASS });

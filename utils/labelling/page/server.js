@@ -21,14 +21,15 @@ class Server {
     addEventListener("beforeunload", event => this.waiting.length && event.preventDefault());
   }
 
-  // It tries until there is an answer. A refusal that no further try would mend is thrown.
-  async fetch(method, path, body) {
+  // It tries until there is an answer. A refusal that no further try would mend is thrown, and so is the `signal`.
+  async fetch(method, path, body, signal) {
     const attempt = Symbol(path);
     try {
       for (;;) {
         const headers = this.token ? { Authorization: `Bearer ${this.token}` } : {};
-        const [response, content] = await fetch(path, { method, headers, body: body && JSON.stringify({ set: this.set, ...body }) })
+        const [response, content] = await fetch(path, { method, headers, signal, body: body && JSON.stringify({ set: this.set, ...body }) })
           .then(async answer => [answer, await answer.blob()]).catch(() => []);
+        signal?.throwIfAborted();
         if (response?.ok) return content;
         const reason = response && await content.text().then(text => JSON.parse(text).detail).catch(() => `The server has failed (${response.status}). Its log says why.`);
         if (response?.status === 401) await this.askForToken();
@@ -41,8 +42,8 @@ class Server {
     }
   }
 
-  async ask(method, path, body) {
-    return JSON.parse(await (await this.fetch(method, path, body)).text());
+  async ask(method, path, body, signal) {
+    return JSON.parse(await (await this.fetch(method, path, body, signal)).text());
   }
 
   showTrouble(attempt, text) {

@@ -4,7 +4,6 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 const CAPTION_PIXELS = 12;
 const MOST_CAPTIONS = 120;
 const SECOND_DIGIT_MS = 700;
-const SNAP_MS = 3000;
 const CLASS_COLORS = ["#3bc9ff", "#ff5fa2", "#7cf04b", "#ffd43b", "#b197fc", "#ff8a3d", "#38f0c8", "#ff5c5c", "#f1f3f5", "#7f9cff", "#f08cff", "#c9b08a"];
 
 const classColor = index => CLASS_COLORS[index] ?? `hsl(${(137.5 * index) % 360} 90% 68%)`;
@@ -64,12 +63,12 @@ class Editor {
   }
 
   // Every edit comes through here. With no `old`, the item is added; with no `item`, the old one is deleted.
-  replace(old, item, { isContinued = false, selects = true } = {}) {
+  replace(old, item, { isContinued = false, isSnap = false, selects = true } = {}) {
     const before = this.items;
     this.items = old ? before.flatMap(one => (one === old ? item ?? [] : one)) : [...before, item];
     this.typed = null;
     this.select(selects ? this.items.indexOf(item) : this.index);
-    this.owner.onEdit({ old, item, before, after: this.items, isContinued });
+    this.owner.onEdit({ old, item, before, after: this.items, isContinued, isSnap });
   }
 
   reshape(box, isContinued) {
@@ -102,7 +101,7 @@ class Editor {
     this.replace(null, { box, class: this.drawnClass });
     const found = await this.found({ box });
     const old = this.items.find(item => item.box === box);  // unless it has been moved or deleted since
-    if (found && old && this.gestures.drag?.from !== old && String(found.box) !== String(box)) this.replace(old, { ...old, box: found.box }, { selects: false });
+    if (found && old && this.gestures.drag?.from !== old && String(found.box) !== String(box)) this.replace(old, { ...old, box: found.box }, { isSnap: true, selects: false });
   }
 
   // It selects the smallest box there, and the next if that is selected already. On no box, it asks for the object.
@@ -121,9 +120,9 @@ class Editor {
 
   // Null if the answer comes when the user has gone on.
   async found(place) {
-    const [image, asked] = [this.image, performance.now()];
+    const { image } = this;
     const found = await this.owner.snap?.(place);
-    return found?.box && image === this.image && !this.isFrozen && performance.now() - asked < SNAP_MS ? found : null;
+    return found?.box && image === this.image && !this.isFrozen ? found : null;
   }
 
   closeUp() {
