@@ -11,7 +11,7 @@ import av
 import cv2
 import numpy as np
 import pytest
-from helpers import picture, write
+from helpers import ROOT, picture, write
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -331,3 +331,12 @@ def test_the_advice_follows_the_edits(edits, words):
     assert words in advice(scores, {"cat": 50})
     assert curve(scores)[-1] == (len(edits), 10 * edits[-1])
     assert ("boxes of dog" in advice(scores, {"cat": 50, "dog": 3})) == (len(edits) >= 20)
+
+
+def test_a_sitting_that_was_stored_in_format_1_goes_on():
+    shutil.unpack_archive(ROOT / "tests" / "stored" / "labelling1" / "sitting.zip")
+    assert labels_in() == {"0.jpg": [[10, 10, 50.5, 60, "cat"]], "1.jpg": []}
+    with sitting("photos") as client:
+        assert client.ask("GET", "/state")["counts"] == {"open": 1, "finished": 2, "skipped": 1, "unreadable": 0}
+        draft = client.next()
+        assert draft["boxes"] == [box(5, 5, 30, 30, 1), CAT] and draft["offer"] == [box(5, 5, 30, 30, 1)]
