@@ -169,6 +169,8 @@ def test_the_users_model_offers_its_classes_by_name_from_the_first_picture(pictu
             edits.append(count_edits(offer_for(assistant, key), true.with_columns(classes=len(names) - true.classes)))
         assert assistant.status()["source"] == "detector"
     assert sum(one.total for one in edits) < 0.4 * sum(one.objects for one in edits)
+    with pytest.raises(InputError, match=r"(?i)cuda|gpu"):
+        Assistant([], Path, FOLDER, device="97")
     with pytest.raises(InputError, match="no such file"):
         assistant_of(pictures, names, weights="missing.safetensors")
 

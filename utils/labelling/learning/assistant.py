@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from utils.core.geometry.boxes import Floats
 from utils.core.instances import Instances
-from utils.core.logs import progress_bar, warn
+from utils.core.logs import progress_bar, quiet, warn
 from utils.errors import LookonceError
 from utils.labelling.learning.edits import NO_BOXES
 
@@ -43,6 +43,8 @@ class Assistant:
         self._keys = sorted(keys, key=lambda key: hashlib.sha256(key.encode(errors="replace")).digest())
         self._locate, self._folder, self._device = locate, folder, device
         self._own = _own_detector(weights, device) if weights else None
+        if device and not weights:
+            _check_device(device)
         self.known_names = self._own.card.names if self._own else ()
         self._names: tuple[str, ...] = ()
 
@@ -77,7 +79,11 @@ class Assistant:
     def next(self, excluded: Collection[str] = ()) -> str | None:
         with self._changed:
             passed = self._finished.union(excluded)
-        key = self._learner.scout.ready(passed) if self._learner else None
+        key = None
+        if learner := self._learner:
+            for skipped in filter(learner.scout.shortlist.get, set(excluded) - {self._open}):
+                learner.scout.shortlist.remove(skipped)  # or such pictures would fill the front of the order
+            key = learner.scout.ready(passed)
         key = key or next((key for key in self._keys if key not in passed), None)
         self._look_at(key)
         return key
@@ -131,7 +137,7 @@ class Assistant:
         for thread in self._threads:
             thread.join(CLOSING_SECONDS)
         if self._learner and self._learner.rounds:
-            self._learner.rounds.stop()
+            self._learner.rounds.close()
 
     def _tell(self, key: str, labels: Instances | None) -> None:
         with self._changed:
@@ -227,6 +233,14 @@ class Assistant:
 
 def _described(error: Exception) -> str:
     return str(error) if isinstance(error, LookonceError) else repr(error)
+
+
+def _check_device(device: str) -> None:
+    """One that the user has named is refused at once, and not in the background."""
+    from utils.torch_utils import select_device
+
+    with quiet(True):
+        select_device(device)
 
 
 def _own_detector(weights: str, device: str) -> Detector:

@@ -26,11 +26,14 @@ class Edits(NamedTuple):
 
 def paired(offered: Instances, true: Instances) -> list[tuple[int, int, float]]:
     """The rows of each offered box and of its object, and their IoU. The closest pairs are made first."""
-    ious, pairs = overlaps(offered.boxes_xyxy, true.boxes_xyxy), []
-    while ious.size and ious.max() >= SAME_OBJECT_IOU:
-        row, column = divmod(int(ious.argmax()), len(true))
-        pairs.append((row, column, float(ious[row, column])))
-        ious[row], ious[:, column] = 0, 0
+    ious = overlaps(offered.boxes_xyxy, true.boxes_xyxy)
+    close = sorted(np.argwhere(ious >= SAME_OBJECT_IOU).tolist(), key=lambda pair: -ious[pair[0], pair[1]])
+    pairs, rows, columns = [], set(), set()
+    for row, column in close:
+        if row not in rows and column not in columns:
+            pairs.append((row, column, float(ious[row, column])))
+            rows.add(row)
+            columns.add(column)
     return pairs
 
 

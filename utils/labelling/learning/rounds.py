@@ -90,7 +90,7 @@ class Rounds:
         """The new weights, if a round has just ended."""
         if self._process is None or (code := self._process.poll()) is None:
             return None
-        self.stop()
+        self._stop()
         if code:
             log_file = self._scratch / "log.txt"
             raise LookonceError(f"training in the background ended with code {code}. {log_file} says why.")
@@ -103,7 +103,13 @@ class Rounds:
         shutil.rmtree(self._scratch, ignore_errors=True)
         return latest
 
-    def stop(self) -> None:
+    def close(self) -> None:
+        """Give up the round that is running. The log of one that has failed stays."""
+        if self.is_running:
+            self._stop()
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _stop(self) -> None:
         if process := self._process:
             self._process = None
             process.kill()
