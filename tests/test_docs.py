@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 CALL = re.compile(rf"(?<![\w/.-])(?:({'|'.join(COMMANDS)})\.py|lookonce ({'|'.join(COMMANDS)})|-m (benchmarks\.\w+)) ")
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
-OTHER_PROGRAMS = {"curl", "pip", "pytest", "torchrun"}  # which have flags of their own
+OTHER_PROGRAMS = {"http.server", "curl", "pip", "pytest", "torchrun"}  # which have flags of their own
 OTHER_FLAGS = {"--no-deps", "--version"}  # pip's, and that of `lookonce` itself
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
