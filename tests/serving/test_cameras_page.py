@@ -100,7 +100,7 @@ def test_an_origin_is_one_site(origin):
 def test_what_is_drawn_on_the_page_is_copied_as_yaml_that_the_server_takes(server, shop, page, tmp_path):
     page.goto(f"http://127.0.0.1:{server.port}")
     camera = page.locator(".camera").first
-    page.wait_for_function("() => document.querySelector('.camera img').naturalWidth === 320")
+    page.wait_for_function("() => document.querySelector('.camera img')?.naturalWidth === 320")
     first_picture = camera.locator("img").get_attribute("src")
     page.wait_for_function("old => document.querySelector('.camera img').src !== old", arg=first_picture)
     assert page.locator(".camera h2").all_inner_texts() == [NAME, "yard"]
