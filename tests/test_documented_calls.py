@@ -5,6 +5,7 @@ import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 import torch
@@ -107,6 +108,8 @@ def test_the_examples_of_counting(demo_onnx):
     write_video(Path("street.mp4"))
     (code,) = python_examples("counting.md")
     assert len(run_example(code)["detections"].tracker_id) > 0
-    (settings,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "counting.md").read_text("utf-8"), re.DOTALL)
-    result = detect.run(hyp=write(Path("site.yaml"), settings), weights="best.onnx", classes=[], source="street.mp4")
-    assert list(result["counts"]) == ["gate", "crane"]
+    shop, regions = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "counting.md").read_text("utf-8"), re.DOTALL)
+    recordings = "detect: {sources: {front: street.mp4, till: street.mp4}}"
+    files = [write(Path(f"{index}.yaml"), dedent(text)) for index, text in enumerate([shop, regions, recordings])]
+    by_source = detect.run(hyp=files, weights="best.onnx", classes=[])["counts_by_source"]
+    assert {name: list(counts) for name, counts in by_source.items()} == {"front": ["door"], "till": ["queue"]}

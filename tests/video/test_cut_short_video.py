@@ -65,7 +65,7 @@ def test_a_kill_leaves_a_video_that_plays_and_the_totals(flags):
 
 def test_a_full_disk_leaves_a_video_that_plays_and_the_totals(flags):
     whole = Path(detect.run(**flags, name="whole")["save_dir"])
-    assert {path.name for path in whole.iterdir()} == {"a.mp4", "events.csv"}
+    assert {path.name for path in whole.iterdir()} == {"a.mp4", "events.csv", "minutes.csv"}
     assert cv2.VideoCapture(str(whole / "a.mp4")).get(cv2.CAP_PROP_FRAME_COUNT) == FRAMES
 
     done = run(FULL, flags, (whole / "a.mp4").stat().st_size * 3 // 4)
