@@ -25,7 +25,7 @@ from utils.training.validator import Validator
 CURVE_SHARE = 0.03  # of a run's time, for the points of its accuracy curve
 CURVE_BATCH = 4  # small, so that the first point keeps to its time
 # After a run, its training images are searched for suspect labels for this share of its time, or this long.
-SUSPECTS_SHARE, SUSPECTS_SECONDS = 0.15, 10
+SUSPECTS_SHARE, SUSPECTS_SECONDS = 0.15, 5
 
 
 def validate(run: Run) -> ValidationResult:
@@ -107,7 +107,7 @@ def finish_report(run: Run, look: SecondLook | None) -> None:
         if run.writer.report.best is None:  # `best` is from before a resume
             run.writer.report.best = validator.score(run.data.val)
         scoring = replace(validator.scoring, conf_thres=max(validator.scoring.conf_thres, LOWEST_CONFIDENCE))
-        seconds = max(SUSPECTS_SHARE * run.state.seconds, min(SUSPECTS_SECONDS, run.state.seconds))
+        seconds = max(SUSPECTS_SHARE * run.state.seconds, SUSPECTS_SECONDS)
         validator = replace(validator, scoring=scoring)
         on_training = validator.score(shuffled(run.data.train), seconds / 2 if look else seconds)
         run.writer.report.finish(validator.looked_at(on_training, look, detailed_images(run)) if look else on_training)
