@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,11 @@ class ModelFinder:
         self.path = self.predictor.path
         self.framing = self.options.framing
         self.thresholds = np.broadcast_to(self.options.nms.conf_thres, len(self.names))
-        self.labelled_images = labelled_contents(self.predictor.card.settings.get("seen_images", ""))
+
+    @cached_property
+    def labelled_images(self) -> frozenset[int]:
+        """Unpacked late, since only --save-dataset asks for them."""
+        return labelled_contents(self.predictor.card.settings.get("seen_images", ""))
 
     @classmethod
     def load(cls, settings: DetectorSettings) -> ModelFinder:

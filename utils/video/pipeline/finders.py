@@ -22,7 +22,10 @@ class Finder(Protocol):
     path: Path
     framing: Framing
     thresholds: Floats  # of confidence, for each class
-    labelled_images: frozenset[int]  # the content hashes of the images that the model was trained or scored on
+
+    @property
+    def labelled_images(self) -> frozenset[int]:
+        """The content hashes of the images that the model was trained or scored on."""
 
     def find_all(self, frames: Sequence[Frame], with_weak: bool) -> list[Instances]:
         """Each frame's objects, most confident first. Weak boxes may continue a track, or make an image doubtful."""
