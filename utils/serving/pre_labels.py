@@ -11,6 +11,7 @@ from utils.core.files import file_digest
 from utils.core.logs import warn
 from utils.datasets.formats.shapes.studio_regions import regions_of
 from utils.errors import LookonceError
+from utils.inference.loading import FOLDER_FORMATS
 from utils.inference.model_finder import ModelFinder
 from utils.serving.bodies import HOW_TO_SEND
 from utils.serving.label_config import LabelConfig
@@ -33,9 +34,8 @@ class PreLabeller:
         self.queue = queue
         self.label_studio = label_studio
         paths = [locate_weights(name) for name in weights if name] or [queue.finder.path]
-        files = [
-            path.with_suffix(".bin") if path.suffix in (".xml", ".param") else path for path in paths
-        ]  # OpenVINO's values
+        # OpenVINO and ncnn keep the weights in a file of their own.
+        files = [path.with_suffix(".bin") if path.suffix in FOLDER_FORMATS else path for path in paths]
         self._digests = [file_digest(file) for file in files] if label_studio else []
 
     def model_version(self, finder: ModelFinder) -> str:

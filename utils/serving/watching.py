@@ -18,7 +18,6 @@ from utils.settings.resolve import resolve_settings
 from utils.settings.schema import DetectSettings, ServeSettings, SourceSettings
 from utils.storage.run_folders import create_run_folder
 from utils.video.counting.rows import clock_text
-from utils.video.counting.source_counter import BREAK_SECONDS
 from utils.video.frames import Detected, Frame, SourceEnd
 from utils.video.outputs.building import alone_in, build_stages, checked, writes_files
 from utils.video.outputs.running import run_sources
@@ -27,6 +26,7 @@ from utils.video.outputs.tally import Totals
 from utils.video.pipeline.finders import Finder
 from utils.video.pipeline.flow import sources_of
 from utils.video.sources import Source
+from utils.video.tracking.breaks import BREAK_SECONDS
 
 COUNTS_FORMAT = 1
 

@@ -10,9 +10,8 @@ from utils.video.counting.minutes import Minutes
 from utils.video.counting.rows import EventRow, MinuteRow
 from utils.video.counting.scene import SceneCounter, no_counts
 from utils.video.counting.visits import Visits
+from utils.video.tracking.breaks import is_break
 
-# A live source has a break when no frame comes for longer than both of these. The second is for a time-lapse.
-BREAK_SECONDS, BREAK_STEPS = 5.0, 4
 PRESENT_SECONDS = 1.0  # an object that was in a zone this shortly before a break was still there
 
 
@@ -81,7 +80,7 @@ class SourceCounter:
         if not self._is_live:
             return []
         rows = []
-        if self.scene and now - (self._last.clock or 0) > max(BREAK_SECONDS, BREAK_STEPS * self._step):
+        if self.scene and is_break(now - (self._last.clock or 0), self._step):
             rows = self._interrupt()
             for totals in self.counts.values():
                 totals.set_occupancy(0)

@@ -18,14 +18,13 @@ from utils.core.instances import Instances
 from utils.core.tiling import Framing
 from utils.video.frames import Detected, Ended, Flow, Frame
 from utils.video.sources import Source
+from utils.video.tracking.breaks import is_break
 from utils.video.tracking.live import LiveTracker
 from utils.video.tracking.look_ahead import LookAheadTracker
 from utils.video.tracking.matching import Sighting
 
 # Looking ahead answers many frames at once. Passing on so many for each new one keeps the model and the stages busy.
 FRAMES_PASSED_ON = 2
-# No track outlasts a time without frames that is longer than both of these. The second is for a time-lapse.
-BREAK_SECONDS, BREAK_STEPS = 5.0, 4
 RECENT_STEPS = 5  # the usual step from frame to frame is the median of so many
 
 
@@ -80,7 +79,7 @@ class Follower:
     def _is_after_a_break(self, seconds: float) -> bool:
         step, self._seconds = seconds - self._seconds, seconds
         self._steps.append(step)
-        return step > max(BREAK_SECONDS, BREAK_STEPS * statistics.median_low(self._steps))
+        return is_break(step, statistics.median_low(self._steps))
 
     def _answered(self, frame_count: int) -> Iterator[Detected]:
         for _ in range(frame_count):
