@@ -8,25 +8,18 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from starlette.concurrency import run_in_threadpool
 
+from utils.core.pages import PAGE_POLICY, PRIVATE, inlined
 from utils.datasets.labels.documents import Document
 from utils.errors import InputError, LookonceError
 from utils.labelling.messages import parse_boxes, parse_numbers, parse_object, picture_json
 from utils.labelling.session import Session
 from utils.labelling.showing import jpeg_for_page
 from utils.labelling.work import STATES
-from utils.reporting.inlining import inlined
 from utils.serving.bodies import Bodies
 from utils.serving.refusals import Refusal, add_refusals
 
 PAGE = Path(__file__).with_name("page") / "label.html"
-HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src blob: data:; "
-        "connect-src 'self'; frame-ancestors 'none'"
-    ),
-    "Cross-Origin-Resource-Policy": "same-origin",  # another site's <img> sends no Origin
-    "Cache-Control": "no-store",
-}
+HEADERS = {"Content-Security-Policy": f"{PAGE_POLICY}; frame-ancestors 'none'", **PRIVATE}
 MAX_BODY_BYTES = 16_000_000
 LISTED_PICTURES = 50
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from utils.core.files import write_atomic
 from utils.core.geometry.boxes import Floats
+from utils.core.pages import REPORT_FOLDER, inlined
 from utils.core.shell import shell_quote
 from utils.datasets.edits.fixes_file import COLUMNS as FIXES_COLUMNS
 from utils.datasets.edits.fixes_file import FORMAT as FIXES_FORMAT
@@ -19,7 +20,6 @@ from utils.metrics.validation_result import SLIDER_STEPS, ValidationResult
 from utils.reporting.advice import RunFacts, next_steps
 from utils.reporting.error_table import errors_csv, suspects_csv
 from utils.reporting.gallery import box_counts, gallery, label_counts
-from utils.reporting.inlining import PAGE_FOLDER, inlined
 from utils.reporting.optional_files import OptionalFiles
 from utils.reporting.pass_fail import image_counts
 from utils.reporting.results import METRIC_COLUMNS, Row, loss_columns
@@ -104,7 +104,7 @@ def write_report(folder: Path, findings: Mapping[str, Any] | None, rows: Sequenc
     details["notes"] = [text for text in dict.fromkeys(details.get("notes", ())) if text]
     data = _as_json({"findings": findings, **history, **details})
 
-    page = inlined(PAGE_FOLDER / REPORT_FILE)
+    page = inlined(REPORT_FOLDER / REPORT_FILE)
     write_atomic(folder / REPORT_FILE, page.replace("/*data*/", data), sync=False)
     return folder / REPORT_FILE
 

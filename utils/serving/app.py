@@ -1,7 +1,6 @@
 """The routes."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
+from utils.core.pages import PAGE_POLICY, inlined
 from utils.serving.bodies import Bodies, unless_client_leaves, upload_in
 from utils.serving.camera_routes import add_camera_routes
 from utils.serving.gate import Gate
@@ -24,9 +24,6 @@ from utils.serving.watching import Watch
 from utils.settings.schema import ServeSettings
 from utils.video.json_lines import JSONL_FORMAT, prediction_line
 
-PAGE_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src blob: data:; connect-src 'self'"
-)
 PATHS = ("/", "/predict", "/picture", "/health", "/metrics", "/setup", "/openapi.json", "/counts", "/regions", "/frame")
 
 
@@ -38,7 +35,7 @@ def create_app(
     add_refusals(app)
     bodies = Bodies(round(settings.max_body_mb * 1e6))
     pre_labeller = PreLabeller(queue, label_studio, settings.weights)
-    page = _page("cameras.html" if watch.sources else "page.html")
+    page = inlined(Path(__file__).with_name("cameras.html" if watch.sources else "page.html"))
     add_camera_routes(app, watch, queue.finder)
     queue.metrics.registry.register(CountMetrics(lambda: watch.report))
 
@@ -97,15 +94,6 @@ def create_app(
     return CORSMiddleware(
         gate, origins, allow_methods=["GET", "POST"], allow_headers=["Authorization"], expose_headers=["Retry-After"]
     )
-
-
-def _page(name: str) -> str:
-    """With its scripts inside it, so that it is the one file that needs no token."""
-
-    def text_of(name: str) -> str:
-        return Path(__file__).with_name(name).read_text("utf-8")
-
-    return re.sub(r'<script src="(.+?)">', lambda match: f"<script>{text_of(match[1])}", text_of(name))
 
 
 def _json(value: Any) -> Response:

@@ -4,14 +4,13 @@ import json
 
 from fastapi import FastAPI, Request, Response
 
+from utils.core.pages import PRIVATE
 from utils.serving.model_queue import drawn_jpeg
 from utils.serving.refusals import Refusal
 from utils.serving.watching import Watch
 from utils.video.pipeline.finders import Finder
 
 PICTURE_SIDE = 960
-# Nothing is kept in a cache, and another site's page cannot show a picture with an <img>, which sends no Origin.
-PRIVATE = {"Cache-Control": "no-store", "Cross-Origin-Resource-Policy": "same-origin"}
 
 
 def add_camera_routes(app: FastAPI, watch: Watch, finder: Finder) -> None:
