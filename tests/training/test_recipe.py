@@ -92,6 +92,18 @@ def test_large_objects_get_neither_crops_nor_mosaics():
     assert (choose_mosaic(small, 320, 0, False), choose_mosaic(large, 320, 0, False)) == (1, 0)
 
 
+def test_a_crop_grows_with_the_size_for_a_few_large_objects_but_not_to_the_whole_image():
+    def crop(large_side, imgsz):
+        return choose_crop(ObjectSizes.of([*images(100, count=93), *images(large_side, count=7)]), imgsz, 32, False)
+
+    assert [crop(900, 768), crop(900, 1024), crop(1400, 960)] == [448, 576, 576]
+
+
+@pytest.mark.parametrize(("crop", "batch_size"), [(0, 8), (160, 8), (384, 6), (448, 4), (960, 4)])
+def test_a_step_takes_fewer_crops_where_they_are_large(crop, batch_size):
+    assert plan._crops_in_a_step(crop) == batch_size
+
+
 def test_a_fine_tune_zooms_more_where_one_class_has_many_sizes():
     varied = ObjectSizes.of([*images(50), *images(500)])
     by_class = ObjectSizes.of([record([0, 0, 50, 50], [0]), record([0, 0, 500, 500], [2])])

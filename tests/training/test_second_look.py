@@ -152,11 +152,27 @@ def test_each_way_of_running_has_its_own_thresholds(run):
 
 def test_a_class_with_few_labels_keeps_more_of_the_detectors_confidence(run):
     stored = load_checkpoint(Path(run.best))
-    assert all(0 < trust < MOST_TRUST for trust in stored.second_look["trust"])  # each has under 100 labels
+    assert all(trust < MOST_TRUST for trust in stored.second_look["trust"])  # each has under 100 labels
     look = stored.second_look | {"trust": [0] * len(stored.names)}
     save_checkpoint(Path("a.safetensors"), replace(stored, second_look=look))
     found, alone = (lookonce.load("a.safetensors", refine=refine)(SAMPLE) for refine in (None, False))
     assert len(found) and np.abs(found.conf[:, None] - alone.conf).min(axis=1).max() < 0.01
+
+
+def test_scores_that_would_spoil_the_detectors_ranking_are_not_trusted(run, settings, monkeypatch):
+    from utils.inference.backends.torch_backend import TorchLook
+
+    def calibrated(look, _crops):
+        def with_random_scores(crops):
+            fields = TorchLook.__call__(look.network, crops)
+            fields[:, 16:] = np.random.default_rng(0).random(fields[:, 16:].shape) ** 20
+            return fields
+
+        return replace(look, network=with_random_scores, card=replace(look.card, trust=[MOST_TRUST] * look.class_count))
+
+    monkeypatch.setattr(refining, "calibrated", calibrated)
+    again = train.run(**settings | {"weights": run.best, "epochs": 1}, noplots=True)
+    assert not any(load_checkpoint(Path(again.best)).second_look["trust"])
 
 
 def test_a_damaged_one_is_named(run):

@@ -35,10 +35,14 @@ class SecondLook:
     class_count: int
 
     def refined(self, image: Pixels, size: Size, each: Sequence[Instances], each_nms: Sequence[Nms]) -> list[Instances]:
-        """For several lists of one image's detections, each from its NMS. A box that is in several is cut out once.
+        """For several lists of one image's detections, each from its NMS.
 
         `image` may be a scaled copy of the original, which has this `size`.
         """
+        return self.applied(self.fields(image, size, each), size, each, each_nms)
+
+    def fields(self, image: Pixels, size: Size, each: Sequence[Instances]) -> list[Floats]:
+        """What the network says of each list's best detections. A box that is in several is cut out once."""
         rows = [self._worth_a_look(found) for found in each]
         frames = [look_for(self.task).frames(found[own]) for found, own in zip(each, rows, strict=True) if len(own)]
         fields = np.zeros((0, 0), np.float32)
@@ -46,14 +50,19 @@ class SecondLook:
             distinct, places = np.unique(np.concatenate(frames), axis=0, return_inverse=True)
             in_image = chained(distinct, scale_and_shift(np.divide(size_of(image), size)))
             fields = self.network(cut_crops(image, in_image))[places.ravel()]
-        parts = np.split(fields, np.cumsum([len(own) for own in rows[:-1]], dtype=int))
-        return [self._applied(*part, size) for part in zip(each, rows, parts, each_nms, strict=True)]
+        return np.split(fields, np.cumsum([len(own) for own in rows[:-1]], dtype=int))
+
+    def applied(
+        self, fields: Sequence[Floats], size: Size, each: Sequence[Instances], each_nms: Sequence[Nms]
+    ) -> list[Instances]:
+        return [self._applied(*part, size) for part in zip(each, fields, each_nms, strict=True)]
 
     def _worth_a_look(self, found: Instances) -> NDArray[np.intp]:
         is_worth = (found.confidence > LOWEST_CONFIDENCE) & np.isin(found.classes, self.card.classes)
         return np.flatnonzero(is_worth)[: self.card.most_crops]
 
-    def _applied(self, found: Instances, rows: NDArray[np.intp], fields: Floats, nms: Nms, size: Size) -> Instances:
+    def _applied(self, found: Instances, fields: Floats, nms: Nms, size: Size) -> Instances:
+        rows = self._worth_a_look(found)
         if len(rows):
             look, looked = look_for(self.task), found[rows]
             seen = Seen.of(fields, LookSizes.of(self.task, self.class_count))

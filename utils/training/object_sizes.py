@@ -32,9 +32,9 @@ class ObjectSizes:
         """A quarter of the objects are smaller than this."""
         return self._quantile(self.mean_sides, 0.25)
 
-    def large_side(self) -> float:
-        """A tenth of the objects are longer than this."""
-        return self._quantile(self.long_sides, 0.9)
+    def large_side(self, share: float) -> float:
+        """This share of the objects are longer than it."""
+        return self._quantile(self.long_sides, 1 - share)
 
     def share_longer_than(self, length: float) -> float:
         return float(self.weights[self.long_sides > length].sum())

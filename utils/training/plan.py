@@ -42,6 +42,7 @@ from utils.training.second_look.crops import BATCH_CROPS
 Value = TypeVar("Value")
 
 SMALLEST_SIZE = 320  # pixels; below it, cheaper steps gain nothing
+USUAL_BATCH = 8  # at equal seconds on BCCD, it reaches mAP50-95 0.52, and batches of 32 0.46
 SMALL_SET = 5000  # training images
 FEWEST_TOKENS = 16  # along an image. With 20, photos score mAP50-95 0.435, against 0.402 with no encoder.
 FEATURES_SHARE = 0.45  # of --time
@@ -209,7 +210,8 @@ def choose(
     # What the devices can hold.
     encoder = definition.encoder
     feature_cache = encoder is not None and _choose_feature_cache(request, encoder, everything, framing, costs)
-    batch_size = placement.choose_batch_size(request.batch_size, model, imgsz, len(data.epoch))
+    per_device = USUAL_BATCH if costs.is_gpu else _crops_in_a_step(min(crop, imgsz))
+    batch_size = placement.choose_batch_size(request.batch_size, model, imgsz, len(data.epoch), per_device)
 
     choices: dict[str, Any] = {
         "refine": False,
@@ -382,11 +384,20 @@ def _is_affordable(imgsz: int, records: Sequence[Record], definition: Definition
 def _choose_crop(objects: ObjectSizes, imgsz: int, stride: int, is_brief: bool) -> int:
     """A little more than the large objects need. 0 where that is the whole image.
 
-    On small objects at 640 px, 40 s give mAP50-95 0.142 with crops and 0.105 without.
+    On small objects at 640 px, 40 s give mAP50-95 0.142 with crops and 0.105 without. On photos at 768 px, equal work
+    gives 0.472 with crops of 320, which cut an eighth of the objects, 0.498 with 448, and 0.478 with 576.
     """
     smallest = SMALLEST_SIZE // 2 if is_brief else SMALLEST_SIZE
-    crop = round_up(round(max(1.2 * objects.large_side() * imgsz, smallest)), stride)
+    # It always holds nine objects in ten. For the next few it grows only as far as steps stay quick.
+    side = max(1.2 * objects.large_side(0.1), min(1.25 * objects.large_side(0.05), 0.6))
+    crop = round_up(round(max(side * imgsz, smallest)), stride)
     return crop if crop < imgsz else 0
+
+
+def _crops_in_a_step(crop: int) -> int:
+    """Fewer where they are larger, so that a run on a CPU keeps its count of steps."""
+    side = max(crop, SMALLEST_SIZE)
+    return max(round(USUAL_BATCH * (SMALLEST_SIZE / side) ** 2), USUAL_BATCH // 2)
 
 
 def _choose_mosaic(objects: ObjectSizes, imgsz: int, crop: int, is_fine_tuning: bool) -> float:

@@ -22,7 +22,7 @@ from utils.storage.run_folders import BEST
 from utils.tasks.registry import task_for
 from utils.training.plan import look_steps
 from utils.training.run import Run
-from utils.training.second_look.calibration import calibrated
+from utils.training.second_look.calibration import calibrated, with_each_trust
 from utils.training.second_look.crops import Crops
 from utils.training.second_look.learning import Learner
 from utils.training.time_budget import SAFETY_FACTOR, SAVING_SECONDS
@@ -63,12 +63,15 @@ def refine(run: Run) -> SecondLook | None:
     after = before
     if most_crops and card.classes:
         if plan.time:
-            deadline -= _scoring_seconds(partial(validator.looked_at, look=look, images=images), before)
+            deadline -= _scoring_seconds(
+                partial(validator.looked_at, looks=with_each_trust(look), images=images), before
+            )
         steps = look_steps(plan, run.clock.schedule.total_steps) if plan.epochs else math.inf
         if not _take_steps(learner, crops, steps, deadline - run.clock.elapsed()):
             return None
-        look = calibrated(replace(look, network=TorchLook(learner.network, device)), crops)
-        after = validator.looked_at(before, look, images)
+        looks = with_each_trust(calibrated(replace(look, network=TorchLook(learner.network, device)), crops))
+        tried = zip(looks, validator.looked_at(before, looks, images), strict=True)
+        look, after = max(tried, key=lambda pair: pair[1].metrics["map50_95"])
 
     without, score = before.metrics["map50_95"], after.metrics["map50_95"]
     is_kept = _gains(without, score)

@@ -110,7 +110,9 @@ def finish_report(run: Run, look: SecondLook | None) -> None:
         seconds = max(SUSPECTS_SHARE * run.state.seconds, SUSPECTS_SECONDS)
         validator = replace(validator, scoring=scoring)
         on_training = validator.score(shuffled(run.data.train), seconds / 2 if look else seconds)
-        run.writer.report.finish(validator.looked_at(on_training, look, detailed_images(run)) if look else on_training)
+        if look:
+            (on_training,) = validator.looked_at(on_training, [look], detailed_images(run))
+        run.writer.report.finish(on_training)
     except LookonceError as error:
         warn(f"the weights are saved, but the report is not finished: {error}")
         return

@@ -42,18 +42,23 @@ class Validator:
         """How many the network gets: one for each image, or several with tiles."""
         return sum(self.cache.framing.passes(record.size) for record in records)
 
-    def looked_at(self, result: ValidationResult, look: SecondLook, images: ImageCache) -> ValidationResult:
-        """The same images, after a second look at their detections. `images` has them in more detail."""
+    def looked_at(
+        self, result: ValidationResult, looks: Sequence[SecondLook], images: ImageCache
+    ) -> list[ValidationResult]:
+        """The same images after each of these second looks, which share a network. `images` has them in more detail."""
         nms = replace(validation_nms(self.scoring), classes=self.classes)
         each_nms, records = [nms, as_in_detect(nms)], result.records
         rows = zip(images.get_many(records), records, result.found, result.detected or (), strict=False)
-        found, detected = zip(
-            *(look.refined(image, record.size, each, each_nms) for image, record, *each in rows), strict=True
-        )
-        matches = [
-            match(own, record, result.max_scored, result.task) for own, record in zip(found, records, strict=True)
-        ]
-        return replace(result, found=found, detected=detected, matches=matches)
+        by_image = []
+        for image, record, *each in rows:
+            fields = looks[0].fields(image, record.size, each)
+            by_image.append([look.applied(fields, record.size, each, each_nms) for look in looks])
+        results = []
+        for of_look in zip(*by_image, strict=True):
+            found, detected = zip(*of_look, strict=True)
+            matches = [match(*pair, result.max_scored, result.task) for pair in zip(found, records, strict=True)]
+            results.append(replace(result, found=found, detected=detected, matches=matches))
+        return results
 
     def score(self, records: Sequence[Record], seconds: float = math.inf) -> ValidationResult:
         """As many of the first records as fit in that time, and one batch at least."""

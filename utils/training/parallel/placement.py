@@ -17,7 +17,6 @@ from utils.devices.request import requested_devices
 from utils.errors import DeviceError, InputError
 from utils.training.parallel.memory import explained_out_of_memory, fitting_batch_size, free_memory
 
-SMALLEST_AUTO_BATCH = 8  # for each device, where memory allows it
 FEWEST_STEPS = 32  # of an epoch; a larger batch is not chosen if it would leave fewer
 
 
@@ -77,13 +76,13 @@ class Placement:
             raise InputError("--precision differs between the machines. Give each the same, or leave it out on all.")
         return choose_precision(requested, [support for _, supports in answers for support in supports])
 
-    def choose_batch_size(self, requested: int | None, model: DetectionModel, imgsz: int, image_count: int) -> int:
-        """The batch size over all devices. One that is left open, or is -1, fits in the memory of each."""
+    def choose_batch_size(
+        self, requested: int | None, model: DetectionModel, imgsz: int, image_count: int, per_device: int
+    ) -> int:
+        """The batch size over all devices. One that is open, or is -1, goes from `per_device` to what memory holds."""
         if requested and requested > 0:
             return requested
         # Small batches give a run the many steps that it needs, so only a GPU takes more, and only with enough data.
-        # At equal seconds on BCCD, batches of 8 reach mAP50-95 0.52, and batches of 32 0.46.
-        per_device = SMALLEST_AUTO_BATCH
         if self.own_devices[0].type == "cuda":
             limit = 128 if requested == -1 else 32
             while per_device < limit and image_count >= FEWEST_STEPS * 2 * per_device * self.device_count:
