@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -95,7 +96,7 @@ def prepare(request: Request, folder: RunFolder, device: torch.device, placement
     from utils.storage.run_folders import LAST
     from utils.training import run_data, setup
     from utils.training.costs import Costs
-    from utils.training.plan import choose, choose_start, choose_task, choose_time, within_max_ms
+    from utils.training.plan import choose, choose_patch, choose_start, choose_task, choose_time, within_max_ms
     from utils.training.teacher.stored_labels import Journal
 
     resumed = folder.load_last()
@@ -108,6 +109,7 @@ def prepare(request: Request, folder: RunFolder, device: torch.device, placement
     if request.max_ms:  # ranks that time for themselves might choose differently
         request = placement.ranks.gather(within_max_ms(request, dataset.records, costs))[0]
     start = choose_start(request, dataset.records, costs)
+    request = replace(request, patch=choose_patch(request, start, dataset.records, costs))
     dataset = run_data.add_kept_classes(dataset, request, start, folder.path)
     if resumed:
         model, pretrained = restore_model(resumed, LAST), PretrainedWeights()

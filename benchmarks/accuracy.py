@@ -9,6 +9,7 @@ this one takes for a matrix product. Any other flag goes to train.py.
 
 import argparse
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -17,6 +18,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.whole_run import whole_run
+from utils.core.files import cache_folder
 from utils.datasets.load import load_dataset
 from utils.storage.run_folders import locate_start
 
@@ -48,8 +50,8 @@ def main() -> None:
 
     product = product_seconds()
     dataset = load_dataset(options.data, predict=options.predict)
-    weights, cfg = locate_start(options.weights, None)
-    train_flags += ["--weights", str(weights or ""), *(["--cfg", cfg] if cfg else [])]
+    train_flags += ["--weights", options.weights]
+    downloaded, _ = locate_start("yolox_nano" if options.weights == "auto" else options.weights, None)
     seconds = round(60 * options.minutes * product / REFERENCE_SECONDS)
     print(f"The product takes {1000 * product:.1f} ms, so {options.minutes:g} minutes are {seconds} s here.")
     options.out.mkdir(parents=True, exist_ok=True)
@@ -61,6 +63,9 @@ def main() -> None:
         kept = options.out / f"{Path(options.data).stem}-{Path(options.weights).stem}-{options.minutes:g}m-{seed}"
         with tempfile.TemporaryDirectory() as cold_cache:
             os.environ["XDG_CACHE_HOME"] = cold_cache
+            if downloaded:
+                (cache_folder() / "weights").mkdir(parents=True)
+                shutil.copy(downloaded, cache_folder() / "weights")
             flags = [*train_flags, "--time", f"{seconds}s", "--seed", seed]
             run = whole_run(dataset, options.imgsz, flags, Path(f"{kept}.safetensors"), options.predict)
         scores.append(run["map50_95"])

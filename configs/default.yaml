@@ -25,7 +25,7 @@ imgsz: null  # long side of the images, in pixels; auto chooses; null is that of
 tile: null  # cut images into tiles of this side; auto, or the flag alone, is imgsz
 tile_overlap: null  # share of a tile that its neighbour also covers; null chooses
 max_ms: null  # choose the most accurate model that takes at most so many ms for an image here
-patch: null  # pixels along one of DINOv2's tokens; more is faster; null is the model's, or chosen by max_ms
+patch: null  # pixels along one of DINOv2's tokens; more is faster; null is the model's, or chosen by time or max_ms
 single_cls: false  # treat all classes as one
 freeze: []  # N freezes layers 0 to N-1, several numbers those; empty chooses
 keep_classes: false  # keep the classes of `weights` that the data lacks

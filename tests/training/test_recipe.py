@@ -177,6 +177,24 @@ def test_the_demos_start_is_scenes_n_unless_a_model_is_named(tmp_path):
         train.run(weights="auto", cfg="s")
 
 
+@pytest.mark.parametrize(
+    ("side", "seconds", "flags", "patch"),
+    [
+        (224, 600, {}, 12),
+        (224, 100, {}, 16),
+        (480, 6000, {}, 15),
+        (2000, 6000, {}, None),
+        (224, None, {}, None),
+        (224, 600, {"imgsz": 224}, None),
+        (224, 600, {"patch": 28}, 28),
+    ],
+)
+def test_spare_time_gives_small_images_finer_tokens(side, seconds, flags, patch):
+    asked, records = request(data="any", **flags), images(side / 20, size=(side, side))
+    assert plan.choose_patch(asked, "dino_n", records, cpu(seconds)) == patch
+    assert plan.choose_patch(request(data="any"), "yolox_nano", records, cpu(seconds)) is None
+
+
 def test_a_run_on_crops_trains_on_small_images_and_stores_the_full_size(tiny):
     result = train.run(**tiny | {"imgsz": 128, "start_size": 1, "epochs": 1}, crop=50)
     assert results(result["save_dir"])[0]["imgsz"] == "64"

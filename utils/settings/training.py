@@ -41,7 +41,7 @@ class Request(RefineSettings, FolderSettings, DataSettings):
         None, "choose the most accurate model that takes at most so many ms for an image here"
     )
     patch: Annotated[int, Range(7, 32)] | None = setting(
-        None, "pixels along one of DINOv2's tokens; more is faster; null is the model's, or chosen by max_ms"
+        None, "pixels along one of DINOv2's tokens; more is faster; null is the model's, or chosen by time or max_ms"
     )
     single_cls: bool = setting(False, "treat all classes as one")
     freeze: tuple[CountOrZero, ...] = setting([], "N freezes layers 0 to N-1, several numbers those; empty chooses")

@@ -3,6 +3,7 @@
 What the request sets stays as it is. So a plan that comes back as a request, on a resume or in a rank, is not changed.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -45,6 +46,7 @@ SMALLEST_SIZE = 320  # pixels; below it, cheaper steps gain nothing
 USUAL_BATCH = 8  # at equal seconds on BCCD, it reaches mAP50-95 0.52, and batches of 32 0.46
 SMALL_SET = 5000  # training images
 FEWEST_TOKENS = 16  # along an image. With 20, photos score mAP50-95 0.435, against 0.402 with no encoder.
+ENOUGH_TOKENS, FINEST_PATCH = 32, 12  # along an image, and pixels along a token
 FEATURES_SHARE = 0.45  # of --time
 LOOK_SHARE = 0.3  # of the time that is left once the steps begin, or of their work
 
@@ -140,6 +142,24 @@ def choose_start(request: Request, records: Sequence[Record], costs: Costs) -> s
         log("Starting from scenes_n, since configs/models/n.yaml is edited. --weights yolox_nano learns photos better.")
         return SCENES.stem
     return _real_time_start(costs)
+
+
+def choose_patch(request: Request, start: str, records: Sequence[Record], costs: Costs) -> int | None:
+    """Small images leave time for finer tokens. At 224 px, tokens of 12 px give mAP50-95 0.424, and of 20 px 0.406."""
+    tile = request.tile or TileSize.of(0)
+    is_open = start in ENCODER_STARTS and request.imgsz in (None, "auto") and not request.cfg and tile.pixels == 0
+    if request.patch or not (is_open and request.data and costs.seconds):
+        return request.patch
+    whole = read_definition(start)
+    if whole.encoder is None:
+        return None
+    with quiet(True):
+        imgsz = _choose_imgsz(records, ObjectSizes.of(records), whole, tile, costs)
+    for patch in range(max(math.ceil(imgsz / ENOUGH_TOKENS), FINEST_PATCH), whole.encoder.patch):
+        if _is_affordable(imgsz, records, with_patch(whole, patch), costs):
+            log(f"--time has room for finer tokens: --patch {patch}. With {whole.encoder.patch}, the model is faster.")
+            return patch
+    return None
 
 
 def choose(
