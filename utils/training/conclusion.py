@@ -1,5 +1,6 @@
 """The end of a run: what to warn of, how it went, and what to type next."""
 
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,9 @@ def _measure_cost(weights: Path, plan: Plan, data: RunData, device: torch.device
         else as_predictor(backend, weights, None, None)
     )
     framing = Framing.of(plan.imgsz, tile_side(plan.tile, plan.imgsz), plan.tile_overlap, backend.card.input_spec)
-    ms = image_ms(predictor, timed_images(data.val, framing), framing)
+    images = timed_images(data.val, framing)
+    # One timing can be half as long again on a shared machine, which must not decide whether a limit was kept.
+    ms = statistics.median(image_ms(predictor, images, framing) for _ in range(5 if plan.max_ms else 1))
     runtime = "torch" if predictor.backend.name == "torch" else "ONNX Runtime, from export.py --dynamic"
     log(f"An image takes {ms:.1f} ms here, from pixels to detections, in {runtime}.")
     if plan.max_ms and ms > plan.max_ms:
