@@ -25,6 +25,7 @@ from utils.inference.second_look import MOST_CROPS, MOST_TRUST
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
 from utils.storage.run_folders import DEMO_WEIGHTS
 from utils.training import refining
+from utils.training.second_look import calibration
 from utils.training.second_look.learning import Learner
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
@@ -41,6 +42,7 @@ def settings(tmp_path_factory):
 def run(settings, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(refining, "look_steps", lambda *_: 120)
+        patch.setattr(calibration, "TRUST_SHARES", (1,))  # so that the stored trust is the calibrated one
         return train.run(**settings, project=tmp_path_factory.mktemp("runs"))
 
 
@@ -152,7 +154,7 @@ def test_each_way_of_running_has_its_own_thresholds(run):
 
 def test_a_class_with_few_labels_keeps_more_of_the_detectors_confidence(run):
     stored = load_checkpoint(Path(run.best))
-    assert all(trust < MOST_TRUST for trust in stored.second_look["trust"])  # each has under 100 labels
+    assert all(0 < trust < MOST_TRUST for trust in stored.second_look["trust"])  # each has under 100 labels
     look = stored.second_look | {"trust": [0] * len(stored.names)}
     save_checkpoint(Path("a.safetensors"), replace(stored, second_look=look))
     found, alone = (lookonce.load("a.safetensors", refine=refine)(SAMPLE) for refine in (None, False))
