@@ -405,7 +405,7 @@ def _choose_crop(objects: ObjectSizes, imgsz: int, stride: int, is_brief: bool) 
     """A little more than the large objects need. 0 where that is the whole image.
 
     On small objects at 640 px, 40 s give mAP50-95 0.142 with crops and 0.105 without. On photos at 768 px, equal work
-    gives 0.472 with crops of 320, which cut an eighth of the objects, 0.498 with 448, and 0.478 with 576.
+    gives 0.472 with crops of 320, 0.498 with 448, and 0.478 with 576.
     """
     smallest = SMALLEST_SIZE // 2 if is_brief else SMALLEST_SIZE
     # It always holds nine objects in ten. For the next few it grows only as far as steps stay quick.

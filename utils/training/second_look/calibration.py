@@ -19,7 +19,7 @@ TRUST_SHARES = (1, 0.5, 0)
 def with_each_trust(look: SecondLook) -> list[SecondLook]:
     """For the val images to choose from. Both networks know the training images too well to show which is the better.
 
-    On photos, full trust adds 0.02 to the mAP50-95 of YOLOX-Nano, and takes 0.01 from that of dino_n.
+    On photos, full trust adds 0.01 to the mAP50-95 of YOLOX-Nano, and takes 0.01 from that of dino_n.
     """
     trusts = [[round(share * trust, 3) for trust in look.card.trust] for share in TRUST_SHARES]
     return [replace(look, card=replace(look.card, trust=trust)) for trust in trusts]
