@@ -199,8 +199,8 @@ def test_a_snapped_box_gets_the_models_second_look(pictures, dataset, offline, n
 
 def test_a_detector_trains_in_rounds_and_the_next_sitting_finds_it(pictures, dataset, offline, monkeypatch, capsys):
     monkeypatch.setattr(rounds, "EPOCHS", 1)
-    monkeypatch.setattr(rounds, "FEWEST_STEPS", 2)
-    monkeypatch.setattr("utils.labelling.learning.learner.ROUNDS_ON_SAME_LABELS", 1)
+    monkeypatch.setattr(rounds, "FEWEST_DRAWS", [2])
+    monkeypatch.setattr("utils.labelling.learning.learner.VOTERS", 1)
     monkeypatch.setattr("utils.labelling.learning.assistant.FIT_EVERY", 1)
     monkeypatch.setattr(rounds.Rounds, "start", recording(rounds.Rounds.start, commands := []))
     finished = dict(list(pictures.items())[:5])

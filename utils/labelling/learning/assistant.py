@@ -222,9 +222,11 @@ class Assistant:
 
     def _train_step(self) -> bool:
         assert self._learner
-        has_caught_up = len(self._news) < FIT_EVERY or len(self._learner.knowledge.learnt) >= TRAIN_FROM
+        learnt_count = len(self._learner.knowledge.learnt)
+        has_caught_up = len(self._news) < FIT_EVERY or learnt_count >= TRAIN_FROM
+        has_all = len(self._finished) <= learnt_count + FIT_EVERY  # but for a few that are still being learnt
         try:
-            if self._learner.train(self._names, may_start=has_caught_up):
+            if self._learner.train(self._names, may_start=has_caught_up, has_all_pictures=has_all):
                 self._problem = None
         except LookonceError as error:  # the examples go on
             self._report(str(error))

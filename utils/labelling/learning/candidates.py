@@ -29,13 +29,20 @@ class Detected(NamedTuple):
     scores: Tensor  # (n, classes)
 
 
-def one_for_each_object(boxes_xyxy: Tensor, confidence: Tensor, classes: Tensor) -> Detected:
-    """NMS over all classes. A box that stays becomes the mean of those around it, and keeps each class's best score."""
+def one_for_each_object(
+    boxes_xyxy: Tensor, confidence: Tensor, classes: Tensor, voters: Tensor | int = 0, voter_count: int = 1
+) -> Detected:
+    """NMS over all classes. A box that stays becomes the mean of those around it.
+
+    `voters` says which detector found each box. A class's score is the mean of each detector's best.
+    """
     kept = survivors(boxes_xyxy, confidence, SAME_OBJECT_IOU, MOST_BOXES)
     votes = (box_iou(boxes_xyxy[kept], boxes_xyxy) > VOTING_IOU) * confidence  # (kept, all)
-    scores = torch.zeros(len(kept), max(classes.tolist(), default=0) + 1)
-    scores.scatter_reduce_(1, classes.expand_as(votes), votes, "amax")
-    return Detected(functional.normalize(votes.square(), p=1) @ boxes_xyxy, scores)
+    scores = torch.zeros(len(kept), (max(classes.tolist(), default=0) + 1) * voter_count)
+    scores.scatter_reduce_(1, (classes * voter_count + voters).expand_as(votes), votes, "amax")
+    return Detected(
+        functional.normalize(votes.square(), p=1) @ boxes_xyxy, scores.unflatten(1, (-1, voter_count)).mean(2)
+    )
 
 
 def candidates(source: Source, features: Features, examples: Examples | None, detected: Detected | None) -> Instances:

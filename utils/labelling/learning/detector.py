@@ -10,7 +10,7 @@ import torch
 from models.encoder import FrozenEncoder
 from models.transfer import shared_classes
 from utils.core.geometry.boxes import Floats
-from utils.core.images import read_image
+from utils.core.images import Pixels, read_image
 from utils.core.instances import Instances
 from utils.inference.backends.torch_backend import TorchBackend
 from utils.inference.loading import load_predictor
@@ -34,6 +34,7 @@ class Detector:
         loaded = load_predictor([weights], settings)
         self.path, self.card = loaded.path.absolute(), loaded.card
         self._predictor = Predictor(loaded.backend, loaded.card, loaded.path)
+        self._earlier: list[Predictor] = []
         self._look = loaded.look if isinstance(loaded, SecondStage) and not loaded.card.task.has_shapes else None
         # NMS inside an export has its own limits.
         inner = self.card.nms or {}
@@ -58,16 +59,20 @@ class Detector:
             backend.cached_tokens = cache.of_input
             backend.model.encoder = FrozenEncoder()  # an empty one, which frees its memory
 
+    def vote_with(self, earlier: Sequence["Detector"]) -> None:
+        """Those of earlier rounds. They have the same size and class ids, and make other mistakes."""
+        self._earlier = [detector._predictor for detector in earlier]
+
     def detect(self, path: Path, size: Size, scaled_size: Size) -> Detected:
         framing = self._options.framing
         image = read_image(path, size, framing.long_side(size), framing.input_spec)
-        (cells,) = self._predictor.predict([image], [size], self._options)
-        cells = Instances(cells.boxes_xyxy, self._class_ids[cells.classes], confidence=cells.confidence)
-        cells = cells[cells.classes >= 0].scaled(np.divide(scaled_size, size))
+        each = [self._cells(predictor, image, size) for predictor in (self._predictor, *self._earlier)]
+        cells = Instances.concatenate(each).scaled(np.divide(scaled_size, size))
         boxes, confidence = (
             torch.tensor(column, dtype=torch.float32) for column in (cells.boxes_xyxy, cells.confidence)
         )
-        return one_for_each_object(boxes, confidence, torch.tensor(cells.classes))
+        voters = torch.repeat_interleave(torch.tensor([len(own) for own in each]))
+        return one_for_each_object(boxes, confidence, torch.tensor(cells.classes), voters, len(each))
 
     def looked_at(self, path: Path, size: Size, box_xyxy: Floats) -> Floats:
         """Moved onto its object by the second look, if the detector has one."""
@@ -79,3 +84,8 @@ class Detector:
         found = Instances(box_xyxy[None], np.array(self._look.card.classes[:1]), confidence=np.ones(1))
         (moved,) = self._look.refined(image, size, [found], [EVERY_BOX])
         return moved.boxes_xyxy[0] if len(moved) else box_xyxy
+
+    def _cells(self, predictor: Predictor, image: Pixels, size: Size) -> Instances:
+        (cells,) = predictor.predict([image], [size], self._options)
+        cells = Instances(cells.boxes_xyxy, self._class_ids[cells.classes], confidence=cells.confidence)
+        return cells[cells.classes >= 0]

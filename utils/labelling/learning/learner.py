@@ -20,7 +20,9 @@ from utils.storage.disk_cache import trim
 from utils.torch_utils import select_device
 from utils.training.loader.feature_cache import KIND
 
-ROUNDS_ON_SAME_LABELS = 3  # then the machine rests until another picture is finished
+# The detectors of so many rounds vote on the boxes. With no new labels, the machine then rests.
+VOTERS = 3
+FRESH_SHARE = 0.6  # of the latest round's objects, which an earlier one must have learnt to keep its vote
 # For --suggest: so many pictures are glanced at, and the best are examined. A large count takes more of each.
 GLANCED, EXAMINED = 1000, 100
 
@@ -38,6 +40,8 @@ class Learner:
         # Rounds that began from other weights are kept apart.
         self.rounds = Rounds(folder / (file_digest(own.path)[:12] if own else "default")) if folder else None
         self._trained_on = -1, 0  # the version of the examples, and the count of rounds on it
+        self._round_objects = 0  # that the latest round learns from
+        self._voters: list[tuple[Detector, int]] = []  # with their rounds' objects; the latest is first
         if own:
             own.share_tokens(self._networks.cache)
         self.knowledge = Knowledge(self._earlier_detector() or own)
@@ -63,23 +67,25 @@ class Learner:
         cores = usable_cores()
         torch.set_num_threads(max(cores // 2, 1) if self.rounds and self.rounds.is_running else cores)
 
-    def train(self, names: Sequence[str], may_start: bool) -> bool:
+    def train(self, names: Sequence[str], may_start: bool, has_all_pictures: bool) -> bool:
         """Take the weights of a round that has ended, and start the next. Returns whether one has ended."""
         rounds, version = self.rounds, self.knowledge.version
         assert rounds
         try:
             weights = rounds.collect()
         except LookonceError:
-            self._trained_on = version, ROUNDS_ON_SAME_LABELS  # it is tried again once the labels change
+            self._trained_on = version, VOTERS  # it is tried again once the labels change
             raise
+        ended_objects = self._round_objects
         records = [learnt.record for learnt in self.knowledge.learnt.values()]
         round_count = self._trained_on[1] if self._trained_on[0] == version else 0
         has_enough = sum(len(record.labels) > 0 for record in records) >= FEWEST_PICTURES
-        if may_start and has_enough and round_count < ROUNDS_ON_SAME_LABELS and not rounds.is_running:
+        if may_start and has_enough and round_count < VOTERS and not rounds.is_running:
             self._trained_on = version, round_count + 1
-            rounds.start(records, names, self._first_flags(rounds.folder), self._device)
+            self._round_objects = sum(len(record.labels) for record in records)
+            rounds.start(records, names, self._start_flags(rounds, has_all_pictures), self._device)
         if weights:
-            self.knowledge.detector = self._trained_detector(weights)
+            self._add_voter(self._trained_detector(weights), ended_objects)
         return weights is not None
 
     def suggest(self, count: int) -> list[str]:
@@ -96,12 +102,23 @@ class Learner:
         readable = [picture for picture in pictures if picture.key not in scout.unreadable]
         return [picture.key for picture in shortlist.in_order(readable, count)[:count]]
 
-    def _first_flags(self, folder: Path) -> list[str]:
-        """What the first round starts from. Weights from a run of the user's go on at their own size."""
+    def _add_voter(self, latest: Detector, object_count: int) -> None:
+        earlier = [voter for voter in self._voters[: VOTERS - 1] if voter[1] >= FRESH_SHARE * object_count]
+        self._voters = [(latest, object_count), *earlier]
+        latest.vote_with([detector for detector, _ in earlier])
+        self.knowledge.detector = latest
+
+    def _start_flags(self, rounds: Rounds, has_all_pictures: bool) -> list[str]:
+        """Each round starts anew, since one that goes on learns its pictures by heart.
+
+        On 230 photos, one round leaves 58 edits for 100 objects, three in a row 60, and the vote of three new ones 56.
+        """
+        if rounds.weights and not has_all_pictures:  # only these weights know the other pictures
+            return ["--weights", str(rounds.weights)]
         own, size = self._own, ["--imgsz", str(self.scout.imgsz)]
-        if own and own.can_be_trained:
+        if own and own.can_be_trained:  # weights from a run of the user's go on at their own size
             return ["--weights", str(own.path), *([] if own.card.fingerprint else size)]
-        cfg = folder / "model.yaml"
+        cfg = rounds.folder / "model.yaml"
         write_atomic(cfg, yaml.safe_dump(self._networks.definition.to_dict()), sync=False)
         return ["--weights", str(self._networks.start), "--cfg", str(cfg), *size]
 

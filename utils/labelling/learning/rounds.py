@@ -1,4 +1,4 @@
-"""Training in the background: short runs of train.py, each of which goes on from the weights of the last."""
+"""Training in the background: short runs of train.py, one after another."""
 
 import json
 import math
@@ -17,12 +17,15 @@ from utils.errors import LookonceError
 from utils.storage.run_folders import BEST
 
 FEWEST_PICTURES = 4  # with objects
-EPOCHS, FEWEST_STEPS, BATCH_SIZE = 12, 40, 8
+EPOCHS = 12
+# A few pictures need more epochs than that. These are pictures drawn in a round: the first rounds are to end soon.
+FEWEST_DRAWS = 200, 400, 800, 1500
 VAL_SHARE, MOST_VAL = 0.05, 8
 FLAGS = (
-    *("--time", "5m", "--batch-size", str(BATCH_SIZE), "--predict", "boxes", "--noplots"),
+    *("--data", "data.yaml", "--project", ".", "--name", "run"),
+    *("--time", "20m", "--predict", "boxes", "--noplots"),
     *("--val-period", "1000", "--patience", "0", "--save-every", "1h"),  # only the end counts
-    *("--filter-decay", "0.2"),  # it adds up over the rounds
+    *("--filter-decay", "0.2"),  # it adds up over rounds that go on from each other
     *("--precision", "fp32"),  # as the features in the cache are
     "--feature-cache",
     *("--cache-gb", "0.1"),
@@ -48,8 +51,8 @@ class Rounds:
     def is_running(self) -> bool:
         return self._process is not None
 
-    def start(self, records: Sequence[Record], names: Sequence[str], first_flags: Sequence[str], device: str) -> None:
-        """The latest of the `records` is last. `first_flags` name the start, for a round that has none before it."""
+    def start(self, records: Sequence[Record], names: Sequence[str], start_flags: Sequence[str], device: str) -> None:
+        """The latest of the `records` is last. `start_flags` name the weights to start from."""
         shutil.rmtree(self._scratch, ignore_errors=True)
         # The assistant scores a round on the pictures that follow it. So val takes turns among the older ones, and
         # none is lost to training.
@@ -61,18 +64,9 @@ class Rounds:
         write_atomic(self._scratch / "val.json", _as_coco(val, names), sync=False)
         write_atomic(self._scratch / "data.yaml", "train: train.json\nval: val.json\n", sync=False)
 
-        epochs = max(EPOCHS, math.ceil(FEWEST_STEPS / math.ceil(len(train) / BATCH_SIZE)))
-        flags = [*FLAGS, *(["--weights", str(self.weights)] if self.weights else first_flags), "--device", device]
-        flags += [
-            "--data",
-            "data.yaml",
-            "--project",
-            ".",
-            "--name",
-            "run",
-            f"--epochs={epochs}",
-            f"--seed={self.count}",
-        ]
+        draws = FEWEST_DRAWS[min(self.count, len(FEWEST_DRAWS) - 1)]
+        epochs = max(EPOCHS, math.ceil(draws / len(train)))
+        flags = [*FLAGS, *start_flags, "--device", device, f"--epochs={epochs}", f"--seed={self.count}"]
         # Threads that spin while they wait would take the page's time.
         variables = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OMP_WAIT_POLICY": "PASSIVE"}
         with writing(self._scratch), (self._scratch / "log.txt").open("wb") as log_file:
