@@ -24,9 +24,12 @@ from utils.datasets.load import load_dataset
 from utils.errors import InputError, LookonceError
 from utils.labelling.learning import rounds
 from utils.labelling.learning.assistant import Assistant
+from utils.labelling.learning.candidates import one_for_each_object
 from utils.labelling.learning.describing import BoxDescriber
+from utils.labelling.learning.detector import Detector
 from utils.labelling.learning.edits import Edits, count_edits
 from utils.labelling.learning.features import _with_encoder
+from utils.labelling.learning.learner import Learner
 from utils.labelling.learning.track_record import TrackRecord
 from utils.storage.card import LookCard
 from utils.storage.checkpoints import load_checkpoint, save_checkpoint
@@ -116,6 +119,35 @@ def test_the_detector_takes_over_once_it_does_better_and_the_threshold_follows_t
     track_record.add({"examples": half, "detector": true.shifted((3, 0))}, true)
     assert not track_record.fits_tightly("detector")
     assert TrackRecord(has_head_start=True).leader(both) == "detector"
+
+
+def test_detectors_vote_on_a_box():
+    """Both find the first object, and one finds it twice. Only the second detector finds the other."""
+    found = torch.tensor([[0, 0, 10, 10], [0, 0, 10, 10], [2, 0, 12, 10], [50, 0, 60, 10.0]])
+    confidence, classes = torch.tensor([0.8, 0.0001, 0.8, 0.6]), torch.tensor([1, 1, 1, 0])
+    voted = one_for_each_object(found, confidence, classes, torch.tensor([0, 0, 1, 1]), voter_count=2)
+    torch.testing.assert_close(voted.boxes_xyxy, torch.tensor([[1, 0, 11, 10], [50, 0, 60, 10.0]]))
+    torch.testing.assert_close(voted.scores, torch.tensor([[0, 0.8], [0.3, 0]]))
+
+
+def test_only_the_latest_rounds_vote_and_none_that_knew_far_fewer_objects(pictures, offline):
+    learner, one = Learner([], Path, None, None, "cpu"), next(iter(pictures.values()))
+    seeing = Detector(str(DEMO_WEIGHTS), "cpu", has_own_classes=False)
+    alone = seeing.detect(one.path, one.size, one.size).scores.max()
+    checkpoint = open_checkpoint(DEMO_WEIGHTS)
+    blind_weights = {name: 0 * values - 20 * name.endswith("bias") for name, values in checkpoint.weights.items()}
+    save_checkpoint(Path("blind.safetensors"), replace(checkpoint, weights=blind_weights))
+
+    def share_after(object_count):
+        """Of the first detector's score, once a round has ended that finds nothing."""
+        learner._add_voter(Detector("blind.safetensors", "cpu", has_own_classes=False), object_count)
+        scores = learner.knowledge.detector.detect(one.path, one.size, one.size).scores
+        return float(scores.max() / alone) if len(scores) else 0
+
+    learner._add_voter(seeing, 100)
+    assert [share_after(110), share_after(120), share_after(120)] == pytest.approx([1 / 2, 1 / 3, 0])
+    learner._add_voter(seeing, 100)
+    assert share_after(200) == 0
 
 
 def test_the_model_to_train_is_dino_n():
@@ -212,13 +244,16 @@ def test_a_detector_trains_in_rounds_and_the_next_sitting_finds_it(pictures, dat
     (weights,) = FOLDER.glob("*/round-*.safetensors")
     assert load_checkpoint(weights).names == list(dataset.names)
 
-    with assistant_of(pictures, dataset.names) as assistant:
-        wait_for(lambda: assistant.status()["source"] == "detector")
-        for key, one in finished.items():
-            assistant.learn(key, one.labels)
-        wait_for(lambda: assistant.status()["is_training"])
-        offer_for(assistant, assistant.next())
-    assert str(weights.absolute()) in commands[-1].args and commands[-1].poll() is not None
+    # A round starts anew, unless the last one knows pictures that are not at hand.
+    for remembered, goes_on in ((1000, False), (4, True)):
+        monkeypatch.setattr("utils.labelling.learning.knowledge.REMEMBERED", remembered)
+        with assistant_of(pictures, dataset.names) as assistant:
+            wait_for(lambda: assistant.status()["source"] == "detector")
+            for key, one in list(pictures.items())[:7]:
+                assistant.learn(key, one.labels)
+            wait_for(lambda: assistant.status()["is_training"])
+            offer_for(assistant, assistant.next())
+        assert (str(weights.absolute()) in commands[-1].args) == goes_on and commands[-1].poll() is not None
 
     weights.write_bytes(b"damaged")
     with assistant_of(pictures, dataset.names) as assistant:

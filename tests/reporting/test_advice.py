@@ -9,6 +9,7 @@ import yaml
 from helpers import SAMPLE, record, write
 
 import detect
+import label
 import train
 from utils.core.instances import Instances
 from utils.core.tiling import Framing
@@ -57,7 +58,7 @@ def commands_with(**settings):
 
 def follow(command):
     _python, script, *words = shlex.split(command.replace(NEW_IMAGES, shlex.quote(str(SAMPLE))))
-    assert {"train": train, "detect": detect}[Path(script).stem].main(words) == 0
+    assert {"train": train, "detect": detect, "label": label}[Path(script).stem].main(words) == 0
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +89,15 @@ def test_small_objects_are_shown_larger(run, side, changed):
     assert {key: str(followed(run)[key]) for key in changed} == {key: str(value) for key, value in changed.items()}
 
 
-@pytest.mark.parametrize("kind", ["val", "images", "rare"])
-def test_new_images_are_labelled(run, kind):
-    follow(steps_for(*CASES[kind], run)[kind].command)
+def test_new_images_are_labelled(run, capsys):
+    (command,) = {steps_for(*CASES[kind], run)[kind].command for kind in ("val", "images", "rare")}
+    capsys.readouterr()
+    follow(command + " --suggest 1")
+    assert SAMPLE.name in capsys.readouterr().out
+
+
+def test_other_shapes_are_labelled_for_another_tool(run):
+    follow(Commands(run.weights, {"predict": "masks"}).label_more())
     assert list(Path("runs/detect/exp/dataset").rglob("*.json"))
 
 

@@ -65,7 +65,9 @@ class Commands:
         return _command("detect", {"weights": self.weights, "source": NEW_IMAGES, **self.framing, **changes})
 
     def label_more(self) -> str:
-        return self.detect(save_dataset="label-studio")
+        if self.settings.get("predict", "boxes") != "boxes":  # label.py draws no other shapes
+            return self.detect(save_dataset="label-studio")
+        return _command("label", {"weights": self.weights, "data": NEW_IMAGES, "out": "labelled"})
 
     def with_fixes(self, file: Path) -> str:
         return self.train(fixes=[*filter(None, self.settings.get("fixes", ())), file])
