@@ -9,6 +9,7 @@ import torch
 from utils.core.logs import log, warn
 from utils.core.shell import shell_quote
 from utils.core.tiling import Framing
+from utils.devices.cpu import return_freed_memory
 from utils.devices.description import DeviceInfo
 from utils.errors import LookonceError
 from utils.export.latency import fastest_predictor, image_ms, timed_images
@@ -29,6 +30,7 @@ FEW_STEPS = 100
 
 def summarize_run(folder: Path, plan: Plan, data: RunData, device: torch.device) -> dict[str, Any]:
     """Returns what --json prints. It reads the run's folder, since a launcher has trained nothing itself."""
+    return_freed_memory()  # that of the steps, or loading the weights again would be the peak of the run
     state = _finished_state(folder)
     _warn_of_problems(state, plan)
     best = state.best

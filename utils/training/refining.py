@@ -13,6 +13,7 @@ import numpy as np
 
 from utils.core.logs import log, progress_bar
 from utils.core.signals import stop_requests
+from utils.devices.cpu import return_freed_memory
 from utils.export.latency import affordable_crops, timed_images
 from utils.inference.backends.torch_backend import TorchLook
 from utils.inference.second_look import LOWEST_CONFIDENCE, MOST_CROPS, SecondLook
@@ -39,6 +40,7 @@ def refine(run: Run) -> SecondLook | None:
     state, plan = run.state, run.plan
     if not (state.finished and state.awaits_look and run.ranks.is_first):
         return None
+    return_freed_memory()  # each stage has arrays of other sizes, which would pile up
     validator = validator_of(run, run.writer.folder / BEST)
     detector, device, images = validator.model, validator.device, detailed_images(run)
     detector.look_weights = run.updater.model.look_weights  # the start's, and never that of an interrupted try
@@ -53,6 +55,7 @@ def refine(run: Run) -> SecondLook | None:
     records = shuffled([*run.data.train, *run.data.taught])
     confident = replace(validator, scoring=replace(validator.scoring, conf_thres=LOWEST_CONFIDENCE))
     detected = confident.score(records[:DETECTED_IMAGES], DETECTING_SHARE * (deadline - run.clock.elapsed()))
+    return_freed_memory()
     crops = Crops(plan, records, detected.found, images, task_for(detector.task), detector.names)
     learner = Learner(detector, plan, device, run.updater.precision)
     card = LookCard(
@@ -69,6 +72,7 @@ def refine(run: Run) -> SecondLook | None:
         steps = look_steps(plan, run.clock.schedule.total_steps) if plan.epochs else math.inf
         if not _take_steps(learner, crops, steps, deadline - run.clock.elapsed()):
             return None
+        return_freed_memory()
         looks = with_each_trust(calibrated(replace(look, network=TorchLook(learner.network, device)), crops))
         tried = zip(looks, validator.looked_at(before, looks, images), strict=True)
         look, after = max(tried, key=lambda pair: pair[1].metrics["map50_95"])

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from utils.core.geometry.boxes import Floats
 from utils.core.instances import Instances
 from utils.core.logs import progress_bar, quiet, warn
+from utils.devices.cpu import return_freed_memory
 from utils.errors import LookonceError
 from utils.labelling.learning.edits import NO_BOXES
 
@@ -193,10 +194,15 @@ class Assistant:
 
     def _repeat(self, step: Callable[[], bool]) -> None:
         """`step` returns whether it had anything to do."""
+        was_busy = False
         while not self._is_closed:
-            if not step():
+            is_busy = step()
+            if not is_busy:
+                if was_busy:  # training needs the memory too
+                    return_freed_memory()
                 with self._changed:
                     self._changed.wait(0 if step == self._learn_step and self._news else IDLE_SECONDS)
+            was_busy = is_busy
 
     def _scout_step(self) -> bool:
         assert self._learner
